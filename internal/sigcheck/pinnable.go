@@ -1,0 +1,25 @@
+package sigcheck
+
+import (
+	"bytes"
+	"errors"
+
+	"filippo.io/edwards25519"
+)
+
+// CheckPinnable refuses a public key that cannot stand for one signer: one
+// that is no point, a second spelling of a point, or a point of small order,
+// under which anyone can make valid signatures.
+func CheckPinnable(key [32]byte) error {
+	point, err := new(edwards25519.Point).SetBytes(key[:])
+	if err != nil {
+		return errors.New("the public key is not a point on the Ed25519 curve")
+	}
+	if !bytes.Equal(point.Bytes(), key[:]) {
+		return errors.New("the public key is not canonically encoded")
+	}
+	if point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1 {
+		return errors.New("the public key has small order, so anyone could sign for it")
+	}
+	return nil
+}
