@@ -1,0 +1,170 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// run starts PostgreSQL. The caller holds the lock on s.home.
+func (s *Server) run(ctx context.Context, log *slog.Logger) error {
+	major, err := clusterMajor(s.dataPath())
+	if err != nil {
+		return err
+	}
+	user, err := accountFor(s.home)
+	if err != nil {
+		return err
+	}
+	programs, err := findOrDownload(ctx, user, major, log)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(s.runPath(), 0o700); err != nil {
+		return err
+	}
+	run, err := user.adopt(s.runPath())
+	if err != nil {
+		return err
+	}
+	defer run.Close()
+	// The server of a killed verifierd may still be shutting down. Ours inherits
+	// this lock in its turn.
+	if locked, _ := tryLock(run); !locked {
+		log.Info("waiting for the previous PostgreSQL to stop")
+	}
+	if err := poll(ctx, func() (bool, error) { return tryLock(run) }); err != nil {
+		return fmt.Errorf("wait for the previous PostgreSQL to stop: %w", err)
+	}
+	if major == anyMajor {
+		log.Info("creating the database", "dir", s.dataPath(), "programs", programs)
+		if err := s.initialise(ctx, user, programs, log); err != nil {
+			return err
+		}
+	}
+	if err := s.launch(user, programs, run, log); err != nil {
+		return err
+	}
+	return poll(ctx, func() (bool, error) {
+		select {
+		case <-s.process.done:
+			return false, errors.Join(errors.New("PostgreSQL did not start"), s.process.err)
+		default:
+			return s.ready(ctx)
+		}
+	})
+}
+
+// clusterMajor returns the version that made a cluster, or anyMajor if there is none.
+func clusterMajor(dir string) (int, error) {
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return anyMajor, nil
+	}
+	text, err := os.ReadFile(filepath.Join(dir, "PG_VERSION"))
+	if err != nil {
+		return 0, fmt.Errorf("the database is damaged or unreadable, and was left as it is: %w", err)
+	}
+	major, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil || major <= 0 {
+		return 0, fmt.Errorf("the database is damaged, and was left as it is: %s/PG_VERSION holds no version", dir)
+	}
+	return major, nil
+}
+
+// initialise builds the cluster under another name, so that a crash never
+// leaves half of one in place.
+func (s *Server) initialise(ctx context.Context, user account, programs string, log *slog.Logger) error {
+	const prefix = "initdb-"
+	abandoned, _ := fs.Glob(os.DirFS(s.home), prefix+"*")
+	for _, name := range abandoned {
+		_ = os.RemoveAll(filepath.Join(s.home, name)) // it never held data, and is only clutter
+	}
+	path, err := os.MkdirTemp(s.home, prefix)
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(path)
+	dir, err := user.adopt(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+
+	cmd := user.command(filepath.Join(programs, "initdb"), "--username="+superuser, "--encoding=UTF8", "--locale=C",
+		"--auth-local=trust", "--auth-host=reject", "--data-checksums", "--no-instructions")
+	cmd.Args = append(cmd.Args, "--pgdata="+passDir(cmd, dir))
+	initdb, err := spawn(cmd, log)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		_ = initdb.interrupt()
+		return context.Cause(ctx)
+	case <-initdb.done:
+	}
+	if initdb.err != nil {
+		return initdb.err
+	}
+	if err := os.Rename(path, s.dataPath()); err != nil {
+		return err
+	}
+	dataDir := filepath.Dir(s.home)
+	_ = syncPath(filepath.Dir(dataDir)) // not ours, so perhaps not readable
+	return errors.Join(syncPath(s.home), syncPath(dataDir))
+}
+
+func (s *Server) launch(user account, programs string, run *os.File, log *slog.Logger) error {
+	if err := s.locateSocket(); err != nil {
+		return err
+	}
+	data, err := user.adopt(s.dataPath())
+	if err != nil {
+		return err
+	}
+	defer data.Close()
+
+	cmd := user.command(filepath.Join(programs, "postgres"))
+	cmd.Args = append(cmd.Args, "-D", passDir(cmd, data))
+	sockets, release, err := passSocketDir(cmd, run)
+	if err != nil {
+		return err
+	}
+	s.release = append(s.release, release)
+	for _, setting := range settings(sockets, memoryBytes()) {
+		cmd.Args = append(cmd.Args, "-c", setting)
+	}
+	if err := s.clearStaleLocks(sockets); err != nil {
+		return err
+	}
+	s.process, err = spawn(cmd, log)
+	return err
+}
+
+// clearStaleLocks removes the lock files of a killed server, which PostgreSQL
+// would believe if the process id in them were in use again. We hold the run
+// lock, so no server that we started is alive. One started by hand names other
+// sockets, and keeps its file.
+func (s *Server) clearStaleLocks(sockets string) error {
+	pidFile := filepath.Join(s.dataPath(), "postmaster.pid")
+	if text, err := os.ReadFile(pidFile); err == nil && strings.Contains(string(text), "\n"+sockets+"\n") {
+		if err := os.Remove(pidFile); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(filepath.Join(s.runPath(), ".s.PGSQL."+port+".lock"))
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

@@ -1,0 +1,58 @@
+package embedded
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// startTied starts a child that shuts down when this program ends. macOS has no
+// signal for that, so a shell waits for our end of a pipe to close.
+func startTied(cmd *exec.Cmd) (wait func() error, err error) {
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	watcher := account{}.command("/bin/sh", "-c", `read line; kill -INT "$0"`, strconv.Itoa(cmd.Process.Pid))
+	if _, err = watcher.StdinPipe(); err == nil {
+		err = watcher.Start()
+	}
+	if err != nil {
+		return nil, errors.Join(err, cmd.Process.Kill())
+	}
+	return func() error {
+		err := cmd.Wait()
+		_ = watcher.Process.Kill()
+		_ = watcher.Wait()
+		return err
+	}, nil
+}
+
+// passDir hands a child an open directory, and returns the child's name for it.
+func passDir(cmd *exec.Cmd, dir *os.File) string {
+	cmd.ExtraFiles = append(cmd.ExtraFiles, dir)
+	return dir.Name()
+}
+
+func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), err error) {
+	return shortAlias(passDir(cmd, dir))
+}
+
+// shortAlias gives a directory a short name that this user's processes can use.
+func shortAlias(path string) (alias string, release func(), err error) {
+	dir, err := os.MkdirTemp("/tmp", "verifierd-")
+	if err != nil {
+		return "", nil, err
+	}
+	alias = filepath.Join(dir, "run")
+	return alias, func() { _ = os.RemoveAll(dir) }, os.Symlink(path, alias)
+}
+
+// memoryBytes is the machine's memory, and 0 if unknown.
+func memoryBytes() uint64 {
+	total, _ := unix.SysctlUint64("hw.memsize")
+	return total
+}

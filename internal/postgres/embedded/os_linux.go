@@ -1,0 +1,50 @@
+package embedded
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// startTied starts a child that shuts down when the calling thread ends.
+func startTied(cmd *exec.Cmd) (wait func() error, err error) {
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGINT
+	return cmd.Wait, cmd.Start()
+}
+
+// passDir hands a child an open directory, and returns the child's name for it.
+// The name is short, and needs no right to the directories above.
+func passDir(cmd *exec.Cmd, dir *os.File) string {
+	cmd.ExtraFiles = append(cmd.ExtraFiles, dir)
+	return "/proc/self/fd/" + strconv.Itoa(2+len(cmd.ExtraFiles))
+}
+
+func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), err error) {
+	return passDir(cmd, dir), func() {}, nil
+}
+
+// shortAlias gives a directory a short name that this user's processes can use.
+func shortAlias(path string) (alias string, release func(), err error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return "", nil, err
+	}
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), dir.Fd()), func() { _ = dir.Close() }, nil
+}
+
+// memoryBytes is the machine's memory or the container's limit, and 0 if unknown.
+func memoryBytes() uint64 {
+	var info syscall.Sysinfo_t
+	_ = syscall.Sysinfo(&info)
+	total := uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // narrower on 32-bit machines
+	for _, file := range []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"} {
+		text, _ := os.ReadFile(file)
+		if limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {
+			total = min(total, limit)
+		}
+	}
+	return total
+}

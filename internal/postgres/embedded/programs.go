@@ -1,0 +1,130 @@
+package embedded
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+const (
+	binVariable = "VERIFIERD_POSTGRES_BIN"
+	anyMajor    = 0
+)
+
+// installPatterns are where packages keep the server's programs off PATH.
+var installPatterns = []string{
+	"/usr/lib/postgresql/*/bin",         // Debian, Ubuntu
+	"/usr/pgsql-*/bin",                  // RHEL
+	"/usr/libexec/postgresql*",          // Alpine
+	"/opt/homebrew/opt/postgresql*/bin", // Homebrew
+	"/usr/local/opt/postgresql*/bin",
+	"/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
+}
+
+var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
+
+// Program returns the path of a program such as pg_dump, from the installation
+// that a new embedded server would use. It downloads nothing.
+func Program(name string) (string, error) { return program(name, anyMajor) }
+
+// Program returns the path of a program whose version matches this server's.
+func (s *Server) Program(name string) (string, error) {
+	major, err := clusterMajor(s.dataPath())
+	if err != nil {
+		return "", err
+	}
+	return program(name, major)
+}
+
+func program(name string, major int) (string, error) {
+	user, err := defaultAccount()
+	if err != nil {
+		return "", err
+	}
+	dir, err := find(user, major)
+	if err != nil {
+		return "", err
+	}
+	return exec.LookPath(filepath.Join(dir, name))
+}
+
+func findOrDownload(ctx context.Context, user account, major int, log *slog.Logger) (string, error) {
+	dir, missing := find(user, major)
+	if missing == nil || os.Getenv(binVariable) != "" {
+		return dir, missing
+	}
+	if err := download(ctx, major, log); err != nil {
+		return "", fmt.Errorf("%w\nDownloading it failed: %w", missing, err)
+	}
+	return find(user, major)
+}
+
+// find returns the directory of the newest installation that the account can
+// run, or of the given major version.
+func find(user account, major int) (string, error) {
+	var best string
+	var unusable strings.Builder
+	bestMajor := postgres.OldestMajor - 1
+	for _, dir := range candidates() {
+		found, err := installedMajor(user, dir)
+		switch {
+		case err != nil:
+			fmt.Fprintf(&unusable, "\n  %s: %v", dir, err)
+		case found > bestMajor && (major == anyMajor || major == found):
+			best, bestMajor = dir, found
+		default:
+			fmt.Fprintf(&unusable, "\n  %s: version %d", dir, found)
+		}
+	}
+	if best != "" {
+		return best, nil
+	}
+	wanted := fmt.Sprintf("%d or later", postgres.OldestMajor)
+	if major != anyMajor {
+		wanted = fmt.Sprintf("%d, which made this database,", major)
+	}
+	return "", fmt.Errorf("PostgreSQL %s was not found: install it, set %s to its bin directory, or give a database URL%s",
+		wanted, binVariable, unusable.String())
+}
+
+func candidates() []string {
+	if dir := os.Getenv(binVariable); dir != "" {
+		dir, _ = filepath.Abs(dir)
+		return []string{dir}
+	}
+	var dirs []string
+	if path, err := exec.LookPath("postgres"); err == nil {
+		if path, err = filepath.EvalSymlinks(path); err == nil {
+			dirs = append(dirs, filepath.Dir(path))
+		}
+	}
+	for _, pattern := range installPatterns {
+		matches, _ := filepath.Glob(pattern)
+		dirs = append(dirs, matches...)
+	}
+	return append(dirs, downloaded()...)
+}
+
+func installedMajor(user account, dir string) (int, error) {
+	output, err := user.command(filepath.Join(dir, "postgres"), "--version").CombinedOutput()
+	if errors.Is(err, os.ErrPermission) && user.Credential != nil {
+		return 0, fmt.Errorf("user %d, who stands in for root, cannot run it: %w", user.Uid, err)
+	}
+	if err != nil {
+		return 0, fmt.Errorf("%w %s", err, strings.TrimSpace(string(output)))
+	}
+	match := versionPattern.FindSubmatch(output)
+	if match == nil {
+		return 0, errors.New("its postgres prints no version")
+	}
+	return strconv.Atoi(string(match[1]))
+}

@@ -1,0 +1,92 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/golang-migrate/migrate/v4"
+	"github.com/golang-migrate/migrate/v4/source"
+	"github.com/golang-migrate/migrate/v4/source/iofs"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/migrations"
+)
+
+// OldestMajor is the oldest major version of PostgreSQL that verifierd runs on.
+const OldestMajor = 15
+
+// Migrate brings the schema up to date in one transaction, so a failure leaves
+// it as it was. Replicas may call it at once. On a current schema it only reads.
+func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
+	return migrateFrom(ctx, pool, migrations.Files)
+}
+
+func migrateFrom(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
+	src, err := iofs.New(files, ".")
+	if err != nil {
+		return fmt.Errorf("read the migrations: %w", err)
+	}
+	defer src.Close()
+	latest, err := latestVersion(src)
+	if err != nil {
+		return fmt.Errorf("read the migrations: %w", err)
+	}
+	// A stricter default isolation would hide what the lock's last holder committed.
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if err := checkServer(ctx, tx); err != nil {
+			return err
+		}
+		driver := &txDriver{ctx: ctx, tx: tx, latest: latest}
+		if version, _, err := driver.Version(); err != nil || version == latest {
+			return err
+		}
+		m, err := migrate.NewWithInstance("embedded", src, "postgres", driver)
+		if err != nil {
+			return err
+		}
+		// The library's own wait for a lock is short, and cannot be cancelled.
+		if err := driver.Lock(); err != nil {
+			return fmt.Errorf("wait for another migration: %w", err)
+		}
+		if err := m.Up(); err != nil && !errors.Is(err, migrate.ErrNoChange) {
+			return fmt.Errorf("migrate the schema to version %d: %w", latest, err)
+		}
+		return nil
+	})
+}
+
+func latestVersion(src source.Driver) (int, error) {
+	version, err := src.First()
+	for err == nil {
+		var next uint
+		if next, err = src.Next(version); errors.Is(err, fs.ErrNotExist) {
+			return int(version), nil
+		}
+		version = next
+	}
+	return 0, err
+}
+
+func checkServer(ctx context.Context, db Querier) error {
+	var major int
+	var encoding string
+	err := db.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')`).
+		Scan(&major, &encoding)
+	if err != nil {
+		return fmt.Errorf("read the version of PostgreSQL: %w", err)
+	}
+	return checkSupported(major, encoding)
+}
+
+func checkSupported(major int, encoding string) error {
+	if major < OldestMajor {
+		return fmt.Errorf("the server is PostgreSQL %d: verifierd needs %d or later", major, OldestMajor)
+	}
+	if encoding != "UTF8" {
+		return fmt.Errorf("the database's encoding is %s: verifierd needs one created with ENCODING 'UTF8'", encoding)
+	}
+	return nil
+}
