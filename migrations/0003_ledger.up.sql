@@ -1,0 +1,22 @@
+-- JSON is kept as bytea: jsonb would reorder members, rewrite numbers and refuse \u0000.
+CREATE TABLE verdicts (
+    id       uuid  PRIMARY KEY, -- UUIDv7 that holds decided_at to the microsecond
+    consumer text  NOT NULL,
+    answer   bytea NOT NULL,    -- the verdict as it was sent
+    inputs   bytea NOT NULL,    -- what the predicate read, besides the receipts
+    bundle   bytea NOT NULL     -- the receipts as they were presented
+) WITH (toast_tuple_target = 8160);
+
+ALTER TABLE verdicts
+    ALTER answer SET STORAGE MAIN,
+    ALTER inputs SET STORAGE MAIN,
+    ALTER bundle SET STORAGE MAIN;
+
+-- The default compression is several times slower, but not every build has lz4.
+DO $$ BEGIN
+    ALTER TABLE verdicts
+        ALTER answer SET COMPRESSION lz4,
+        ALTER inputs SET COMPRESSION lz4,
+        ALTER bundle SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN NULL;
+END $$;

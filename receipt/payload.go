@@ -1,0 +1,175 @@
+package receipt
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Version names a payload's canonical form.
+type Version string
+
+const (
+	// V2JCS is RFC 8785, and allows sessions, lineage and audiences.
+	V2JCS Version = "v2-jcs"
+	// V2 is RFC 8785 with every character from U+007F up escaped.
+	V2 Version = "v2"
+)
+
+// Scope says how much of an agent's work one receipt covers.
+type Scope string
+
+// The binding scopes.
+const (
+	PerSession  Scope = "per_session"
+	PerTurn     Scope = "per_turn"
+	PerToolCall Scope = "per_tool_call"
+	PerNTokens  Scope = "per_n_tokens"
+)
+
+// Scopes lists every binding scope.
+func Scopes() []Scope { return []Scope{PerSession, PerTurn, PerToolCall, PerNTokens} }
+
+// Payload is what a receipt states. It is a reading of the signed bytes, or
+// the input to NewDraft; signatures are never checked against it.
+type Payload struct {
+	SchemaVersion  Version   `json:"schema_version"`
+	Deployer       string    `json:"deployer"`
+	SystemID       string    `json:"system_id"`
+	InstanceID     string    `json:"instance_id"`
+	CreatedAt      time.Time `json:"created_at"`
+	ExpiresAt      time.Time `json:"expires_at"`
+	ParentID       *string   `json:"parent_id"`
+	AncestryDepth  int       `json:"ancestry_depth"`
+	ChainProof     Proof     `json:"chain_proof"`
+	OutputHash     Hash      `json:"output_hash"`
+	Nonce          Nonce     `json:"nonce"`
+	BindingScope   Scope     `json:"binding_scope"`
+	Lifecycle      Lifecycle `json:"lifecycle"`
+	MaxChildren    *int64    `json:"max_children"`
+	Certifications []string  `json:"certifications"`
+	IncidentCount  int64     `json:"incident_count"`
+	PrevTurnHash   *Hash     `json:"prev_turn_hash"`
+
+	// Only V2JCS has the rest.
+
+	Context    Context        `json:"context,omitzero"`
+	Audience   []string       `json:"audience,omitzero"`
+	DependsOn  []Hash         `json:"depends_on,omitzero"`
+	Event      *Event         `json:"event,omitzero"`
+	Segment    *Segment       `json:"segment,omitzero"`
+	Attributes jsontext.Value `json:"attributes,omitzero"`
+}
+
+// Context ties a receipt to the request that it served.
+type Context struct {
+	RequestID string `json:"request_id,omitzero"`
+	TraceID   string `json:"trace_id,omitzero"`
+	TenantID  string `json:"tenant_id,omitzero"`
+	ActorID   string `json:"actor_id,omitzero"`
+}
+
+// LifecycleEvent says how an instance came to be.
+type LifecycleEvent string
+
+// The lifecycle events.
+const (
+	LifecycleNew       LifecycleEvent = "new"
+	LifecycleReload    LifecycleEvent = "reload"
+	LifecycleBranch    LifecycleEvent = "branch"
+	LifecycleComposite LifecycleEvent = "composite"
+	LifecycleFineTune  LifecycleEvent = "fine_tune"
+)
+
+// Lifecycle relates an instance to the ones that it came from.
+type Lifecycle struct {
+	Event        LifecycleEvent `json:"event"`
+	BranchIndex  int64          `json:"branch_index"`
+	ReloadCount  int64          `json:"reload_count"`
+	Constituents []string       `json:"constituents"`
+	BaseSystemID *string        `json:"base_system_id"`
+}
+
+// Segment places a receipt in a stream or session.
+type Segment struct {
+	SessionID string `json:"session_id"`
+	Index     int64  `json:"index"`
+	Prev      *Hash  `json:"prev"`
+	Final     bool   `json:"final"`
+}
+
+func (p *Payload) decode(value field) {
+	members := value.object()
+	p.SchemaVersion = oneOf(members.need("schema_version"), V2JCS, V2)
+	p.Deployer = members.need("deployer").name()
+	p.SystemID = members.need("system_id").name()
+	p.InstanceID = members.need("instance_id").name()
+	p.CreatedAt = members.need("created_at").time()
+	expiry := members.need("expires_at")
+	if p.ExpiresAt = expiry.time(); !p.CreatedAt.Before(p.ExpiresAt) {
+		expiry.fail("must be later than created_at")
+	}
+	p.ParentID = nullable(members.need("parent_id"), field.name)
+	p.AncestryDepth = int(members.need("ancestry_depth").between(0, MaxReceipts-1))
+	p.ChainProof.decode(members.need("chain_proof"))
+	p.OutputHash = members.need("output_hash").hash()
+	members.need("nonce").hex(p.Nonce[:])
+	scope := members.need("binding_scope")
+	p.BindingScope = oneOf(scope, Scopes()...)
+	p.Lifecycle.decode(members.need("lifecycle"))
+	p.MaxChildren = nullable(members.need("max_children"), field.count)
+	p.Certifications = list(members.need("certifications"), field.name)
+	p.IncidentCount = members.need("incident_count").count()
+	p.PrevTurnHash = nullable(members.need("prev_turn_hash"), field.hash)
+	if p.SchemaVersion == V2JCS {
+		p.decodeExtensions(members)
+		if p.BindingScope == PerNTokens && p.Segment == nil {
+			scope.fail("is per_n_tokens, which needs a segment")
+		}
+	}
+	members.refuseOthers()
+}
+
+func (p *Payload) decodeExtensions(members field) {
+	p.Context.decode(members.optional("context"))
+	audience := members.optional("audience")
+	if p.Audience = list(audience, field.name); len(p.Audience) == 0 {
+		audience.fail("must name at least one consumer")
+	}
+	p.DependsOn = list(members.optional("depends_on"), field.hash)
+	p.Event = nullable(members.optional("event"), decodeEvent)
+	p.Segment = nullable(members.optional("segment"), decodeSegment)
+	p.Attributes = members.optional("attributes").anyObject()
+}
+
+func (c *Context) decode(value field) {
+	members := value.object()
+	c.RequestID = members.optional("request_id").name()
+	c.TraceID = members.optional("trace_id").name()
+	c.TenantID = members.optional("tenant_id").name()
+	c.ActorID = members.optional("actor_id").name()
+	members.refuseOthers()
+}
+
+func (l *Lifecycle) decode(value field) {
+	members := value.object()
+	l.Event = oneOf(members.need("event"), LifecycleNew, LifecycleReload, LifecycleBranch, LifecycleComposite, LifecycleFineTune)
+	l.BranchIndex = members.need("branch_index").count()
+	l.ReloadCount = members.need("reload_count").count()
+	l.Constituents = list(members.need("constituents"), field.name)
+	l.BaseSystemID = nullable(members.need("base_system_id"), field.name)
+	members.refuseOthers()
+}
+
+func decodeSegment(value field) (s Segment) {
+	members := value.object()
+	s.SessionID = members.need("session_id").name()
+	s.Index = members.need("index").count()
+	prev := members.need("prev")
+	if s.Prev = nullable(prev, field.hash); (s.Prev == nil) != (s.Index == 0) {
+		prev.fail("must be null exactly when index is 0")
+	}
+	s.Final = members.need("final").boolean()
+	members.refuseOthers()
+	return s
+}

@@ -1,0 +1,128 @@
+package receipt
+
+import (
+	"encoding/hex"
+	"math/bits"
+)
+
+// Design says how a receipt is tied to its parent.
+type Design string
+
+const (
+	// LinkedList commits to the parent's id.
+	LinkedList Design = "linked_list"
+	// Merkle commits to the ids of all ancestors.
+	Merkle Design = "merkle"
+	// SignedDAG carries the parent's co-signature, and so its consent.
+	SignedDAG Design = "signed_dag"
+)
+
+// Proof is a payload's chain_proof.
+type Proof struct {
+	Design     Design      `json:"design"`
+	PrevHash   Commitment  `json:"prev_hash"`
+	MerkleRoot Commitment  `json:"merkle_root"`
+	CoSigners  []string    `json:"co_signers"`
+	Signatures []Signature `json:"signatures"`
+}
+
+// Commitment is a hash, the empty string or, as the zero value, null.
+// Commitments compare with ==.
+type Commitment struct {
+	hash           Hash
+	isHash, isText bool
+}
+
+// CommitTo returns the commitment to a hash.
+func CommitTo(h Hash) Commitment { return Commitment{hash: h, isHash: true, isText: true} }
+
+// Hash returns the hash, if the commitment is one.
+func (c Commitment) Hash() (Hash, bool) { return c.hash, c.isHash }
+
+// String returns the commitment as JSON.
+func (c Commitment) String() string {
+	switch {
+	case c.isHash:
+		return `"` + c.hash.String() + `"`
+	case c.isText:
+		return `""`
+	}
+	return "null"
+}
+
+// MarshalJSON writes a hash, "" or null.
+func (c Commitment) MarshalJSON() ([]byte, error) { return []byte(c.String()), nil }
+
+func (p *Proof) decode(value field) {
+	members := value.object()
+	p.Design = oneOf(members.need("design"), LinkedList, Merkle, SignedDAG)
+	p.PrevHash = decodeCommitment(members.need("prev_hash"))
+	p.MerkleRoot = decodeCommitment(members.need("merkle_root"))
+	p.CoSigners = list(members.need("co_signers"), field.name)
+	signatures := members.need("signatures")
+	p.Signatures = list(signatures, field.signature)
+	value.doc.edgeSignatures = signatures.node
+	members.refuseOthers()
+}
+
+func decodeCommitment(value field) Commitment {
+	switch {
+	case value.isNull():
+		return Commitment{}
+	case value.raw == `""`:
+		return Commitment{isText: true}
+	}
+	return CommitTo(value.hash())
+}
+
+// Ancestry is the ids of a receipt's ancestors, root first. The zero value is
+// that of a root. Asking for a proof after each Add costs O(n log n) in all.
+type Ancestry struct {
+	ids    []Hash
+	hashed int    // how many ids are folded into peaks
+	peaks  []Hash // roots of the complete subtrees, largest first
+}
+
+// Add appends the next ancestor.
+func (a *Ancestry) Add(id Hash) { a.ids = append(a.ids, id) }
+
+// Proof returns the proof that a child of these ancestors must carry, without co-signers.
+func (a *Ancestry) Proof(design Design, version Version) Proof {
+	proof := Proof{Design: design}
+	if len(a.ids) == 0 {
+		proof.MerkleRoot.isText = design == Merkle
+		return proof
+	}
+	if design == LinkedList || version == V2JCS {
+		proof.PrevHash = CommitTo(a.ids[len(a.ids)-1])
+	}
+	if design == Merkle {
+		proof.MerkleRoot = CommitTo(a.merkleRoot())
+	}
+	return proof
+}
+
+// merkleRoot pairs neighbours level by level, an odd node moving up as it is.
+// That equals folding the complete subtrees together from the right.
+func (a *Ancestry) merkleRoot() Hash {
+	for _, node := range a.ids[a.hashed:] {
+		a.hashed++
+		for range bits.TrailingZeros(uint(a.hashed)) {
+			last := len(a.peaks) - 1
+			node, a.peaks = hashPair(a.peaks[last], node), a.peaks[:last]
+		}
+		a.peaks = append(a.peaks, node)
+	}
+	root := a.peaks[len(a.peaks)-1]
+	for i := len(a.peaks) - 2; i >= 0; i-- {
+		root = hashPair(a.peaks[i], root)
+	}
+	return root
+}
+
+func hashPair(left, right Hash) Hash {
+	var text [128]byte
+	hex.Encode(text[:64], left[:])
+	hex.Encode(text[64:], right[:])
+	return Sum(text[:])
+}
