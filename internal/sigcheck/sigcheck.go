@@ -1,9 +1,46 @@
-// Package sigcheck verifies Ed25519 signatures under keys known in advance.
+// Package sigcheck verifies Ed25519 signatures under keys that recur. It
+// accepts exactly what crypto/ed25519.Verify accepts, in less time.
+//
+// # The equation
+//
+// A signature (R, S) on a message M is valid under the key A when S is below
+// the group order L and R is, byte for byte, the canonical encoding of
+//
+//	[S]B + [k](-A)    where k = SHA-512(R || A || M) mod L
+//
+// That is the standard library's test, and it is made here for each signature
+// by itself. R is never decoded, nothing is multiplied by the cofactor, and
+// no random combination is taken: each of those would accept a different set
+// of signatures. Only the way to the sum differs.
+//
+// # The method
+//
+// A general verifier spends most of its time doubling points, because it
+// meets A for the first time. Here a scalar is cut into signed digits, and a
+// table holds the multiple of the point for every digit in every place, so a
+// product is a sum of one entry for each digit (table.go). The digits add up
+// to the scalar as an integer, not merely modulo L, and the formulas hold for
+// every pair of points (point.go), so a key with a small-order component needs
+// no special case. Encoding a sum takes a field inversion, which the claims of
+// one call share.
+//
+// Tables cost time and memory, so a key earns larger ones as its valid
+// signatures mount up, and loses them to busier keys (tiers.go). Which table a
+// key has, if any, changes the time taken and never the answer.
+//
+// All inputs are public, and nothing here runs in constant time.
 package sigcheck
 
 import (
 	"crypto/ed25519"
+	"crypto/sha512"
+
+	"filippo.io/edwards25519"
+	"filippo.io/edwards25519/field"
 )
+
+// groupSize is how many claims share an inversion. It bounds the stack used.
+const groupSize = 16
 
 // Claim says that Signature is Key's signature over Message.
 type Claim struct {
@@ -12,15 +49,81 @@ type Claim struct {
 	Signature *[64]byte
 }
 
-// Checker verifies claims. It is safe for concurrent use, and may be nil.
-type Checker struct{}
+// Checker verifies claims. It is safe for concurrent use. A nil *Checker
+// works too, and leaves every claim to crypto/ed25519.
+type Checker struct {
+	tables tableCache
+}
 
-// New returns a Checker that may spend memoryBudget bytes on tables.
-func New(memoryBudget int) *Checker { return &Checker{} }
+// New returns a Checker that may spend memoryBudget bytes on tables. It builds
+// none until a key has proved busy. Counting signatures takes another 512 KiB,
+// however many keys there are.
+func New(memoryBudget int) *Checker {
+	c := new(Checker)
+	c.tables.divide(memoryBudget)
+	return c
+}
 
 // Verify sets valid[i] to whether crypto/ed25519.Verify accepts claims[i].
+// The call in which a key earns a table builds it, and only that call waits.
 func (c *Checker) Verify(claims []Claim, valid []bool) {
-	for i, claim := range claims {
-		valid[i] = ed25519.Verify(claim.Key[:], claim.Message, claim.Signature[:])
+	if c == nil {
+		for i, claim := range claims {
+			valid[i] = ed25519.Verify(claim.Key[:], claim.Message, claim.Signature[:])
+		}
+		return
 	}
+	for len(claims) > 0 {
+		n := min(len(claims), groupSize)
+		c.verifyGroup(claims[:n], valid[:n])
+		claims, valid = claims[n:], valid[n:]
+	}
+}
+
+func (c *Checker) verifyGroup(claims []Claim, valid []bool) {
+	var (
+		sums    [groupSize]point
+		held    [groupSize]*keyTable
+		scratch [groupSize]field.Element
+	)
+	for i, claim := range claims {
+		held[i] = c.tables.find(claim.Key)
+		sums[i].setIdentity() // A malformed claim must not put a zero into the shared inversion.
+		valid[i] = c.expectedR(&sums[i], claim, held[i])
+	}
+	makeAffine(sums[:len(claims)], scratch[:])
+	for i, claim := range claims {
+		valid[i] = valid[i] && sums[i].encodeAffine() == [32]byte(claim.Signature[:32])
+		if valid[i] {
+			c.tables.credit(claim.Key, held[i])
+		}
+	}
+}
+
+// expectedR adds [S]B + [k](-A) to sum, which starts as the identity. It
+// reports false if S is out of range or A is no point.
+func (c *Checker) expectedR(sum *point, claim Claim, held *keyTable) bool {
+	var s, k edwards25519.Scalar
+	if _, err := s.SetCanonicalBytes(claim.Signature[32:]); err != nil {
+		return false
+	}
+	var digest [sha512.Size]byte
+	hash := sha512.New()
+	hash.Write(claim.Signature[:32])
+	hash.Write(claim.Key[:])
+	hash.Write(claim.Message)
+	if _, err := k.SetUniformBytes(hash.Sum(digest[:0])); err != nil {
+		return false
+	}
+
+	if held != nil {
+		sum.setProducts(&held.table, (*[32]byte)(k.Bytes()), c.tables.base.Load(), (*[32]byte)(claim.Signature[32:]))
+		return true
+	}
+	var a edwards25519.Point
+	if _, err := a.SetBytes(claim.Key[:]); err != nil {
+		return false
+	}
+	sum.set(new(edwards25519.Point).VarTimeDoubleScalarBaseMult(&k, a.Negate(&a), &s))
+	return true
 }

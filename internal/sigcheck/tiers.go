@@ -1,0 +1,208 @@
+package sigcheck
+
+import (
+	"hash/maphash"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"filippo.io/edwards25519"
+)
+
+// tierPlan describes one size of key table.
+type tierPlan struct {
+	shape shape
+	// price is the score that earns the table. It is set so that building costs
+	// about what the key's signatures so far have saved, or less.
+	price uint32
+	// percent is the tier's part of the budget left after the base table. Parts
+	// are fixed so that a crowd of lukewarm keys and a few busy ones cannot
+	// squeeze each other out.
+	percent int
+}
+
+var tierPlans = [...]tierPlan{
+	{shape{width: 4, passes: 16}, 20, 37},   // 5 KiB
+	{shape{width: 6, passes: 1}, 128, 15},   // 172 KiB
+	{shape{width: 11, passes: 1}, 2048, 48}, // 2.9 MiB
+}
+
+const (
+	// The base point starts with a table that is quick to build. After
+	// wideBasePrice signatures it gets the widest that fits in 1/baseShare of the
+	// budget, up to maxBaseWidth.
+	firstBaseWidth = 6
+	maxBaseWidth   = 14
+	baseShare      = 8
+	wideBasePrice  = 8192
+
+	// A key's score counts its valid signatures. Keys share scoreSlots counters
+	// by a seeded hash, so any number of keys takes the same memory; a collision
+	// only brings a table early. All scores halve every halfLife signatures,
+	// which keeps a counter shared by passing keys well below the lowest price.
+	scoreSlots = 1 << 17
+	halfLife   = 1 << 18
+	// Counters that every core would write are raised by sampleRate, once in
+	// sampleRate signatures.
+	sampleRate = 64
+)
+
+// keyTable is the table of -A, for the key whose encoding is key.
+type keyTable struct {
+	table
+	key  [32]byte
+	tier int
+}
+
+type tier struct {
+	seats   int
+	holders []*keyTable
+	hand    int // the holder last challenged
+}
+
+// tableCache decides which keys have tables. Readers take no lock.
+type tableCache struct {
+	byKey     sync.Map              // [32]byte to *keyTable
+	base      atomic.Pointer[table] // set before any key has a table
+	baseShape shape
+	seed      maphash.Seed
+
+	scores [scoreSlots]atomic.Uint32
+	clock  atomic.Uint64 // valid signatures, by sampling
+
+	// building guards tiers and all writes to byKey and base. Nobody waits for
+	// it: a key that finds it taken tries again with a later signature.
+	building sync.Mutex
+	tiers    [len(tierPlans)]tier
+}
+
+func (c *tableCache) divide(budget int) {
+	c.seed = maphash.MakeSeed()
+	c.baseShape = shape{width: maxBaseWidth, passes: 1}
+	for c.baseShape.width > firstBaseWidth && c.baseShape.bytes() > budget/baseShare {
+		c.baseShape.width--
+	}
+	rest := max(budget, c.baseShape.bytes()) - c.baseShape.bytes()
+	for i, plan := range tierPlans {
+		c.tiers[i].seats = rest / 100 * plan.percent / plan.shape.bytes()
+	}
+}
+
+func (c *tableCache) find(key *[32]byte) *keyTable {
+	found, _ := c.byKey.Load(*key)
+	held, _ := found.(*keyTable)
+	return held
+}
+
+func (c *tableCache) score(key *[32]byte) *atomic.Uint32 {
+	return &c.scores[maphash.Bytes(c.seed, key[:])%scoreSlots]
+}
+
+// credit counts a valid signature, checked with the table held (or nil), and
+// builds what it earns. Forgeries earn nothing, so they cannot displace a key.
+func (c *tableCache) credit(key *[32]byte, held *keyTable) {
+	sampled := rand.Uint32N(sampleRate) == 0 //nolint:gosec // Sampling affects speed alone.
+	if sampled {
+		c.tick()
+	}
+	weight := uint32(1)
+	if held != nil && held.tier > 0 {
+		if !sampled {
+			return
+		}
+		weight = sampleRate
+	}
+	score := c.score(key).Add(weight)
+	if next := nextTier(held); next < len(tierPlans) && score >= tierPlans[next].price {
+		c.promote(key, score)
+	}
+}
+
+func nextTier(held *keyTable) int {
+	if held == nil {
+		return 0
+	}
+	return held.tier + 1
+}
+
+func (c *tableCache) tick() {
+	now := c.clock.Add(sampleRate)
+	if now%halfLife == 0 {
+		for i := range c.scores {
+			c.scores[i].Store(c.scores[i].Load() / 2) // Losing a concurrent count is harmless.
+		}
+	}
+	if base := c.base.Load(); now >= wideBasePrice && base != nil && base.shape != c.baseShape && c.building.TryLock() {
+		go func() { // This table takes too long for a caller to wait for it.
+			defer c.building.Unlock()
+			if c.base.Load() == base {
+				c.buildBase(c.baseShape)
+			}
+		}()
+	}
+}
+
+func (c *tableCache) buildBase(s shape) {
+	base := newTable(edwards25519.NewGeneratorPoint(), s)
+	c.base.Store(&base)
+}
+
+// promote moves a key to the highest tier that it has earned and finds a seat in.
+func (c *tableCache) promote(key *[32]byte, score uint32) {
+	if !c.building.TryLock() {
+		return
+	}
+	defer c.building.Unlock()
+	lowest := nextTier(c.find(key))
+	for i := len(tierPlans) - 1; i >= lowest; i-- {
+		if score >= tierPlans[i].price && c.makeRoom(i, score) {
+			c.install(key, i)
+			return
+		}
+	}
+}
+
+// makeRoom reports whether a tier has a seat. In a full tier one holder, each
+// in its turn, is challenged. It gives way only to a far busier key, so keys
+// in even use do not keep rebuilding each other's tables.
+func (c *tableCache) makeRoom(index int, score uint32) bool {
+	t := &c.tiers[index]
+	if len(t.holders) < t.seats {
+		return true
+	}
+	if t.seats == 0 {
+		return false
+	}
+	t.hand = (t.hand + 1) % t.seats
+	holder := t.holders[t.hand]
+	if score < 2*c.score(&holder.key).Load()+tierPlans[index].price {
+		return false
+	}
+	c.byKey.Delete(holder.key)
+	c.unseat(holder)
+	return true
+}
+
+func (c *tableCache) unseat(held *keyTable) {
+	t := &c.tiers[held.tier]
+	i := slices.Index(t.holders, held)
+	t.holders = slices.Delete(t.holders, i, i+1)
+}
+
+// install gives a key a table in a tier that has a seat.
+func (c *tableCache) install(key *[32]byte, index int) {
+	a, err := new(edwards25519.Point).SetBytes(key[:])
+	if err != nil {
+		return // Without a table, every claim under this key is refused afresh.
+	}
+	if c.base.Load() == nil {
+		c.buildBase(shape{width: firstBaseWidth, passes: 1})
+	}
+	if old := c.find(key); old != nil {
+		c.unseat(old)
+	}
+	held := &keyTable{newTable(a.Negate(a), tierPlans[index].shape), *key, index}
+	c.tiers[index].holders = append(c.tiers[index].holders, held)
+	c.byKey.Store(*key, held)
+}
