@@ -5,5 +5,5 @@ import "embed"
 
 // Files are the migrations, named as golang-migrate expects.
 //
-//go:embed *
+//go:embed *.sql
 var Files embed.FS

@@ -1,0 +1,17 @@
+GOLANGCI_LINT ?= golangci-lint
+
+.PHONY: build
+build:
+	go build -trimpath -o bin/ ./cmd/...
+
+.PHONY: test
+test:
+	go test -race -timeout 30m ./...
+
+.PHONY: lint
+lint:
+	$(GOLANGCI_LINT) run ./...
+
+.PHONY: vuln
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...

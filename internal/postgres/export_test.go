@@ -1,0 +1,7 @@
+package postgres
+
+var (
+	MigrateFrom    = migrateFrom
+	CheckSupported = checkSupported
+	PoolConfig     = poolConfig
+)
