@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -39,16 +38,6 @@ func passDir(cmd *exec.Cmd, dir *os.File) string {
 
 func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), err error) {
 	return shortAlias(passDir(cmd, dir))
-}
-
-// shortAlias gives a directory a short name that this user's processes can use.
-func shortAlias(path string) (alias string, release func(), err error) {
-	dir, err := os.MkdirTemp("/tmp", "verifierd-")
-	if err != nil {
-		return "", nil, err
-	}
-	alias = filepath.Join(dir, "run")
-	return alias, func() { _ = os.RemoveAll(dir) }, os.Symlink(path, alias)
 }
 
 // memoryBytes is the machine's memory, and 0 if unknown.

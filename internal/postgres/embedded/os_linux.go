@@ -1,7 +1,6 @@
 package embedded
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
@@ -24,15 +23,6 @@ func passDir(cmd *exec.Cmd, dir *os.File) string {
 
 func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), err error) {
 	return passDir(cmd, dir), func() {}, nil
-}
-
-// shortAlias gives a directory a short name that this user's processes can use.
-func shortAlias(path string) (alias string, release func(), err error) {
-	dir, err := os.Open(path)
-	if err != nil {
-		return "", nil, err
-	}
-	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), dir.Fd()), func() { _ = dir.Close() }, nil
 }
 
 // memoryBytes is the machine's memory or the container's limit, and 0 if unknown.

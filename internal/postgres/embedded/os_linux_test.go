@@ -15,7 +15,7 @@ func TestOnlyTheServersAccountReachesItsFiles(t *testing.T) {
 	user, err := defaultAccount()
 	check(t, err)
 	reaches := func(user account, path string) bool {
-		err := user.command("/bin/sh", "-c", `cd "$0"`, path).Run()
+		err := user.command("/bin/sh", "-c", `cd -P "$0"`, path).Run()
 		if _, refused := err.(*exec.ExitError); !refused { //nolint:errorlint // Run does not wrap it
 			check(t, err)
 		}

@@ -163,6 +163,26 @@ func (s *Server) locateSocket() error {
 	return nil
 }
 
+// shortAlias gives a directory a short name that this user's processes can use.
+func shortAlias(path string) (alias string, release func(), err error) {
+	name, err := os.MkdirTemp("/tmp", "verifierd-") // TMPDIR may itself be long
+	if err != nil {
+		return "", nil, fmt.Errorf("make a short name for the socket: %w", err)
+	}
+	alias = filepath.Join(name, "run")
+	dir, err := os.Open(name)
+	release = func() { _, _ = dir.Close(), os.RemoveAll(name) }
+	if err == nil {
+		_, _ = tryLock(dir) // systemd does not clear a locked directory out of /tmp
+		err = os.Symlink(path, alias)
+	}
+	if err != nil {
+		release()
+		return "", nil, err
+	}
+	return alias, release, nil
+}
+
 // ready reports whether the server accepts connections. Only a refusal that
 // waiting cannot cure is an error.
 func (s *Server) ready(ctx context.Context) (bool, error) {
