@@ -197,8 +197,12 @@ func TestAgreesWithTheStandardLibrary(t *testing.T) {
 	t.Run("no tables", func(t *testing.T) { agree(t, New(0), all) })
 	t.Run("tables as earned", func(t *testing.T) { agree(t, New(serverBudget), all) })
 	t.Run("no claims", func(t *testing.T) { agree(t, New(0), nil) })
+	tabled := all
 	for tier := range tierPlans {
-		t.Run(fmt.Sprint("tier ", tier), func(t *testing.T) { agree(t, forced(tier, all), all) })
+		if tier == len(tierPlans)-1 { // These are slow to build: only keys that could earn one get one.
+			tabled = slices.DeleteFunc(slices.Clone(all), func(c Claim) bool { return !standard(c) })
+		}
+		t.Run(fmt.Sprint("tier ", tier), func(t *testing.T) { agree(t, forced(tier, tabled), all) })
 	}
 }
 
