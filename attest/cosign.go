@@ -1,0 +1,164 @@
+package attest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// ErrConsentRequired reports an edge that needs the parent's co-signature, and no way to get it.
+var ErrConsentRequired = errors.New("the parent's consent is required")
+
+// CoSigner approves an edge on behalf of a deployer: the parent's, or a witness.
+type CoSigner interface {
+	Deployer() string
+	// CoSign signs the manifest of child under parent.
+	CoSign(ctx context.Context, parent *receipt.Receipt, child *receipt.Draft) (receipt.Signature, error)
+}
+
+// CoSign approves any well-formed child: as its parent if this signer's deployer
+// issued that, and else as a witness. To approve only children that you chose,
+// hand out [Grants] and not the signer.
+func (s *Signer) CoSign(_ context.Context, parent *receipt.Receipt, child *receipt.Draft) (signature receipt.Signature, err error) {
+	if err := parent.Err(); err != nil {
+		return signature, fmt.Errorf("the parent is malformed: %w", err)
+	}
+	k := s.current
+	if parent.Deployer == s.deployer {
+		if k, err = s.keyThatSigned(parent); err != nil {
+			return signature, err
+		}
+	}
+	if err := checkDraft(parent, child); err != nil {
+		return signature, err
+	}
+	return k.sign(child.AppendManifest(nil, parent.ID))
+}
+
+// ownKey co-signs a draft that the signer built itself, and so need not check.
+type ownKey struct {
+	*key
+	deployer string
+}
+
+func (o ownKey) Deployer() string { return o.deployer }
+
+func (o ownKey) CoSign(_ context.Context, parent *receipt.Receipt, child *receipt.Draft) (receipt.Signature, error) {
+	return o.sign(child.AppendManifest(nil, parent.ID))
+}
+
+// prove fills in the payload's chain proof, and returns who must co-sign it.
+func (s *Signer) prove(p *receipt.Payload, st *Statement) ([]CoSigner, error) {
+	design := st.Design
+	if design == "" {
+		design = receipt.LinkedList
+		if st.Parent != nil && (st.Parent.leaf.Deployer != s.deployer || len(st.CoSigners) > 0) {
+			design = receipt.SignedDAG
+		}
+	}
+	p.ChainProof = st.Parent.childProof(design, p.SchemaVersion)
+	if st.Parent == nil || design != receipt.SignedDAG {
+		if len(st.CoSigners) > 0 {
+			return nil, errors.New("only a signed_dag receipt with a parent can be co-signed")
+		}
+		return nil, nil
+	}
+	cosigners, err := s.coSigners(st.Parent, st.CoSigners)
+	if err != nil {
+		return nil, err
+	}
+	for _, cosigner := range cosigners {
+		p.ChainProof.CoSigners = append(p.ChainProof.CoSigners, cosigner.Deployer())
+	}
+	return cosigners, checkCoSigners(st.Parent.leaf, p)
+}
+
+// coSigners lists the parent, the child if that is another deployer, and the witnesses.
+func (s *Signer) coSigners(parent *Chain, given []CoSigner) ([]CoSigner, error) {
+	if slices.Contains(given, nil) {
+		return nil, errors.New("a co-signer is nil")
+	}
+	deployer := parent.leaf.Deployer
+	var consent CoSigner
+	witnesses := given
+	switch i := slices.IndexFunc(given, func(c CoSigner) bool { return c.Deployer() == deployer }); {
+	case i >= 0:
+		consent, witnesses = given[i], slices.Concat(given[:i], given[i+1:])
+	case deployer != s.deployer:
+		return nil, fmt.Errorf("%w: it belongs to %q, so ask that deployer for a grant", ErrConsentRequired, deployer)
+	case parent.signedBy == s.current:
+		consent = ownKey{s.current, deployer}
+	default:
+		k, err := s.keyThatSigned(parent.leaf)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrConsentRequired, err)
+		}
+		consent = ownKey{k, deployer}
+	}
+	cosigners := []CoSigner{consent}
+	if deployer != s.deployer {
+		cosigners = append(cosigners, ownKey{s.current, s.deployer})
+	}
+	return append(cosigners, witnesses...), nil
+}
+
+// collect asks the parent last, so that another's failure does not use up its grant.
+func collect(ctx context.Context, cosigners []CoSigner, parent *receipt.Receipt, draft *receipt.Draft) (_ *receipt.Draft, err error) {
+	signatures := make([]receipt.Signature, len(cosigners))
+	for i, cosigner := range slices.Backward(cosigners) {
+		if signatures[i], err = cosigner.CoSign(ctx, parent, draft); err != nil {
+			return nil, fmt.Errorf("no co-signature from %q: %w", cosigner.Deployer(), err)
+		}
+	}
+	return draft.WithEdgeSignatures(signatures)
+}
+
+// checkDraft reports why child is not ready to be co-signed under parent.
+func checkDraft(parent *receipt.Receipt, child *receipt.Draft) error {
+	if child == nil || child.ChainProof.Design != receipt.SignedDAG || len(child.ChainProof.Signatures) > 0 {
+		return errors.New("the draft must be signed_dag, with no edge signatures yet")
+	}
+	var ancestry receipt.Ancestry
+	ancestry.Add(parent.ID)
+	return checkEdge(parent, child, &ancestry)
+}
+
+// checkEdge reports why child does not follow parent, which is nil for a root.
+func checkEdge(parent *receipt.Receipt, child *receipt.Draft, ancestry *receipt.Ancestry) error {
+	proof := child.ChainProof
+	want := ancestry.Proof(proof.Design, child.SchemaVersion)
+	switch {
+	case parent == nil && (child.AncestryDepth != 0 || child.ParentID != nil):
+		return errors.New("it stands first, but is not a root")
+	case parent != nil && child.AncestryDepth != parent.AncestryDepth+1:
+		return fmt.Errorf("ancestry_depth must be %d, not %d", parent.AncestryDepth+1, child.AncestryDepth)
+	case parent != nil && (child.ParentID == nil || *child.ParentID != parent.InstanceID):
+		return errors.New("parent_id is not its parent's instance_id")
+	case proof.PrevHash != want.PrevHash || proof.MerkleRoot != want.MerkleRoot:
+		return errors.New("chain_proof does not commit to its ancestors")
+	case parent != nil && proof.Design == receipt.SignedDAG:
+		return checkCoSigners(parent, &child.Payload)
+	case len(proof.CoSigners) > 0:
+		return errors.New("only a signed_dag receipt with a parent has co-signers")
+	}
+	return nil
+}
+
+func checkCoSigners(parent *receipt.Receipt, child *receipt.Payload) error {
+	names := child.ChainProof.CoSigners
+	if len(names) > receipt.MaxCoSigners {
+		return fmt.Errorf("an edge may have at most %d co-signers", receipt.MaxCoSigners)
+	}
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			return fmt.Errorf("%q co-signs twice", name)
+		}
+	}
+	if !slices.Contains(names, parent.Deployer) || !slices.Contains(names, child.Deployer) {
+		return errors.New("co_signers must name the deployers of both parent and child")
+	}
+	return nil
+}

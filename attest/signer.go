@@ -1,0 +1,163 @@
+package attest
+
+import (
+	"bytes"
+	"context"
+	"crypto"
+	"crypto/ed25519"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// ErrKeyFailed reports that a key, such as one in a KMS, gave no valid signature.
+var ErrKeyFailed = errors.New("the signing key failed")
+
+// Signer issues receipts for one deployer. It is safe for concurrent use.
+type Signer struct {
+	deployer string
+	current  *key
+	keys     map[receipt.KeyID]*key
+}
+
+// NewSigner returns a signer that signs with current, which may be any Ed25519
+// [crypto.Signer]. The older keys only co-sign under receipts that they signed.
+func NewSigner(deployer string, current crypto.Signer, older ...crypto.Signer) (*Signer, error) {
+	if err := receipt.CheckName(deployer); err != nil {
+		return nil, fmt.Errorf("deployer %w", err)
+	}
+	s := &Signer{deployer: deployer, keys: map[receipt.KeyID]*key{}}
+	for _, private := range append([]crypto.Signer{current}, older...) {
+		k, err := newKey(private)
+		if err != nil {
+			return nil, err
+		}
+		if s.current == nil {
+			s.current = k
+		}
+		s.keys[k.id] = k
+	}
+	return s, nil
+}
+
+// GenerateSigner returns a signer with a new key that lives only in memory.
+func GenerateSigner(deployer string) (*Signer, error) {
+	_, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	return NewSigner(deployer, private)
+}
+
+// Deployer returns the name that the signer's receipts carry.
+func (s *Signer) Deployer() string { return s.deployer }
+
+// PublicKey returns the current key, which a verifier must have pinned.
+func (s *Signer) PublicKey() ed25519.PublicKey { return bytes.Clone(s.current.public) }
+
+// KeyID returns the id of the current key.
+func (s *Signer) KeyID() receipt.KeyID { return s.current.id }
+
+// Sign returns the statement's parent with one more receipt. It refuses a
+// statement that is malformed, or that breaks a rule of lifecycle or lineage.
+func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) {
+	if err := statement.continueStream(s.deployer); err != nil {
+		return nil, err
+	}
+	return s.sign(ctx, &statement, statement.findTurn(s.deployer))
+}
+
+// sign issues a step of turn, or with a nil turn anything else.
+func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Chain, error) {
+	if err := st.continueTurn(turn); err != nil {
+		return nil, err
+	}
+	chain, err := st.Parent.join(st.Joins)
+	if err != nil {
+		return nil, err
+	}
+	payload, err := st.payload(s.deployer)
+	if err != nil {
+		return nil, err
+	}
+	cosigners, err := s.prove(payload, st)
+	if err != nil {
+		return nil, err
+	}
+	draft, err := receipt.NewDraft(payload)
+	if err != nil {
+		return nil, fmt.Errorf("the receipt would be malformed: %w", err)
+	}
+	if err := chain.admit(draft); err != nil {
+		return nil, err
+	}
+	if len(cosigners) > 0 {
+		if draft, err = collect(ctx, cosigners, st.Parent.leaf, draft); err != nil {
+			return nil, err
+		}
+	}
+	signature, err := s.current.sign(draft.SignedBytes())
+	if err != nil {
+		return nil, err
+	}
+	chain.seal(draft.Seal(s.current.id, signature))
+	chain.signedBy = s.current
+	return chain, nil
+}
+
+// keyThatSigned returns the key behind a receipt, having checked its signature:
+// a key id is public, so anyone can write ours on a forgery.
+func (s *Signer) keyThatSigned(r *receipt.Receipt) (*key, error) {
+	if err := r.Err(); err != nil {
+		return nil, fmt.Errorf("the parent is malformed: %w", err)
+	}
+	k := s.keys[r.KeyID]
+	switch {
+	case r.Deployer != s.deployer:
+		return nil, fmt.Errorf("the parent is a receipt of %q, not of %q", r.Deployer, s.deployer)
+	case k == nil:
+		return nil, fmt.Errorf("the parent was signed by key %s, which this signer does not hold", r.KeyID)
+	case !ed25519.Verify(k.public, r.SignedBytes(), r.Signature[:]):
+		return nil, fmt.Errorf("the parent names key %s, but that key did not sign it", r.KeyID)
+	}
+	return k, nil
+}
+
+type key struct {
+	private crypto.Signer
+	public  ed25519.PublicKey
+	id      receipt.KeyID
+}
+
+func newKey(private crypto.Signer) (*key, error) {
+	if private == nil {
+		return nil, errors.New("a key is missing")
+	}
+	if raw, ok := private.(ed25519.PrivateKey); ok {
+		// Signing with a wrong public half can give the private half away.
+		if len(raw) != ed25519.PrivateKeySize || !raw.Equal(ed25519.NewKeyFromSeed(raw.Seed())) {
+			return nil, errors.New("the Ed25519 private key is damaged")
+		}
+	}
+	public, ok := private.Public().(ed25519.PublicKey)
+	if !ok || len(public) != ed25519.PublicKeySize {
+		return nil, fmt.Errorf("the key must be Ed25519, not %T", private.Public())
+	}
+	return &key{private: private, public: public, id: receipt.KeyIDOf(public)}, nil
+}
+
+func (k *key) sign(message []byte) (receipt.Signature, error) {
+	if raw, ok := k.private.(ed25519.PrivateKey); ok {
+		return receipt.Signature(ed25519.Sign(raw, message)), nil
+	}
+	signature, err := k.private.Sign(rand.Reader, message, crypto.Hash(0))
+	if err != nil {
+		return receipt.Signature{}, fmt.Errorf("%w: %w", ErrKeyFailed, err)
+	}
+	if !ed25519.Verify(k.public, message, signature) {
+		return receipt.Signature{}, fmt.Errorf("%w: its signature does not verify under key %s", ErrKeyFailed, k.id)
+	}
+	return receipt.Signature(signature), nil
+}

@@ -1,0 +1,166 @@
+package attest
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// DefaultLifetime is how long a receipt is valid unless its statement says.
+const DefaultLifetime = 24 * time.Hour
+
+// Statement is what to attest. Most need only System, Output and Parent.
+//
+// A later step of a turn, or a later segment of a stream, takes the System,
+// Instance, Context, Audience and Lifetime that it leaves out from the receipt
+// that it continues.
+type Statement struct {
+	// System names the agent.
+	System string
+	// Instance names this run of it. The default is random.
+	Instance string
+
+	// Output is the released bytes. Give OutputHash instead for a large output.
+	Output     []byte
+	OutputHash *receipt.Hash
+
+	// Parent is the chain to extend, or nil for a root.
+	Parent *Chain
+	// Joins are further chains whose outputs this one used: parallel branches,
+	// or a partner's answer. They go into depends_on and the auxiliary chains.
+	Joins []*Chain
+	// CoSigners give the parent's consent, and witness the edge.
+	CoSigners []CoSigner
+
+	// Design is SignedDAG across deployers or with CoSigners, and else LinkedList.
+	// A verifier rejects any other across deployers, unless consent is waived.
+	Design receipt.Design
+	// Version is V2JCS by default.
+	Version receipt.Version
+	// Scope is PerNTokens for a segment, PerToolCall for a tool's call or
+	// result, and else PerTurn.
+	Scope receipt.Scope
+
+	// CreatedAt is now by default.
+	CreatedAt time.Time
+	// Lifetime is DefaultLifetime by default.
+	Lifetime time.Duration
+
+	// Lifecycle is new by default. Naming just the event is enough: a reload
+	// counts on from its parent, a branch has index 1, a composite is made of
+	// its parent and Joins, and a fine-tune is based on its parent.
+	Lifecycle receipt.Lifecycle
+	// Event makes the receipt a step of a turn. Its ToolCalls, LatencyMS and a
+	// call's CallID are filled in when left out. Its Arguments are signed in
+	// clear, so build a tool call's event with [ToolCall.Event].
+	Event *receipt.Event
+	// Segment makes the receipt a piece of a stream.
+	Segment *Segment
+
+	// The rest are signed as they are.
+
+	Context        receipt.Context
+	Audience       []string
+	Attributes     jsontext.Value
+	MaxChildren    *int64
+	Certifications []string
+	IncidentCount  int64
+	PrevTurnHash   *receipt.Hash
+}
+
+// inherit fills in what the statement leaves out from the receipt that it continues.
+func (st *Statement) inherit(from *receipt.Receipt) {
+	st.System = cmp.Or(st.System, from.SystemID)
+	st.Instance = cmp.Or(st.Instance, from.InstanceID)
+	st.Lifetime = cmp.Or(st.Lifetime, from.ExpiresAt.Sub(from.CreatedAt))
+	st.Context = receipt.Context{
+		RequestID: cmp.Or(st.Context.RequestID, from.Context.RequestID),
+		TraceID:   cmp.Or(st.Context.TraceID, from.Context.TraceID),
+		TenantID:  cmp.Or(st.Context.TenantID, from.Context.TenantID),
+		ActorID:   cmp.Or(st.Context.ActorID, from.Context.ActorID),
+	}
+	if st.Audience == nil {
+		st.Audience = from.Audience
+	}
+}
+
+func (st *Statement) now() time.Time {
+	if st.CreatedAt.IsZero() {
+		// Microseconds are the most that many readers' time types hold.
+		st.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
+	}
+	return st.CreatedAt
+}
+
+// payload returns all of the receipt but its chain proof.
+func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
+	st.completeLifecycle()
+	p := &receipt.Payload{
+		SchemaVersion:  cmp.Or(st.Version, receipt.V2JCS),
+		Deployer:       deployer,
+		SystemID:       st.System,
+		InstanceID:     st.Instance,
+		CreatedAt:      st.now(),
+		ExpiresAt:      st.now().Add(cmp.Or(st.Lifetime, DefaultLifetime)),
+		BindingScope:   cmp.Or(st.Scope, st.defaultScope()),
+		Lifecycle:      st.Lifecycle,
+		MaxChildren:    st.MaxChildren,
+		Certifications: st.Certifications,
+		IncidentCount:  st.IncidentCount,
+		PrevTurnHash:   st.PrevTurnHash,
+		Context:        st.Context,
+		Audience:       st.Audience,
+		Event:          st.Event,
+		Segment:        st.Segment.member(),
+		Attributes:     st.Attributes,
+	}
+	_, _ = rand.Read(p.Nonce[:]) // never fails
+	if p.InstanceID == "" {
+		p.InstanceID = rand.Text()
+	}
+	switch {
+	case st.OutputHash == nil:
+		p.OutputHash = receipt.Sum(st.Output)
+	case st.Output == nil:
+		p.OutputHash = *st.OutputHash
+	default:
+		return nil, errors.New("give the output or its hash, not both")
+	}
+	if st.Parent != nil {
+		p.ParentID, p.AncestryDepth = &st.Parent.leaf.InstanceID, st.Parent.Len()
+	}
+	for _, joined := range st.Joins {
+		if !slices.Contains(p.DependsOn, joined.leaf.ID) {
+			p.DependsOn = append(p.DependsOn, joined.leaf.ID)
+		}
+	}
+	return p, nil
+}
+
+func (st *Statement) defaultScope() receipt.Scope {
+	switch {
+	case st.Segment != nil:
+		return receipt.PerNTokens
+	case st.Event != nil && (st.Event.Type == receipt.EventToolCall || st.Event.Type == receipt.EventToolResult):
+		return receipt.PerToolCall
+	}
+	return receipt.PerTurn
+}
+
+// admit checks that a verifier could accept draft as the leaf of c, which has none yet.
+func (c *Chain) admit(draft *receipt.Draft) error {
+	if !c.expires.IsZero() && !draft.CreatedAt.Before(c.expires) {
+		return fmt.Errorf("a receipt that this one builds on expired at %s", c.expires.Format(time.RFC3339))
+	}
+	if c.parent != nil && c.parent.leaf.MaxChildren != nil && *c.parent.leaf.MaxChildren == 0 {
+		return errors.New("the parent allows no children: its max_children is 0")
+	}
+	return c.checkLifecycle(draft)
+}
