@@ -1,0 +1,172 @@
+package api
+
+import (
+	"encoding/hex"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// PublicKey is a raw Ed25519 public key, in JSON as hex.
+type PublicKey [32]byte
+
+func (k PublicKey) String() string { return hex.EncodeToString(k[:]) }
+
+// MarshalText writes lower-case hex.
+func (k PublicKey) MarshalText() ([]byte, error) { return receipt.Hash(k).MarshalText() }
+
+// UnmarshalText reads hex in either case.
+func (k *PublicKey) UnmarshalText(text []byte) error { return (*receipt.Hash)(k).UnmarshalText(text) }
+
+// KeyStatus is where a key stands in its life.
+type KeyStatus string
+
+const (
+	// StatusActive is a key that may sign within its window.
+	StatusActive KeyStatus = "active"
+	// StatusRetired is a key whose window was closed. What it signed before still verifies.
+	StatusRetired KeyStatus = "retired"
+	// StatusRevoked is a compromised key. Nothing under it verifies again.
+	StatusRevoked KeyStatus = "revoked"
+)
+
+// Key is a public key that is pinned for a deployer.
+type Key struct {
+	KeyID     receipt.KeyID `json:"key_id"`
+	Deployer  string        `json:"deployer"`
+	PublicKey PublicKey     `json:"public_key"`
+	Status    KeyStatus     `json:"status"`
+	// The window is NotBefore <= created_at < NotAfter.
+	NotBefore *time.Time `json:"not_before"`
+	NotAfter  *time.Time `json:"not_after"`
+	// The scope is one system, one tenant, or both.
+	SystemID *string `json:"system_id"`
+	TenantID *string `json:"tenant_id"`
+
+	PinnedAt         time.Time  `json:"pinned_at,omitzero"`
+	RevokedAt        *time.Time `json:"revoked_at,omitzero"`
+	RevocationReason string     `json:"revocation_reason,omitzero"`
+}
+
+// PinKey is the body of POST /admin/keys.
+type PinKey struct {
+	Deployer string `json:"deployer"`
+	// PublicKey is a string (PEM, an OpenSSH line, hex, base64 or a JWK) or a JWK object.
+	PublicKey jsontext.Value `json:"public_key"`
+	NotBefore *time.Time     `json:"not_before,omitzero"`
+	NotAfter  *time.Time     `json:"not_after,omitzero"`
+	SystemID  *string        `json:"system_id,omitzero"`
+	TenantID  *string        `json:"tenant_id,omitzero"`
+}
+
+// RetireKey is the body of POST /admin/keys/{key_id}/retire. NotAfter defaults to now.
+type RetireKey struct {
+	NotAfter *time.Time `json:"not_after,omitzero"`
+}
+
+// RevokeKey is the body of POST /admin/keys/{key_id}/revoke.
+type RevokeKey struct {
+	Reason string `json:"reason"`
+}
+
+// Deployer is an organisation that holds keys, with its policy.
+type Deployer struct {
+	Name string `json:"name"`
+	// RequireConsent demands this deployer's co-signature on edges that leave its receipts.
+	RequireConsent bool `json:"require_consent"`
+	MayRoot        bool `json:"may_root"`
+	Suspended      bool `json:"suspended"`
+}
+
+// DefaultDeployer returns the policy of a deployer that no admin has changed.
+func DefaultDeployer(name string) Deployer {
+	return Deployer{Name: name, RequireConsent: true, MayRoot: true}
+}
+
+// PatchDeployer is the body of PATCH /admin/deployers/{name}. Nil members stay as they are.
+type PatchDeployer struct {
+	RequireConsent *bool  `json:"require_consent,omitzero"`
+	MayRoot        *bool  `json:"may_root,omitzero"`
+	Suspended      *bool  `json:"suspended,omitzero"`
+	Reason         string `json:"reason,omitzero"`
+}
+
+// ApplyKeys is the body of POST /admin/keys/apply: the keys that should be in
+// use. Other keys of the deployers that it names are retired.
+type ApplyKeys struct {
+	Keys   []PinKey `json:"keys"`
+	DryRun bool     `json:"dry_run,omitzero"`
+}
+
+// Applied lists what an apply changed, or would have.
+type Applied struct {
+	Pinned  []Key `json:"pinned"`
+	Retired []Key `json:"retired"`
+	// Revoked are listed keys that stay revoked.
+	Revoked []Key `json:"revoked"`
+}
+
+// Role is what a token may do.
+type Role string
+
+// The roles.
+const (
+	RoleConsumer  Role = "consumer"
+	RoleResponder Role = "responder"
+	RoleAdmin     Role = "admin"
+)
+
+// Token describes an API token. Tokens with one name are one caller.
+type Token struct {
+	ID        uuid.UUID  `json:"id"`
+	Name      string     `json:"name"`
+	Role      Role       `json:"role"`
+	CreatedAt time.Time  `json:"created_at"`
+	ExpiresAt *time.Time `json:"expires_at"`
+}
+
+// CreateToken is the body of POST /admin/tokens.
+type CreateToken struct {
+	Name      string     `json:"name"`
+	Role      Role       `json:"role"`
+	ExpiresAt *time.Time `json:"expires_at,omitzero"`
+}
+
+// NewToken is a token with its secret, which is shown only once.
+type NewToken struct {
+	Token
+	Secret string `json:"token"`
+}
+
+// Action names a kind of registry event.
+type Action string
+
+// The actions.
+const (
+	KeyPinnedAction       Action = "key_pinned"
+	KeyRetiredAction      Action = "key_retired"
+	KeyRevokedAction      Action = "key_revoked"
+	DeployerChangedAction Action = "deployer_changed"
+	TokenCreatedAction    Action = "token_created"
+	TokenDeletedAction    Action = "token_deleted"
+	ContentReadAction     Action = "content_read"
+	ContentErasedAction   Action = "content_erased"
+)
+
+// Event says who changed what in the registry, when and why. Key, Deployer or
+// Token is the subject as the change left it.
+type Event struct {
+	ID       uuid.UUID `json:"id"`
+	Version  int64     `json:"version"`
+	At       time.Time `json:"at"`
+	Actor    string    `json:"actor"`
+	Action   Action    `json:"action"`
+	Subject  string    `json:"subject"`
+	Reason   string    `json:"reason,omitzero"`
+	Key      *Key      `json:"key,omitzero"`
+	Deployer *Deployer `json:"deployer,omitzero"`
+	Token    *Token    `json:"token,omitzero"`
+}

@@ -1,0 +1,117 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Limits on requests.
+const (
+	// MaxBodyBytes bounds a request, a line of a batch, and an output that is retained.
+	MaxBodyBytes = 16 << 20
+	// MaxBatchBytes and MaxBatchLines bound a batch.
+	MaxBatchBytes = 64 << 20
+	MaxBatchLines = 10_000
+	// MaxOutputBytes bounds a multipart output, which is hashed and never held.
+	MaxOutputBytes = 1 << 30
+)
+
+// Request is the body of /verify, /inspect and /receipts, and a line of a batch.
+// At most one of the four output members is set; /verify needs one.
+type Request struct {
+	Bundle       *receipt.Bundle `json:"bundle"`
+	Output       *string         `json:"output,omitzero"`
+	OutputBase64 *string         `json:"output_base64,omitzero"`
+	OutputSHA256 *receipt.Hash   `json:"output_sha256,omitzero"`
+	// OutputsHex has one entry for each receipt; only an ancestor's may be nil.
+	OutputsHex     []*string `json:"outputs_hex,omitzero"`
+	Expect         *Expect   `json:"expect,omitzero"`
+	IdempotencyKey *string   `json:"idempotency_key,omitzero"`
+	Retain         bool      `json:"retain,omitzero"`
+	// At is, for an inspection, the RFC 3339 time to use in place of now.
+	At *string `json:"at,omitzero"`
+}
+
+// Expect is what the consumer demands of the main chain and its leaf. Its
+// members are pointers, so that an empty value is an error rather than no demand.
+type Expect struct {
+	BindingScope *receipt.Scope `json:"binding_scope,omitzero"`
+	Deployer     *string        `json:"deployer,omitzero"`
+	// Deployers is all of the chain's in order, a run of one deployer written once.
+	Deployers     []string           `json:"deployers,omitzero"`
+	Event         *receipt.EventType `json:"event,omitzero"`
+	MaxAgeSeconds *float64           `json:"max_age_seconds,omitzero"`
+	MaxDepth      *int               `json:"max_depth,omitzero"`
+	RequestID     *string            `json:"request_id,omitzero"`
+	RootDeployer  *string            `json:"root_deployer,omitzero"`
+	SystemID      *string            `json:"system_id,omitzero"`
+	TenantID      *string            `json:"tenant_id,omitzero"`
+}
+
+// UnmarshalJSON refuses unknown and null members: neither may pass for no demand.
+func (e *Expect) UnmarshalJSON(data []byte) error {
+	type plain Expect
+	if err := json.Unmarshal(data, (*plain)(e), json.RejectUnknownMembers(true)); err != nil {
+		return err
+	}
+	var members map[string]jsontext.Value
+	if err := json.Unmarshal(data, &members); err != nil {
+		return err
+	}
+	for name, value := range members {
+		if value.Kind() == 'n' {
+			return fmt.Errorf("%s is null: give it a value or leave it out", name)
+		}
+	}
+	return e.Validate()
+}
+
+// Validate refuses a demand that no receipt could meet.
+func (e *Expect) Validate() error {
+	names := []struct {
+		member string
+		value  *string
+	}{
+		{"root_deployer", e.RootDeployer}, {"deployer", e.Deployer}, {"system_id", e.SystemID},
+		{"request_id", e.RequestID}, {"tenant_id", e.TenantID},
+	}
+	for _, name := range names {
+		if name.value != nil {
+			if err := receipt.CheckName(*name.value); err != nil {
+				return fmt.Errorf("%s %w", name.member, err)
+			}
+		}
+	}
+	for _, deployer := range e.Deployers {
+		if err := receipt.CheckName(deployer); err != nil {
+			return fmt.Errorf("each of deployers %w", err)
+		}
+	}
+	switch {
+	case e.Deployers != nil && (len(e.Deployers) == 0 || len(e.Deployers) > receipt.MaxReceipts):
+		return fmt.Errorf("deployers must hold 1 to %d names", receipt.MaxReceipts)
+	case e.BindingScope != nil && !slices.Contains(receipt.Scopes(), *e.BindingScope):
+		return fmt.Errorf("binding_scope must be one of %q", receipt.Scopes())
+	case e.Event != nil && !slices.Contains(receipt.EventTypes(), *e.Event):
+		return fmt.Errorf("event must be one of %q", receipt.EventTypes())
+	case e.MaxDepth != nil && (*e.MaxDepth < 0 || *e.MaxDepth >= 1<<53):
+		return errors.New("max_depth must be from 0 to 2^53-1")
+	case e.MaxAgeSeconds != nil && !(*e.MaxAgeSeconds >= 0):
+		return errors.New("max_age_seconds must not be negative")
+	}
+	if e.MaxAgeSeconds != nil && *e.MaxAgeSeconds == 0 {
+		*e.MaxAgeSeconds = 0 // drops the sign of -0, which has no canonical form
+	}
+	return nil
+}
+
+// Deposited is the answer to a deposit.
+type Deposited struct {
+	ReceiptIDs []receipt.Hash `json:"receipt_ids"`
+}

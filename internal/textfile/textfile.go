@@ -1,0 +1,60 @@
+// Package textfile reads files as people save them, and prints their text safely.
+package textfile
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	textunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxBytes is the most that Read takes: the largest request, saved as UTF-16.
+const MaxBytes = 128 << 20
+
+// Open opens a file for its exact bytes. The path "-" is standard input.
+func Open(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(os.Stdin), nil
+	}
+	return os.Open(path)
+}
+
+// Decode turns UTF-8, or UTF-16 with a byte-order mark, into UTF-8 without one.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
+}
+
+// Read returns a text file as UTF-8. The path "-" is standard input.
+func Read(path string) ([]byte, error) {
+	file, err := Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(Decode(file), MaxBytes+1))
+	if len(text) > MaxBytes {
+		return nil, fmt.Errorf("%s is larger than %d MiB", path, MaxBytes>>20)
+	}
+	return text, err
+}
+
+// Safe spells out control and invisible characters, line ends included, so
+// that text can neither drive a terminal nor forge a line of output.
+func Safe(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) && r != utf8.RuneError {
+			safe.WriteRune(r)
+		} else {
+			quoted := strconv.QuoteRuneToASCII(r)
+			safe.WriteString(quoted[1 : len(quoted)-1])
+		}
+	}
+	return safe.String()
+}

@@ -1,0 +1,147 @@
+package verify
+
+import (
+	"slices"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// checkCoSigners is check 8.
+func (c *chain) checkCoSigners(position int) *fault {
+	r, parent := c.receipts[position], c.parent(position)
+	if parent == nil {
+		if !c.isPartial() {
+			c.consents[position] = api.ConsentRoot
+		}
+		return nil
+	}
+	// Were the child free to choose a weaker design, whoever stole its key
+	// could attach to any parent.
+	needsConsent := r.Deployer != parent.Deployer || !inScope(c.keys[position], parent)
+	cosigned := r.ChainProof.Design == receipt.SignedDAG
+	switch {
+	case !needsConsent:
+		c.consents[position] = api.ConsentNotNeeded
+	case cosigned:
+		c.consents[position] = api.ConsentCosigned
+	case !c.registry.Deployer(parent.Deployer).RequireConsent:
+		c.consents[position] = api.ConsentWaived
+	default:
+		return faultf(api.CosignatureRequired, "this edge needs the consent of the parent's deployer %q, so it must be signed_dag, not %s", parent.Deployer, r.ChainProof.Design)
+	}
+	if !cosigned {
+		return nil
+	}
+	return c.checkEdge(position)
+}
+
+func (c *chain) checkEdge(position int) *fault {
+	r, parent := c.receipts[position], c.parent(position)
+	if fault := checkCoSignerList(r, parent); fault != nil {
+		return fault
+	}
+	for position >= len(c.edges) {
+		c.edges = c.verifyAhead(c.edges, (*chain).claimEdge)
+	}
+	if !c.edges[position] {
+		return faultf(api.CosignatureInvalid, "a co-signature of %q or %q does not verify for this parent and child, under the key that signed that deployer's own receipt", parent.Deployer, r.Deployer)
+	}
+	var manifest []byte
+	for i, name := range r.ChainProof.CoSigners {
+		if name == r.Deployer || name == parent.Deployer {
+			continue
+		}
+		if manifest == nil {
+			manifest = r.AppendManifest(nil, parent.ID)
+		}
+		key := c.findWitnessKey(name, r, manifest, &r.ChainProof.Signatures[i])
+		if key == nil {
+			return faultf(api.CosignatureInvalid, "the signature of witness %q does not verify under a key of its own that is unrevoked, unscoped and valid, or it is suspended", name)
+		}
+		c.witnesses = append(c.witnesses, Witness{KeyID: key.KeyID, ReceiptID: r.ID})
+	}
+	return nil
+}
+
+func checkCoSignerList(r, parent *receipt.Receipt) *fault {
+	names, signatures := r.ChainProof.CoSigners, r.ChainProof.Signatures
+	for _, required := range [...]string{parent.Deployer, r.Deployer} {
+		if !slices.Contains(names, required) {
+			return faultf(api.CosignatureRequired, "co_signers must list %q", required)
+		}
+	}
+	if len(names) > receipt.MaxCoSigners {
+		return faultf(api.CosignatureInvalid, "co_signers lists %d names, but at most %d are allowed", len(names), receipt.MaxCoSigners)
+	}
+	if len(names) != len(signatures) {
+		return faultf(api.CosignatureInvalid, "co_signers lists %d names, but there are %d signatures", len(names), len(signatures))
+	}
+	for i, name := range names {
+		if slices.Contains(names[:i], name) {
+			return faultf(api.CosignatureInvalid, "co_signers lists %q twice", name)
+		}
+	}
+	return nil
+}
+
+// claimEdge adds the co-signatures of the parent's and the child's deployers.
+func (c *chain) claimEdge(b *batch, position int) bool {
+	r, parent := c.receipts[position], c.parent(position)
+	if parent == nil || r.ChainProof.Design != receipt.SignedDAG || checkCoSignerList(r, parent) != nil {
+		return false
+	}
+	parentKey, childKey := c.keys[position-1], c.keys[position]
+	if parentKey == nil || childKey == nil {
+		return false
+	}
+	// The child's id covers the signatures, and with the parent's, the manifest.
+	if b.remembered('e', parentKey.PublicKey[:], childKey.PublicKey[:], parent.ID[:], r.ID[:]) {
+		return true
+	}
+	start := len(b.manifests)
+	b.manifests = r.AppendManifest(b.manifests, parent.ID)
+	for i, name := range r.ChainProof.CoSigners {
+		switch name {
+		case parent.Deployer:
+			b.claim(parentKey, b.manifests[start:], &r.ChainProof.Signatures[i])
+		case r.Deployer:
+			b.claim(childKey, b.manifests[start:], &r.ChainProof.Signatures[i])
+		}
+	}
+	return true
+}
+
+func canWitness(key *api.Key) bool {
+	return !isRevoked(key) && key.SystemID == nil && key.TenantID == nil
+}
+
+// findWitnessKey has to try keys in turn, since a receipt does not say which a
+// witness used. The one that it used last comes first, so that a long chain
+// does not multiply the search.
+func (c *chain) findWitnessKey(name string, r *receipt.Receipt, manifest []byte, signature *receipt.Signature) *api.Key {
+	if c.registry.Deployer(name).Suspended {
+		return nil
+	}
+	signedBy := func(key *api.Key) bool {
+		var valid [1]bool
+		if key != nil && canWitness(key) && inWindow(key, r.CreatedAt) {
+			c.Signatures.Verify([]sigcheck.Claim{{Key: (*[32]byte)(&key.PublicKey), Message: manifest, Signature: (*[64]byte)(signature)}}, valid[:])
+		}
+		return valid[0]
+	}
+	if last := c.lastWitnessKeys[name]; signedBy(last) {
+		return last
+	}
+	for _, key := range c.registry.KeysOf(name) {
+		if signedBy(key) {
+			if c.lastWitnessKeys == nil {
+				c.lastWitnessKeys = map[string]*api.Key{}
+			}
+			c.lastWitnessKeys[name] = key
+			return key
+		}
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package verify
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Registry is the predicate's view of keys and policies. It must not change during a call.
+type Registry interface {
+	// Key returns nil for an id that was never pinned.
+	Key(id receipt.KeyID) *api.Key
+	// KeysOf returns a deployer's keys, whatever their status.
+	KeysOf(deployer string) []*api.Key
+	// Deployer returns the default policy for a name that has none.
+	Deployer(name string) api.Deployer
+}
+
+// Facts are keys and policies outside the registry: an export of it, or the
+// part that one verdict rested on.
+type Facts struct {
+	Keys      []*api.Key     `json:"keys"`
+	Deployers []api.Deployer `json:"deployers"`
+}
+
+// FactsFor returns all that judging the bundle can read from the registry, in
+// a fixed order. Two registries that give equal facts give equal results.
+func FactsFor(bundle *receipt.Bundle, registry Registry) Facts {
+	keys := make([]*api.Key, 0, len(bundle.Chain))
+	names := make([]string, 0, len(bundle.Chain))
+	var witnesses []string
+	for _, chain := range bundle.Chains() {
+		for position, r := range chain {
+			if r.Err() != nil {
+				continue
+			}
+			if key := registry.Key(r.KeyID); key != nil {
+				keys, names = append(keys, key), append(names, key.Deployer)
+			}
+			if coSigners := r.ChainProof.CoSigners; position > 0 && len(coSigners) <= receipt.MaxCoSigners {
+				for _, name := range coSigners {
+					if name != r.Deployer && name != chain[position-1].Deployer {
+						witnesses = append(witnesses, name)
+					}
+				}
+			}
+		}
+	}
+	for _, name := range distinct(witnesses) {
+		for _, key := range registry.KeysOf(name) {
+			if canWitness(key) {
+				keys, names = append(keys, key), append(names, name)
+			}
+		}
+	}
+	slices.SortFunc(keys, func(a, b *api.Key) int { return bytes.Compare(a.KeyID[:], b.KeyID[:]) })
+	facts := Facts{Keys: slices.CompactFunc(keys, func(a, b *api.Key) bool { return a.KeyID == b.KeyID })}
+	facts.Deployers = make([]api.Deployer, 0, len(names))
+	for _, name := range distinct(names) {
+		facts.Deployers = append(facts.Deployers, registry.Deployer(name))
+	}
+	return facts
+}
+
+func distinct[T cmp.Ordered](items []T) []T {
+	slices.Sort(items)
+	return slices.Compact(items)
+}
+
+// Digest covers every member that the predicate reads, in the facts' order.
+// Stored verdicts commit to it, so its encoding must not change.
+func (f Facts) Digest() receipt.Hash {
+	buf := make([]byte, 0, 1024)
+	buf = binary.BigEndian.AppendUint32(buf, uint32(len(f.Keys)))
+	for _, key := range f.Keys {
+		buf = append(append(buf, key.KeyID[:]...), key.PublicKey[:]...)
+		buf = appendTexts(buf, key.Deployer, string(key.Status), timeText(key.NotBefore), timeText(key.NotAfter))
+		buf = appendTexts(buf, scopeText(key.SystemID), scopeText(key.TenantID))
+	}
+	for _, deployer := range f.Deployers {
+		buf = append(appendTexts(buf, deployer.Name), bit(deployer.RequireConsent), bit(deployer.MayRoot), bit(deployer.Suspended))
+	}
+	return receipt.Sum(buf)
+}
+
+// appendTexts puts each text after its length, so that no two lists encode alike.
+func appendTexts(buf []byte, texts ...string) []byte {
+	for _, text := range texts {
+		buf = append(binary.BigEndian.AppendUint32(buf, uint32(len(text))), text...)
+	}
+	return buf
+}
+
+func timeText(t *time.Time) string {
+	if t == nil {
+		return ""
+	}
+	return stamp(t.UTC())
+}
+
+func scopeText(name *string) string {
+	if name == nil {
+		return ""
+	}
+	return "=" + *name
+}
+
+func bit(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// Registry indexes the facts for the predicate.
+func (f Facts) Registry() Registry {
+	index := factsIndex{map[receipt.KeyID]*api.Key{}, map[string][]*api.Key{}, map[string]api.Deployer{}}
+	for _, key := range f.Keys {
+		index.keys[key.KeyID] = key
+		index.keysOf[key.Deployer] = append(index.keysOf[key.Deployer], key)
+	}
+	for _, deployer := range f.Deployers {
+		index.deployers[deployer.Name] = deployer
+	}
+	return index
+}
+
+type factsIndex struct {
+	keys      map[receipt.KeyID]*api.Key
+	keysOf    map[string][]*api.Key
+	deployers map[string]api.Deployer
+}
+
+func (f factsIndex) Key(id receipt.KeyID) *api.Key     { return f.keys[id] }
+func (f factsIndex) KeysOf(deployer string) []*api.Key { return f.keysOf[deployer] }
+
+func (f factsIndex) Deployer(name string) api.Deployer {
+	if deployer, ok := f.deployers[name]; ok {
+		return deployer
+	}
+	return api.DefaultDeployer(name)
+}
