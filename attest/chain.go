@@ -66,11 +66,8 @@ func link(receipts receipt.Chain, next *Chain) (*Chain, error) {
 	}
 	var ancestry receipt.Ancestry
 	for position, r := range receipts {
-		if err := checkEdge(next.parent.Leaf(), &r.Draft, &ancestry); err != nil {
+		if err := checkLink(next.parent.Leaf(), r, &ancestry); err != nil {
 			return nil, fmt.Errorf("receipt %d: %w", position, err)
-		}
-		if proof := r.ChainProof; len(proof.Signatures) != len(proof.CoSigners) {
-			return nil, fmt.Errorf("receipt %d: it needs one edge signature for each co-signer", position)
 		}
 		ancestry.Add(r.ID)
 		next.seal(r)

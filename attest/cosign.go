@@ -32,7 +32,7 @@ func (s *Signer) CoSign(_ context.Context, parent *receipt.Receipt, child *recei
 			return signature, err
 		}
 	}
-	if err := checkDraft(parent, child); err != nil {
+	if err := anchorOf(parent).checkDraft(child); err != nil {
 		return signature, err
 	}
 	return k.sign(child.AppendManifest(nil, parent.ID))
@@ -73,7 +73,7 @@ func (s *Signer) prove(p *receipt.Payload, st *Statement) ([]CoSigner, error) {
 	for _, cosigner := range cosigners {
 		p.ChainProof.CoSigners = append(p.ChainProof.CoSigners, cosigner.Deployer())
 	}
-	return cosigners, checkCoSigners(st.Parent.leaf, p)
+	return cosigners, anchorOf(st.Parent.leaf).checkCoSigners(p)
 }
 
 // coSigners lists the parent, the child if that is another deployer, and the witnesses.
@@ -114,51 +114,4 @@ func collect(ctx context.Context, cosigners []CoSigner, parent *receipt.Receipt,
 		}
 	}
 	return draft.WithEdgeSignatures(signatures)
-}
-
-// checkDraft reports why child is not ready to be co-signed under parent.
-func checkDraft(parent *receipt.Receipt, child *receipt.Draft) error {
-	if child == nil || child.ChainProof.Design != receipt.SignedDAG || len(child.ChainProof.Signatures) > 0 {
-		return errors.New("the draft must be signed_dag, with no edge signatures yet")
-	}
-	var ancestry receipt.Ancestry
-	ancestry.Add(parent.ID)
-	return checkEdge(parent, child, &ancestry)
-}
-
-// checkEdge reports why child does not follow parent, which is nil for a root.
-func checkEdge(parent *receipt.Receipt, child *receipt.Draft, ancestry *receipt.Ancestry) error {
-	proof := child.ChainProof
-	want := ancestry.Proof(proof.Design, child.SchemaVersion)
-	switch {
-	case parent == nil && (child.AncestryDepth != 0 || child.ParentID != nil):
-		return errors.New("it stands first, but is not a root")
-	case parent != nil && child.AncestryDepth != parent.AncestryDepth+1:
-		return fmt.Errorf("ancestry_depth must be %d, not %d", parent.AncestryDepth+1, child.AncestryDepth)
-	case parent != nil && (child.ParentID == nil || *child.ParentID != parent.InstanceID):
-		return errors.New("parent_id is not its parent's instance_id")
-	case proof.PrevHash != want.PrevHash || proof.MerkleRoot != want.MerkleRoot:
-		return errors.New("chain_proof does not commit to its ancestors")
-	case parent != nil && proof.Design == receipt.SignedDAG:
-		return checkCoSigners(parent, &child.Payload)
-	case len(proof.CoSigners) > 0:
-		return errors.New("only a signed_dag receipt with a parent has co-signers")
-	}
-	return nil
-}
-
-func checkCoSigners(parent *receipt.Receipt, child *receipt.Payload) error {
-	names := child.ChainProof.CoSigners
-	if len(names) > receipt.MaxCoSigners {
-		return fmt.Errorf("an edge may have at most %d co-signers", receipt.MaxCoSigners)
-	}
-	for i, name := range names {
-		if slices.Contains(names[:i], name) {
-			return fmt.Errorf("%q co-signs twice", name)
-		}
-	}
-	if !slices.Contains(names, parent.Deployer) || !slices.Contains(names, child.Deployer) {
-		return errors.New("co_signers must name the deployers of both parent and child")
-	}
-	return nil
 }

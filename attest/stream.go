@@ -23,7 +23,7 @@ type Segment struct {
 	// SessionID names the stream. The default is that of After, or else random.
 	SessionID string
 	// After is the segment before, or nil for the first. Segments are siblings,
-	// so it also supplies the statement's Parent.
+	// so it also supplies the statement's Parent and Event.
 	After *Chain
 	// Final marks the last segment.
 	Final bool
@@ -56,6 +56,10 @@ func (st *Statement) continueStream(deployer string) error {
 		st.Parent = after.parent
 	case st.Parent.leaf == nil || st.Parent.Len() != after.parent.Len() || !after.contains(st.Parent):
 		return errors.New("all segments of a stream must have one parent")
+	}
+	// Without its event, the rest of a prompt or a tool's result would pass for an answer.
+	if st.Event = cmp.Or(st.Event, before.Event); st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
+		return errors.New("all segments of a stream must have one type of event, or none")
 	}
 	st.inherit(before)
 	if deployer != before.Deployer || st.System != before.SystemID || st.Instance != before.InstanceID ||

@@ -86,10 +86,11 @@ func (t *Turn) Stream(ctx context.Context, answer Statement, emit EmitFunc) (*St
 	if err := t.adopt(&answer); err != nil {
 		return nil, err
 	}
-	if err := answer.continueTurn(t.state); err != nil {
+	trial := answer // completing it fixes its time, and each segment has its own
+	if err := trial.continueTurn(t.state); err != nil {
 		return nil, err
 	}
-	t.state = nil
+	answer.Instance, t.state = trial.Instance, nil
 	return t.signer.Stream(ctx, answer, emit), nil
 }
 

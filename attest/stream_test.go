@@ -1,0 +1,130 @@
+package attest_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"pgregory.net/rapid"
+
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// consume accepts each line in turn, and returns the bytes and whether they were final.
+func consume(t fataler, ndjson []byte) (output []byte, final bool) {
+	consumer := newConsumer()
+	for text := range bytes.Lines(ndjson) {
+		var line struct {
+			Bundle *attest.Chain `json:"bundle"`
+			Output []byte        `json:"output_base64"`
+		}
+		if err := json.Unmarshal(text, &line, json.RejectUnknownMembers(true)); err != nil {
+			t.Fatalf("%v", err)
+		}
+		if err := consumer.Accept(line.Bundle, string(line.Output)); err != nil || len(line.Output) > attest.MaxSegmentBytes {
+			t.Fatalf("a segment of %d bytes: %v", len(line.Output), err)
+		}
+		output, final = append(output, line.Output...), line.Bundle.Leaf().Segment.Final
+	}
+	return output, final
+}
+
+func TestAnyStreamIsAccepted(t *testing.T) {
+	indented := jsontext.Value(must(must(acme.Sign(ctx, attest.Statement{System: "planner", MaxChildren: new(int64(1))})).MarshalJSON()))
+	if err := indented.Indent(); err != nil {
+		t.Fatal(err)
+	}
+	parents := []*attest.Chain{nil, must(attest.ParseChain(indented))}
+	rapid.Check(t, func(t *rapid.T) {
+		var wire bytes.Buffer
+		st := attest.Statement{System: "writer", Parent: rapid.SampledFrom(parents).Draw(t, "parent"), Design: rapid.SampledFrom(designs).Draw(t, "design")}
+		stream := acme.Stream(ctx, st, attest.NDJSON(&wire))
+		pieces := rapid.SliceOfN(rapid.SliceOf(rapid.Byte()), 0, 4).Draw(t, "pieces")
+		for _, piece := range pieces {
+			must(stream.Write(piece))
+		}
+		whole := rapid.Bool().Draw(t, "whole")
+		if !whole {
+			stream.Abort()
+		}
+		if err := stream.Close(); (err == nil) != whole {
+			t.Fatalf("Close: %v", err)
+		}
+		if output, final := consume(t, wire.Bytes()); !bytes.Equal(output, bytes.Join(pieces, nil)) || final != whole {
+			t.Fatalf("got %q, final %t", output, final)
+		}
+	})
+}
+
+func TestTurnStreamsALargeAnswer(t *testing.T) {
+	turn, wire := beginTurn(), httptest.NewRecorder()
+	must(must(turn.Call(ctx, attest.ToolCall{Tool: search, Policy: allow})).Result(ctx, 200, attest.Statement{}))
+	stream := must(turn.Stream(ctx, attest.Statement{}, attest.NDJSON(wire)))
+	answer := bytes.Repeat([]byte("x"), attest.MaxSegmentBytes+1)
+	if n := must(stream.Write(answer)); n != len(answer) || !wire.Flushed {
+		t.Errorf("wrote %d bytes, flushed %t", n, wire.Flushed)
+	}
+	if err := errors.Join(stream.Close(), stream.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if output, final := consume(t, wire.Body.Bytes()); !bytes.Equal(output, answer) || !final {
+		t.Errorf("got %d bytes, final %t", len(output), final)
+	}
+	wantError(t, errorOf(stream.Write(answer)), "closed")
+	wantError(t, errorOf(turn.Output(ctx, attest.Statement{})), "has had its output")
+}
+
+func TestFailedStreamIsNeverFinal(t *testing.T) {
+	for name, fail := range map[string]func(cancel func()) error{
+		"an error":       func(func()) error { return io.ErrClosedPipe },
+		"a panic":        func(func()) error { panic("lost") },
+		"a cancellation": func(cancel func()) error { cancel(); return nil },
+	} {
+		ctx, cancel := context.WithCancel(ctx)
+		emitted := 0
+		stream := acme.Stream(ctx, attest.Statement{System: "writer"}, func(*attest.Chain, []byte) error {
+			emitted++
+			return fail(cancel)
+		})
+		func() {
+			defer func() { _ = recover() }()
+			_, _ = stream.Write([]byte("half"))
+		}()
+		if err := stream.Close(); err == nil || emitted != 1 {
+			t.Errorf("after %s, Close returned %v, and %d segments went out", name, err, emitted)
+		}
+		cancel()
+	}
+}
+
+func TestSegmentsStayInTheirStream(t *testing.T) {
+	root := under(nil, acme)
+	first := must(acme.Sign(ctx, attest.Statement{System: "writer", Parent: root, Segment: &attest.Segment{}}))
+	next := &attest.Segment{After: viaJSON(first)}
+	last := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: first, Final: true}}))
+	for want, st := range map[string]attest.Statement{
+		"not a segment":     {Segment: &attest.Segment{After: root}},
+		"final segment":     {Segment: &attest.Segment{After: last}},
+		"one parent":        {Segment: next, Parent: first},
+		"have one parent":   {Segment: next, Parent: under(nil, acme)},
+		"instance":          {Segment: next, Instance: "other"},
+		"tenant":            {Segment: next, Context: receipt.Context{TenantID: "other"}},
+		"session":           {Segment: &attest.Segment{After: first, SessionID: "other"}},
+		"one type of event": {Segment: next, Event: &receipt.Event{Type: receipt.EventInput}},
+	} {
+		wantError(t, errorOf(acme.Sign(ctx, st)), want)
+	}
+	wantError(t, errorOf(globex.Sign(ctx, attest.Statement{Segment: next})), "one deployer")
+}
+
+func TestRestOfAStreamedPromptIsNoAnswer(t *testing.T) {
+	first := must(acme.Sign(ctx, attest.Statement{System: "agent", Event: &receipt.Event{Type: receipt.EventInput}, Segment: &attest.Segment{}}))
+	second := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: first}}))
+	wantError(t, newConsumer().Accept(second, ""), "expectation_failed")
+}

@@ -1,0 +1,10 @@
+// Command attest signs receipts for a deployer's agents.
+package main
+
+import (
+	"os"
+
+	"github.com/verifierd/verifierd/internal/attestcli"
+)
+
+func main() { os.Exit(attestcli.Main()) }

@@ -1,0 +1,69 @@
+// Package attesttest shows what the predicate makes of what a signer issued.
+package attesttest
+
+import (
+	"crypto/ed25519"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Consumer is a verifier in process, with its pinned keys and its replay state.
+type Consumer struct {
+	// Name is what an audience must list.
+	Name string
+
+	facts verify.Facts
+	state *verify.State
+}
+
+// NewConsumer returns a consumer that has pinned the signers' current keys.
+func NewConsumer(signers ...*attest.Signer) *Consumer {
+	c := &Consumer{Name: "billing", state: verify.NewState(0)}
+	for _, signer := range signers {
+		c.Pin(signer.Deployer(), signer.PublicKey())
+	}
+	return c
+}
+
+// Pin trusts a key for a deployer.
+func (c *Consumer) Pin(deployer string, key ed25519.PublicKey) {
+	c.facts.Keys = append(c.facts.Keys, &api.Key{KeyID: receipt.KeyIDOf(key), Deployer: deployer, PublicKey: api.PublicKey(key), Status: api.StatusActive})
+}
+
+// Accept sends the chain through its wire form, and runs every check on it.
+func (c *Consumer) Accept(chain *attest.Chain, output string) error {
+	bundle, err := chain.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	return c.AcceptJSON(bundle, output)
+}
+
+// AcceptJSON runs every check on a bundle. The error of a rejection starts with its reason.
+func (c *Consumer) AcceptJSON(text []byte, output string) error {
+	bundle, err := receipt.ParseBundle(text)
+	if err != nil {
+		return err
+	}
+	verifier := verify.Verifier{Limits: verify.DefaultLimits}
+	request := &verify.Request{
+		Bundle: bundle, Outputs: []verify.Output{verify.OutputOf(len(bundle.Chain)-1, []byte(output))},
+		Consumer: c.Name, Now: time.Now(),
+	}
+	result := verifier.Judge(request, c.facts.Registry())
+	if result.Valid {
+		outcome := verifier.Spend(request, uuid.New(), "").Decide(c.state)
+		if outcome.Kind == verify.Accepted {
+			return nil
+		}
+		result = outcome.Rejection
+	}
+	return fmt.Errorf("%s at %d: %s", result.Reason, result.Position, result.Detail)
+}

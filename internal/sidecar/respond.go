@@ -1,0 +1,105 @@
+package sidecar
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/go-json-experiment/json"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// handle turns a function from request to answer into a route that speaks strict JSON.
+func handle[Request, Answer any](s *Sidecar, limit int64, serve func(context.Context, *Request) (Answer, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		request := new(Request)
+		if err := readJSON(w, r, limit, request); err != nil {
+			s.fail(w, r, err)
+			return
+		}
+		answer, err := serve(r.Context(), request)
+		if err != nil {
+			s.fail(w, r, err)
+			return
+		}
+		writeJSON(w, http.StatusOK, "application/json", answer)
+	}
+}
+
+func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) error {
+	tooLarge := api.Problemf(http.StatusRequestEntityTooLarge, "the body may have at most %d bytes", limit)
+	if r.ContentLength > limit {
+		return tooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return tooLarge
+	} else if err != nil {
+		return fmt.Errorf("read the body: %w", err)
+	}
+	err = json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), request, json.RejectUnknownMembers(true))
+	fault, semantic := errors.AsType[*json.SemanticError](err)
+	switch {
+	case err == nil:
+		return nil
+	case !semantic:
+		return fmt.Errorf("the body is not valid JSON: %w", err)
+	case fault.JSONPointer == "":
+		return errors.New("the body must be a JSON object")
+	case fault.Err == nil:
+		return fmt.Errorf("%.200s has the wrong type", fault.JSONPointer[1:])
+	}
+	return fmt.Errorf("%.200s: %w", fault.JSONPointer[1:], fault.Err)
+}
+
+func writeJSON(w http.ResponseWriter, status int, contentType string, value any) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	if json.MarshalWrite(w, value) == nil {
+		_, _ = io.WriteString(w, "\n") // a caller that has gone cannot be told
+	}
+}
+
+// statusOf maps an error to its status. Signing does no I/O but with the key
+// and the partner, so any other failure is the request's.
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, attest.ErrRefused), errors.Is(err, attest.ErrConsentRequired):
+		return http.StatusForbidden
+	case errors.Is(err, receipt.ErrTooManyReceipts):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, attest.ErrKeyFailed), errors.Is(err, attest.ErrTooManyGrants):
+		return http.StatusServiceUnavailable
+	case errors.Is(err, attest.ErrPartnerFailed) && errors.Is(err, context.DeadlineExceeded):
+		return http.StatusGatewayTimeout
+	case errors.Is(err, attest.ErrPartnerFailed):
+		return http.StatusBadGateway
+	}
+	return http.StatusBadRequest
+}
+
+func (s *Sidecar) fail(w http.ResponseWriter, r *http.Request, err error) {
+	problem, ok := errors.AsType[*api.Problem](err)
+	if !ok {
+		problem = api.Problemf(statusOf(err), "%.1000s", err)
+	}
+	log := s.log.With("route", chi.RouteContext(r.Context()).RoutePattern(), "status", problem.Status, "remote", r.RemoteAddr)
+	if problem.Status == http.StatusForbidden || problem.Status >= http.StatusInternalServerError {
+		log.Warn("request failed", "error", problem.Detail)
+	} else {
+		log.Info("bad request") // its detail may quote the body
+	}
+	if errors.Is(err, attest.ErrKeyFailed) {
+		problem.Detail = attest.ErrKeyFailed.Error() // a KMS's own words are not for partners
+	}
+	writeJSON(w, problem.Status, "application/problem+json", problem)
+}

@@ -1,0 +1,87 @@
+package sidecar
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	// MaxPartnerTimeout leaves time to answer a request that waited for a partner.
+	MaxPartnerTimeout = time.Minute
+
+	headerTimeout  = 5 * time.Second
+	readTimeout    = 30 * time.Second
+	requestTimeout = readTimeout + MaxPartnerTimeout + 5*time.Second
+	// idleTimeout outlasts that of a partner's client, so that the client closes first.
+	idleTimeout    = 2 * time.Minute
+	maxHeaderBytes = 16 << 10
+)
+
+// Loopback resolves the local listener's address. It refuses any but loopback,
+// since the token and the outputs travel in clear.
+func Loopback(address string) (string, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return "", err
+	}
+	if !resolved.IP.IsLoopback() {
+		return "", fmt.Errorf("%s is not a loopback address: run the sidecar beside its agent, on one host or in one pod", address)
+	}
+	return resolved.String(), nil
+}
+
+// ListenLocal opens the local listener.
+func ListenLocal(address string) (net.Listener, error) {
+	loopback, err := Loopback(address)
+	if err != nil {
+		return nil, err
+	}
+	return net.Listen("tcp", loopback)
+}
+
+// ListenPartners opens the partner listener, which speaks only TLS.
+func ListenPartners(address string, certificate tls.Certificate) (net.Listener, error) {
+	return tls.Listen("tcp", address, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12})
+}
+
+// Serve answers until ctx is done or a listener fails, and then finishes the
+// requests in flight. The partner listener may be nil.
+func (s *Sidecar) Serve(ctx context.Context, local, partners net.Listener) error {
+	group, ctx := errgroup.WithContext(ctx)
+	start := func(listener net.Listener, handler http.Handler) {
+		server := &http.Server{
+			Handler:           handler,
+			ReadHeaderTimeout: headerTimeout,
+			ReadTimeout:       readTimeout,
+			WriteTimeout:      requestTimeout,
+			IdleTimeout:       idleTimeout,
+			MaxHeaderBytes:    maxHeaderBytes,
+			ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelInfo),
+		}
+		group.Go(func() error {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				return err
+			}
+			return nil
+		})
+		group.Go(func() error {
+			<-ctx.Done()
+			drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+			defer cancel()
+			return server.Shutdown(drain)
+		})
+	}
+	start(local, s.LocalHandler())
+	if partners != nil {
+		start(partners, s.PartnerHandler())
+	}
+	return group.Wait()
+}

@@ -1,0 +1,157 @@
+package sidecar
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// signRequest names its members as the payload does, where the payload has them.
+type signRequest struct {
+	Output       *string       `json:"output"`
+	OutputBase64 *string       `json:"output_base64"`
+	OutputSHA256 *receipt.Hash `json:"output_sha256"`
+
+	Parent *attest.Chain   `json:"parent"`
+	Joins  []*attest.Chain `json:"joins"`
+	Grant  string          `json:"grant"`
+
+	Event   *eventRequest   `json:"event"`
+	Segment *segmentRequest `json:"segment"`
+
+	SystemID        string            `json:"system_id"`
+	InstanceID      string            `json:"instance_id"`
+	Design          receipt.Design    `json:"design"`
+	SchemaVersion   receipt.Version   `json:"schema_version"`
+	BindingScope    receipt.Scope     `json:"binding_scope"`
+	LifetimeSeconds *int64            `json:"lifetime_seconds"`
+	Lifecycle       receipt.Lifecycle `json:"lifecycle"`
+	Context         receipt.Context   `json:"context"`
+	Audience        []string          `json:"audience"`
+	Attributes      *jsontext.Value   `json:"attributes"`
+	MaxChildren     *int64            `json:"max_children"`
+	Certifications  []string          `json:"certifications"`
+	IncidentCount   int64             `json:"incident_count"`
+	PrevTurnHash    *receipt.Hash     `json:"prev_turn_hash"`
+}
+
+type eventRequest struct {
+	receipt.Event
+	ClearArguments []string `json:"clear_arguments"`
+}
+
+type segmentRequest struct {
+	SessionID string        `json:"session_id"`
+	After     *attest.Chain `json:"after"`
+	Final     bool          `json:"final"`
+}
+
+type signAnswer struct {
+	Bundle        *attest.Chain `json:"bundle"`
+	ReceiptID     receipt.Hash  `json:"receipt_id"`
+	CallID        string        `json:"call_id,omitzero"`
+	ArgumentsSalt attest.Salt   `json:"arguments_salt,omitzero"`
+}
+
+func (s *Sidecar) sign(ctx context.Context, request *signRequest) (answer signAnswer, err error) {
+	statement, err := request.statement()
+	if err != nil {
+		return answer, err
+	}
+	if request.Event != nil {
+		if statement.Event, answer.ArgumentsSalt, err = request.Event.concealed(); err != nil {
+			return answer, err
+		}
+	}
+	if request.Grant != "" {
+		if statement.CoSigners, err = s.partners.Consent(request.Parent, request.Grant); err != nil {
+			return answer, err
+		}
+	}
+	if answer.Bundle, err = s.signer.Sign(ctx, statement); err != nil {
+		return answer, err
+	}
+	leaf := answer.Bundle.Leaf()
+	if answer.ReceiptID = leaf.ID; leaf.Event != nil {
+		answer.CallID = leaf.Event.CallID
+	}
+	s.log.Info("signed", "receipt_id", leaf.ID, "system_id", leaf.SystemID)
+	return answer, nil
+}
+
+func (r *signRequest) statement() (st attest.Statement, err error) {
+	st = attest.Statement{
+		System: r.SystemID, Instance: r.InstanceID, Parent: r.Parent, Joins: r.Joins,
+		Design: r.Design, Version: r.SchemaVersion, Scope: r.BindingScope, Lifecycle: r.Lifecycle,
+		Segment: (*attest.Segment)(r.Segment), Context: r.Context, Audience: r.Audience, MaxChildren: r.MaxChildren,
+		Certifications: r.Certifications, IncidentCount: r.IncidentCount, PrevTurnHash: r.PrevTurnHash,
+	}
+	if r.Attributes != nil {
+		st.Attributes = *r.Attributes
+	}
+	if st.Lifetime, err = lifetime(r.LifetimeSeconds); err != nil {
+		return st, err
+	}
+	st.OutputHash, err = r.outputHash()
+	return st, err
+}
+
+func (r *signRequest) outputHash() (*receipt.Hash, error) {
+	var given []receipt.Hash
+	if r.Output != nil {
+		given = append(given, receipt.Sum([]byte(*r.Output)))
+	}
+	if r.OutputBase64 != nil {
+		output, err := base64.StdEncoding.DecodeString(*r.OutputBase64)
+		if err != nil {
+			return nil, fmt.Errorf("output_base64: %w", err)
+		}
+		given = append(given, receipt.Sum(output))
+	}
+	if r.OutputSHA256 != nil {
+		given = append(given, *r.OutputSHA256)
+	}
+	switch {
+	case len(given) == 1:
+		return &given[0], nil
+	case len(given) == 0 && r.Event != nil && r.Event.Type == receipt.EventToolCall:
+		return nil, nil // a call releases nothing
+	}
+	return nil, errors.New("give exactly one of output, output_base64 and output_sha256")
+}
+
+// concealed returns the event with a call's arguments hashed, unless the caller hashed them.
+func (r *eventRequest) concealed() (*receipt.Event, attest.Salt, error) {
+	event := r.Event
+	if event.Type != receipt.EventToolCall || event.ArgumentsHash != nil {
+		if len(r.ClearArguments) > 0 {
+			return nil, attest.Salt{}, errors.New("event.clear_arguments goes only with the arguments of a tool_call")
+		}
+		return &event, attest.Salt{}, nil
+	}
+	hidden, salt, err := attest.ToolCall{Arguments: event.Arguments, Clear: r.ClearArguments}.Event()
+	if err != nil {
+		return nil, salt, fmt.Errorf("event.%w", err)
+	}
+	event.Arguments, event.ArgumentsHash = hidden.Arguments, hidden.ArgumentsHash
+	return &event, salt, nil
+}
+
+// lifetime returns zero, which means the default, only for an absent member.
+func lifetime(seconds *int64) (time.Duration, error) {
+	if seconds == nil {
+		return 0, nil
+	}
+	if *seconds < 1 || *seconds > math.MaxInt32 {
+		return 0, fmt.Errorf("lifetime_seconds must be from 1 to %d", math.MaxInt32)
+	}
+	return time.Duration(*seconds) * time.Second, nil
+}
