@@ -48,12 +48,14 @@ linters:
             # The signer's own code, the programs that drive both, and test helpers.
             - "!**/attest/**"
             - "!**/internal/attest*/**"
+            - "!**/internal/sidecar/**"
             - "!**/bench/**"
             - "!**/examples/**"
             - "!**/internal/**test/*.go"
           deny:
             - { pkg: github.com/verifierd/verifierd/attest, desc: &mint "verifierd must not link the signer" }
             - { pkg: github.com/verifierd/verifierd/internal/attest, desc: *mint }
+            - { pkg: github.com/verifierd/verifierd/internal/sidecar, desc: *mint }
 
 formatters:
   enable:
