@@ -23,7 +23,7 @@ type Chain struct {
 	auxiliarySize int
 	expires       time.Time // the earliest expiry in the bundle
 
-	signedBy *key // set if this process signed the leaf
+	signedBy atomic.Pointer[key] // set once a key in this process is known to have signed the leaf
 	ancestry atomic.Pointer[receipt.Ancestry]
 }
 

@@ -38,7 +38,7 @@ func (s *Signer) CoSign(_ context.Context, parent *receipt.Receipt, child *recei
 	return k.sign(child.AppendManifest(nil, parent.ID))
 }
 
-// ownKey co-signs a draft that the signer built itself, and so need not check.
+// ownKey co-signs a draft that this package built, and so need not check.
 type ownKey struct {
 	*key
 	deployer string
@@ -82,17 +82,14 @@ func (s *Signer) coSigners(parent *Chain, given []CoSigner) ([]CoSigner, error) 
 		return nil, errors.New("a co-signer is nil")
 	}
 	deployer := parent.leaf.Deployer
-	var consent CoSigner
-	witnesses := given
-	switch i := slices.IndexFunc(given, func(c CoSigner) bool { return c.Deployer() == deployer }); {
-	case i >= 0:
+	consent, witnesses := CoSigner(s), given
+	if i := slices.IndexFunc(given, func(c CoSigner) bool { return c.Deployer() == deployer }); i >= 0 {
 		consent, witnesses = given[i], slices.Concat(given[:i], given[i+1:])
-	case deployer != s.deployer:
+	} else if deployer != s.deployer {
 		return nil, fmt.Errorf("%w: it belongs to %q, so ask that deployer for a grant", ErrConsentRequired, deployer)
-	case parent.signedBy == s.current:
-		consent = ownKey{s.current, deployer}
-	default:
-		k, err := s.keyThatSigned(parent.leaf)
+	}
+	if local, ok := consent.(*Signer); ok {
+		k, err := local.keyOf(parent)
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrConsentRequired, err)
 		}

@@ -78,6 +78,9 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	if err != nil {
 		return nil, err
 	}
+	if err := s.checkOwn(st.Parent); err != nil {
+		return nil, err
+	}
 	payload, err := st.payload(s.deployer)
 	if err != nil {
 		return nil, err
@@ -103,8 +106,29 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 		return nil, err
 	}
 	chain.seal(draft.Seal(s.current.id, signature))
-	chain.signedBy = s.current
+	chain.signedBy.Store(s.current)
 	return chain, nil
+}
+
+// checkOwn refuses a parent that names one of our keys, and was changed since.
+func (s *Signer) checkOwn(parent *Chain) error {
+	if parent == nil || parent.leaf.Deployer != s.deployer || s.keys[parent.leaf.KeyID] == nil {
+		return nil
+	}
+	_, err := s.keyOf(parent)
+	return err
+}
+
+// keyOf is keyThatSigned for a chain's leaf, checked at most once.
+func (s *Signer) keyOf(chain *Chain) (*key, error) {
+	if k := chain.signedBy.Load(); k != nil && k == s.keys[k.id] {
+		return k, nil
+	}
+	k, err := s.keyThatSigned(chain.leaf)
+	if err == nil {
+		chain.signedBy.Store(k)
+	}
+	return k, err
 }
 
 // keyThatSigned returns the key behind a receipt, having checked its signature:

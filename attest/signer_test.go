@@ -150,12 +150,13 @@ func TestOlderKeyCoSignsUnderItsReceipts(t *testing.T) {
 	wantError(t, errorOf(globex.Sign(ctx, attest.Statement{System: "writer", Parent: parent, CoSigners: by(forgetful)})), "does not hold")
 }
 
-func TestNoConsentUnderAForgedParent(t *testing.T) {
+func TestNothingIsSignedUnderAForgedParent(t *testing.T) {
 	forged := under(nil, must(attest.GenerateSigner("acme"))).Leaf()
 	parent := must(attest.Resume(&receipt.Bundle{Chain: receipt.Chain{forged.Seal(acme.KeyID(), forged.Signature)}}))
 	const want = "that key did not sign it"
 	wantError(t, errorOf(globex.Sign(ctx, attest.Statement{System: "writer", Parent: parent, CoSigners: by(acme)})), want)
-	wantError(t, errorOf(acme.Sign(ctx, attest.Statement{System: "writer", Parent: parent, Design: receipt.SignedDAG})), want)
+	wantError(t, errorOf(acme.Sign(ctx, attest.Statement{System: "writer", Parent: parent})), want)
+	wantError(t, errorOf(acme.CoSign(ctx, parent.Leaf(), draftFor(parent, globex))), want)
 	wantError(t, errorOf(attest.NewGrants(acme, 1).Issue(attest.Terms{Parent: parent.Leaf(), Deployer: "globex"})), want)
 }
 

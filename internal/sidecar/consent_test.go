@@ -89,7 +89,9 @@ func TestFaultyParentYieldsNoReceipt(t *testing.T) {
 	elsewhere := fakeParent(t, func(http.ResponseWriter, *http.Request) { redirected.Store(true) })
 	public, private, _ := ed25519.GenerateKey(nil)
 	for detail, handler := range map[string]http.HandlerFunc{
-		"answered 307":  func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, elsewhere, 307) },
+		"answered 307": func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, elsewhere, http.StatusTemporaryRedirect)
+		},
 		"answered 500":  func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "<html>", 500) },
 		"not a consent": func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(bytes.Repeat([]byte(" "), 1<<20)) },
 		`"\x1b[2J"`: func(w http.ResponseWriter, _ *http.Request) {

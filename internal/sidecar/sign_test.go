@@ -111,6 +111,25 @@ func TestBodyLimits(t *testing.T) {
 	}
 }
 
+func FuzzSign(f *testing.F) {
+	parent := string(must(must(acme.BeginTurn(f.Context(), attest.Statement{System: "a"})).Chain().MarshalJSON()))
+	f.Add(`{"system_id":"a","output":"","lifecycle":{"event":"reload"},"segment":{},"parent":` + parent + `}`)
+	f.Add(`{"output":"","event":{"type":"output"},"attributes":{"a":1.0},"joins":[` + parent + `],"parent":` + parent + `}`)
+	handler := must(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)})).LocalHandler()
+	f.Fuzz(func(t *testing.T, body string) {
+		request, response := httptest.NewRequest("POST", "/sign", strings.NewReader(body)), httptest.NewRecorder()
+		request.Header.Set("Authorization", "Bearer "+token)
+		handler.ServeHTTP(response, request)
+		var a answer
+		if err := json.Unmarshal(response.Body.Bytes(), &a); err != nil || response.Code >= 500 {
+			t.Fatalf("%d %s: %v", response.Code, response.Body, err)
+		}
+		if _, err := attest.ParseChain(a.Bundle); (err == nil) != (response.Code == 200) {
+			t.Fatalf("%d %s: %v", response.Code, response.Body, err)
+		}
+	})
+}
+
 func TestListenersAreApart(t *testing.T) {
 	s := start(t, acme, nil)
 	for _, route := range []string{"/sign", "/grants"} {
