@@ -6,3 +6,6 @@ CREATE TABLE registry_events (
     id      uuid   NOT NULL,
     event   bytea  NOT NULL -- JSON, kept byte for byte because the log commits to it
 );
+
+-- Always empty. Writing to it makes a commit wait for the synchronous standby.
+CREATE TABLE commit_barriers ();

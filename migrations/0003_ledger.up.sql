@@ -20,3 +20,17 @@ DO $$ BEGIN
         ALTER bundle SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;
 END $$;
+
+CREATE TABLE deposits (
+    id        uuid  PRIMARY KEY, -- UUIDv7 that holds deposited_at
+    depositor text  NOT NULL,
+    bundle    bytea NOT NULL
+);
+
+-- Outputs that a caller asked us to keep. Erasing one leaves the evidence whole.
+CREATE TABLE contents (
+    receipt_id bytea NOT NULL,
+    owner      text  NOT NULL,
+    content    bytea NOT NULL,
+    PRIMARY KEY (receipt_id, owner)
+);

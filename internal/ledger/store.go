@@ -1,0 +1,84 @@
+package ledger
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Deposit is evidence that was handed in without being consumed.
+type Deposit struct {
+	ID        uuid.UUID
+	Depositor string
+	Bundle    []byte
+}
+
+// Content is an output that its supplier asked to have kept.
+type Content struct {
+	ReceiptID receipt.Hash
+	Owner     string
+	Bytes     []byte
+}
+
+// AppendVerdicts queues the insertion of verdicts.
+func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
+	count := len(verdicts)
+	if count == 0 {
+		return
+	}
+	ids, consumers := make([]pgtype.UUID, count), make([]string, count)
+	answers, inputs, bundles := make([][]byte, count), make([][]byte, count), make([][]byte, count)
+	for i, v := range verdicts {
+		ids[i], consumers[i] = pgtype.UUID{Bytes: v.ID, Valid: true}, v.Consumer
+		answers[i], inputs[i], bundles[i] = v.Answer, v.Inputs, v.Bundle
+	}
+	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
+	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle)
+		SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[]), unnest($5::bytea[])`,
+		ids, consumers, answers, inputs, bundles)
+}
+
+// AppendDeposit queues the insertion of a deposit.
+func AppendDeposit(tx *postgres.Tx, d *Deposit) {
+	tx.Queue("INSERT INTO deposits (id, depositor, bundle) VALUES ($1, $2, $3)", pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Bundle)
+}
+
+// Retain queues the insertion of content. Of each output, an owner has one copy.
+func Retain(tx *postgres.Tx, contents []Content) {
+	if len(contents) == 0 {
+		return
+	}
+	// In key order, so that two transactions cannot deadlock.
+	slices.SortFunc(contents, func(a, b Content) int {
+		return cmp.Or(bytes.Compare(a.ReceiptID[:], b.ReceiptID[:]), cmp.Compare(a.Owner, b.Owner))
+	})
+	ids, owners, bodies := make([][]byte, len(contents)), make([]string, len(contents)), make([][]byte, len(contents))
+	for i := range contents {
+		ids[i], owners[i], bodies[i] = contents[i].ReceiptID[:], contents[i].Owner, contents[i].Bytes
+	}
+	tx.Queue(`INSERT INTO contents (receipt_id, owner, content)
+		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]) ON CONFLICT DO NOTHING`, ids, owners, bodies)
+}
+
+// Get reads the verdict that a caller may see. A consumer sees only its own,
+// and cannot tell another's from none.
+func Get(ctx context.Context, db postgres.Querier, caller *api.Token, id uuid.UUID) (*Verdict, error) {
+	v := &Verdict{ID: id}
+	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", pgtype.UUID{Bytes: id, Valid: true}).
+		Scan(&v.Consumer, &v.Answer, &v.Inputs, &v.Bundle)
+	if errors.Is(err, pgx.ErrNoRows) || err == nil && caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
+		return nil, api.Problemf(http.StatusNotFound, "there is no verdict %s", id)
+	}
+	return v, err
+}

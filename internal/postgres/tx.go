@@ -1,0 +1,95 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Tx is a durable transaction whose statements are pipelined: they are queued,
+// and travel together when someone needs an answer.
+type Tx struct {
+	conn  *pgxpool.Conn
+	batch *pgx.Batch
+}
+
+// settings holds for one transaction, and so also behind PgBouncer.
+//   - The commit is durable whatever the server's default; a stronger default stands.
+//   - A replica that is cut off does not keep its locks, nor does anyone wait for them without end.
+//   - A plan that was cached while a table was empty must still use its index.
+const settings = `SELECT
+	set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
+	set_config('idle_in_transaction_session_timeout', '5s', true),
+	set_config('lock_timeout', '3s', true),
+	set_config('enable_seqscan', 'off', true),
+	set_config('jit', 'off', true)`
+
+// Transact runs fn in a transaction, and commits along with whatever fn left
+// queued. It is READ COMMITTED whatever the default, so that a statement after
+// a lock sees what the lock's last holder wrote. After an error from the
+// commit itself, it may or may not have landed.
+func Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*Tx) error) error {
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release() // closes a connection that is still in a transaction
+	tx := &Tx{conn: conn, batch: &pgx.Batch{}}
+	tx.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	tx.Queue(settings)
+	if err = fn(tx); err == nil {
+		tx.Queue("COMMIT").Exec(func(tag pgconn.CommandTag) error {
+			if tag.String() != "COMMIT" {
+				return fmt.Errorf("the commit was answered with %s", tag)
+			}
+			return nil
+		})
+		err = tx.Flush(ctx)
+	}
+	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // only to keep the connection
+	}
+	return err
+}
+
+// Queue adds a statement, to be sent with the next Flush or the commit.
+func (tx *Tx) Queue(sql string, args ...any) *pgx.QueuedQuery { return tx.batch.Queue(sql, args...) }
+
+// Flush sends the queued statements in one round trip, and runs their callbacks.
+func (tx *Tx) Flush(ctx context.Context) error {
+	batch := tx.batch
+	if batch.Len() == 0 {
+		return nil
+	}
+	tx.batch = &pgx.Batch{}
+	return tx.conn.SendBatch(ctx, batch).Close()
+}
+
+// Querier flushes, and returns the transaction's connection for plain queries.
+func (tx *Tx) Querier(ctx context.Context) (Querier, error) { return tx.conn, tx.Flush(ctx) }
+
+// Barrier makes the commit wait for the synchronous standby even if the
+// transaction wrote nothing else. An answer that rests on an earlier commit
+// needs that: one cancelled during its wait is visible, but not yet replicated.
+func (tx *Tx) Barrier() {
+	tx.Queue("INSERT INTO commit_barriers DEFAULT VALUES")
+	tx.Queue("DELETE FROM commit_barriers")
+}
+
+// BadData reports whether the server refused a statement for the data in it:
+// nothing was committed, and the same statement might succeed with other rows.
+func BadData(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{"22", "23", "54"}, refusal.Code[:2]) // bad value, constraint, over a limit
+}
+
+// LockTimedOut reports whether a transaction gave up waiting for a lock.
+func LockTimedOut(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == "55P03"
+}

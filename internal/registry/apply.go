@@ -1,0 +1,86 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Apply brings the keys of the deployers that the request names in line with
+// it, in one transaction. It pins and retires, and never undoes either that or
+// a revocation. Other deployers are left alone, so a wrong file cannot stop them.
+func (r *Registry) Apply(ctx context.Context, actor string, request *api.ApplyKeys) (applied api.Applied, err error) {
+	wanted := make([]*api.Key, len(request.Keys))
+	listed := make(map[receipt.KeyID]bool, len(wanted))
+	for i := range request.Keys {
+		if wanted[i], err = r.newKey(&request.Keys[i]); err != nil {
+			return applied, atEntry(i, err)
+		}
+		if listed[wanted[i].KeyID] {
+			return applied, api.Problemf(http.StatusBadRequest, "keys[%d]: key %s is listed twice", i, wanted[i].KeyID)
+		}
+		listed[wanted[i].KeyID] = true
+	}
+	err = r.change(ctx, actor, func(c *change) error {
+		applied = api.Applied{}
+		swept := map[string]bool{}
+		for i, key := range wanted {
+			if err := c.applyKey(key, &applied); err != nil {
+				return atEntry(i, err)
+			}
+			if swept[key.Deployer] {
+				continue
+			}
+			swept[key.Deployer] = true
+			for _, other := range c.KeysOf(key.Deployer) {
+				if !listed[other.KeyID] {
+					c.applyRetirement(other, c.now, &applied)
+				}
+			}
+		}
+		if request.DryRun {
+			c.records = nil
+		}
+		return nil
+	})
+	return applied, err
+}
+
+func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {
+	pinned := c.Key(wanted.KeyID)
+	switch {
+	case pinned == nil:
+		applied.Pinned = append(applied.Pinned, *c.pin(wanted))
+		return nil
+	case pinned.Status == api.StatusRevoked:
+		applied.Revoked = append(applied.Revoked, *pinned)
+		return nil
+	}
+	// An earlier end retires the key, and one that is retired already stays so.
+	rest := *wanted
+	if pinned.Status == api.StatusRetired || wanted.NotAfter != nil && (pinned.NotAfter == nil || wanted.NotAfter.Before(*pinned.NotAfter)) {
+		rest.NotAfter = pinned.NotAfter
+	}
+	err := conflict(pinned, &rest)
+	if err == nil && wanted.NotAfter != nil {
+		c.applyRetirement(pinned, *wanted.NotAfter, applied)
+	}
+	return err
+}
+
+func (c *change) applyRetirement(key *api.Key, notAfter time.Time, applied *api.Applied) {
+	if retired := c.retire(key, &notAfter); retired != key {
+		applied.Retired = append(applied.Retired, *retired)
+	}
+}
+
+func atEntry(index int, err error) error {
+	if problem, ok := errors.AsType[*api.Problem](err); ok {
+		return api.Problemf(problem.Status, "keys[%d]: %s", index, problem.Detail)
+	}
+	return err
+}

@@ -1,0 +1,42 @@
+package registry
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+// NeedDeployer is Deployer, with a problem for a name that has no key.
+func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
+	if !s.HasDeployer(name) {
+		return api.Deployer{}, api.Problemf(http.StatusNotFound, "there is no deployer %.300q: a deployer exists once a key is pinned for it", name)
+	}
+	return s.Deployer(name), nil
+}
+
+// Patch changes a deployer's policy. An unknown name is refused, so that a
+// mistyped suspension cannot seem to have worked.
+func (r *Registry) Patch(ctx context.Context, actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
+	if err := checkReason(patch.Reason); err != nil {
+		return after, err
+	}
+	err = r.change(ctx, actor, func(c *change) error {
+		before, err := c.NeedDeployer(name)
+		if err != nil {
+			return err
+		}
+		after = api.Deployer{
+			Name:           name,
+			RequireConsent: *cmp.Or(patch.RequireConsent, &before.RequireConsent),
+			MayRoot:        *cmp.Or(patch.MayRoot, &before.MayRoot),
+			Suspended:      *cmp.Or(patch.Suspended, &before.Suspended),
+		}
+		if after != before {
+			c.add(api.Event{Action: api.DeployerChangedAction, Subject: name, Deployer: &after, Reason: patch.Reason})
+		}
+		return nil
+	})
+	return after, err
+}

@@ -1,0 +1,162 @@
+package registry
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/pubkey"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// maxReasonBytes bounds the free text of an event, which every replica holds for good.
+const maxReasonBytes = 2048
+
+// Pin adds a key, and reports whether it was not pinned already.
+func (r *Registry) Pin(ctx context.Context, actor string, request *api.PinKey) (key api.Key, created bool, err error) {
+	wanted, err := r.newKey(request)
+	if err != nil {
+		return key, false, err
+	}
+	err = r.change(ctx, actor, func(c *change) error {
+		pinned := c.Key(wanted.KeyID)
+		if created = pinned == nil; created {
+			pinned = c.pin(wanted)
+		} else if err := conflict(pinned, wanted); err != nil {
+			return err
+		}
+		key = Shown(pinned, c.now)
+		return nil
+	})
+	return key, created, err
+}
+
+func (r *Registry) newKey(request *api.PinKey) (*api.Key, error) {
+	for _, err := range []error{
+		checkName("deployer", &request.Deployer), checkName("system_id", request.SystemID), checkName("tenant_id", request.TenantID),
+	} {
+		if err != nil {
+			return nil, err
+		}
+	}
+	if request.NotBefore != nil && request.NotAfter != nil && !request.NotBefore.Before(*request.NotAfter) {
+		return nil, api.Problemf(http.StatusBadRequest, "not_before must be earlier than not_after")
+	}
+	public, err := pubkey.ParseJSON(request.PublicKey)
+	if err != nil {
+		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
+	}
+	return &api.Key{
+		KeyID: receipt.KeyIDOf(public[:]), Deployer: request.Deployer, PublicKey: public, Status: api.StatusActive,
+		NotBefore: request.NotBefore, NotAfter: request.NotAfter, SystemID: request.SystemID, TenantID: request.TenantID,
+	}, nil
+}
+
+func (c *change) pin(key *api.Key) *api.Key {
+	key.PinnedAt = c.now
+	return c.setKey(api.KeyPinnedAction, key, "")
+}
+
+func (c *change) setKey(action api.Action, key *api.Key, reason string) *api.Key {
+	c.add(api.Event{Action: action, Subject: key.KeyID.String(), Key: key, Reason: reason})
+	return key
+}
+
+// conflict returns nil if the key is pinned just as wanted.
+func conflict(pinned, wanted *api.Key) error {
+	sameName := func(a, b string) bool { return a == b }
+	var how string
+	switch {
+	case pinned.Status == api.StatusRevoked:
+		how = "was revoked, and can never be pinned again"
+	case pinned.PublicKey != wanted.PublicKey:
+		how = "is the id of another public key: make a new key"
+	case pinned.Deployer != wanted.Deployer:
+		how = "is already pinned for the deployer " + pinned.Deployer
+	case !same(pinned.SystemID, wanted.SystemID, sameName) || !same(pinned.TenantID, wanted.TenantID, sameName):
+		how = "is already pinned with another system_id or tenant_id: a new scope needs a new key"
+	case !same(pinned.NotBefore, wanted.NotBefore, time.Time.Equal) || !same(pinned.NotAfter, wanted.NotAfter, time.Time.Equal):
+		how = "is already pinned with another window, which only retiring it can shorten"
+	default:
+		return nil
+	}
+	return api.Problemf(http.StatusConflict, "key %s %s", pinned.KeyID, how)
+}
+
+func same[T any](a, b *T, equal func(T, T) bool) bool {
+	return a == b || a != nil && b != nil && equal(*a, *b)
+}
+
+// Retire closes a key's window at notAfter, or now if that is nil. It never widens one.
+func (r *Registry) Retire(ctx context.Context, actor string, id receipt.KeyID, notAfter *time.Time) (api.Key, error) {
+	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) *api.Key { return c.retire(key, notAfter) })
+}
+
+func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
+	if notAfter == nil {
+		notAfter = &c.now
+	}
+	if key.Status == api.StatusRevoked || key.NotAfter != nil && !notAfter.Before(*key.NotAfter) {
+		return key
+	}
+	retired := *key
+	retired.Status, retired.NotAfter = api.StatusRetired, new(*notAfter)
+	return c.setKey(api.KeyRetiredAction, &retired, "")
+}
+
+// Revoke ends a key for good. Once it has returned, no replica accepts the key.
+func (r *Registry) Revoke(ctx context.Context, actor string, id receipt.KeyID, reason string) (api.Key, error) {
+	if strings.TrimSpace(reason) == "" {
+		return api.Key{}, api.Problemf(http.StatusBadRequest, "reason must say why the key is revoked")
+	}
+	if err := checkReason(reason); err != nil {
+		return api.Key{}, err
+	}
+	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) *api.Key {
+		if key.Status == api.StatusRevoked {
+			return key
+		}
+		revoked := *key
+		revoked.Status, revoked.RevokedAt, revoked.RevocationReason = api.StatusRevoked, new(c.now), reason
+		return c.setKey(api.KeyRevokedAction, &revoked, reason)
+	})
+}
+
+func (r *Registry) changeKey(ctx context.Context, actor string, id receipt.KeyID, plan func(*change, *api.Key) *api.Key) (result api.Key, err error) {
+	err = r.change(ctx, actor, func(c *change) error {
+		key, err := c.NeedKey(id)
+		if err == nil {
+			result = Shown(plan(c, key), c.now)
+		}
+		return err
+	})
+	return result, err
+}
+
+// NeedKey is Key, with a problem for an id that was never pinned.
+func (s *Snapshot) NeedKey(id receipt.KeyID) (*api.Key, error) {
+	if key := s.Key(id); key != nil {
+		return key, nil
+	}
+	return nil, api.Problemf(http.StatusNotFound, "no key %s is pinned", id)
+}
+
+// checkName passes an optional name that is absent.
+func checkName(member string, name *string) error {
+	if name != nil {
+		if err := receipt.CheckName(*name); err != nil {
+			return api.Problemf(http.StatusBadRequest, "%s %v", member, err)
+		}
+	}
+	return nil
+}
+
+func checkReason(reason string) error {
+	if len(reason) > maxReasonBytes || !utf8.ValidString(reason) {
+		return api.Problemf(http.StatusBadRequest, "reason must be at most %d bytes of UTF-8", maxReasonBytes)
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package registry
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Paging asks for up to Limit items, after Cursor if that is not empty.
+type Paging struct {
+	Limit  int
+	Cursor string
+}
+
+// Keys lists the keys of one deployer, or of all if the name is empty.
+func (s *Snapshot) Keys(deployer string, paging Paging) (api.Page[api.Key], error) {
+	ids, now := s.keyIDs, time.Now()
+	if deployer != "" {
+		ids = s.keysOf.get(deployer, s.Version)
+	}
+	return page(ids, paging, func(id receipt.KeyID) *api.Key { return new(Shown(s.Key(id), now)) })
+}
+
+// Shown returns the key as admins see it: one whose window has run out is retired.
+func Shown(key *api.Key, now time.Time) api.Key {
+	shown := *key
+	if key.Status == api.StatusActive && key.NotAfter != nil && !now.Before(*key.NotAfter) {
+		shown.Status = api.StatusRetired
+	}
+	return shown
+}
+
+// Deployers lists the deployers.
+func (s *Snapshot) Deployers(paging Paging) (api.Page[api.Deployer], error) {
+	return page(s.deployers, paging, func(name string) *api.Deployer { return s.policies.get(name, s.Version) })
+}
+
+// Tokens lists the tokens that have not been deleted.
+func (s *Snapshot) Tokens(paging Paging) (api.Page[api.Token], error) {
+	return page(s.tokenIDs, paging, func(id uuid.UUID) *api.Token { return s.tokens.get(id, s.Version) })
+}
+
+// Events lists the events that a role may see: those about tokens are for admins.
+func (s *Snapshot) Events(role api.Role, paging Paging) (api.Page[api.Event], error) {
+	return page(s.events, paging, func(event *api.Event) *api.Event {
+		if event.Token != nil && role != api.RoleAdmin {
+			return nil
+		}
+		return event
+	})
+}
+
+// page walks a list backwards. The list only grows, so an index is a stable cursor.
+func page[K, T any](list []K, paging Paging, item func(K) *T) (api.Page[T], error) {
+	result, end := api.Page[T]{}, len(list)
+	if paging.Cursor != "" {
+		var err error
+		if end, err = strconv.Atoi(paging.Cursor); err != nil || end < 1 || end > len(list) {
+			return result, api.Problemf(http.StatusBadRequest, "cursor is not a next_cursor of this list")
+		}
+	}
+	for ; end > 0; end-- {
+		next := item(list[end-1])
+		if next == nil {
+			continue
+		}
+		if len(result.Items) == paging.Limit {
+			result.NextCursor = new(strconv.Itoa(end))
+			break
+		}
+		result.Items = append(result.Items, *next)
+	}
+	return result, nil
+}

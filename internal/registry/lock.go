@@ -1,0 +1,141 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// lockKey names the advisory lock. It is "vreg" in ASCII.
+const lockKey = "1987208551"
+
+// changeTimeout outlasts the eviction of a replica that stalled with the lock.
+const changeTimeout = 20 * time.Second
+
+// Hold keeps the registry from changing until the transaction ends. The
+// function that it returns flushes the transaction, and gives the snapshot
+// that then holds.
+func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error) {
+	return r.lock(tx, "SELECT pg_advisory_xact_lock_shared("+lockKey+")")
+}
+
+func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context) (*Snapshot, error) {
+	var epoch pgtype.UUID
+	tx.Queue(statement)
+	// In the statement that waits for the lock, this would read the epoch from before the wait.
+	tx.Queue("SELECT (SELECT id FROM registry_events ORDER BY version DESC LIMIT 1)").
+		QueryRow(func(row pgx.Row) error { return row.Scan(&epoch) })
+	return func(ctx context.Context) (*Snapshot, error) {
+		db, err := tx.Querier(ctx)
+		snapshot := r.Cached()
+		if err == nil && snapshot.Epoch != epoch.Bytes {
+			snapshot, err = r.catchUp(ctx, db)
+		}
+		if err == nil && snapshot.Epoch != epoch.Bytes {
+			return nil, errors.New("the registry changed under its lock: the database may have failed over")
+		}
+		return snapshot, err
+	}
+}
+
+// A change is the events that one transaction adds.
+type change struct {
+	*Snapshot // as it stood before
+	tx        *postgres.Tx
+	now       time.Time
+	records   []*Record
+}
+
+func (c *change) add(event api.Event) *Record {
+	record := &Record{Event: event}
+	c.records = append(c.records, record)
+	return record
+}
+
+// change runs plan under the exclusive lock, and commits the events that it adds.
+func (r *Registry) change(ctx context.Context, actor string, plan func(*change) error) error {
+	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	for {
+		var c *change
+		err := postgres.Transact(ctx, r.pool, func(tx *postgres.Tx) error {
+			// Verdicts queue up behind a waiting change, so it steps back often.
+			tx.Queue("SELECT set_config('lock_timeout', '1s', true)")
+			snapshot, err := r.lock(tx, "SELECT pg_advisory_xact_lock("+lockKey+")")(ctx)
+			if err != nil {
+				return err
+			}
+			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
+			if err := plan(c); err != nil {
+				return err
+			}
+			return r.store(c, actor)
+		})
+		if err == nil {
+			r.logChange(c)
+		}
+		if !postgres.LockTimedOut(err) {
+			return err
+		}
+		if err := r.EvictStalled(ctx); err != nil {
+			r.log.Warn("could not end stalled transactions", "error", err)
+		}
+	}
+}
+
+func (r *Registry) store(c *change, actor string) error {
+	if len(c.records) == 0 {
+		c.tx.Barrier()
+		return nil
+	}
+	count := len(c.records)
+	versions, ids, events := make([]int64, count), make([]pgtype.UUID, count), make([][]byte, count)
+	for i, record := range c.records {
+		record.ID, record.Version, record.At, record.Actor = uuid.New(), c.Version+int64(i)+1, c.now, actor
+		event, err := json.Marshal(record)
+		if err != nil {
+			return err
+		}
+		versions[i], ids[i], events[i] = record.Version, pgtype.UUID{Bytes: record.ID, Valid: true}, event
+	}
+	c.tx.Queue("INSERT INTO registry_events (version, id, event) SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::bytea[])", versions, ids, events)
+	return nil
+}
+
+func (r *Registry) logChange(c *change) {
+	if len(c.records) > 0 {
+		first := c.records[0]
+		r.log.Info("registry changed", "action", first.Action, "subject", first.Subject, "actor", first.Actor, "events", len(c.records))
+	}
+}
+
+// EvictStalled ends transactions that hold the lock and have long been waiting
+// for their replica. The idle timeout misses one cut off in mid-message.
+func (r *Registry) EvictStalled(ctx context.Context) error {
+	_, err := r.pool.Exec(ctx, `
+		SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+		WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = `+lockKey+`
+		  AND datname = current_database() AND wait_event_type = 'Client'
+		  AND xact_start < now() - interval '5 seconds'`)
+	return err
+}
+
+// Note records an admin's act on retained content. act, which may be nil,
+// queues statements that commit with the record or not at all.
+func (r *Registry) Note(ctx context.Context, actor string, action api.Action, subject string, act func(*postgres.Tx)) error {
+	return r.change(ctx, actor, func(c *change) error {
+		c.add(api.Event{Action: action, Subject: subject})
+		if act != nil {
+			act(c.tx)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,78 @@
+package registry
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// NewSecret returns a random token. Its prefix lets secret scanners find a leaked one.
+func NewSecret() string { return "vfd_" + rand.Text() + rand.Text() }
+
+// CreateToken makes a token, of which only the hash is stored.
+func (r *Registry) CreateToken(ctx context.Context, actor string, request *api.CreateToken) (token api.NewToken, err error) {
+	if err := checkName("name", &request.Name); err != nil {
+		return token, err
+	}
+	if roles := []api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}; !slices.Contains(roles, request.Role) {
+		return token, api.Problemf(http.StatusBadRequest, "role must be one of %q", roles)
+	}
+	err = r.change(ctx, actor, func(c *change) error {
+		if request.ExpiresAt != nil && !request.ExpiresAt.After(c.now) {
+			return api.Problemf(http.StatusBadRequest, "expires_at must be in the future")
+		}
+		token = c.createToken(request, NewSecret())
+		return nil
+	})
+	return token, err
+}
+
+func (c *change) createToken(request *api.CreateToken, secret string) api.NewToken {
+	token := api.Token{ID: uuid.New(), Name: request.Name, Role: request.Role, CreatedAt: c.now, ExpiresAt: request.ExpiresAt}
+	c.add(api.Event{Action: api.TokenCreatedAction, Subject: token.Name, Token: &token}).TokenSHA256 = receipt.Sum([]byte(secret))
+	return api.NewToken{Token: token, Secret: secret}
+}
+
+// Bootstrap makes the first admin token on a database that never had a token.
+// It calls secret only then, under the lock and before the commit, so that of
+// replicas that start together just one saves a secret, and none is ever lost.
+func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error)) error {
+	if len(r.Cached().tokenIDs) > 0 {
+		return nil
+	}
+	return r.change(ctx, "verifierd", func(c *change) error {
+		if len(c.tokenIDs) > 0 {
+			return nil
+		}
+		chosen, err := secret()
+		if err == nil {
+			c.createToken(&api.CreateToken{Name: "admin", Role: api.RoleAdmin}, chosen)
+		}
+		return err
+	})
+}
+
+// DeleteToken ends a token on every replica, unless it is the last admin's.
+func (r *Registry) DeleteToken(ctx context.Context, actor string, id uuid.UUID) error {
+	return r.change(ctx, actor, func(c *change) error {
+		token := c.tokens.get(id, c.Version)
+		if token == nil {
+			return api.Problemf(http.StatusNotFound, "there is no token %s", id)
+		}
+		isOtherAdmin := func(other uuid.UUID) bool {
+			live := c.Token(other, c.now)
+			return other != id && live != nil && live.Role == api.RoleAdmin
+		}
+		if token.Role == api.RoleAdmin && !slices.ContainsFunc(c.tokenIDs, isOtherAdmin) {
+			return api.Problemf(http.StatusConflict, "this is the last admin token: create another before deleting it")
+		}
+		c.add(api.Event{Action: api.TokenDeletedAction, Subject: token.Name, Token: token})
+		return nil
+	})
+}
