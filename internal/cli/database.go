@@ -1,0 +1,41 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/embedded"
+)
+
+// quietLog is for commands, whose output is not a log.
+func quietLog() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+// withDatabase connects to the database, whether or not a server is running on it.
+func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) error) (err error) {
+	url := s.databaseURL
+	if url == "" {
+		dir, dirErr := s.dir()
+		if dirErr != nil {
+			return dirErr
+		}
+		database, attachErr := embedded.Attach(ctx, string(dir), quietLog())
+		if attachErr != nil {
+			return attachErr
+		}
+		defer func() { err = errors.Join(err, database.Stop()) }()
+		url = database.URL()
+	}
+	pool, err := postgres.Connect(ctx, url, 4)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return use(pool)
+}

@@ -1,0 +1,50 @@
+// Package cli is the verifierd command.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// errNo is returned by a command that has printed a rejection or a failed check.
+var errNo = errors.New("no")
+
+// Main runs the command, and returns 0 for yes, 1 for a rejection or a failed check, and 2 for anything else.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	switch err := newRoot().ExecuteContext(ctx); {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return 1
+	default:
+		for line := range strings.SplitSeq("verifierd: "+strings.TrimSpace(err.Error()), "\n") {
+			fmt.Fprintln(os.Stderr, textfile.Safe(strings.ReplaceAll(line, "\t", "  ")))
+		}
+		return 2
+	}
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "verifierd",
+		Short:         "Verify that an AI agent's output came through a chain that every parent approved",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(
+		newServe(),
+	)
+	return root
+}

@@ -1,0 +1,82 @@
+// Package datadir names the files that a server keeps outside its database,
+// through which commands on the same machine also find it.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// The files of a data directory.
+const (
+	// AdminToken holds the first admin token, if that was made at random.
+	AdminToken = "admin-token"
+	// URL holds the address of the server that started last, while it runs.
+	URL = "url"
+)
+
+// Dir is the path of a data directory.
+type Dir string
+
+// Default returns the directory to use when none is named.
+func Default() (Dir, error) {
+	if base := os.Getenv("XDG_DATA_HOME"); base != "" {
+		return Dir(filepath.Join(base, "verifierd")), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("name a data directory with --data-dir: %w", err)
+	}
+	return Dir(filepath.Join(home, ".local", "share", "verifierd")), nil
+}
+
+// Path returns where a file of the directory is.
+func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
+
+// Read returns the one line of a file.
+func (d Dir) Read(name string) (string, error) {
+	text, err := textfile.Read(d.Path(name))
+	return strings.TrimSpace(string(text)), err
+}
+
+// Write replaces a file with one line that only its owner can read. The file
+// is never seen half written, and is on disk when Write returns.
+func (d Dir) Write(name, line string) error {
+	if err := os.MkdirAll(string(d), 0o700); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(string(d), "."+name+"-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(file.Name()) }() // fails harmlessly after the rename
+	_, err = file.WriteString(line + "\n")
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), d.Path(name)); err != nil {
+		return err
+	}
+	dir, err := os.Open(string(d))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// WriteSecret is Write, but first sets an existing file aside: it may be the
+// only copy of another database's secret.
+func (d Dir) WriteSecret(name, secret string) error {
+	aside := d.Path(name + time.Now().UTC().Format(".20060102T150405.000000"))
+	if err := os.Rename(d.Path(name), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.Write(name, secret)
+}

@@ -1,0 +1,62 @@
+package httpapi
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/service"
+)
+
+// registryTimeout bounds the wait to learn whether the registry has changed.
+const registryTimeout = 5 * time.Second
+
+// authorize sets the call's caller and, unless the route commits, its snapshot.
+func (a *API) authorize(c *call, route *route) error {
+	if route.roles == nil {
+		return nil
+	}
+	scheme, secret, _ := strings.Cut(c.Header.Get("Authorization"), " ")
+	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+		return service.ErrUnauthorized
+	}
+	if route.commits {
+		c.caller = a.Registry.Cached().TokenFor(secret, a.Service.Now())
+	}
+	if c.caller == nil {
+		if err := a.refresh(c); err != nil {
+			return err
+		}
+		if c.caller = c.snapshot.TokenFor(secret, a.Service.Now()); c.caller == nil {
+			return service.ErrUnauthorized
+		}
+	}
+	if !slices.Contains(route.roles, c.caller.Role) {
+		return api.Problemf(http.StatusForbidden, "this token has the role %s, but the route needs one of %q", c.caller.Role, route.roles)
+	}
+	return nil
+}
+
+func (a *API) refresh(c *call) (err error) {
+	ctx, cancel := context.WithTimeout(c.Context(), registryTimeout)
+	defer cancel()
+	c.snapshot, err = a.Registry.Fresh(ctx)
+	return err
+}
+
+// confirmToken is for a request that was let in on the cached registry and
+// then never reached a commit. A deleted token must get 401, whatever else is wrong.
+func (a *API) confirmToken(c *call, err error) error {
+	problem, ok := errors.AsType[*api.Problem](err)
+	if c.caller == nil || c.snapshot != nil || !ok || problem.Status >= http.StatusInternalServerError {
+		return err
+	}
+	if a.refresh(c) == nil && c.snapshot.Token(c.caller.ID, a.Service.Now()) == nil {
+		return service.ErrUnauthorized
+	}
+	return err
+}

@@ -1,0 +1,142 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func (a *API) registryRoutes() []route {
+	return []route{
+		{method: "POST", path: "/admin/keys", roles: admins, handle: withJSON(a.pinKey)},
+		{method: "POST", path: "/admin/keys/apply", roles: admins, handle: withJSON(a.applyKeys)},
+		{method: "GET", path: "/admin/keys", roles: responders, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
+		{method: "GET", path: "/admin/keys/{key_id}", roles: responders, handle: a.getKey},
+		{method: "POST", path: "/admin/keys/{key_id}/retire", roles: admins, handle: withJSON(a.retireKey)},
+		{method: "POST", path: "/admin/keys/{key_id}/revoke", roles: admins, handle: withJSON(a.revokeKey)},
+		{method: "GET", path: "/admin/deployers", roles: responders, handle: paged(listDeployers), query: pagingParameters},
+		{method: "GET", path: "/admin/deployers/{name}", roles: responders, handle: getDeployer},
+		{method: "PATCH", path: "/admin/deployers/{name}", roles: admins, handle: withJSON(a.patchDeployer)},
+		{method: "POST", path: "/admin/tokens", roles: admins, handle: withJSON(a.createToken)},
+		{method: "GET", path: "/admin/tokens", roles: admins, handle: paged(listTokens), query: pagingParameters},
+		{method: "DELETE", path: "/admin/tokens/{id}", roles: admins, handle: a.deleteToken},
+		{method: "GET", path: "/admin/events", roles: responders, handle: paged(listEvents), query: pagingParameters},
+	}
+}
+
+func withJSON[T any](handle func(*call, *T) error) func(*call) error {
+	return func(c *call) error {
+		var body T
+		if err := c.decode(&body); err != nil {
+			return err
+		}
+		return handle(c, &body)
+	}
+}
+
+func paged[T any](list func(*call, registry.Paging) (api.Page[T], error)) func(*call) error {
+	return func(c *call) error {
+		paging, err := c.paging()
+		if err != nil {
+			return err
+		}
+		page, err := list(c, paging)
+		return c.reply(http.StatusOK, page, err)
+	}
+}
+
+func listKeys(c *call, paging registry.Paging) (api.Page[api.Key], error) {
+	return c.snapshot.Keys(c.query.Get("deployer"), paging)
+}
+
+func listDeployers(c *call, paging registry.Paging) (api.Page[api.Deployer], error) {
+	return c.snapshot.Deployers(paging)
+}
+
+func listTokens(c *call, paging registry.Paging) (api.Page[api.Token], error) {
+	return c.snapshot.Tokens(paging)
+}
+
+func listEvents(c *call, paging registry.Paging) (api.Page[api.Event], error) {
+	return c.snapshot.Events(c.caller.Role, paging)
+}
+
+func (a *API) pinKey(c *call, body *api.PinKey) error {
+	key, created, err := a.Registry.Pin(c.Context(), c.caller.Name, body)
+	if created {
+		return c.reply(http.StatusCreated, key, err)
+	}
+	return c.reply(http.StatusOK, key, err)
+}
+
+func (a *API) applyKeys(c *call, body *api.ApplyKeys) error {
+	applied, err := a.Registry.Apply(c.Context(), c.caller.Name, body)
+	return c.reply(http.StatusOK, applied, err)
+}
+
+// pinnedKey returns the key that the path names.
+func (c *call) pinnedKey() (*api.Key, error) {
+	var id receipt.KeyID
+	if err := c.pathID("key_id", &id); err != nil {
+		return nil, err
+	}
+	return c.snapshot.NeedKey(id)
+}
+
+func (a *API) getKey(c *call) error {
+	key, err := c.pinnedKey()
+	if err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, registry.Shown(key, a.Service.Now()), nil)
+}
+
+func (a *API) retireKey(c *call, body *api.RetireKey) error {
+	key, err := c.pinnedKey()
+	if err != nil {
+		return err
+	}
+	retired, err := a.Registry.Retire(c.Context(), c.caller.Name, key.KeyID, body.NotAfter)
+	return c.reply(http.StatusOK, retired, err)
+}
+
+func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
+	key, err := c.pinnedKey()
+	if err != nil {
+		return err
+	}
+	revoked, err := a.Registry.Revoke(c.Context(), c.caller.Name, key.KeyID, body.Reason)
+	return c.reply(http.StatusOK, revoked, err)
+}
+
+func getDeployer(c *call) error {
+	deployer, err := c.snapshot.NeedDeployer(c.pathValue("name"))
+	return c.reply(http.StatusOK, deployer, err)
+}
+
+func (a *API) patchDeployer(c *call, body *api.PatchDeployer) error {
+	deployer, err := a.Registry.Patch(c.Context(), c.caller.Name, c.pathValue("name"), body)
+	return c.reply(http.StatusOK, deployer, err)
+}
+
+func (a *API) createToken(c *call, body *api.CreateToken) error {
+	token, err := a.Registry.CreateToken(c.Context(), c.caller.Name, body)
+	c.w.Header().Set("Cache-Control", "no-store")
+	return c.reply(http.StatusCreated, token, err)
+}
+
+func (a *API) deleteToken(c *call) error {
+	var id uuid.UUID
+	if err := c.pathID("id", &id); err != nil {
+		return err
+	}
+	if err := a.Registry.DeleteToken(c.Context(), c.caller.Name, id); err != nil {
+		return err
+	}
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}

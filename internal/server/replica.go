@@ -1,0 +1,109 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/httpapi"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/service"
+)
+
+// Each kind of work has connections of its own, so that none can starve another.
+const (
+	commitConnections     = service.Committers + 2 // and for reading a first verdict again
+	registryConnections   = 4
+	readConnections       = 4
+	backgroundConnections = 4
+)
+
+// minAdminTokenLength keeps a chosen token from being guessed.
+const minAdminTokenLength = 32
+
+// Replica is the whole service on one database, short of a listener.
+type Replica struct {
+	Handler http.Handler
+	API     *httpapi.API
+
+	config  *Config
+	closers []func()
+}
+
+// Open migrates the database at config.DatabaseURL, and starts a replica on it.
+func Open(ctx context.Context, config *Config) (*Replica, error) {
+	r := &Replica{config: config}
+	if err := r.open(ctx); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+func (r *Replica) open(ctx context.Context) (err error) {
+	var commits, registryPool, reads, background *pgxpool.Pool
+	for pool, size := range map[**pgxpool.Pool]int32{
+		&commits: commitConnections, &registryPool: registryConnections, &reads: readConnections, &background: backgroundConnections,
+	} {
+		if *pool, err = postgres.Connect(ctx, r.config.DatabaseURL, size); err != nil {
+			return err
+		}
+		r.closers = append(r.closers, (*pool).Close)
+	}
+	if err := postgres.Migrate(ctx, background); err != nil {
+		return err
+	}
+	keys, err := registry.Open(ctx, registryPool, r.config.Log)
+	if err != nil {
+		return err
+	}
+	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
+		return err
+	}
+	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now})
+	r.closers = append(r.closers, verifier.Stop)
+	r.API = &httpapi.API{Service: verifier, Registry: keys, Reads: reads, Log: r.config.Log}
+
+	r.Handler = r.API.Handler()
+	return nil
+}
+
+// inBackground runs a loop until the replica closes.
+func (r *Replica) inBackground(run func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	r.closers = append(r.closers, func() {
+		cancel()
+		running.Wait()
+	})
+}
+
+func (r *Replica) firstAdminToken() (string, error) {
+	if chosen := r.config.AdminToken; chosen != "" {
+		if len(chosen) < minAdminTokenLength {
+			return "", fmt.Errorf("VERIFIERD_ADMIN_TOKEN must have %d characters or more", minAdminTokenLength)
+		}
+		return chosen, nil
+	}
+	secret := registry.NewSecret()
+	if err := r.config.DataDir.WriteSecret(datadir.AdminToken, secret); err != nil {
+		return "", fmt.Errorf("saving the first admin token: %w", err)
+	}
+	r.config.Log.Info("made the first admin token", "file", r.config.DataDir.Path(datadir.AdminToken))
+	return secret, nil
+}
+
+// Close finishes the commits that are queued, and disconnects.
+func (r *Replica) Close() {
+	for _, closer := range slices.Backward(r.closers) {
+		closer()
+	}
+	r.closers = nil
+}

@@ -1,0 +1,104 @@
+// Package server puts the service together, and runs it until it is told to stop.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// drainTimeout bounds the wait for requests in flight. It is under the 30 s
+// that orchestrators allow by default.
+const drainTimeout = 25 * time.Second
+
+// Config is what serve's flags set.
+type Config struct {
+	Listen  string
+	DataDir datadir.Dir
+	// DatabaseURL is empty for a PostgreSQL of our own, in DataDir.
+	DatabaseURL string
+	// AdminToken is the first admin token, or empty for a random one.
+	AdminToken string
+	Limits     verify.Limits
+	Log        *slog.Logger
+	// Now replaces time.Now if it is set.
+	Now func() time.Time
+}
+
+// Run serves until ctx ends, and then drains.
+func Run(ctx context.Context, config Config) (err error) {
+	// First, so that a port in use is reported before anything else is started.
+	listener, err := net.Listen("tcp", config.Listen)
+	if err != nil {
+		return fmt.Errorf("cannot listen; choose another address with --listen: %w", err)
+	}
+	defer func() { _ = listener.Close() }()
+
+	var databaseEnded <-chan struct{}
+	if config.DatabaseURL == "" {
+		database, startErr := embedded.Start(ctx, string(config.DataDir), config.Log)
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, database.Stop()) }()
+		config.DatabaseURL, databaseEnded = database.URL(), database.Done()
+	}
+	replica, err := Open(ctx, &config)
+	if err != nil {
+		return err
+	}
+	defer replica.Close()
+
+	server := &http.Server{
+		Handler: replica.Handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
+	}
+	serveFailed := make(chan error, 1)
+	go func() { serveFailed <- server.Serve(listener) }()
+	defer announce(&config, localURL(listener.Addr()))()
+
+	select {
+	case <-ctx.Done():
+	case <-databaseEnded: // stopping it says why
+	case err = <-serveFailed:
+	}
+	config.Log.Info("draining")
+	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if server.Shutdown(drain) != nil {
+		config.Log.Warn("some requests did not finish in time, and were cut off")
+		_ = server.Close()
+	}
+	return err
+}
+
+// announce lets local commands find this server, and returns the way to undo
+// that: they must not send the admin token to whoever has the port next.
+func announce(config *Config, url string) (withdraw func()) {
+	if err := config.DataDir.Write(datadir.URL, url); err != nil {
+		config.Log.Warn("local commands will need VERIFIERD_URL", "error", err)
+	}
+	config.Log.Info("listening", "url", url, "data_dir", config.DataDir)
+	return func() {
+		if current, _ := config.DataDir.Read(datadir.URL); current == url {
+			_ = os.Remove(config.DataDir.Path(datadir.URL))
+		}
+	}
+}
+
+func localURL(addr net.Addr) string {
+	local := *addr.(*net.TCPAddr)
+	if local.IP.IsUnspecified() {
+		local.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + local.String()
+}

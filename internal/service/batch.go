@@ -1,0 +1,159 @@
+package service
+
+import (
+	"context"
+	"iter"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// A batch is decided a chunk at a time, so that answers flow while it runs,
+// and other callers' commits come in between.
+const (
+	maxChunkLines = 128
+	maxChunkBytes = 2 << 20
+)
+
+// LineResult is the answer to one line of a batch, or why it has none.
+type LineResult struct {
+	Answer
+	Err error
+}
+
+type judgedChunk struct {
+	results   []LineResult
+	decisions []*decision // nil where the line is not a request
+}
+
+// VerifyBatch decides lines as if they were sent one by one, and yields the
+// results in order, a chunk at a time. If the caller stops, later lines spend nothing.
+func (s *Service) VerifyBatch(ctx context.Context, caller *api.Token, lines [][]byte) iter.Seq[[]LineResult] {
+	return func(yield func([]LineResult) bool) {
+		// The next chunk is judged while this one commits.
+		judged, stop := make(chan judgedChunk), make(chan struct{})
+		go func() {
+			defer close(judged)
+			for chunk := range chunks(lines) {
+				select {
+				case judged <- s.judgeChunk(caller, chunk):
+				case <-stop:
+					return
+				}
+			}
+		}()
+		defer func() {
+			close(stop)
+			for range judged { // it must not read lines once we have returned
+			}
+		}()
+		// Once a commit has failed, later lines would be decided out of their order.
+		var failure error
+		for chunk := range judged {
+			failure = s.decideChunk(ctx, caller, chunk, failure)
+			if !yield(chunk.results) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) judgeChunk(caller *api.Token, lines [][]byte) judgedChunk {
+	chunk := judgedChunk{make([]LineResult, len(lines)), make([]*decision, len(lines))}
+	for i := range lines { // in order, so that the verdicts' ids are
+		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
+	}
+	snapshot := s.Registry.Cached()
+	inParallel(len(lines), func(i int) {
+		sub, err := submission.Parse(lines[i], verify.Act)
+		if err == nil {
+			chunk.decisions[i].fill(sub)
+			err = s.judge(chunk.decisions[i], snapshot)
+		}
+		if err != nil {
+			chunk.results[i].Err, chunk.decisions[i] = err, nil
+		}
+	})
+	return chunk
+}
+
+func (s *Service) decideChunk(ctx context.Context, caller *api.Token, chunk judgedChunk, failure error) error {
+	var decisions []*decision
+	for _, d := range chunk.decisions {
+		if d != nil {
+			decisions = append(decisions, d)
+		}
+	}
+	if failure == nil && len(decisions) > 0 {
+		failure = s.decide(ctx, caller, decisions)
+	}
+	for i, d := range chunk.decisions {
+		switch result := &chunk.results[i]; {
+		case d == nil:
+		case failure != nil:
+			result.Err = failure
+		default:
+			result.Answer, result.Err = s.answer(ctx, caller, d)
+		}
+	}
+	return failure
+}
+
+// InspectBatch is Inspect for each line, yielding results as VerifyBatch does.
+func (s *Service) InspectBatch(snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
+	return func(yield func([]LineResult) bool) {
+		for chunk := range chunks(lines) {
+			results := make([]LineResult, len(chunk))
+			inParallel(len(chunk), func(i int) {
+				sub, err := submission.Parse(chunk[i], verify.Inspect)
+				if err == nil {
+					report := s.Inspect(snapshot, sub)
+					results[i].Accepted, results[i].Reason = report.Valid, report.Reason
+					results[i].JSON, err = json.Marshal(&report)
+				}
+				results[i].Err = err
+			})
+			if !yield(results) {
+				return
+			}
+		}
+	}
+}
+
+func chunks(lines [][]byte) iter.Seq[[][]byte] {
+	return func(yield func([][]byte) bool) {
+		for len(lines) > 0 {
+			count, size := 0, 0
+			for count < min(len(lines), maxChunkLines) && size < maxChunkBytes {
+				size += len(lines[count])
+				count++
+			}
+			if !yield(lines[:count]) {
+				return
+			}
+			lines = lines[count:]
+		}
+	}
+}
+
+func inParallel(count int, work func(i int)) {
+	var (
+		next    atomic.Int64
+		workers sync.WaitGroup
+	)
+	for range min(count, runtime.GOMAXPROCS(0)) {
+		workers.Go(func() {
+			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
+				work(i)
+			}
+		})
+	}
+	workers.Wait()
+}

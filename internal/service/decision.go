@@ -1,0 +1,156 @@
+package service
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A decision is one verification or deposit on its way to a commit.
+type decision struct {
+	id             uuid.UUID
+	request        verify.Request
+	idempotencyKey string
+	retain         bool
+
+	// Judging sets these.
+	snapshot *registry.Snapshot
+	facts    receipt.Hash
+	spend    *verify.Spend // nil if checks 1 to 12 failed
+	judged   *record       // what to store, unless check 13 says otherwise
+
+	// Each attempt at a commit sets these.
+	outcome verify.Outcome
+	final   *record // nil if there is nothing new to say
+}
+
+// A record is a result, encoded. Most are made before the commit, in parallel
+// and outside its locks.
+type record struct {
+	result  verify.Result
+	answer  []byte
+	verdict *ledger.Verdict
+	deposit *ledger.Deposit
+}
+
+func (s *Service) newDecision(caller *api.Token, sub *submission.Submission) *decision {
+	d := new(decision)
+	d.request.Now, d.id = s.clock.Next()
+	d.request.Consumer = caller.Name
+	d.fill(sub)
+	return d
+}
+
+func (d *decision) fill(sub *submission.Submission) {
+	d.request.Purpose, d.request.Bundle, d.request.Outputs, d.request.Expect = sub.Purpose, sub.Bundle, sub.Outputs, sub.Expect
+	d.idempotencyKey, d.retain = sub.IdempotencyKey, sub.Retain
+}
+
+// judge runs checks 1 to 12.
+func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
+	result := s.Verifier.Judge(&d.request, snapshot)
+	d.snapshot, d.facts, d.spend = snapshot, verify.FactsFor(d.request.Bundle, snapshot).Digest(), nil
+	if result.Valid {
+		d.spend = s.Verifier.Spend(&d.request, d.id, d.idempotencyKey)
+	}
+	d.judged, err = s.encode(d, &d.request, result, uuid.Nil)
+	return err
+}
+
+// holdsIn reports whether judging against this snapshot would give the same
+// result. Changes to other keys thus hold nobody up.
+func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
+	return d.snapshot.Epoch == snapshot.Epoch || d.facts == verify.FactsFor(d.request.Bundle, snapshot).Digest()
+}
+
+// conclude runs check 13, and sets what to store and answer.
+func (s *Service) conclude(d *decision, state *verify.State) (err error) {
+	d.outcome, d.final = verify.Outcome{}, d.judged
+	if d.spend == nil {
+		return nil
+	}
+	switch d.outcome = d.spend.Decide(state); d.outcome.Kind {
+	case verify.Accepted:
+	case verify.Retried, verify.KeyReused:
+		d.final = nil
+	case verify.BelowFloor:
+		request := d.request
+		request.Floor = state.Floor.UTC()
+		d.final, err = s.encode(d, &request, s.Verifier.Judge(&request, d.snapshot), uuid.Nil)
+	case verify.Rejected:
+		result := d.outcome.Rejection
+		result.Witnesses = d.judged.result.Witnesses
+		d.final, err = s.encode(d, &d.request, result, d.outcome.FirstVerdict)
+	}
+	return err
+}
+
+func (s *Service) encode(d *decision, request *verify.Request, result verify.Result, firstVerdict uuid.UUID) (*record, error) {
+	report := result.Report(request.Bundle)
+	if request.Purpose == verify.Deposit {
+		return encodeDeposit(d, result, &report)
+	}
+	verdict := api.Verdict{
+		ID: d.id, Accepted: report.Valid, Reason: report.Reason, Position: report.Position, Auxiliary: report.Auxiliary,
+		Detail: report.Detail, Chain: report.Chain, DecidedAt: request.Now, Consumer: request.Consumer, FirstVerdictID: firstVerdict,
+	}
+	if leaf := request.Bundle.Chain.Leaf(); leaf.Err() == nil && leaf.Segment != nil {
+		verdict.Segment = &api.Segment{SessionID: leaf.Segment.SessionID, Index: leaf.Segment.Index, Final: leaf.Segment.Final}
+	}
+	row, err := ledger.Encode(&verdict, ledger.Inputs{
+		Expect: request.Expect, Outputs: request.Outputs, Floor: request.Floor, Witnesses: result.Witnesses,
+		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version,
+		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
+	}, request.Bundle, &result)
+	return &record{result: result, answer: row.Answer, verdict: &row}, err
+}
+
+func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *record, err error) {
+	r = &record{result: result}
+	if !result.Valid {
+		r.answer, err = json.Marshal(report)
+		return r, err
+	}
+	var deposited api.Deposited
+	for _, link := range d.request.Bundle.Chain {
+		deposited.ReceiptIDs = append(deposited.ReceiptIDs, link.ID)
+	}
+	r.deposit = &ledger.Deposit{ID: d.id, Depositor: d.request.Consumer, Bundle: d.request.Bundle.AppendJSON(nil)}
+	r.answer, err = json.Marshal(&deposited)
+	return r, err
+}
+
+// contents returns the outputs that the caller asked to have kept.
+func (d *decision) contents() (contents []ledger.Content) {
+	if d.retain && d.outcome.Kind == verify.Accepted {
+		for _, output := range d.request.Outputs {
+			id := d.request.Bundle.Chain[output.Position].ID
+			contents = append(contents, ledger.Content{ReceiptID: id, Owner: d.request.Consumer, Bytes: output.Content})
+		}
+	}
+	return contents
+}
+
+// answer may be called once the decision has committed.
+func (s *Service) answer(ctx context.Context, caller *api.Token, d *decision) (Answer, error) {
+	switch d.outcome.Kind {
+	case verify.KeyReused:
+		return Answer{}, api.Problemf(http.StatusConflict, "this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
+	case verify.Retried:
+		first, err := ledger.Get(ctx, s.Pool, caller, d.outcome.FirstVerdict)
+		if err != nil {
+			return Answer{}, err
+		}
+		return Answer{Accepted: true, Replayed: true, JSON: first.Answer}, nil
+	}
+	return Answer{Accepted: d.outcome.Kind == verify.Accepted, JSON: d.final.answer, Reason: d.final.result.Reason}, nil
+}

@@ -1,0 +1,112 @@
+package service
+
+import (
+	"context"
+	"net/http"
+	"sync"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+const (
+	// maxQueued bounds the jobs that wait for a commit. Past it, waiting would only add latency.
+	maxQueued = 1024
+	// maxGroupWeight bounds a transaction, and so how long a revocation waits for one.
+	maxGroupWeight = 4 << 20
+)
+
+var (
+	errOverloaded = api.Problemf(http.StatusServiceUnavailable, "too many requests are waiting for the database: nothing was spent, so try again")
+	errStopping   = api.Problemf(http.StatusServiceUnavailable, "this replica is shutting down: nothing was spent, so try again")
+)
+
+// A job is one caller's decisions, which commit together and in their order.
+type job struct {
+	ctx       context.Context
+	caller    *api.Token
+	decisions []*decision
+	weight    int   // roughly the bytes that it writes
+	refusal   error // why the last transaction left it out
+	done      chan error
+}
+
+// The queue needs no timer: a lone job is taken at once, and those that arrive
+// while the committers are busy go together.
+type queue struct {
+	mu     sync.Mutex
+	ready  *sync.Cond
+	jobs   []*job
+	closed bool
+}
+
+func newQueue() *queue {
+	q := new(queue)
+	q.ready = sync.NewCond(&q.mu)
+	return q
+}
+
+// submit waits for the commit even if ctx ends, which keeps the decisions the
+// committer's alone, and their memory within the caller's admission.
+func (q *queue) submit(ctx context.Context, caller *api.Token, decisions []*decision) error {
+	j := &job{ctx: ctx, caller: caller, decisions: decisions, done: make(chan error, 1)}
+	for _, d := range decisions {
+		j.weight += d.weight()
+	}
+	if err := q.put(j); err != nil {
+		return err
+	}
+	return <-j.done
+}
+
+func (d *decision) weight() (bytes int) {
+	for r := range d.request.Bundle.Receipts() {
+		bytes += len(r.JSON())
+	}
+	if d.retain {
+		for _, output := range d.request.Outputs {
+			bytes += len(output.Content)
+		}
+	}
+	return bytes
+}
+
+func (q *queue) put(j *job) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case q.closed:
+		return errStopping
+	case len(q.jobs) >= maxQueued:
+		return errOverloaded
+	}
+	q.jobs = append(q.jobs, j)
+	q.ready.Signal()
+	return nil
+}
+
+// take returns the next group, or nil once the queue is closed and empty.
+func (q *queue) take() []*job {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for len(q.jobs) == 0 && !q.closed {
+		q.ready.Wait()
+	}
+	count, weight := 0, 0
+	for count < len(q.jobs) && (count == 0 || weight+q.jobs[count].weight <= maxGroupWeight) {
+		weight += q.jobs[count].weight
+		count++
+	}
+	if count == 0 {
+		return nil
+	}
+	group := q.jobs[:count]
+	q.jobs = append([]*job(nil), q.jobs[count:]...)
+	return group
+}
+
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.closed = true
+	q.ready.Broadcast()
+}

@@ -1,0 +1,128 @@
+// Package service judges requests, and commits what it decided.
+//
+// A request is judged in its caller's goroutine, against the cached registry.
+// It then queues for a transaction that confirms the registry, runs check 13
+// and records the verdict. Nothing is answered before that has committed.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// signatureTableBytes bounds the precomputed tables of busy keys.
+const signatureTableBytes = 160 << 20
+
+// Config is what a service needs.
+type Config struct {
+	// Pool is for commits alone, so that no other work can starve them. It needs Committers connections.
+	Pool     *pgxpool.Pool
+	Registry *registry.Registry
+	Limits   verify.Limits
+	Log      *slog.Logger
+	// Now replaces time.Now if it is set.
+	Now func() time.Time
+}
+
+// Service is one replica's verifier.
+type Service struct {
+	Config
+	// Verifier is the predicate with this replica's limits and caches.
+	Verifier *verify.Verifier
+
+	clock      ledger.Clock
+	queue      *queue
+	committers sync.WaitGroup
+}
+
+// Start returns a running service.
+func Start(config Config) *Service {
+	if config.Now == nil {
+		config.Now = time.Now
+	}
+	s := &Service{Config: config, queue: newQueue()}
+	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
+	s.clock.Now = config.Now
+	for range Committers {
+		s.committers.Go(s.runCommitter)
+	}
+	return s
+}
+
+// Stop commits what is queued, and refuses the rest.
+func (s *Service) Stop() {
+	s.queue.close()
+	s.committers.Wait()
+}
+
+// ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.
+var ErrUnauthorized = api.Problemf(http.StatusUnauthorized, "send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
+
+// Answer is the outcome of one request that was decided.
+type Answer struct {
+	// Accepted is also true for a valid inspection and a deposit that was taken.
+	Accepted bool
+	// Replayed marks an earlier accept, given again under its idempotency key.
+	Replayed bool
+	// JSON is an api.Verdict, api.Report or api.Deposited.
+	JSON []byte
+	// Reason is that of a rejection.
+	Reason api.Reason
+}
+
+// Submit decides a verification or a deposit, and returns once that is durable.
+// After an error that is not an *api.Problem, the outcome is unknown.
+func (s *Service) Submit(ctx context.Context, caller *api.Token, sub *submission.Submission) (Answer, error) {
+	d := s.newDecision(caller, sub)
+	if err := s.judge(d, s.Registry.Cached()); err != nil {
+		return Answer{}, err
+	}
+	if err := s.decide(ctx, caller, []*decision{d}); err != nil {
+		return Answer{}, err
+	}
+	return s.answer(ctx, caller, d)
+}
+
+// maxJudgements bounds how often a request is judged again because a key or
+// policy that it rests on changed before it could commit.
+const maxJudgements = 8
+
+// decide commits decisions that have been judged, in their order.
+func (s *Service) decide(ctx context.Context, caller *api.Token, decisions []*decision) error {
+	for range maxJudgements {
+		err := s.queue.submit(ctx, caller, decisions)
+		if !errors.Is(err, errStale) {
+			return err
+		}
+		snapshot := s.Registry.Cached()
+		for _, d := range decisions {
+			if err := s.judge(d, snapshot); err != nil {
+				return err
+			}
+		}
+	}
+	return api.Problemf(http.StatusServiceUnavailable, "the keys of this chain keep changing: nothing was spent, so try again")
+}
+
+// Inspect runs checks 1 to 12 against a fresh snapshot. It records and spends nothing.
+func (s *Service) Inspect(snapshot *registry.Snapshot, sub *submission.Submission) api.Report {
+	request := verify.Request{Purpose: verify.Inspect, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: s.Now().UTC()}
+	if sub.At != nil {
+		request.Now = *sub.At
+	}
+	result := s.Verifier.Judge(&request, snapshot)
+	return result.Report(sub.Bundle)
+}

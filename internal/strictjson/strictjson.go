@@ -1,0 +1,96 @@
+// Package strictjson reads JSON from callers, and says what is wrong with it
+// in their terms rather than in Go's.
+package strictjson
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// TrimBOM skips a leading UTF-8 byte-order mark.
+func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
+
+// Unmarshal refuses unknown and duplicate members, invalid Unicode and
+// trailing data. An error names the member, and never quotes its value.
+func Unmarshal(data []byte, into any) error {
+	err := json.Unmarshal(TrimBOM(data), into, json.RejectUnknownMembers(true))
+	if err == nil {
+		return nil
+	}
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return explainSyntax(syntax, data)
+	}
+	return explainMeaning("", err)
+}
+
+func explainSyntax(err *jsontext.SyntacticError, data []byte) error {
+	switch {
+	case len(bytes.TrimSpace(data)) == 0:
+		return errors.New("a JSON object is needed, but there is nothing")
+	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}), bytes.HasPrefix(data, []byte{0xFE, 0xFF}):
+		return errors.New("the JSON is UTF-16: send it as UTF-8")
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return fmt.Errorf("the JSON is cut short at byte %d", err.ByteOffset)
+	case err.JSONPointer == "":
+		return fmt.Errorf("invalid JSON at byte %d: %w", err.ByteOffset, err.Err)
+	}
+	return fmt.Errorf("invalid JSON at byte %d, in %.200q: %w", err.ByteOffset, dotted(err.JSONPointer), err.Err)
+}
+
+// explainMeaning follows the errors of nested decoders to the innermost.
+func explainMeaning(outer jsontext.Pointer, err error) error {
+	meaning, ok := errors.AsType[*json.SemanticError](err)
+	if !ok {
+		return err
+	}
+	pointer := outer + meaning.JSONPointer
+	if _, nested := errors.AsType[*json.SemanticError](meaning.Err); nested {
+		return explainMeaning(pointer, meaning.Err)
+	}
+	where := fmt.Sprintf("%.200s", dotted(pointer))
+	if where == "" {
+		where = "the JSON"
+	}
+	switch {
+	case errors.Is(meaning.Err, json.ErrUnknownName):
+		return fmt.Errorf("unknown member %q", where)
+	case meaning.Err == nil || meaning.GoType == reflect.TypeFor[time.Time]() || meaning.JSONValue != nil:
+		return fmt.Errorf("%s must be %s", where, describe(meaning.GoType))
+	}
+	return fmt.Errorf("%s: %w", where, meaning.Err)
+}
+
+func dotted(pointer jsontext.Pointer) string {
+	return strings.ReplaceAll(strings.TrimPrefix(string(pointer), "/"), "/", ".")
+}
+
+func describe(t reflect.Type) string {
+	if t == reflect.TypeFor[time.Time]() {
+		return "an RFC 3339 time with an offset, such as 2027-01-02T09:00:00Z"
+	}
+	switch t.Kind() {
+	case reflect.Pointer:
+		return describe(t.Elem())
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Int, reflect.Int64:
+		return "an integer"
+	case reflect.Float64:
+		return "a number"
+	case reflect.String:
+		return "a string"
+	case reflect.Array:
+		return fmt.Sprintf("a string of %d hex digits", 2*t.Len())
+	case reflect.Slice:
+		return "a list"
+	}
+	return "an object"
+}

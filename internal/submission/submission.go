@@ -1,0 +1,145 @@
+// Package submission parses the request that /verify, /inspect and /receipts
+// share. What it refuses is not a request, and gets a problem, not a verdict.
+package submission
+
+import (
+	"encoding/base64"
+	"encoding/hex"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Submission is a well-formed request, though its receipts may not be.
+type Submission struct {
+	Purpose        verify.Purpose
+	Bundle         *receipt.Bundle
+	Outputs        []verify.Output
+	Expect         *api.Expect
+	IdempotencyKey string
+	Retain         bool
+	At             *time.Time
+}
+
+// Parse reads a JSON request. It keeps no reference to body. Errors are *api.Problem.
+func Parse(body []byte, purpose verify.Purpose) (*Submission, error) {
+	if len(body) > api.MaxBodyBytes {
+		return nil, TooLarge("a request", api.MaxBodyBytes)
+	}
+	return parse(body, purpose, nil)
+}
+
+// TooLarge returns the problem for something over its limit.
+func TooLarge(what string, limit int64) error {
+	return api.Problemf(http.StatusRequestEntityTooLarge, "%s may be at most %d MiB", what, limit>>20)
+}
+
+func invalid(format string, args ...any) error {
+	return api.Problemf(http.StatusBadRequest, format, args...)
+}
+
+// parse takes the leaf's output as well, if that came outside the JSON.
+func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submission, error) {
+	var request api.Request
+	switch err := strictjson.Unmarshal(body, &request); {
+	case errors.Is(err, receipt.ErrTooManyReceipts):
+		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "%v", receipt.ErrTooManyReceipts)
+	case err != nil:
+		return nil, invalid("%v", err)
+	case request.Bundle == nil:
+		return nil, invalid(`bundle is missing: send {"bundle": {"chain": [...]}, "output": "..."}`)
+	}
+	s := &Submission{Purpose: purpose, Bundle: request.Bundle, Expect: request.Expect, Retain: request.Retain}
+	if err := s.readOutputs(&request, streamed); err != nil {
+		return nil, err
+	}
+	if request.IdempotencyKey != nil {
+		if err := s.SetIdempotencyKey("idempotency_key", *request.IdempotencyKey); err != nil {
+			return nil, err
+		}
+	}
+	if request.At != nil {
+		if purpose != verify.Inspect {
+			return nil, invalid("at is only for /inspect: nothing is recorded for another time than now")
+		}
+		at, err := receipt.ParseTime(*request.At)
+		if err != nil {
+			return nil, invalid("at %v", err)
+		}
+		s.At = &at
+	}
+	return s, nil
+}
+
+// SetIdempotencyKey names the attempt. source says where the key came from.
+func (s *Submission) SetIdempotencyKey(source, key string) error {
+	if err := receipt.CheckName(key); err != nil {
+		return invalid("%s %v", source, err)
+	}
+	if s.IdempotencyKey != "" && s.IdempotencyKey != key {
+		return invalid("%s differs from the request's other idempotency key", source)
+	}
+	s.IdempotencyKey = key
+	return nil
+}
+
+func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) (err error) {
+	leaf, given := len(s.Bundle.Chain)-1, 0
+	for _, isGiven := range [...]bool{streamed != nil, request.Output != nil, request.OutputBase64 != nil, request.OutputSHA256 != nil, request.OutputsHex != nil} {
+		if isGiven {
+			given++
+		}
+	}
+	switch {
+	case given > 1 || given == 0 && s.Purpose == verify.Act:
+		return invalid("give exactly one of output, output_base64, output_sha256 and outputs_hex, not %d", given)
+	case streamed != nil:
+		s.Outputs = []verify.Output{{Position: leaf, SHA256: streamed.SHA256, Content: streamed.Content}}
+	case request.Output != nil:
+		s.Outputs = []verify.Output{verify.OutputOf(leaf, []byte(*request.Output))}
+	case request.OutputBase64 != nil:
+		content, err := base64.StdEncoding.DecodeString(*request.OutputBase64)
+		if err != nil {
+			return invalid("output_base64 must be standard base64 with padding: %v", err)
+		}
+		s.Outputs = []verify.Output{verify.OutputOf(leaf, content)}
+	case request.OutputSHA256 != nil:
+		s.Outputs = []verify.Output{{Position: leaf, SHA256: *request.OutputSHA256}}
+	case request.OutputsHex != nil:
+		if s.Outputs, err = decodeHexOutputs(request.OutputsHex, leaf); err != nil {
+			return err
+		}
+	}
+	if s.Retain && s.Purpose != verify.Inspect && (given == 0 || s.Outputs[0].Content == nil) {
+		if streamed != nil {
+			return TooLarge("an output that is retained", api.MaxBodyBytes)
+		}
+		return invalid("retain needs the output's bytes: give output, output_base64 or outputs_hex")
+	}
+	return nil
+}
+
+func decodeHexOutputs(entries []*string, leaf int) (outputs []verify.Output, err error) {
+	if len(entries) != leaf+1 {
+		return nil, invalid("outputs_hex must have one entry for each of the chain's %d receipts, not %d", leaf+1, len(entries))
+	}
+	if entries[leaf] == nil {
+		return nil, invalid("outputs_hex must give the leaf's output: only an ancestor's may be null")
+	}
+	for position, entry := range entries {
+		if entry == nil {
+			continue
+		}
+		content, err := hex.DecodeString(*entry)
+		if err != nil {
+			return nil, invalid("outputs_hex[%d] must be an even number of hex digits", position)
+		}
+		outputs = append(outputs, verify.OutputOf(position, content))
+	}
+	return outputs, nil
+}
