@@ -2,7 +2,7 @@ GOLANGCI_LINT ?= golangci-lint
 
 .PHONY: build
 build:
-	go build -trimpath -o bin/ ./cmd/...
+	go build -o bin/ ./cmd/...
 
 .PHONY: test
 test:
@@ -15,3 +15,10 @@ lint:
 .PHONY: vuln
 vuln:
 	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
+
+# make bench ROWS=single,batch,keys,wide,stored runs every row.
+ROWS ?= single,batch,keys
+
+.PHONY: bench
+bench: build
+	go run ./bench/load -rows '$(ROWS)'

@@ -1,0 +1,135 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"runtime"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/bench/rig"
+	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+const (
+	connections = 64
+	// rounds alternate the load with the ceiling, so that a drifting machine moves both.
+	rounds = 4
+	// settle lets the log and the index finish, so that they do not slow the ceiling down.
+	settle = 600 * time.Millisecond
+)
+
+var standard = workload.Shape{Receipts: 5}
+
+type bench struct {
+	server    *rig.Server
+	requests  int
+	deployers workload.Deployers
+
+	firstRate, firstRatio float64
+}
+
+func (b *bench) pin(count int) workload.Deployers {
+	deployers := workload.NewDeployers(count)
+	var keys api.ApplyKeys
+	for _, key := range deployers.Facts().Keys {
+		keys.Keys = append(keys.Keys, api.PinKey{Deployer: key.Deployer, PublicKey: []byte(strconv.Quote(key.PublicKey.String()))})
+	}
+	workload.Must(0, b.server.Call("POST", "/admin/keys/apply", &keys, io.Discard))
+	return deployers
+}
+
+// measure sends new requests of one shape, after a tenth as many to warm up.
+func (b *bench) measure(deployers workload.Deployers, shape workload.Shape, count, connections int) (m *measurement, c *ceiling) {
+	count = max(count, rounds)
+	bodies := workload.Generate(count+count/10, func(int) []byte { return deployers.Request(shape) })
+	l := load{path: "/verify", bodies: bodies[count:], connections: connections, want: accepted, lines: 1}
+	if shape.WrongOutput {
+		l.want = rejected
+	}
+	signatures := deployers.Signatures(bodies[:min(count, 5000/shape.Receipts+1)])
+	new(measurement).drive(b.server, l)
+	m, c = new(measurement), new(ceiling)
+	for l.bodies = range slices.Chunk(bodies[:count], (count+rounds-1)/rounds) {
+		m.drive(b.server, l)
+		time.Sleep(settle)
+		c.run(signatures, min(connections, runtime.GOMAXPROCS(0)), 500*time.Millisecond)
+	}
+	return m, c
+}
+
+func report(name string, m *measurement, format string, args ...any) {
+	each := func(total time.Duration) int64 { return total.Microseconds() / int64(m.verdicts) }
+	fmt.Printf("%s\n  %.0f a second, p50 %s, p99 %s; µs of CPU each: server %d, PostgreSQL %d, load %d\n  %s\n", name,
+		m.rate(), m.percentile(50).Round(10*time.Microsecond), m.percentile(99).Round(10*time.Microsecond),
+		each(m.usage.Server), each(m.usage.PostgreSQL), each(m.usage.Load), fmt.Sprintf(format, args...))
+}
+
+func (b *bench) first() {
+	b.deployers = b.pin(20)
+	m, c := b.measure(b.deployers, standard, b.requests, connections)
+	b.firstRate, b.firstRatio = m.rate(), m.rate()/c.rate()
+	report("POST /verify, never-seen 13-signature chains from 20 deployers, 64 connections", m,
+		"%.2f× the stdlib ceiling of %.0f a second; p99 is %.1f× p50", b.firstRatio, c.rate(), float64(m.percentile(99))/float64(m.percentile(50)))
+}
+
+func (b *bench) single() {
+	m, c := b.measure(b.deployers, standard, b.requests/20, 1)
+	report("one request at a time", m, "p50 is %.2f× the time of 13 stdlib checks", m.percentile(50).Seconds()*c.rate())
+}
+
+func (b *bench) batch() {
+	const segments = 1000
+	bodies := workload.Generate(max(b.requests/segments, 1), func(int) []byte { return bytes.Join(b.deployers.Stream(segments), []byte("\n")) })
+	m := new(measurement)
+	m.drive(b.server, load{path: "/verify/batch", bodies: bodies, connections: 4, want: accepted, lines: segments})
+	report("POST /verify/batch, streams of 1,000 segments under a 5-receipt chain, 4 connections", m, "%.2f× the first row's rate", m.rate()/b.firstRate)
+}
+
+func (b *bench) manyKeys() {
+	m, c := b.measure(b.pin(10_000), standard, b.requests/2, connections)
+	report("10,000 keys in even use", m, "%.2f× the stdlib ceiling; the server's peak memory so far is %d MiB", m.rate()/c.rate(), b.server.PeakMiB())
+}
+
+// stored fills the database through the API, with chains that are cheap to
+// sign but leave as many nonces, leaves and nearly as many search terms.
+func (b *bench) stored(count int) {
+	const lines, batches = 500, 40
+	filler := workload.Shape{Receipts: 5, Design: receipt.LinkedList, OneDeployer: true}
+	for done := 0; done < count; done += lines * batches {
+		requests := workload.Generate(lines*batches, func(int) []byte { return b.deployers.Request(filler) })
+		l := load{path: "/verify/batch", connections: 4, want: accepted, lines: lines}
+		for batch := range slices.Chunk(requests, lines) {
+			l.bodies = append(l.bodies, bytes.Join(batch, []byte("\n")))
+		}
+		new(measurement).drive(b.server, l)
+	}
+	m, c := b.measure(b.deployers, standard, b.requests, connections)
+	report(fmt.Sprintf("the first row again, with %d more verdicts stored", count), m,
+		"%.2f× the stdlib ceiling, which is %.0f%% of the first row's ratio", m.rate()/c.rate(), 100*m.rate()/c.rate()/b.firstRatio)
+}
+
+func (b *bench) wide() {
+	for _, row := range []struct {
+		name    string
+		shape   workload.Shape
+		divisor int
+	}{
+		{"with idempotency keys", workload.Shape{Receipts: 5, Idempotent: true}, 6},
+		{"v2", workload.Shape{Receipts: 5, Version: receipt.V2}, 6},
+		{"v2, non-ASCII and indented", workload.Shape{Receipts: 5, Version: receipt.V2, NonASCII: true, Indented: true}, 6},
+		{"rejected for a changed output", workload.Shape{Receipts: 5, WrongOutput: true}, 6},
+		{"one receipt", workload.Shape{Receipts: 1}, 3},
+		{"40 merkle receipts", workload.Shape{Receipts: 40, Design: receipt.Merkle, OneDeployer: true}, 30},
+		{"400 co-signed receipts", workload.Shape{Receipts: 400}, 400},
+		{"4,000 linked receipts", workload.Shape{Receipts: 4000, Design: receipt.LinkedList, OneDeployer: true}, 2000},
+		{"one receipt and a 1 MiB output", workload.Shape{Receipts: 1, OutputBytes: 1e6}, 100},
+	} {
+		m, c := b.measure(b.deployers, row.shape, b.requests/row.divisor, min(connections, max(4, 2000/row.shape.Receipts)))
+		report(row.name, m, "%.2f× the stdlib ceiling for its signatures", m.rate()/c.rate())
+	}
+}

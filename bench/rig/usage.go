@@ -1,0 +1,50 @@
+package rig
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Usage is processor time so far. It comes from /proc, and is zero without that.
+type Usage struct{ Server, PostgreSQL, Load time.Duration }
+
+// Usage returns the time used by the server, the processes under it, and this one.
+func (s *Server) Usage() Usage {
+	pid := s.process.Process.Pid
+	return Usage{Server: processorTime(pid), PostgreSQL: descendantsTime(pid), Load: processorTime(os.Getpid())}
+}
+
+// PeakMiB returns the most memory that the server has had resident.
+func (s *Server) PeakMiB() int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid))
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kib int
+	_, _ = fmt.Sscan(peak, &kib)
+	return kib >> 10
+}
+
+// processorTime counts user and system time, that of children who have exited included.
+func processorTime(pid int) (total time.Duration) {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	for i := 11; i < min(15, len(fields)); i++ {
+		ticks, _ := strconv.Atoi(fields[i])
+		total += time.Duration(ticks) * 10 * time.Millisecond
+	}
+	return total
+}
+
+func descendantsTime(pid int) (total time.Duration) {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	for _, thread := range threads {
+		children, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/children", pid, thread.Name()))
+		for field := range strings.FieldsSeq(string(children)) {
+			child, _ := strconv.Atoi(field)
+			total += processorTime(child) + descendantsTime(child)
+		}
+	}
+	return total
+}
