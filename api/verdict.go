@@ -31,6 +31,11 @@ type Verdict struct {
 	Segment        *Segment  `json:"segment,omitzero"`
 }
 
+// Report returns what the verdict has in common with an inspection.
+func (v *Verdict) Report() Report {
+	return Report{Valid: v.Accepted, Reason: v.Reason, Position: v.Position, Auxiliary: v.Auxiliary, Detail: v.Detail, Chain: v.Chain}
+}
+
 // StoredVerdict is a verdict with the receipts that it was about.
 type StoredVerdict struct {
 	Verdict

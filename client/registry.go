@@ -1,0 +1,92 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func fullPages() url.Values { return url.Values{"limit": {strconv.Itoa(api.MaxPageSize)}} }
+
+// PinKey trusts a public key for a deployer. Pinning it again just so changes nothing.
+func (c *Client) PinKey(ctx context.Context, pin api.PinKey) (api.Key, error) {
+	return Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: "/admin/keys", Body: pin, Repeatable: true})
+}
+
+// ApplyKeys brings the keys of the deployers that it names in line with a list.
+// It is sent once, since a second answer would hide what the first changed.
+func (c *Client) ApplyKeys(ctx context.Context, apply api.ApplyKeys) (api.Applied, error) {
+	return Do[api.Applied](ctx, c, Call{Method: http.MethodPost, Path: "/admin/keys/apply", Body: apply, Repeatable: apply.DryRun})
+}
+
+// Keys lists a deployer's keys, or everyone's if deployer is empty.
+func (c *Client) Keys(ctx context.Context, deployer string) iter.Seq2[api.Key, error] {
+	query := fullPages()
+	if deployer != "" {
+		query.Set("deployer", deployer)
+	}
+	return List[api.Key](ctx, c, "/admin/keys", query)
+}
+
+// Key returns a pinned key.
+func (c *Client) Key(ctx context.Context, id receipt.KeyID) (api.Key, error) {
+	return Get[api.Key](ctx, c, keyPath(id), nil)
+}
+
+// RetireKey closes a key's window. What it signed before still verifies.
+func (c *Client) RetireKey(ctx context.Context, id receipt.KeyID, retire api.RetireKey) (api.Key, error) {
+	return Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/retire", Body: retire, Repeatable: true})
+}
+
+// RevokeKey ends a key for good. Nothing under it verifies again.
+func (c *Client) RevokeKey(ctx context.Context, id receipt.KeyID, reason string) (api.Key, error) {
+	return Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: api.RevokeKey{Reason: reason}, Repeatable: true})
+}
+
+func keyPath(id receipt.KeyID) string { return "/admin/keys/" + id.String() }
+
+// Deployers lists the deployers with their policies.
+func (c *Client) Deployers(ctx context.Context) iter.Seq2[api.Deployer, error] {
+	return List[api.Deployer](ctx, c, "/admin/deployers", fullPages())
+}
+
+// Deployer returns one deployer's policy.
+func (c *Client) Deployer(ctx context.Context, name string) (api.Deployer, error) {
+	return Get[api.Deployer](ctx, c, deployerPath(name), nil)
+}
+
+// PatchDeployer changes a policy. It is sent once, since a late repeat could
+// lift a suspension that another admin made meanwhile.
+func (c *Client) PatchDeployer(ctx context.Context, name string, patch api.PatchDeployer) (api.Deployer, error) {
+	return Do[api.Deployer](ctx, c, Call{Method: http.MethodPatch, Path: deployerPath(name), Body: patch})
+}
+
+func deployerPath(name string) string { return "/admin/deployers/" + url.PathEscape(name) }
+
+// CreateToken makes a token. It is sent once, since a repeat would make another.
+func (c *Client) CreateToken(ctx context.Context, create api.CreateToken) (api.NewToken, error) {
+	return Do[api.NewToken](ctx, c, Call{Method: http.MethodPost, Path: "/admin/tokens", Body: create})
+}
+
+// Tokens lists the tokens, without their secrets.
+func (c *Client) Tokens(ctx context.Context) iter.Seq2[api.Token, error] {
+	return List[api.Token](ctx, c, "/admin/tokens", fullPages())
+}
+
+// DeleteToken ends a token. It is sent once, since a repeat would not find it.
+func (c *Client) DeleteToken(ctx context.Context, id uuid.UUID) error {
+	_, err := Do[struct{}](ctx, c, Call{Method: http.MethodDelete, Path: "/admin/tokens/" + id.String()})
+	return err
+}
+
+// Events lists who changed what in the registry, newest first.
+func (c *Client) Events(ctx context.Context) iter.Seq2[api.Event, error] {
+	return List[api.Event](ctx, c, "/admin/events", fullPages())
+}

@@ -1,0 +1,142 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Rejection is the error for a chain that the service judged and did not pass.
+// Any other error means that there is no answer either way.
+type Rejection struct {
+	api.Report
+	// Verdict is the record of a verification. It is nil for an inspection or a deposit.
+	Verdict *api.Verdict
+}
+
+func (r *Rejection) Error() string { return fmt.Sprintf("rejected: %s: %s", r.Reason, r.Detail) }
+
+// Accept is a verdict that accepted.
+type Accept struct {
+	api.Verdict
+	// Repeated marks a verdict that was given before, under the same idempotency key.
+	Repeated bool `json:"-"`
+}
+
+// NewRequest returns a request about these exact bytes. To keep them private,
+// or if they are large, set OutputSHA256 in a request of your own.
+func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
+	return api.Request{Bundle: bundle, OutputBase64: new(base64.StdEncoding.EncodeToString(output))}
+}
+
+// Verify spends the request's leaf. The error is nil only if that was accepted.
+//
+// All attempts share the request's idempotency key, or else a random one, so
+// a lost answer does not turn into a replay. Give a key of your own, such as a
+// job's id, to get the same verdict after your process has restarted.
+func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, error) {
+	if request.IdempotencyKey == nil {
+		request.IdempotencyKey = new(rand.Text())
+	}
+	answer, err := c.judge(ctx, "/verify", &request)
+	if err != nil {
+		return nil, err
+	}
+	accept := &Accept{Repeated: answer.header.Get("Idempotent-Replayed") == "true"}
+	if err := answer.decode(&accept.Verdict); err != nil {
+		return nil, err
+	}
+	if err := checkVerdict(&accept.Verdict, leafID(request.Bundle)); err != nil {
+		return nil, err
+	}
+	if answer.status != http.StatusOK {
+		return nil, errStrayAnswer
+	}
+	return accept, nil
+}
+
+// Inspect checks a chain, and records and spends nothing. The error is nil only
+// if it is valid, which is no leave to act on it: it may be a replay.
+func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report, error) {
+	answer, err := c.judge(ctx, "/inspect", &request)
+	if err != nil {
+		return nil, err
+	}
+	var report api.Report
+	if err := answer.decode(&report); err != nil {
+		return nil, err
+	}
+	if err := checkReport(&report, nil, leafID(request.Bundle)); err != nil {
+		return nil, err
+	}
+	return &report, nil
+}
+
+// Deposit stores a chain as evidence without spending it, and returns its receipts' ids.
+// A retry may list the deposit twice, which changes nothing else.
+func (c *Client) Deposit(ctx context.Context, request api.Request) ([]receipt.Hash, error) {
+	answer, err := c.judge(ctx, "/receipts", &request)
+	if err != nil {
+		return nil, err
+	}
+	var result struct {
+		api.Deposited
+		api.Report
+	}
+	if err := answer.decode(&result); err != nil {
+		return nil, err
+	}
+	switch ids := result.ReceiptIDs; {
+	case result.Reason != "":
+		return nil, &Rejection{Report: result.Report}
+	case answer.status != http.StatusCreated || len(ids) == 0 || ids[len(ids)-1] != leafID(request.Bundle):
+		return nil, errStrayAnswer
+	}
+	return result.ReceiptIDs, nil
+}
+
+// Verdict reads a recorded verdict, whichever way it went: look at Accepted.
+func (c *Client) Verdict(ctx context.Context, id uuid.UUID) (api.StoredVerdict, error) {
+	return Get[api.StoredVerdict](ctx, c, "/verdicts/"+id.String(), nil)
+}
+
+func (c *Client) judge(ctx context.Context, path string, request *api.Request) (*answer, error) {
+	return c.exchange(ctx, Call{Method: http.MethodPost, Path: path, Body: request, Repeatable: true}, http.StatusUnprocessableEntity)
+}
+
+var errStrayAnswer = errors.New("the answer is not about the receipt that was sent: check the URL, and any proxy or cache on the way")
+
+// leafID is zero if there is no leaf that could be accepted.
+func leafID(bundle *receipt.Bundle) receipt.Hash {
+	if bundle == nil || bundle.Chain.Leaf().Err() != nil {
+		return receipt.Hash{}
+	}
+	return bundle.Chain.Leaf().ID
+}
+
+func checkVerdict(v *api.Verdict, leaf receipt.Hash) error {
+	if v.ID == uuid.Nil {
+		return errStrayAnswer
+	}
+	report := v.Report()
+	return checkReport(&report, v, leaf)
+}
+
+// checkReport returns nil only if the report passes this leaf.
+func checkReport(report *api.Report, verdict *api.Verdict, leaf receipt.Hash) error {
+	switch links := report.Chain; {
+	case !report.Valid && report.Reason != "":
+		return &Rejection{Report: *report, Verdict: verdict}
+	case !report.Valid || report.Reason != "" || leaf == receipt.Hash{} || len(links) == 0 || links[len(links)-1].ReceiptID != leaf:
+		return errStrayAnswer
+	}
+	return nil
+}
