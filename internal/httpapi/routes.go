@@ -10,14 +10,16 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
 )
 
 // API holds what the handlers call.
 type API struct {
-	Service  *service.Service
-	Registry *registry.Registry
+	Service      *service.Service
+	Registry     *registry.Registry
+	Investigator *investigate.Investigator
 	// Reads is the share of connections for reading evidence, which cannot starve commits.
 	Reads *pgxpool.Pool
 	Log   *slog.Logger

@@ -11,6 +11,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/httpapi"
+	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
@@ -69,6 +70,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now})
 	r.closers = append(r.closers, verifier.Stop)
 	r.API = &httpapi.API{Service: verifier, Registry: keys, Reads: reads, Log: r.config.Log}
+	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit}
 
 	r.Handler = r.API.Handler()
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -134,8 +135,9 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 // store queues everything that the decisions leave behind, besides replay state.
 func store(tx *postgres.Tx, decided []*decision) {
 	var (
-		verdicts []*ledger.Verdict
-		contents []ledger.Content
+		verdicts  []*ledger.Verdict
+		contents  []ledger.Content
+		documents []search.Document
 	)
 	for _, d := range decided {
 		switch {
@@ -145,10 +147,14 @@ func store(tx *postgres.Tx, decided []*decision) {
 		case d.final.deposit != nil:
 			ledger.AppendDeposit(tx, d.final.deposit)
 		}
+		if d.final != nil {
+			documents = append(documents, d.final.document)
+		}
 		contents = append(contents, d.contents()...)
 	}
 	ledger.Retain(tx, contents)
 	ledger.AppendVerdicts(tx, verdicts)
+	search.Enqueue(tx, documents)
 	if len(verdicts) == 0 && len(decided) > 0 {
 		tx.Barrier()
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/submission"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -36,10 +37,11 @@ type decision struct {
 // A record is a result, encoded. Most are made before the commit, in parallel
 // and outside its locks.
 type record struct {
-	result  verify.Result
-	answer  []byte
-	verdict *ledger.Verdict
-	deposit *ledger.Deposit
+	result   verify.Result
+	answer   []byte
+	verdict  *ledger.Verdict
+	deposit  *ledger.Deposit
+	document search.Document
 }
 
 func (s *Service) newDecision(caller *api.Token, sub *submission.Submission) *decision {
@@ -111,7 +113,7 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)
-	return &record{result: result, answer: row.Answer, verdict: &row}, err
+	return &record{result: result, answer: row.Answer, verdict: &row, document: search.OfVerdict(d.id, request.Consumer, request.Bundle, &result)}, err
 }
 
 func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *record, err error) {
@@ -125,6 +127,7 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 		deposited.ReceiptIDs = append(deposited.ReceiptIDs, link.ID)
 	}
 	r.deposit = &ledger.Deposit{ID: d.id, Depositor: d.request.Consumer, Bundle: d.request.Bundle.AppendJSON(nil)}
+	r.document = search.OfDeposit(d.id, d.request.Consumer, d.request.Bundle, &result)
 	r.answer, err = json.Marshal(&deposited)
 	return r, err
 }

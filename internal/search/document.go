@@ -1,0 +1,166 @@
+package search
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+const termBytes = 8
+
+// Hit is a verdict or deposit that was found. Retention may since have removed its row.
+type Hit struct {
+	ID   uuid.UUID
+	Kind Kind
+	// Summary is empty unless Kind is Accepted.
+	Summary Summary
+}
+
+func compareIDs(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) }
+
+func (h *Hit) appendTo(dst []byte) []byte {
+	return appendSized(append(append(dst, h.ID[:]...), byte(h.Kind)), []byte(h.Summary))
+}
+
+func (d *decoder) hit() Hit {
+	h := Hit{ID: uuid.UUID(d.fixed(len(uuid.Nil))), Kind: Kind(d.fixed(1)[0]), Summary: d.sized(1)}
+	if h.Kind != Accepted && h.Kind != Rejected && h.Kind != Deposit {
+		d.fail()
+	}
+	return h
+}
+
+// Document is all that the index keeps of one verdict or deposit, encoded.
+type Document []byte
+
+// OfVerdict returns the document for a verdict.
+func OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
+	if !result.Valid {
+		return describe(Hit{ID: id, Kind: Rejected}, consumer, bundle, result)
+	}
+	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.Witnesses)}, consumer, bundle, result)
+}
+
+// OfDeposit returns the document for a valid deposit.
+func OfDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle, result *verify.Result) Document {
+	return describe(Hit{ID: id, Kind: Deposit}, depositor, bundle, result)
+}
+
+// Enqueue queues the insertion of a commit group's documents.
+func Enqueue(tx *postgres.Tx, documents []Document) {
+	var row []byte
+	for _, document := range documents {
+		row = append(row, document...)
+	}
+	if len(row) > 0 {
+		tx.Queue("INSERT INTO search_queue (documents) VALUES ($1::bytea)", row)
+	}
+}
+
+func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
+	terms := make(termList, 0, 512).with(everything).with(kindTerms[hit.Kind])
+	terms = terms.withName(Consumer, consumer, "").withName(Reason, string(result.Reason), "")
+	previous := new(receipt.Receipt)
+	for r := range bundle.Receipts() {
+		terms, previous = terms.withReceipt(r, previous), r
+	}
+	for _, witness := range result.Witnesses {
+		terms = terms.withID(KeyID, witness.KeyID[:])
+	}
+	if hit.Kind == Deposit {
+		terms = terms.withOutsideReceipts(bundle)
+	}
+	document := hit.appendTo(make([]byte, 0, 64+len(hit.Summary)+len(terms)))
+	return appendSized(appendSized(document, string(result.Reason)), []byte(terms))
+}
+
+// A termList is encoded terms, in any order. It may repeat some.
+type termList []byte
+
+func (l termList) with(term Term) termList { return binary.LittleEndian.AppendUint64(l, uint64(term)) }
+
+func (l termList) at(offset int) Term { return Term(binary.LittleEndian.Uint64(l[offset:])) }
+
+func (l termList) has(term Term) bool {
+	for offset := 0; offset < len(l); offset += termBytes {
+		if l.at(offset) == term {
+			return true
+		}
+	}
+	return false
+}
+
+// withName skips a name that the previous receipt had too, as most do.
+func (l termList) withName(field Field, name, previous string) termList {
+	if name == "" || name == previous {
+		return l
+	}
+	return l.with(field.Term(name))
+}
+
+func (l termList) withID(field Field, id []byte) termList { return l.with(field.Term(string(id))) }
+
+func (l termList) withReceipt(r, previous *receipt.Receipt) termList {
+	l = l.withName(Deployer, r.Deployer, previous.Deployer).
+		withName(SystemID, r.SystemID, previous.SystemID).
+		withName(RequestID, r.Context.RequestID, previous.Context.RequestID).
+		withName(TraceID, r.Context.TraceID, previous.Context.TraceID).
+		withName(TenantID, r.Context.TenantID, previous.Context.TenantID).
+		withName(ActorID, r.Context.ActorID, previous.Context.ActorID)
+	// In a malformed receipt, zeros stand for what could not be read.
+	claims := func(id []byte) bool { return r.Err() == nil || len(bytes.Trim(id, "\x00")) > 0 }
+	add := func(field Field, id []byte) {
+		if claims(id) {
+			l = l.withID(field, id)
+		}
+	}
+	add(KeyID, r.KeyID[:])
+	add(ReceiptID, r.ID[:])
+	add(OutputHash, r.OutputHash[:])
+	if r.Event != nil {
+		l = l.withName(Tool, r.Event.Tool.Name, "")
+		for i := range r.Event.References {
+			add(Reference, r.Event.References[i].SHA256[:])
+		}
+	}
+	return l
+}
+
+func (l termList) withOutsideReceipts(bundle *receipt.Bundle) termList {
+	held := map[receipt.Hash]bool{}
+	for r := range bundle.Receipts() {
+		held[r.ID] = true
+	}
+	for r := range bundle.Receipts() {
+		if parent, ok := r.ChainProof.PrevHash.Hash(); ok && !held[parent] {
+			l = l.with(Naming(parent))
+		}
+		for _, id := range r.DependsOn {
+			if !held[id] {
+				l = l.with(Naming(id))
+			}
+		}
+	}
+	return l
+}
+
+// A queued is a Document, decoded.
+type queued struct {
+	Hit
+	reason []byte
+	terms  termList
+}
+
+// appendQueued decodes a row of the queue.
+func appendQueued(documents []queued, row []byte) ([]queued, error) {
+	d := decoder{rest: row}
+	for d.more() {
+		documents = append(documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
+	}
+	return documents, d.err
+}
