@@ -22,3 +22,7 @@ ROWS ?= single,batch,keys
 .PHONY: bench
 bench: build
 	go run ./bench/load -rows '$(ROWS)'
+
+.PHONY: bench-peers
+bench-peers:
+	go run -C bench/peers .
