@@ -1,3 +1,841 @@
 openapi: 3.0.3
-info: {title: verifierd, version: "1"}
-paths: {}
+info:
+  title: verifierd
+  version: "1"
+  description: |
+    Tells a consumer whether these exact bytes came from that agent, through a chain that every
+    parent approved, for the first time, under keys that nobody has revoked.
+
+    A body is read as JSON whatever its `Content-Type`, unless that is multipart. An unknown member
+    or query parameter is a 400. Each operation names the roles that may call it; an admin may call all.
+servers:
+  - url: http://127.0.0.1:8080
+security:
+  - token: []
+tags:
+  - {name: Verify, description: Verdicts and inspections.}
+  - {name: Registry, description: "Keys, deployers and tokens."}
+  - {name: Investigate, description: What was decided and deposited.}
+  - {name: Service, description: The state of this replica.}
+
+paths:
+  /verify:
+    post:
+      operationId: verify
+      tags: [Verify]
+      summary: Decide whether to act on an output
+      description: For consumers. Runs all 13 checks, and answers once the verdict is durable. Only an accept spends anything.
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: The consumer's own name for this attempt. A retry under it gets the first accept again.
+          schema: {$ref: "#/components/schemas/Name"}
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses:
+        "200":
+          description: Accepted.
+          headers:
+            Idempotent-Replayed:
+              description: Present if this is an earlier accept, given again.
+              schema: {type: string, enum: ["true"]}
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Verdict"
+                  - {type: object, properties: {accepted: {type: boolean, enum: [true]}}}
+        "422":
+          description: Rejected.
+          content:
+            application/json:
+              schema:
+                allOf:
+                  - $ref: "#/components/schemas/Verdict"
+                  - {type: object, properties: {accepted: {type: boolean, enum: [false]}}}
+        "409":
+          description: This consumer accepted another leaf under the idempotency key.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /verify/batch:
+    post:
+      operationId: verifyBatch
+      tags: [Verify]
+      summary: Decide many requests, as if they were sent one by one
+      description: For consumers. Each line may have an `idempotency_key`; the header is refused.
+      requestBody: {$ref: "#/components/requestBodies/Batch"}
+      responses:
+        "200":
+          description: One line for each request, in order. The schema is that of a line.
+          content:
+            application/x-ndjson:
+              schema:
+                oneOf: [{$ref: "#/components/schemas/Verdict"}, {$ref: "#/components/schemas/Problem"}]
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /inspect:
+    post:
+      operationId: inspect
+      tags: [Verify]
+      summary: Check a chain without recording or spending anything
+      description: For any role. Runs checks 1 to 12, less the audience and the rules on leaf events. The output is optional.
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses:
+        "200":
+          description: The report, valid or not. It is no permission to act.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /inspect/batch:
+    post:
+      operationId: inspectBatch
+      tags: [Verify]
+      summary: Inspect many requests
+      description: For any role.
+      requestBody: {$ref: "#/components/requestBodies/Batch"}
+      responses:
+        "200":
+          description: One line for each request, in order. The schema is that of a line.
+          content:
+            application/x-ndjson:
+              schema:
+                oneOf: [{$ref: "#/components/schemas/Report"}, {$ref: "#/components/schemas/Problem"}]
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys:
+    post:
+      operationId: pinKey
+      tags: [Registry]
+      summary: Pin a deployer's public key
+      description: For admins. A private, weak or non-Ed25519 key is a 400, and is never echoed or logged.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/PinKey"}}}
+      responses:
+        "201": {$ref: "#/components/responses/Key"}
+        "200":
+          description: The key was already pinned just so.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}
+        "409":
+          description: The key is pinned otherwise, or was revoked.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listKeys
+      tags: [Registry]
+      summary: List keys
+      description: For responders.
+      parameters:
+        - {name: deployer, in: query, description: Only this deployer's keys., schema: {type: string}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Key"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys/apply:
+    post:
+      operationId: applyKeys
+      tags: [Registry]
+      summary: Bring deployers' keys in line with a list
+      description: |
+        For admins. In one transaction, pins the listed keys and retires the other keys of the deployers
+        that the list names. It never undoes a retirement or a revocation.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                keys: {type: array, items: {$ref: "#/components/schemas/PinKey"}}
+                dry_run: {type: boolean, default: false}
+      responses:
+        "200":
+          description: What changed, or would have.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [pinned, retired, revoked]
+                properties:
+                  pinned: {type: array, items: {$ref: "#/components/schemas/Key"}}
+                  retired: {type: array, items: {$ref: "#/components/schemas/Key"}}
+                  revoked: {type: array, description: Listed keys that stay revoked., items: {$ref: "#/components/schemas/Key"}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys/{key_id}:
+    parameters: [{$ref: "#/components/parameters/KeyID"}]
+    get:
+      operationId: getKey
+      tags: [Registry]
+      summary: Read a key
+      description: For responders.
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys/{key_id}/retire:
+    parameters: [{$ref: "#/components/parameters/KeyID"}]
+    post:
+      operationId: retireKey
+      tags: [Registry]
+      summary: Close a key's window
+      description: For admins. What the key signed before still verifies. The window only ever gets shorter.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                not_after: {type: string, format: date-time, nullable: true, description: "Now, by default."}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys/{key_id}/revoke:
+    parameters: [{$ref: "#/components/parameters/KeyID"}]
+    post:
+      operationId: revokeKey
+      tags: [Registry]
+      summary: End a compromised key for good
+      description: For admins. Once this has returned, no replica accepts anything under the key. It can be repeated, but not undone.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [reason]
+              properties:
+                reason: {type: string, minLength: 1, maxLength: 2048}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/deployers:
+    get:
+      operationId: listDeployers
+      tags: [Registry]
+      summary: List deployers
+      description: For responders. A deployer exists once a key is pinned for it.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/deployers/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    get:
+      operationId: getDeployer
+      tags: [Registry]
+      summary: Read a deployer's policy
+      description: For responders.
+      responses:
+        "200": {$ref: "#/components/responses/Deployer"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    patch:
+      operationId: patchDeployer
+      tags: [Registry]
+      summary: Change a deployer's policy
+      description: For admins. Members that are left out stay as they are.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                require_consent: {type: boolean}
+                may_root: {type: boolean}
+                suspended: {type: boolean}
+                reason: {type: string, maxLength: 2048, description: Kept with the event.}
+      responses:
+        "200": {$ref: "#/components/responses/Deployer"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/tokens:
+    post:
+      operationId: createToken
+      tags: [Registry]
+      summary: Create a token
+      description: For admins. Tokens with one name are one caller, and share its replay state.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [name, role]
+              properties:
+                name: {$ref: "#/components/schemas/Name"}
+                role: {$ref: "#/components/schemas/Role"}
+                expires_at: {$ref: "#/components/schemas/TimeOrNull"}
+      responses:
+        "201":
+          description: The token with its secret, which is never shown again.
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Token"}, {type: object, required: [token]}]
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listTokens
+      tags: [Registry]
+      summary: List tokens, without their secrets
+      description: For admins.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Token"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/tokens/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    delete:
+      operationId: deleteToken
+      tags: [Registry]
+      summary: Delete a token
+      description: For admins.
+      responses:
+        "204": {description: No replica takes the token any more.}
+        "409":
+          description: This is the last admin token.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/events:
+    get:
+      operationId: listEvents
+      tags: [Registry]
+      summary: List who changed what, when and why
+      description: For responders. Only admins see the events about tokens.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /verdicts/{id}:
+    parameters: [{$ref: "#/components/parameters/VerdictID"}]
+    get:
+      operationId: getVerdict
+      tags: [Investigate]
+      summary: Read a verdict with its receipts
+      description: For any role. To a consumer, another consumer's verdict is a 404.
+      responses:
+        "200":
+          description: The verdict.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StoredVerdict"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts:
+    post:
+      operationId: deposit
+      tags: [Investigate]
+      summary: Deposit evidence without consuming it
+      description: |
+        For consumers. Checked as an inspection is, less expiry, and binds the receipts' nonces. The chain
+        may start below its root if every receipt in it has a `prev_hash` and a `parent_id`.
+      requestBody: {$ref: "#/components/requestBodies/Request"}
+      responses:
+        "201":
+          description: Deposited.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [receipt_ids]
+                properties:
+                  receipt_ids: {type: array, items: {$ref: "#/components/schemas/Hash"}}
+        "422":
+          description: Refused, and not recorded.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /healthz:
+    get:
+      operationId: health
+      tags: [Service]
+      summary: Whether the process is alive
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Healthy"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+
+  /readyz:
+    get:
+      operationId: ready
+      tags: [Service]
+      summary: Whether this replica can reach its database
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Healthy"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /openapi.yaml:
+    get:
+      operationId: describe
+      tags: [Service]
+      summary: This description
+      security: []
+      responses:
+        "200":
+          description: The description.
+          content: {application/yaml: {schema: {type: string}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+
+  parameters:
+    Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
+    KeyID: {name: key_id, in: path, required: true, schema: {$ref: "#/components/schemas/KeyID"}}
+    VerdictID: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+
+  requestBodies:
+    Request:
+      required: true
+      description: At most 16 MiB. A multipart output may add 1 GiB, or 16 MiB if it is retained.
+      content:
+        application/json: {schema: {$ref: "#/components/schemas/Request"}}
+        multipart/form-data:
+          schema:
+            description: Each part holds a member's JSON, but `output` holds the raw bytes.
+            allOf:
+              - $ref: "#/components/schemas/Request"
+              - {type: object, properties: {output: {type: string, format: binary}}}
+    Batch:
+      required: true
+      description: One request on each line, up to 10,000 lines and 64 MiB. Blank lines are skipped. The schema is that of a line.
+      content:
+        application/x-ndjson: {schema: {$ref: "#/components/schemas/Request"}}
+
+  responses:
+    Problem:
+      description: |
+        400: not a request. 401: no valid token. 403: the wrong role. 404: nothing that this caller may see.
+        408: the body came too slowly. 409: a conflict. 413: over a limit.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+    Unavailable:
+      description: Overloaded, or the database did not confirm. Try again, with the same idempotency key.
+      headers:
+        Retry-After: {required: true, description: Seconds., schema: {type: integer}}
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+    Key:
+      description: The key as it now stands.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Key"}}}
+    Deployer:
+      description: The deployer as it now stands.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Deployer"}}}
+    Healthy:
+      description: It is.
+      content:
+        application/json:
+          schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok]}}}
+
+  schemas:
+    Name: {type: string, minLength: 1, maxLength: 256, pattern: '^[^\x00-\x1f]*$', description: "1 to 256 bytes of UTF-8, compared byte for byte."}
+    NameOrNull: {type: string, minLength: 1, maxLength: 256, pattern: '^[^\x00-\x1f]*$', nullable: true}
+    Hash: {type: string, pattern: '^[0-9a-fA-F]{64}$', description: SHA-256.}
+    HashOrNull: {type: string, pattern: '^[0-9a-fA-F]{64}$', nullable: true}
+    KeyID: {type: string, pattern: '^[0-9a-fA-F]{16}$', description: The first 8 bytes of the SHA-256 of the raw public key.}
+    Signature: {type: string, pattern: '^[0-9a-fA-F]{128}$', description: Ed25519.}
+    UUID: {type: string, format: uuid}
+    Time: {type: string, format: date-time}
+    TimeOrNull: {type: string, format: date-time, nullable: true}
+    Count: {type: integer, format: int64, minimum: 0, maximum: 9007199254740991}
+    NextCursor: {type: string, nullable: true, description: Null on the last page.}
+
+    Problem:
+      type: object
+      description: RFC 9457. It is never a verdict.
+      additionalProperties: false
+      required: [title, status, detail]
+      properties:
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string, minLength: 1, description: "The cause, and the member to fix."}
+
+    Request:
+      type: object
+      description: A verification needs exactly one of the four output members; an inspection or a deposit, at most one.
+      additionalProperties: false
+      required: [bundle]
+      properties:
+        bundle: {$ref: "#/components/schemas/Bundle"}
+        output: {type: string, description: "The leaf's output, as the UTF-8 bytes of this string."}
+        output_base64: {type: string, description: "Any bytes, in standard base64. CR and LF are ignored."}
+        output_sha256: {$ref: "#/components/schemas/Hash"}
+        outputs_hex:
+          type: array
+          description: One entry for each receipt of the chain. Only an ancestor's may be null.
+          items: {type: string, pattern: '^([0-9a-fA-F]{2})*$', nullable: true}
+        expect: {$ref: "#/components/schemas/Expect"}
+        idempotency_key: {$ref: "#/components/schemas/Name"}
+        retain: {type: boolean, default: false, description: Keep the supplied bytes of an accepted chain. Otherwise they are never stored.}
+        at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
+    Expect:
+      type: object
+      description: What the consumer demands. All but the first two members are about the leaf.
+      additionalProperties: false
+      properties:
+        root_deployer: {$ref: "#/components/schemas/Name"}
+        deployers:
+          type: array
+          description: All of the chain's in order, a run of one deployer written once.
+          minItems: 1
+          maxItems: 4096
+          items: {$ref: "#/components/schemas/Name"}
+        deployer: {$ref: "#/components/schemas/Name"}
+        system_id: {$ref: "#/components/schemas/Name"}
+        binding_scope: {$ref: "#/components/schemas/BindingScope"}
+        request_id: {$ref: "#/components/schemas/Name"}
+        tenant_id: {$ref: "#/components/schemas/Name"}
+        event: {type: string, enum: [input, tool_call, tool_result, output]}
+        max_depth: {$ref: "#/components/schemas/Count"}
+        max_age_seconds: {type: number, minimum: 0}
+
+    Bundle:
+      type: object
+      description: |
+        What the producer sent: at most 4,096 receipts in all. An element of a chain that does not fit its
+        schema is no 400: it gets the verdict `malformed_receipt`.
+      additionalProperties: false
+      required: [chain]
+      properties:
+        chain: {$ref: "#/components/schemas/Chain"}
+        auxiliary_chains: {type: array, nullable: true, items: {$ref: "#/components/schemas/Chain"}}
+    Chain: {type: array, description: Root first., minItems: 1, maxItems: 4096, items: {$ref: "#/components/schemas/Receipt"}}
+    Receipt:
+      type: object
+      description: Pass it on as JSON. Decoding it to a typed value and back may change what was signed.
+      additionalProperties: false
+      required: [payload, signature_hex, key_id]
+      properties:
+        payload: {$ref: "#/components/schemas/Payload"}
+        signature_hex: {$ref: "#/components/schemas/Signature"}
+        key_id: {$ref: "#/components/schemas/KeyID"}
+    PresentedReceipt:
+      description: A Receipt as it was presented. In a rejected bundle it may be any JSON value.
+      nullable: true
+    Payload:
+      type: object
+      description: At most 64 KiB in canonical form, and 32 levels deep. Only `v2-jcs` has the optional members.
+      additionalProperties: false
+      required: [schema_version, deployer, system_id, instance_id, created_at, expires_at, parent_id, ancestry_depth, chain_proof,
+        output_hash, nonce, binding_scope, lifecycle, max_children, certifications, incident_count, prev_turn_hash]
+      properties:
+        schema_version: {type: string, enum: [v2, v2-jcs]}
+        deployer: {$ref: "#/components/schemas/Name"}
+        system_id: {$ref: "#/components/schemas/Name"}
+        instance_id: {$ref: "#/components/schemas/Name"}
+        created_at: {type: string, description: "RFC 3339. Keep it as a string, since it is signed as written."}
+        expires_at: {type: string, description: "RFC 3339, and later than `created_at`."}
+        parent_id: {$ref: "#/components/schemas/NameOrNull"}
+        ancestry_depth: {type: integer, minimum: 0, maximum: 4095}
+        chain_proof: {$ref: "#/components/schemas/ChainProof"}
+        output_hash: {$ref: "#/components/schemas/Hash"}
+        nonce: {type: string, pattern: '^[0-9a-fA-F]{32}$'}
+        binding_scope: {$ref: "#/components/schemas/BindingScope"}
+        lifecycle: {$ref: "#/components/schemas/Lifecycle"}
+        max_children: {type: integer, format: int64, minimum: 0, nullable: true}
+        certifications: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        incident_count: {$ref: "#/components/schemas/Count"}
+        prev_turn_hash: {$ref: "#/components/schemas/HashOrNull"}
+        context:
+          type: object
+          nullable: true
+          additionalProperties: false
+          properties:
+            request_id: {$ref: "#/components/schemas/NameOrNull"}
+            trace_id: {$ref: "#/components/schemas/NameOrNull"}
+            tenant_id: {$ref: "#/components/schemas/NameOrNull"}
+            actor_id: {$ref: "#/components/schemas/NameOrNull"}
+        audience: {type: array, nullable: true, minItems: 1, items: {$ref: "#/components/schemas/Name"}}
+        depends_on: {type: array, nullable: true, items: {$ref: "#/components/schemas/Hash"}}
+        event: {$ref: "#/components/schemas/Event"}
+        segment:
+          type: object
+          nullable: true
+          additionalProperties: false
+          required: [session_id, index, prev, final]
+          properties:
+            session_id: {$ref: "#/components/schemas/Name"}
+            index: {$ref: "#/components/schemas/Count"}
+            prev: {$ref: "#/components/schemas/HashOrNull"}
+            final: {type: boolean}
+        attributes: {type: object, nullable: true}
+    BindingScope: {type: string, enum: [per_session, per_turn, per_tool_call, per_n_tokens]}
+    Design: {type: string, enum: [linked_list, merkle, signed_dag]}
+    ChainProof:
+      type: object
+      additionalProperties: false
+      required: [design, prev_hash, merkle_root, co_signers, signatures]
+      properties:
+        design: {$ref: "#/components/schemas/Design"}
+        prev_hash: {type: string, pattern: '^([0-9a-fA-F]{64})?$', nullable: true}
+        merkle_root: {type: string, pattern: '^([0-9a-fA-F]{64})?$', nullable: true}
+        co_signers: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        signatures: {type: array, items: {$ref: "#/components/schemas/Signature"}}
+    Lifecycle:
+      type: object
+      additionalProperties: false
+      required: [event, branch_index, reload_count, constituents, base_system_id]
+      properties:
+        event: {type: string, enum: [new, reload, branch, composite, fine_tune]}
+        branch_index: {$ref: "#/components/schemas/Count"}
+        reload_count: {$ref: "#/components/schemas/Count"}
+        constituents: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        base_system_id: {$ref: "#/components/schemas/NameOrNull"}
+    Event:
+      type: object
+      nullable: true
+      description: |
+        One step of a turn. A `tool_call` has `call_id`, `tool`, `policy` and one of `arguments` and `arguments_hash`.
+        A `tool_result` has `call_id`, `status` and `latency_ms`. An `output` has `tool_calls`. Any may have `references`.
+      additionalProperties: false
+      required: [type]
+      properties:
+        type: {type: string, enum: [input, tool_call, tool_result, output]}
+        references:
+          type: array
+          nullable: true
+          items:
+            type: object
+            additionalProperties: false
+            required: [sha256]
+            properties:
+              sha256: {$ref: "#/components/schemas/Hash"}
+              label: {$ref: "#/components/schemas/NameOrNull"}
+        call_id: {$ref: "#/components/schemas/Name"}
+        tool:
+          type: object
+          additionalProperties: false
+          required: [name, version]
+          properties:
+            name: {$ref: "#/components/schemas/Name"}
+            version: {$ref: "#/components/schemas/Name"}
+            endpoint: {type: string, maxLength: 2048, nullable: true}
+            scope: {$ref: "#/components/schemas/NameOrNull"}
+        arguments: {type: object, nullable: true}
+        arguments_hash: {$ref: "#/components/schemas/HashOrNull"}
+        policy:
+          type: object
+          additionalProperties: false
+          required: [id, version, decision]
+          properties:
+            id: {$ref: "#/components/schemas/Name"}
+            version: {$ref: "#/components/schemas/Name"}
+            decision: {type: string, enum: [allow, deny]}
+            rule: {$ref: "#/components/schemas/NameOrNull"}
+            consent: {$ref: "#/components/schemas/NameOrNull"}
+        status: {type: integer, format: int64}
+        latency_ms: {type: number, minimum: 0}
+        tool_calls: {type: integer, format: int64}
+
+    Reason:
+      type: string
+      nullable: true
+      description: The first check that failed, in this order; null if none did.
+      enum: [malformed_receipt, key_unknown, key_not_valid, key_out_of_scope, key_revoked, deployer_suspended, signature_invalid,
+        not_yet_valid, expired, lifetime_exceeded, output_mismatch, depth_mismatch, parent_mismatch, commitment_mismatch,
+        root_not_allowed, cosignature_required, cosignature_invalid, lifecycle_invalid, lineage_invalid, audience_mismatch,
+        expectation_failed, nonce_duplicate, nonce_conflict, nonce_replayed, predates_restore, segment_out_of_order, fanout_exceeded, null]
+    Position: {type: integer, minimum: 0, nullable: true, description: "The index of the receipt that failed, the root being 0."}
+    Auxiliary: {type: integer, minimum: 0, description: "Present if `position` is in an auxiliary chain, and is that chain's index."}
+    Link:
+      type: object
+      description: One receipt of the main chain. On a rejection these are mere claims, as far as they could be read.
+      additionalProperties: false
+      properties:
+        receipt_id: {$ref: "#/components/schemas/Hash"}
+        deployer: {$ref: "#/components/schemas/Name"}
+        system_id: {$ref: "#/components/schemas/Name"}
+        instance_id: {$ref: "#/components/schemas/Name"}
+        key_id: {$ref: "#/components/schemas/KeyID"}
+        design: {$ref: "#/components/schemas/Design"}
+        consent: {type: string, enum: [root, not_needed, cosigned, waived], description: "How the parent approved it, if the chain holds."}
+    Verdict:
+      type: object
+      required: [id, accepted, reason, position, detail, decided_at, consumer, chain]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        accepted: {type: boolean}
+        reason: {$ref: "#/components/schemas/Reason"}
+        position: {$ref: "#/components/schemas/Position"}
+        auxiliary: {$ref: "#/components/schemas/Auxiliary"}
+        detail: {type: string, description: "What to fix, for people. Programs should read `reason`."}
+        decided_at: {$ref: "#/components/schemas/Time"}
+        consumer: {$ref: "#/components/schemas/Name"}
+        chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+        first_verdict_id: {type: string, format: uuid, description: "With `nonce_replayed`, the earlier accept."}
+        segment:
+          type: object
+          description: Present if the leaf is a segment. A stream is whole only once a `final` one was accepted.
+          additionalProperties: false
+          required: [session_id, index, final]
+          properties:
+            session_id: {$ref: "#/components/schemas/Name"}
+            index: {$ref: "#/components/schemas/Count"}
+            final: {type: boolean}
+    StoredVerdict:
+      allOf:
+        - $ref: "#/components/schemas/Verdict"
+        - type: object
+          required: [receipts, auxiliary_chains]
+          properties:
+            receipts: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}
+            auxiliary_chains: {type: array, items: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}}
+            receipts_sha256:
+              type: string
+              pattern: '^[0-9a-f]{64}$'
+              description: Present if a rejected bundle was over 256 KiB. `receipts` then holds at most the one that failed.
+    Report:
+      type: object
+      additionalProperties: false
+      required: [valid, reason, position, detail, chain]
+      properties:
+        valid: {type: boolean}
+        reason: {$ref: "#/components/schemas/Reason"}
+        position: {$ref: "#/components/schemas/Position"}
+        auxiliary: {$ref: "#/components/schemas/Auxiliary"}
+        detail: {type: string}
+        chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+
+    PinKey:
+      type: object
+      additionalProperties: false
+      required: [deployer, public_key]
+      properties:
+        deployer: {$ref: "#/components/schemas/Name"}
+        public_key:
+          description: An Ed25519 public key as PEM, an OpenSSH line, hex, base64 or a JWK.
+          oneOf: [{type: string}, {type: object}]
+        not_before: {$ref: "#/components/schemas/TimeOrNull"}
+        not_after: {$ref: "#/components/schemas/TimeOrNull"}
+        system_id: {$ref: "#/components/schemas/NameOrNull"}
+        tenant_id: {$ref: "#/components/schemas/NameOrNull"}
+    Key:
+      type: object
+      description: It may sign receipts with `not_before` ≤ `created_at` < `not_after`, and only for its `system_id` and `tenant_id` if those are set.
+      additionalProperties: false
+      required: [key_id, deployer, public_key, status, not_before, not_after, system_id, tenant_id]
+      properties:
+        key_id: {$ref: "#/components/schemas/KeyID"}
+        deployer: {$ref: "#/components/schemas/Name"}
+        public_key: {type: string, pattern: '^[0-9a-f]{64}$'}
+        status: {type: string, enum: [active, retired, revoked]}
+        not_before: {$ref: "#/components/schemas/TimeOrNull"}
+        not_after: {$ref: "#/components/schemas/TimeOrNull"}
+        system_id: {$ref: "#/components/schemas/NameOrNull"}
+        tenant_id: {$ref: "#/components/schemas/NameOrNull"}
+        pinned_at: {$ref: "#/components/schemas/Time"}
+        revoked_at: {$ref: "#/components/schemas/Time"}
+        revocation_reason: {type: string}
+    Deployer:
+      type: object
+      additionalProperties: false
+      required: [name, require_consent, may_root, suspended]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        require_consent: {type: boolean, description: Whether an edge that leaves this deployer needs its co-signature. True at first.}
+        may_root: {type: boolean, description: Whether it may start a chain. True at first.}
+        suspended: {type: boolean, description: Whether all of its keys are stopped. False at first.}
+    Role: {type: string, enum: [consumer, responder, admin]}
+    Token:
+      type: object
+      additionalProperties: false
+      required: [id, name, role, created_at, expires_at]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        name: {$ref: "#/components/schemas/Name"}
+        role: {$ref: "#/components/schemas/Role"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/TimeOrNull"}
+        token: {type: string, description: The secret. Only the answer that creates the token has it.}
+    RegistryEvent:
+      type: object
+      description: "`key`, `deployer` or `token` is the subject as the change left it."
+      additionalProperties: false
+      required: [id, version, at, actor, action, subject]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        version: {$ref: "#/components/schemas/Count"}
+        at: {$ref: "#/components/schemas/Time"}
+        actor: {$ref: "#/components/schemas/Name"}
+        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased]}
+        subject: {type: string}
+        reason: {type: string}
+        key: {$ref: "#/components/schemas/Key"}
+        deployer: {$ref: "#/components/schemas/Deployer"}
+        token: {$ref: "#/components/schemas/Token"}

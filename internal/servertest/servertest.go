@@ -110,7 +110,7 @@ type Reply struct {
 }
 
 // Do sends a request. The body is nil, bytes, or a value to send as JSON;
-// headers are names and values in turn.
+// headers are names and values in turn. The exchange must match api/openapi.yaml.
 func (c *Caller) Do(method, path string, body any, headers ...string) *Reply {
 	c.T.Helper()
 	must := func(err error) {
@@ -140,6 +140,9 @@ func (c *Caller) Do(method, path string, body any, headers ...string) *Reply {
 	reply := &Reply{Status: response.StatusCode, Header: response.Header, t: c.T}
 	reply.Body, err = io.ReadAll(response.Body)
 	must(err)
+	if err := checkExchange(request, sent, reply); err != nil {
+		c.T.Errorf("%s %.200s does not match api/openapi.yaml: %.1000v", method, path, err)
+	}
 	return reply
 }
 
