@@ -1,0 +1,78 @@
+// Package binarytest installs the project's programs and runs them as users do.
+package binarytest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+var (
+	binDir    string
+	installs  sync.Map // of a program's name to its func() error
+	checkout  string
+	startEnv  = os.Environ()
+	errNoMain = errors.New("call binarytest.Main from TestMain")
+)
+
+// Main runs the tests through run, and removes the programs afterwards. Use it as
+//
+//	func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
+//
+// or with (*testing.M).Run where no database is needed.
+func Main(m *testing.M, run func(*testing.M) int) int {
+	var err error
+	if checkout, err = os.Getwd(); err == nil {
+		binDir, err = os.MkdirTemp("", "binarytest-")
+	}
+	if err == nil {
+		defer func() { _ = os.RemoveAll(binDir) }()
+		err = os.Chmod(binDir, 0o755) // for tests that run a program as another user
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "binarytest:", err)
+		return 1
+	}
+	return run(m)
+}
+
+// Path returns where "verifierd" or "attest" is, after installing it once with go install.
+func Path(t testing.TB, program string) string {
+	t.Helper()
+	install, _ := installs.LoadOrStore(program, sync.OnceValue(func() error {
+		if binDir == "" {
+			return errNoMain
+		}
+		cmd := exec.Command("go", "install", "-buildvcs=false", "github.com/verifierd/verifierd/cmd/"+program)
+		cmd.Dir, cmd.Env = checkout, append(slices.Clone(startEnv), "GOBIN="+binDir)
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("go install: %w\n%s", err, output)
+		}
+		return nil
+	}))
+	if err := install.(func() error)(); err != nil {
+		t.Fatal(err)
+	}
+	return filepath.Join(binDir, program)
+}
+
+// Command prepares a program to run outside the checkout, without the settings of whoever runs the tests.
+func Command(t testing.TB, program string, args ...string) *exec.Cmd {
+	t.Helper()
+	cmd := exec.Command(Path(t, program), args...)
+	cmd.Dir, cmd.Env = binDir, Environ()
+	return cmd
+}
+
+// Environ is the environment less the programs' own variables.
+func Environ() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "VERIFIERD_") || strings.HasPrefix(variable, "ATTEST_")
+	})
+}
