@@ -26,3 +26,7 @@ bench: build
 .PHONY: bench-peers
 bench-peers:
 	go run -C bench/peers .
+
+.PHONY: example-langgraph example-edge example-check
+example-langgraph example-edge example-check: example-%: build
+	$(MAKE) -C examples $*

@@ -1,0 +1,31 @@
+# The root Makefile calls these, once it has built the programs.
+MICROMAMBA ?= micromamba
+venv := $(CURDIR)/langgraph/.venv
+python_packages := langgraph/.venv/.installed
+npm_packages := edge/node_modules/.package-lock.json
+
+.PHONY: langgraph
+langgraph: $(python_packages)
+	cd langgraph && ../with-services.sh --sidecars .venv/bin/python main.py
+
+.PHONY: edge
+edge: edge-build
+	./with-services.sh node edge/dist/main.js
+
+.PHONY: check
+check: langgraph edge
+	cd langgraph && ../with-services.sh --sidecars .venv/bin/python -m unittest
+	./with-services.sh node --test edge/dist/turn.test.js
+	cd langgraph && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy
+	cd edge && npm run --silent lint
+
+.PHONY: edge-build
+edge-build: $(npm_packages)
+	cd edge && npm run --silent build
+
+$(python_packages): langgraph/environment.yml
+	$(MICROMAMBA) create --yes --quiet --override-channels --channel conda-forge --prefix "$(venv)" --file $<
+	touch $@
+
+$(npm_packages): edge/package-lock.json
+	cd edge && npm ci --ignore-scripts
