@@ -50,6 +50,7 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 	flags := cmd.Flags()
 	where.addFlags(cmd)
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "address to listen on")
+	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, made along with a new log (default log-key in the data directory)")
 	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")
 	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
 	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "the longest that a receipt may be valid")

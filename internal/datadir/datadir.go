@@ -20,6 +20,10 @@ const (
 	AdminToken = "admin-token"
 	// URL holds the address of the server that started last, while it runs.
 	URL = "url"
+	// LogKey holds the private key that signs checkpoints, unless another file is named.
+	LogKey = "log-key"
+	// CheckpointPrefix, and then a log's name, holds the last checkpoint of it that was seen here.
+	CheckpointPrefix = "checkpoint-"
 )
 
 // Dir is the path of a data directory.
@@ -46,7 +50,7 @@ func (d Dir) Read(name string) (string, error) {
 	return strings.TrimSpace(string(text)), err
 }
 
-// Write replaces a file with one line that only its owner can read. The file
+// Write replaces a file with text that only its owner can read. The file
 // is never seen half written, and is on disk when Write returns.
 func (d Dir) Write(name, line string) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 // API holds what the handlers call.
@@ -20,6 +21,7 @@ type API struct {
 	Service      *service.Service
 	Registry     *registry.Registry
 	Investigator *investigate.Investigator
+	Translog     *translog.Log
 	// Reads is the share of connections for reading evidence, which cannot starve commits.
 	Reads *pgxpool.Pool
 	Log   *slog.Logger

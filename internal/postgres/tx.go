@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -92,4 +93,21 @@ func BadData(err error) bool {
 func LockTimedOut(err error) bool {
 	refusal, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && refusal.Code == "55P03"
+}
+
+// NoSuchTable reports whether a statement named a table that the database lacks.
+func NoSuchTable(err error) bool {
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && refusal.Code == "42P01"
+}
+
+// EvictStalled ends transactions older than age that hold an advisory lock and
+// wait for their replica. The idle timeout misses one cut off in mid-message.
+func EvictStalled(ctx context.Context, db Querier, lockKey string, age time.Duration) error {
+	_, err := db.Exec(ctx, `
+		SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+		WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = $1::text::oid
+		  AND datname = current_database() AND wait_event_type = 'Client'
+		  AND xact_start < now() - make_interval(secs => $2::float8)`, lockKey, age.Seconds())
+	return err
 }

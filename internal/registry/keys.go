@@ -49,6 +49,9 @@ func (r *Registry) newKey(request *api.PinKey) (*api.Key, error) {
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
 	}
+	if public == r.LogKey {
+		return nil, api.Problemf(http.StatusConflict, "public_key is the log's own key, which signs checkpoints only")
+	}
 	return &api.Key{
 		KeyID: receipt.KeyIDOf(public[:]), Deployer: request.Deployer, PublicKey: public, Status: api.StatusActive,
 		NotBefore: request.NotBefore, NotAfter: request.NotAfter, SystemID: request.SystemID, TenantID: request.TenantID,

@@ -12,6 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 // lockKey names the advisory lock. It is "vreg" in ASCII.
@@ -85,7 +86,7 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 		if !postgres.LockTimedOut(err) {
 			return err
 		}
-		if err := r.EvictStalled(ctx); err != nil {
+		if err := postgres.EvictStalled(ctx, r.pool, lockKey, 5*time.Second); err != nil {
 			r.log.Warn("could not end stalled transactions", "error", err)
 		}
 	}
@@ -98,6 +99,7 @@ func (r *Registry) store(c *change, actor string) error {
 	}
 	count := len(c.records)
 	versions, ids, events := make([]int64, count), make([]pgtype.UUID, count), make([][]byte, count)
+	leaves := make([]translog.Leaf, count)
 	for i, record := range c.records {
 		record.ID, record.Version, record.At, record.Actor = uuid.New(), c.Version+int64(i)+1, c.now, actor
 		event, err := json.Marshal(record)
@@ -105,8 +107,10 @@ func (r *Registry) store(c *change, actor string) error {
 			return err
 		}
 		versions[i], ids[i], events[i] = record.Version, pgtype.UUID{Bytes: record.ID, Valid: true}, event
+		leaves[i] = translog.EventLeaf(&record.Event, event)
 	}
 	c.tx.Queue("INSERT INTO registry_events (version, id, event) SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::bytea[])", versions, ids, events)
+	translog.Enqueue(c.tx, leaves)
 	return nil
 }
 
@@ -115,17 +119,6 @@ func (r *Registry) logChange(c *change) {
 		first := c.records[0]
 		r.log.Info("registry changed", "action", first.Action, "subject", first.Subject, "actor", first.Actor, "events", len(c.records))
 	}
-}
-
-// EvictStalled ends transactions that hold the lock and have long been waiting
-// for their replica. The idle timeout misses one cut off in mid-message.
-func (r *Registry) EvictStalled(ctx context.Context) error {
-	_, err := r.pool.Exec(ctx, `
-		SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-		WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = `+lockKey+`
-		  AND datname = current_database() AND wait_event_type = 'Client'
-		  AND xact_start < now() - interval '5 seconds'`)
-	return err
 }
 
 // Note records an admin's act on retained content. act, which may be nil,

@@ -32,6 +32,9 @@ type Record struct {
 
 // Registry is one replica's view of the registry, and its way to change it.
 type Registry struct {
+	// LogKey cannot be pinned, so that no checkpoint passes for a receipt. Set it before the first change.
+	LogKey api.PublicKey
+
 	pool    *pgxpool.Pool
 	log     *slog.Logger
 	current atomic.Pointer[Snapshot]

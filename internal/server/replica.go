@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 // Each kind of work has connections of its own, so that none can starve another.
@@ -64,12 +66,20 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
+	merkle, err := translog.Open(ctx, translog.Config{
+		Pool: background, KeyFile: cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)), DataDir: r.config.DataDir, Log: r.config.Log,
+	})
+	if err != nil {
+		return err
+	}
+	keys.LogKey = merkle.PublicKey()
+	r.inBackground(merkle.Run) // before the service, so that it stops after the last commit
 	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
 		return err
 	}
 	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now})
 	r.closers = append(r.closers, verifier.Stop)
-	r.API = &httpapi.API{Service: verifier, Registry: keys, Reads: reads, Log: r.config.Log}
+	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
 	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit}
 
 	r.Handler = r.API.Handler()

@@ -28,6 +28,8 @@ type Config struct {
 	DatabaseURL string
 	// AdminToken is the first admin token, or empty for a random one.
 	AdminToken string
+	// LogKeyFile is empty for the one in DataDir.
+	LogKeyFile string
 	Limits     verify.Limits
 	Log        *slog.Logger
 	// Now replaces time.Now if it is set.

@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -136,6 +137,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 func store(tx *postgres.Tx, decided []*decision) {
 	var (
 		verdicts  []*ledger.Verdict
+		leaves    []translog.Leaf
 		contents  []ledger.Content
 		documents []search.Document
 	)
@@ -143,7 +145,7 @@ func store(tx *postgres.Tx, decided []*decision) {
 		switch {
 		case d.final == nil:
 		case d.final.verdict != nil:
-			verdicts = append(verdicts, d.final.verdict)
+			verdicts, leaves = append(verdicts, d.final.verdict), append(leaves, d.final.leaf)
 		case d.final.deposit != nil:
 			ledger.AppendDeposit(tx, d.final.deposit)
 		}
@@ -154,6 +156,7 @@ func store(tx *postgres.Tx, decided []*decision) {
 	}
 	ledger.Retain(tx, contents)
 	ledger.AppendVerdicts(tx, verdicts)
+	translog.Enqueue(tx, leaves)
 	search.Enqueue(tx, documents)
 	if len(verdicts) == 0 && len(decided) > 0 {
 		tx.Barrier()

@@ -12,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -40,6 +41,7 @@ type record struct {
 	result   verify.Result
 	answer   []byte
 	verdict  *ledger.Verdict
+	leaf     translog.Leaf
 	deposit  *ledger.Deposit
 	document search.Document
 }
@@ -113,7 +115,10 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)
-	return &record{result: result, answer: row.Answer, verdict: &row, document: search.OfVerdict(d.id, request.Consumer, request.Bundle, &result)}, err
+	return &record{
+		result: result, answer: row.Answer, verdict: &row, leaf: translog.VerdictLeaf(d.id, row.Answer, row.Inputs),
+		document: search.OfVerdict(d.id, request.Consumer, request.Bundle, &result),
+	}, err
 }
 
 func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *record, err error) {

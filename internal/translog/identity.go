@@ -1,0 +1,125 @@
+package translog
+
+import (
+	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// originPrefix is followed by a random name, so that a key file used with a
+// second database begins another log, and does not fork the first.
+const originPrefix = "verifierd/"
+
+// ErrNoLog means that no server has started on the database yet.
+var ErrNoLog = errors.New("this database has no log: `verifierd serve` begins one")
+
+// ReadKey returns the public key that the database names.
+func ReadKey(ctx context.Context, db postgres.Querier) (*Key, error) {
+	var text string
+	err := db.QueryRow(ctx, "SELECT verifier_key FROM log_identity").Scan(&text)
+	if errors.Is(err, pgx.ErrNoRows) || postgres.NoSuchTable(err) {
+		return nil, ErrNoLog
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ParseKey(text)
+}
+
+// loadSigner begins the log if there is none, and otherwise insists on its key.
+func loadSigner(ctx context.Context, config *Config) (*signer, error) {
+	key, err := ReadKey(ctx, config.Pool)
+	for errors.Is(err, ErrNoLog) {
+		err = postgres.Transact(ctx, config.Pool, func(tx *postgres.Tx) error { return begin(ctx, tx, config) })
+		if err == nil || postgres.LockTimedOut(err) {
+			key, err = ReadKey(ctx, config.Pool)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	private, err := readKeyFile(config.KeyFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("this database has a log, but the log key %s is missing: copy it from another replica or a backup, or name it with --log-key-file", config.KeyFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := newSigner(key.Name(), private)
+	if err == nil && s.String() != key.String() {
+		return nil, fmt.Errorf("the log key %s is not the key of this database's log (%s): name the right one with --log-key-file", config.KeyFile, key)
+	}
+	return s, err
+}
+
+// begin saves a key under the lock and before the commit, so that of replicas
+// that start together just one makes it, and no log is ever without its key.
+func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
+	var named, grown bool
+	tx.Queue("SELECT pg_advisory_xact_lock(" + lockKey + ")")
+	tx.Queue("SELECT EXISTS (SELECT FROM log_identity), EXISTS (SELECT FROM log_checkpoints)").
+		QueryRow(func(row pgx.Row) error { return row.Scan(&named, &grown) })
+	if err := tx.Flush(ctx); err != nil || named {
+		return err
+	}
+	if grown {
+		return errors.New("this database has a log, but its public key was removed from the table log_identity")
+	}
+	private, err := readKeyFile(config.KeyFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		if private, err = makeKeyFile(config.KeyFile); err == nil {
+			config.Log.Info("made the log key: back it up, and give it to every replica", "file", config.KeyFile)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	s, err := newSigner(originPrefix+strings.ToLower(rand.Text()[:16]), private)
+	if err != nil {
+		return err
+	}
+	empty, err := s.checkpoint(new(Frontier).Head())
+	tx.Queue("INSERT INTO log_identity (verifier_key) VALUES ($1)", s.String())
+	tx.Queue(insertCheckpoint, 0, empty)
+	return err
+}
+
+func readKeyFile(path string) (ed25519.PrivateKey, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the log key: %w", err)
+	}
+	if block, _ := pem.Decode(text); block != nil {
+		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
+		if private, ok := parsed.(ed25519.PrivateKey); ok {
+			return private, nil
+		}
+	}
+	return nil, fmt.Errorf("the log key %s is not an Ed25519 private key in PKCS #8 PEM", path)
+}
+
+func makeKeyFile(path string) (ed25519.PrivateKey, error) {
+	_, private, _ := ed25519.GenerateKey(nil) // never fails
+	der, err := x509.MarshalPKCS8PrivateKey(private)
+	if err == nil {
+		text := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
+		err = datadir.Dir(filepath.Dir(path)).Write(filepath.Base(path), strings.TrimSpace(string(text)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("saving the new log key: %w", err)
+	}
+	return private, nil
+}

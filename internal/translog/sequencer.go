@@ -1,0 +1,170 @@
+package translog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// lockKey names the advisory lock that makes one replica the sequencer. It is "vlog" in ASCII.
+const lockKey = "1986817895"
+
+// maxRoundBytes bounds the leaves of one transaction, short of a single larger row.
+const maxRoundBytes = 4 << 20
+
+// ErrFork means that the database's tree is not one that this replica may sign.
+var ErrFork = errors.New("refusing to sign, which would fork the log")
+
+// A sequencer is one replica's turn-taking at the head of the log. It is not for concurrent use.
+type sequencer struct {
+	*Config
+	signer *signer
+
+	// seen is the largest checkpoint that this replica has signed or read, and seenNote its text.
+	seen     tlog.Tree
+	seenNote string
+	// tree is the frontier that was last checked, when the database stood at checked.
+	tree    Frontier
+	checked Stored
+	signed  int64 // the size of checked's checkpoint
+
+	// Every transaction before horizon has ended, and its leaves have left the queue.
+	horizon  int64
+	lockedAt time.Time // when this replica last had the lock
+}
+
+// round adds what is queued to the tree and signs it, unless another replica
+// is doing so. It reports whether more may be waiting.
+//
+// A crash before the commit leaves the leaves queued. One after it leaves a
+// head that the next round, on any replica, signs. A signature thus never
+// exists for a tree that could still be rolled back.
+func (s *sequencer) round(ctx context.Context) (more bool, err error) {
+	var (
+		locked  bool
+		horizon int64
+		tree    Frontier
+	)
+	err = postgres.Transact(ctx, s.Pool, func(tx *postgres.Tx) error {
+		tx.Queue(`SELECT pg_try_advisory_xact_lock(` + lockKey + `), pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
+			set_config('idle_in_transaction_session_timeout', '1500ms', true)`).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&locked, &horizon, nil) })
+		db, err := tx.Querier(ctx)
+		if err == nil {
+			err = s.check(ctx, db)
+		}
+		if err != nil || !locked {
+			return err
+		}
+		if horizon < s.horizon { // this is another server than before
+			s.horizon = 0
+		}
+		var leaves []Leaf
+		leaves, more, err = takeQueued(ctx, db, s.horizon)
+		tree = s.tree
+		appendBatches(tx, &tree, leaves)
+		if len(leaves) == 0 && tree.Size() > s.signed {
+			tx.Barrier()
+		}
+		return err
+	})
+	if err != nil {
+		s.horizon = 0
+		return false, err
+	}
+	if !locked {
+		return false, s.evictStalled(ctx)
+	}
+	if s.lockedAt = time.Now(); !more {
+		s.horizon = horizon
+	}
+	if tree.Size() == s.signed {
+		return more, nil
+	}
+	return more, s.sign(ctx, &tree)
+}
+
+// takeQueued reads in queue order from one snapshot. If it sees a revocation,
+// it therefore sees every accept that the revocation waited for, and first.
+func takeQueued(ctx context.Context, db postgres.Querier, horizon int64) (leaves []Leaf, more bool, err error) {
+	var packed []byte
+	err = db.QueryRow(ctx, `
+		WITH queued AS (
+			SELECT ctid, sum(length(leaves)) OVER (ORDER BY position) - length(leaves) AS ahead
+			FROM log_queue WHERE xid >= $1::bigint::text::xid8
+		), taken AS (
+			DELETE FROM log_queue WHERE ctid = ANY (ARRAY(SELECT ctid FROM queued WHERE ahead < $2::int)) RETURNING position, leaves
+		)
+		SELECT string_agg(leaves, '' ORDER BY position) FROM taken`, horizon, maxRoundBytes).Scan(&packed)
+	return unpack(packed), len(packed) >= maxRoundBytes, err
+}
+
+// check loads the database's tree, if that extends both its own newest
+// checkpoint and the last that this replica saw.
+func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
+	stored, err := ReadStored(ctx, db)
+	if err != nil || stored == s.checked && stored.Checkpoint != "" {
+		return err
+	}
+	newest, err := s.signer.Open(stored.Checkpoint)
+	if err != nil {
+		return fmt.Errorf("%w: in the database, %w", ErrFork, err)
+	}
+	hashes := storedHashes(ctx, db)
+	tree, err := loadFrontier(stored.Size, hashes)
+	for _, earlier := range []tlog.Tree{s.seen, newest} {
+		if err == nil {
+			err = checkExtends(tree.Head(), earlier, hashes)
+		}
+	}
+	if errors.Is(err, errMissingHashes) {
+		return fmt.Errorf("%w: %w", ErrFork, err)
+	}
+	if err != nil {
+		return err
+	}
+	s.tree, s.checked, s.signed = tree, stored, newest.N
+	if newest.N >= s.seen.N {
+		s.seen, s.seenNote = newest, stored.Checkpoint
+	}
+	return nil
+}
+
+func checkExtends(head, earlier tlog.Tree, hashes tlog.HashReader) error {
+	if earlier.N == 0 || earlier == head {
+		return nil
+	}
+	if earlier.N < head.N {
+		proof, err := tlog.ProveTree(head.N, earlier.N, hashes)
+		if err != nil || tlog.CheckTree(proof, head.N, head.Hash, earlier.N, earlier.Hash) == nil {
+			return err
+		}
+	}
+	return fmt.Errorf("%w: the database's tree of %d leaves does not extend the checkpoint of %d", ErrFork, head.N, earlier.N)
+}
+
+func (s *sequencer) sign(ctx context.Context, tree *Frontier) error {
+	head := tree.Head()
+	note, err := s.signer.checkpoint(head)
+	if err != nil {
+		return err
+	}
+	s.seen, s.seenNote = head, note // the signature counts from now, whether or not it gets stored
+	s.tree, s.checked, s.signed = *tree, Stored{head.N, note}, head.N
+	_, err = s.Pool.Exec(ctx, insertCheckpoint, head.N, note)
+	return err
+}
+
+// evictStalled is for a holder of the lock that was cut off in mid-message.
+func (s *sequencer) evictStalled(ctx context.Context) error {
+	if time.Since(s.lockedAt) < time.Second {
+		return nil
+	}
+	return postgres.EvictStalled(ctx, s.Pool, lockKey, 2*time.Second)
+}

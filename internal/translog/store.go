@@ -1,0 +1,130 @@
+package translog
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// maxBatchLeaves bounds what finding one leaf has to read.
+const maxBatchLeaves = 512
+
+const insertCheckpoint = "INSERT INTO log_checkpoints (size, note) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+
+var errMissingHashes = errors.New("part of the tree is missing from the database")
+
+// Stored is where the database says that the log stands. None of it has been checked.
+type Stored struct {
+	// Size counts the leaves in the tree, of which the last may not be signed yet.
+	Size int64
+	// Checkpoint is the newest, and empty only if all were removed.
+	Checkpoint string
+}
+
+// ReadStored reads both in one statement, and so as of one moment.
+func ReadStored(ctx context.Context, db postgres.Querier) (s Stored, err error) {
+	err = db.QueryRow(ctx, `SELECT
+		coalesce((SELECT first_leaf + leaf_count FROM log_batches ORDER BY first_leaf DESC LIMIT 1), 0),
+		coalesce((SELECT note FROM log_checkpoints ORDER BY size DESC LIMIT 1), '')`).Scan(&s.Size, &s.Checkpoint)
+	return s, err
+}
+
+// Batch is a run of leaves as it is stored.
+type Batch struct {
+	First  int64
+	Leaves []Leaf
+	Hashes []byte
+}
+
+// ReadBatches returns the next few batches that begin in [from, to), oldest first.
+func ReadBatches(ctx context.Context, db postgres.Querier, from, to int64) ([]Batch, error) {
+	rows, _ := db.Query(ctx, `SELECT first_leaf, leaves, hashes FROM log_batches
+		WHERE first_leaf >= $1 AND first_leaf < $2 ORDER BY first_leaf LIMIT 32`, from, to)
+	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (batch Batch, err error) {
+		var packed []byte
+		err = row.Scan(&batch.First, &packed, &batch.Hashes)
+		batch.Leaves = unpack(packed)
+		return batch, err
+	})
+}
+
+// ReadCheckpoints returns the checkpoints that are stored under sizes in [from, to].
+func ReadCheckpoints(ctx context.Context, db postgres.Querier, from, to int64) (map[int64]string, error) {
+	var (
+		size  int64
+		note  string
+		notes = map[int64]string{}
+	)
+	rows, _ := db.Query(ctx, "SELECT size, note FROM log_checkpoints WHERE size BETWEEN $1 AND $2", from, to)
+	_, err := pgx.ForEachRow(rows, []any{&size, &note}, func() error {
+		notes[size] = note
+		return nil
+	})
+	return notes, err
+}
+
+// ScanQueue calls fn on the leaves that wait for the sequencer, in their order.
+func ScanQueue(ctx context.Context, db postgres.Querier, fn func(Leaf) error) error {
+	var packed []byte
+	rows, _ := db.Query(ctx, "SELECT leaves FROM log_queue ORDER BY position")
+	_, err := pgx.ForEachRow(rows, []any{&packed}, func() (err error) {
+		for _, leaf := range unpack(packed) {
+			err = errors.Join(err, fn(leaf))
+		}
+		return err
+	})
+	return err
+}
+
+// appendBatches adds leaves to the tree, and queues their insertion.
+func appendBatches(tx *postgres.Tx, tree *Frontier, leaves []Leaf) {
+	for batch := range slices.Chunk(leaves, maxBatchLeaves) {
+		var low, high pgtype.UUID
+		first, hashes := tree.Size(), make([]byte, 0, 2*tlog.HashSize*len(batch))
+		for _, leaf := range batch {
+			hashes = tree.Append(hashes, leaf)
+			id, ok := leaf.VerdictID()
+			if ok && (!low.Valid || bytes.Compare(id[:], low.Bytes[:]) < 0) {
+				low = pgtype.UUID{Bytes: id, Valid: true}
+			}
+			if ok && bytes.Compare(id[:], high.Bytes[:]) > 0 {
+				high = pgtype.UUID{Bytes: id, Valid: true}
+			}
+		}
+		tx.Queue(`INSERT INTO log_batches (first_leaf, leaf_count, first_hash, min_id, max_id, leaves, hashes)
+			VALUES ($1, $2, $3, $4, $5, $6, $7)`, first, len(batch), tlog.StoredHashCount(first), low, high, pack(batch), hashes)
+	}
+}
+
+// storedHashes reads each hash from the batch of the leaf that completed it.
+func storedHashes(ctx context.Context, db postgres.Querier) tlog.HashReaderFunc {
+	return func(indexes []int64) ([]tlog.Hash, error) {
+		leaves := make([]int64, len(indexes))
+		for i, index := range indexes {
+			level, n := tlog.SplitStoredHashIndex(index)
+			leaves[i] = (n+1)<<level - 1
+		}
+		rows, _ := db.Query(ctx, `
+			SELECT (SELECT substring(hashes FROM least(greatest(hash - first_hash, 0), 1e6)::int * 32 + 1 FOR 32)
+			        FROM log_batches WHERE first_leaf <= leaf ORDER BY first_leaf DESC LIMIT 1)
+			FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS wanted (hash, leaf, place) ORDER BY place`, indexes, leaves)
+		return pgx.CollectRows(rows, func(row pgx.CollectableRow) (tlog.Hash, error) {
+			var hash []byte
+			if err := row.Scan(&hash); err != nil {
+				return tlog.Hash{}, fmt.Errorf("reading the tree: %w", err)
+			}
+			if len(hash) != tlog.HashSize {
+				return tlog.Hash{}, errMissingHashes
+			}
+			return tlog.Hash(hash), nil
+		})
+	}
+}
