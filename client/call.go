@@ -25,6 +25,8 @@ type Call struct {
 	Body any
 	// Repeatable says that sending the call twice does no harm. A GET always is.
 	Repeatable bool
+
+	contentType string
 }
 
 // Do makes a call and decodes its answer. What the service refuses is an [*api.Problem].
@@ -32,7 +34,7 @@ func Do[T any](ctx context.Context, c *Client, call Call) (T, error) {
 	var value, none T
 	answer, err := c.exchange(ctx, call)
 	if err == nil && answer.status != http.StatusNoContent {
-		err = answer.decode(&value)
+		err = decode(answer.body, &value)
 	}
 	if err != nil {
 		return none, err
@@ -53,7 +55,7 @@ func List[T any](ctx context.Context, c *Client, path string, query url.Values) 
 		for {
 			page, err := Get[api.Page[T]](ctx, c, path, paging)
 			if err == nil && (page.Items == nil || page.NextCursor != nil && *page.NextCursor == paging.Get("cursor")) {
-				err = errors.New("the answer is not the next page of a list")
+				err = errStrayAnswer
 			}
 			if err != nil {
 				yield(*new(T), err)
@@ -100,31 +102,27 @@ func (c *Client) Open(ctx context.Context, path string, query url.Values) (io.Re
 // maxAnswerBytes is above a full page of the largest receipts.
 const maxAnswerBytes = 256 << 20
 
-// An answer is a whole response that was a success or a 422.
+// An answer is a whole response that was not a refusal.
 type answer struct {
 	status int
 	header http.Header
 	body   []byte
 }
 
-func (a *answer) decode(into any) error {
-	if err := json.Unmarshal(a.body, into); err != nil {
-		return fmt.Errorf("the answer is not verifierd's: %w", err)
+var errStrayAnswer = errors.New("what came back is not verifierd's answer to this request: check the URL, and any proxy or cache on the way")
+
+func decode(answer []byte, into any) error {
+	if err := json.Unmarshal(answer, into); err != nil {
+		return fmt.Errorf("%w (%w)", errStrayAnswer, err)
 	}
 	return nil
 }
 
 // exchange sends a call, as often as is safe. also is a further status that counts as an answer.
 func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer, error) {
-	var body []byte
-	if call.Body != nil {
-		var err error
-		if body, err = json.Marshal(call.Body); err != nil {
-			return nil, fmt.Errorf("encode the request: %w", err)
-		}
-	}
-	if len(body) > api.MaxBodyBytes {
-		return nil, errTooLarge
+	body, err := encode(call.Body)
+	if err != nil {
+		return nil, err
 	}
 	attempts := 1
 	if call.Repeatable || call.Method == http.MethodGet {
@@ -144,4 +142,17 @@ func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer,
 	})
 }
 
-var errTooLarge = api.Problemf(http.StatusRequestEntityTooLarge, "a request may be at most %d MiB", api.MaxBodyBytes>>20)
+// encode refuses at once what the service would refuse for its size.
+func encode(body any) ([]byte, error) {
+	if body == nil {
+		return nil, nil
+	}
+	text, err := json.Marshal(body)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("encode the request: %w", err)
+	case len(text) > api.MaxBodyBytes:
+		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "a request may be at most %d MiB, with its output in base64", api.MaxBodyBytes>>20)
+	}
+	return text, nil
+}

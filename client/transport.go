@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -29,6 +30,7 @@ const (
 type transient struct {
 	error
 	retryAfter time.Duration
+	progressed bool // some of the work got done, so the attempts start afresh
 }
 
 func (t *transient) Unwrap() error { return t.error }
@@ -40,6 +42,9 @@ func retry[T any](ctx context.Context, attempts int, try func() (T, error)) (T, 
 		failure, ok := errors.AsType[*transient](err)
 		if !ok {
 			return value, err
+		}
+		if failure.progressed {
+			attempt, backoff = 1, firstPause
 		}
 		if attempt >= attempts || failure.retryAfter > longestPause || ctx.Err() != nil {
 			return value, failure.error
@@ -81,7 +86,7 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, also ...int) 
 	}
 	request.Header.Set("Authorization", c.authorization)
 	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Content-Type", cmp.Or(call.contentType, "application/json"))
 	}
 	deadline := time.AfterFunc(c.timeout, func() { cancel(fmt.Errorf("no answer within %v: %w", c.timeout, context.DeadlineExceeded)) })
 	received, err := c.http.Do(request) //nolint:bodyclose // the response closes it
@@ -114,7 +119,7 @@ func (r *response) refusal() error {
 	problem := api.Problemf(r.status, "%s", sent.Detail)
 	switch r.status {
 	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
-		return &transient{problem, retryAfter(r.header.Get("Retry-After"))}
+		return &transient{error: problem, retryAfter: retryAfter(r.header.Get("Retry-After"))}
 	}
 	return problem
 }

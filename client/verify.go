@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/http"
 
@@ -27,7 +26,8 @@ func (r *Rejection) Error() string { return fmt.Sprintf("rejected: %s: %s", r.Re
 // Accept is a verdict that accepted.
 type Accept struct {
 	api.Verdict
-	// Repeated marks a verdict that was given before, under the same idempotency key.
+	// Repeated marks a verdict that was given before, under the same idempotency
+	// key. A batch never sets it.
 	Repeated bool `json:"-"`
 }
 
@@ -43,47 +43,42 @@ func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
 // a lost answer does not turn into a replay. Give a key of your own, such as a
 // job's id, to get the same verdict after your process has restarted.
 func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, error) {
-	if request.IdempotencyKey == nil {
-		request.IdempotencyKey = new(rand.Text())
-	}
-	answer, err := c.judge(ctx, "/verify", &request)
+	answer, err := c.judge(ctx, "/verify", withIdempotencyKey(request))
 	if err != nil {
 		return nil, err
 	}
-	accept := &Accept{Repeated: answer.header.Get("Idempotent-Replayed") == "true"}
-	if err := answer.decode(&accept.Verdict); err != nil {
-		return nil, err
-	}
-	if err := checkVerdict(&accept.Verdict, leafID(request.Bundle)); err != nil {
+	accept, err := readAccept(answer.body, leafID(request.Bundle))
+	if err != nil {
 		return nil, err
 	}
 	if answer.status != http.StatusOK {
 		return nil, errStrayAnswer
 	}
+	accept.Repeated = answer.header.Get("Idempotent-Replayed") == "true"
 	return accept, nil
+}
+
+func withIdempotencyKey(request api.Request) api.Request {
+	if request.IdempotencyKey == nil {
+		request.IdempotencyKey = new(rand.Text())
+	}
+	return request
 }
 
 // Inspect checks a chain, and records and spends nothing. The error is nil only
 // if it is valid, which is no leave to act on it: it may be a replay.
 func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report, error) {
-	answer, err := c.judge(ctx, "/inspect", &request)
+	answer, err := c.judge(ctx, "/inspect", request)
 	if err != nil {
 		return nil, err
 	}
-	var report api.Report
-	if err := answer.decode(&report); err != nil {
-		return nil, err
-	}
-	if err := checkReport(&report, nil, leafID(request.Bundle)); err != nil {
-		return nil, err
-	}
-	return &report, nil
+	return readReport(answer.body, leafID(request.Bundle))
 }
 
 // Deposit stores a chain as evidence without spending it, and returns its receipts' ids.
 // A retry may list the deposit twice, which changes nothing else.
 func (c *Client) Deposit(ctx context.Context, request api.Request) ([]receipt.Hash, error) {
-	answer, err := c.judge(ctx, "/receipts", &request)
+	answer, err := c.judge(ctx, "/receipts", request)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +86,7 @@ func (c *Client) Deposit(ctx context.Context, request api.Request) ([]receipt.Ha
 		api.Deposited
 		api.Report
 	}
-	if err := answer.decode(&result); err != nil {
+	if err := decode(answer.body, &result); err != nil {
 		return nil, err
 	}
 	switch ids := result.ReceiptIDs; {
@@ -108,11 +103,9 @@ func (c *Client) Verdict(ctx context.Context, id uuid.UUID) (api.StoredVerdict, 
 	return Get[api.StoredVerdict](ctx, c, "/verdicts/"+id.String(), nil)
 }
 
-func (c *Client) judge(ctx context.Context, path string, request *api.Request) (*answer, error) {
+func (c *Client) judge(ctx context.Context, path string, request api.Request) (*answer, error) {
 	return c.exchange(ctx, Call{Method: http.MethodPost, Path: path, Body: request, Repeatable: true}, http.StatusUnprocessableEntity)
 }
-
-var errStrayAnswer = errors.New("the answer is not about the receipt that was sent: check the URL, and any proxy or cache on the way")
 
 // leafID is zero if there is no leaf that could be accepted.
 func leafID(bundle *receipt.Bundle) receipt.Hash {
@@ -122,12 +115,29 @@ func leafID(bundle *receipt.Bundle) receipt.Hash {
 	return bundle.Chain.Leaf().ID
 }
 
-func checkVerdict(v *api.Verdict, leaf receipt.Hash) error {
-	if v.ID == uuid.Nil {
-		return errStrayAnswer
+func readAccept(answer []byte, leaf receipt.Hash) (*Accept, error) {
+	accept := new(Accept)
+	if err := decode(answer, &accept.Verdict); err != nil {
+		return nil, err
 	}
-	report := v.Report()
-	return checkReport(&report, v, leaf)
+	if accept.ID == uuid.Nil {
+		return nil, errStrayAnswer
+	}
+	if err := checkReport(new(accept.Report()), &accept.Verdict, leaf); err != nil {
+		return nil, err
+	}
+	return accept, nil
+}
+
+func readReport(answer []byte, leaf receipt.Hash) (*api.Report, error) {
+	report := new(api.Report)
+	if err := decode(answer, report); err != nil {
+		return nil, err
+	}
+	if err := checkReport(report, nil, leaf); err != nil {
+		return nil, err
+	}
+	return report, nil
 }
 
 // checkReport returns nil only if the report passes this leaf.

@@ -45,6 +45,11 @@ func newRoot() *cobra.Command {
 	}
 	root.AddCommand(
 		newServe(),
+		newVerify(),
+		newInspect(),
+		newKeys(),
+		newDeployers(),
+		newTokens(),
 	)
 	return root
 }

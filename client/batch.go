@@ -1,0 +1,140 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// ErrBatchStopped marks the error that ends a batch early. The request that it
+// stands for, and those after it, have no answer, and may or may not be spent.
+var ErrBatchStopped = errors.New("the batch stopped")
+
+// partBytes is where a batch is split: well within the service's limit, so that a resend is cheap.
+const partBytes = 8 << 20
+
+// VerifyBatch yields what [Client.Verify] would return for each request, in
+// order. It splits a list of any length to fit the service's limits, and after
+// a failure resends only what has no answer. Requests are decided ahead of the
+// loop, so give them idempotency keys if you may leave it early.
+func (c *Client) VerifyBatch(ctx context.Context, requests []api.Request) iter.Seq2[*Accept, error] {
+	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, readAccept)
+}
+
+// InspectBatch is to [Client.Inspect] as [Client.VerifyBatch] is to [Client.Verify].
+func (c *Client) InspectBatch(ctx context.Context, requests []api.Request) iter.Seq2[*api.Report, error] {
+	return batch(ctx, c, "/inspect/batch", requests, func(request api.Request) api.Request { return request }, readReport)
+}
+
+// A batchLine is a request that awaits its answer.
+type batchLine struct {
+	text []byte
+	leaf receipt.Hash
+	err  error // why it cannot be sent
+}
+
+type batchRun[T any] struct {
+	*Client
+	path    string
+	read    func(answer []byte, leaf receipt.Hash) (*T, error)
+	yield   func(*T, error) bool
+	pending []batchLine
+}
+
+var errLoopLeft = errors.New("the caller left its loop")
+
+func batch[T any](ctx context.Context, c *Client, path string, requests []api.Request,
+	prepare func(api.Request) api.Request, read func([]byte, receipt.Hash) (*T, error),
+) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) {
+		run, size := batchRun[T]{Client: c, path: path, read: read, yield: yield}, 0
+		for i, request := range requests {
+			text, err := encode(prepare(request))
+			run.pending, size = append(run.pending, batchLine{text, leafID(request.Bundle), err}), size+len(text)
+			if i < len(requests)-1 && len(run.pending) < api.MaxBatchLines && size < partBytes {
+				continue
+			}
+			if err := run.settle(ctx); err != nil {
+				if !errors.Is(err, errLoopLeft) {
+					yield(nil, fmt.Errorf("%w: %w", ErrBatchStopped, err))
+				}
+				return
+			}
+			size = 0
+		}
+	}
+}
+
+// settle gets an answer for every pending line. Progress renews the attempts.
+func (b *batchRun[T]) settle(ctx context.Context) error {
+	_, err := retry(ctx, b.attempts, func() (struct{}, error) {
+		before := len(b.pending)
+		err := b.attempt(ctx)
+		if failure, ok := errors.AsType[*transient](err); ok {
+			failure.progressed = len(b.pending) < before
+		}
+		return struct{}{}, err
+	})
+	return err
+}
+
+func (b *batchRun[T]) attempt(ctx context.Context) error {
+	var body []byte
+	for _, line := range b.pending {
+		body = append(append(body, line.text...), '\n') // one that cannot be sent is blank, and is skipped
+	}
+	response, err := b.send(ctx, Call{Method: http.MethodPost, Path: b.path, contentType: "application/x-ndjson"}, body)
+	if err != nil {
+		return err
+	}
+	defer response.Close()
+	answers := textfile.NewLineReader(response, maxAnswerBytes)
+	for ; len(b.pending) > 0; b.pending = b.pending[1:] {
+		var value *T
+		line := b.pending[0]
+		if line.err == nil {
+			response.deadline.Reset(b.timeout)
+			answer, err := answers.Next()
+			response.deadline.Stop()
+			if err != nil {
+				return &transient{error: fmt.Errorf("read the answers: %w", err)}
+			}
+			value, line.err = b.readLine(answer, line.leaf)
+			if _, again := errors.AsType[*transient](line.err); again || errors.Is(line.err, errStrayAnswer) {
+				return line.err
+			}
+		}
+		if !b.yield(value, line.err) {
+			return errLoopLeft
+		}
+	}
+	response.deadline.Reset(b.timeout)
+	_, _ = answers.Next() // reading to the end frees the connection for another call
+	return nil
+}
+
+func (b *batchRun[T]) readLine(answer []byte, leaf receipt.Hash) (*T, error) {
+	value, err := b.read(answer, leaf)
+	if !errors.Is(err, errStrayAnswer) {
+		return value, err
+	}
+	var problem api.Problem
+	switch {
+	case json.Unmarshal(answer, &problem) != nil:
+		return nil, &transient{error: err} // as when a proxy cuts the body short
+	case problem.Status == http.StatusServiceUnavailable:
+		return nil, &transient{error: &problem, retryAfter: time.Second}
+	case problem.Status >= http.StatusBadRequest:
+		return nil, &problem
+	}
+	return nil, err
+}

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"encoding/base64"
+	"errors"
+	"fmt"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Policy is the consumer's side of a verification, which no sender can change.
+type Policy struct {
+	// Expect is what the chain must show. Left empty, any pinned deployer will do.
+	Expect api.Expect
+	// Retain has the service keep accepted outputs. Otherwise it sees only their digests.
+	Retain bool
+	// MaxBytes bounds a request's body, or a line of a stream. The default is 16 MiB.
+	MaxBytes int
+}
+
+func (p *Policy) maxBytes() int {
+	if p.MaxBytes <= 0 {
+		return api.MaxBodyBytes
+	}
+	return p.MaxBytes
+}
+
+// Request returns the request that holds a message to this policy.
+func (p *Policy) Request(message *Message) api.Request {
+	var request api.Request
+	if p.Retain {
+		request = NewRequest(message.Bundle, message.Output)
+	} else {
+		request = api.Request{Bundle: message.Bundle, OutputSHA256: new(receipt.Sum(message.Output))}
+	}
+	request.Expect, request.Retain = &p.Expect, p.Retain
+	return request
+}
+
+// Message is what a producer hands on. Nothing in it has been verified.
+type Message struct {
+	Bundle *receipt.Bundle
+	Output []byte
+}
+
+// ParseMessage reads {"bundle": …} with "output" or "output_base64". It refuses
+// any other member, so a sender can set no expectation and no idempotency key.
+func ParseMessage(data []byte) (*Message, error) {
+	var sent struct {
+		Bundle       *receipt.Bundle `json:"bundle"`
+		Output       *string         `json:"output"`
+		OutputBase64 *string         `json:"output_base64"`
+	}
+	switch err := strictjson.Unmarshal(data, &sent); {
+	case err != nil:
+		return nil, err
+	case sent.Bundle == nil || (sent.Output == nil) == (sent.OutputBase64 == nil):
+		return nil, errors.New("a message needs bundle, and one of output and output_base64")
+	case sent.Output != nil:
+		return &Message{sent.Bundle, []byte(*sent.Output)}, nil
+	}
+	output, err := base64.StdEncoding.DecodeString(*sent.OutputBase64)
+	if err != nil {
+		return nil, fmt.Errorf("output_base64 must be standard base64 with padding: %w", err)
+	}
+	return &Message{sent.Bundle, output}, nil
+}

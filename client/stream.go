@@ -1,0 +1,120 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// ErrTruncated reports a stream that ended before its final segment.
+var ErrTruncated = errors.New("the stream ended before its final segment")
+
+// Reader reads the bytes of a stream, each only once its segment is accepted.
+// It returns [io.EOF] only after the final segment, and after any other error
+// releases nothing more.
+type Reader struct {
+	ctx    context.Context
+	client *Client
+	policy Policy
+	lines  *textfile.LineReader
+
+	last     *receipt.Receipt
+	accept   *Accept
+	released []byte
+	err      error
+}
+
+// NewReader reads one session from its first segment on. The source has one
+// line for each segment, as [ParseMessage] reads it and attest.NDJSON writes it.
+func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
+	return &Reader{ctx: ctx, client: c, policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
+}
+
+// Accept returns the verdict on the last segment that was accepted, or nil before the first.
+func (r *Reader) Accept() *Accept { return r.accept }
+
+func (r *Reader) Read(p []byte) (int, error) {
+	for len(r.released) == 0 && r.err == nil && len(p) > 0 {
+		if err := r.advance(); err != nil {
+			r.err = neverEOF(err)
+		} else if r.last.Segment.Final {
+			r.err = io.EOF
+		}
+	}
+	if len(r.released) == 0 {
+		return 0, r.err
+	}
+	n := copy(p, r.released)
+	r.released = r.released[n:]
+	return n, nil
+}
+
+// neverEOF hides the EOF of a broken connection, which a caller could take for the stream's end.
+func neverEOF(err error) error {
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+func (r *Reader) advance() error {
+	line, err := r.lines.Next()
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return ErrTruncated
+	}
+	if err == nil {
+		err = r.release(line)
+	}
+	if err != nil {
+		return fmt.Errorf("segment %d: %w", r.nextIndex(), err)
+	}
+	return nil
+}
+
+func (r *Reader) release(line []byte) error {
+	message, err := ParseMessage(line)
+	if err != nil {
+		return err
+	}
+	leaf := message.Bundle.Chain.Leaf()
+	if err := r.checkNext(leaf); err != nil {
+		return err
+	}
+	accept, err := r.client.Verify(r.ctx, r.policy.Request(message))
+	if err != nil {
+		return err
+	}
+	r.last, r.accept, r.released = leaf, accept, message.Output
+	return nil
+}
+
+func (r *Reader) nextIndex() int64 {
+	if r.last == nil {
+		return 0
+	}
+	return r.last.Segment.Index + 1
+}
+
+// checkNext holds the stream to one session. The service cannot: to it, the
+// next segment of any session that this consumer has open is in order.
+func (r *Reader) checkNext(leaf *receipt.Receipt) error {
+	switch segment := leaf.Segment; {
+	case leaf.Err() != nil:
+		return fmt.Errorf("the receipt is malformed: %w", leaf.Err())
+	case segment == nil:
+		return errors.New("the receipt is not a segment of a stream")
+	case segment.Index != r.nextIndex():
+		return fmt.Errorf("segment %d came in its place", segment.Index)
+	case r.last != nil && (sessionOf(leaf) != sessionOf(r.last) || segment.Prev == nil || *segment.Prev != r.last.ID):
+		return errors.New("it belongs to another stream")
+	}
+	return nil
+}
+
+func sessionOf(r *receipt.Receipt) [4]string {
+	return [...]string{r.Deployer, r.SystemID, r.Context.TenantID, r.Segment.SessionID}
+}

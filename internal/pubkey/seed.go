@@ -1,0 +1,28 @@
+package pubkey
+
+import (
+	"errors"
+
+	"filippo.io/edwards25519"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+var errMaybeSeed = errors.New("is not a public key that any private key has: it may be a private seed, so keep it secret")
+
+// CheckNotSeed catches most private seeds that are offered as bare public
+// keys. Both are 32 bytes, but every real public key lies in the curve's
+// subgroup of prime order, and only one random string in 16 does.
+func CheckNotSeed(key api.PublicKey) error {
+	point, err := new(edwards25519.Point).SetBytes(key[:])
+	if err != nil {
+		return errMaybeSeed
+	}
+	one, _ := edwards25519.NewScalar().SetCanonicalBytes(append([]byte{1}, make([]byte, 31)...)) // cannot fail
+	// The scalar -1 is the subgroup's order less one, so it negates just the points in that.
+	product := new(edwards25519.Point).ScalarMult(edwards25519.NewScalar().Negate(one), point)
+	if product.Equal(new(edwards25519.Point).Negate(point)) != 1 {
+		return errMaybeSeed
+	}
+	return nil
+}
