@@ -91,7 +91,7 @@ func (o *serveOptions) run(ctx context.Context, log *slog.Logger) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	defer local.Close()
-	ready := []any{"deployer", signer.Deployer(), "key_id", signer.KeyID(), "url", "http://" + local.Addr().String()}
+	ready := []any{"url", "http://" + local.Addr().String(), "deployer", signer.Deployer(), "key_id", signer.KeyID()}
 	var public net.Listener
 	if o.partnerListen != "" {
 		if public, err = o.listenForPartners(); err != nil {
