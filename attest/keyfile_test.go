@@ -2,6 +2,7 @@ package attest_test
 
 import (
 	"encoding/pem"
+	"strings"
 	"testing"
 
 	"golang.org/x/crypto/ssh"
@@ -17,4 +18,11 @@ func TestOpenSSHKeys(t *testing.T) {
 	}
 	locked := pem.EncodeToMemory(must(ssh.MarshalPrivateKeyWithPassphrase(key, "", []byte("word"))))
 	wantError(t, errorOf(attest.ParsePrivateKey(locked)), "passphrase")
+}
+
+func TestAKeyGivenAsItsPathIsNotEchoed(t *testing.T) {
+	_, err := attest.LoadSigner("acme", "-----BEGIN PRIVATE KEY-----\nc2VjcmV0\n-----END PRIVATE KEY-----")
+	if wantError(t, err, "in place of a file's name"); err != nil && strings.Contains(err.Error(), "c2VjcmV0") {
+		t.Errorf("the error holds the key: %v", err)
+	}
 }

@@ -2,6 +2,7 @@
 package textfile
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,6 +22,10 @@ const MaxBytes = 128 << 20
 func Open(path string) (io.ReadCloser, error) {
 	if path == "-" {
 		return io.NopCloser(os.Stdin), nil
+	}
+	// An error would quote the path, and so put the key in a log.
+	if strings.Contains(path, "PRIVATE KEY-----") {
+		return nil, errors.New("a private key was given in place of a file's name: save it in a file, and name that")
 	}
 	return os.Open(path)
 }
