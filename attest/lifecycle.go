@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/verifierd/verifierd/receipt"
 )
+
+// clockLeeway is how much older than its parent a verifier lets a receipt be, by default.
+const clockLeeway = time.Minute
 
 // completeLifecycle derives what follows from the lifecycle event and the parent.
 func (st *Statement) completeLifecycle() {
@@ -43,6 +47,9 @@ func instancesOf(chains []*Chain) (instances []string) {
 
 func (c *Chain) checkLifecycle(d *receipt.Draft) error {
 	parent := c.parent.Leaf()
+	if parent != nil && parent.CreatedAt.Sub(d.CreatedAt) > clockLeeway {
+		return fmt.Errorf("the parent is dated %s after this receipt: one of the two clocks is wrong", parent.CreatedAt.Sub(d.CreatedAt).Round(time.Second))
+	}
 	switch l := d.Lifecycle; l.Event {
 	case receipt.LifecycleNew:
 		if l.BranchIndex != 0 || l.ReloadCount != 0 || len(l.Constituents) != 0 || l.BaseSystemID != nil {

@@ -8,12 +8,15 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/verifierd/verifierd/receipt"
 )
 
 // ErrKeyFailed reports that a key, such as one in a KMS, gave no valid signature.
 var ErrKeyFailed = errors.New("the signing key failed")
+
+var errEdited = errors.New("names one of our keys, but that key did not sign it")
 
 // Signer issues receipts for one deployer. It is safe for concurrent use.
 type Signer struct {
@@ -78,7 +81,7 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkOwn(st.Parent); err != nil {
+	if err := s.checkOwn(st); err != nil {
 		return nil, err
 	}
 	payload, err := st.payload(s.deployer)
@@ -110,13 +113,26 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	return chain, nil
 }
 
-// checkOwn refuses a parent that names one of our keys, and was changed since.
-func (s *Signer) checkOwn(parent *Chain) error {
-	if parent == nil || parent.leaf.Deployer != s.deployer || s.keys[parent.leaf.KeyID] == nil {
-		return nil
+// checkOwn refuses to build on a receipt that names one of our keys, and was changed since.
+func (s *Signer) checkOwn(st *Statement) error {
+	if s.edited(st.Parent) {
+		return fmt.Errorf("the parent %w", errEdited)
 	}
-	_, err := s.keyOf(parent)
-	return err
+	if i := slices.IndexFunc(st.Joins, s.edited); i >= 0 {
+		return fmt.Errorf("the leaf of joined chain %d %w", i, errEdited)
+	}
+	if st.Segment != nil && s.edited(st.Segment.After) {
+		return fmt.Errorf("the segment before %w", errEdited)
+	}
+	return nil
+}
+
+func (s *Signer) edited(chain *Chain) bool {
+	if chain == nil || chain.leaf.Deployer != s.deployer || s.keys[chain.leaf.KeyID] == nil {
+		return false
+	}
+	_, err := s.keyOf(chain)
+	return err != nil
 }
 
 // keyOf is keyThatSigned for a chain's leaf, checked at most once.

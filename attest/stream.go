@@ -23,7 +23,7 @@ type Segment struct {
 	// SessionID names the stream. The default is that of After, or else random.
 	SessionID string
 	// After is the segment before, or nil for the first. Segments are siblings,
-	// so it also supplies the statement's Parent and Event.
+	// so it also supplies the statement's Parent, Event and Design.
 	After *Chain
 	// Final marks the last segment.
 	Final bool
@@ -62,6 +62,8 @@ func (st *Statement) continueStream(deployer string) error {
 		return errors.New("all segments of a stream must have one type of event, or none")
 	}
 	st.inherit(before)
+	// Siblings share a parent, so an edge that needed consent once needs it each time.
+	st.Design = cmp.Or(st.Design, before.ChainProof.Design)
 	if deployer != before.Deployer || st.System != before.SystemID || st.Instance != before.InstanceID ||
 		st.Context.TenantID != before.Context.TenantID || st.Segment.SessionID != "" && st.Segment.SessionID != before.Segment.SessionID {
 		return errors.New("all segments of a stream must have one deployer, system, instance, tenant and session")
