@@ -35,9 +35,12 @@ func (c *chain) checkAncestry(position int) *fault {
 	return nil
 }
 
-// mayStartBelowRoot holds for a deposit in which every receipt names its parent by id.
+// mayStartBelowRoot holds for a review, and for a deposit in which every receipt names its parent by id.
 func (c *chain) mayStartBelowRoot() bool {
-	return c.Purpose == Deposit && c.isMain && c.receipts[0].AncestryDepth > 0 &&
+	if !c.isMain || c.receipts[0].AncestryDepth == 0 {
+		return false
+	}
+	return c.Purpose == review || c.Purpose == Deposit &&
 		!slices.ContainsFunc(c.receipts, func(r *receipt.Receipt) bool {
 			_, isHash := r.ChainProof.PrevHash.Hash()
 			return !isHash || r.ParentID == nil

@@ -10,16 +10,37 @@ type knownReceipts struct {
 	systems   map[string]int
 }
 
+func newKnownReceipts() *knownReceipts {
+	return &knownReceipts{map[receipt.Hash]int{}, map[string]int{}, map[string]int{}}
+}
+
+func (k *knownReceipts) add(r *receipt.Receipt, ordinal int) {
+	keepFirst(k.ids, r.ID, ordinal)
+	keepFirst(k.instances, r.InstanceID, ordinal)
+	keepFirst(k.systems, r.SystemID, ordinal)
+}
+
+// forget undoes add.
+func (k *knownReceipts) forget(r *receipt.Receipt, ordinal int) {
+	dropAt(k.ids, r.ID, ordinal)
+	dropAt(k.instances, r.InstanceID, ordinal)
+	dropAt(k.systems, r.SystemID, ordinal)
+}
+
+func dropAt[K comparable](index map[K]int, key K, ordinal int) {
+	if index[key] == ordinal {
+		delete(index, key)
+	}
+}
+
 // knownIndex is built on first use: most chains refer to nothing.
 func (j *judgement) knownIndex() *knownReceipts {
 	if j.known == nil {
-		j.known = &knownReceipts{map[receipt.Hash]int{}, map[string]int{}, map[string]int{}}
+		j.known = newKnownReceipts()
 		ordinal := 0
 		for r := range j.Bundle.Receipts() {
 			if r.Err() == nil {
-				keepFirst(j.known.ids, r.ID, ordinal)
-				keepFirst(j.known.instances, r.InstanceID, ordinal)
-				keepFirst(j.known.systems, r.SystemID, ordinal)
+				j.known.add(r, ordinal)
 			}
 			ordinal++
 		}
