@@ -419,6 +419,110 @@ paths:
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /receipts/{id}:
+    parameters: [{$ref: "#/components/parameters/ReceiptID"}]
+    get:
+      operationId: getReceipt
+      tags: [Investigate]
+      summary: Read a receipt from an accepted chain or a deposit
+      description: |
+        For any role. Of two envelopes with this id, it gives one that holds.
+      responses:
+        "200":
+          description: The receipt.
+          content: {application/json: {schema: {$ref: "#/components/schemas/StoredReceipt"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts/{id}/history:
+    parameters: [{$ref: "#/components/parameters/ReceiptID"}]
+    get:
+      operationId: getHistory
+      tags: [Investigate]
+      summary: Read a receipt and its ancestors, checked again
+      description: |
+        For any role. Runs checks 1 to 12 on each receipt against the registry as it is now, expiry aside.
+      parameters:
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 4096, default: 100}}
+      responses:
+        "200":
+          description: The history, whether or not it is valid.
+          content: {application/json: {schema: {$ref: "#/components/schemas/History"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts/{id}/descendants:
+    parameters: [{$ref: "#/components/parameters/ReceiptID"}]
+    get:
+      operationId: listDescendants
+      tags: [Investigate]
+      summary: List what derives from a receipt
+      description: |
+        For responders. By parent or by `depends_on`, at any distance, the last seen first. An edge that never
+        verified is left out; a later revocation hides nothing. A page ends early after 16 MiB of receipts.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: One page.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/StoredReceipt"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts/{id}/replay:
+    parameters: [{$ref: "#/components/parameters/ReceiptID"}]
+    get:
+      operationId: replay
+      tags: [Investigate]
+      summary: Read retained content, and the steps that led to it
+      description: |
+        For the consumer that supplied the content; for another, or with none retained, a 404.
+        An admin may read any, and that is first recorded in `/admin/events`.
+      responses:
+        "200":
+          description: The content.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts/{id}/content:
+    parameters: [{$ref: "#/components/parameters/ReceiptID"}]
+    delete:
+      operationId: eraseContent
+      tags: [Investigate]
+      summary: Erase retained content, and keep the evidence
+      description: |
+        For consumers, of their own copy. An admin erases every copy, and that is recorded in `/admin/events`.
+        A receipt that was never stored is a 404.
+      responses:
+        "204": {description: No such copy is left.}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /receipts/{id}/compare/{other}:
+    parameters:
+      - $ref: "#/components/parameters/ReceiptID"
+      - {name: other, in: path, required: true, schema: {$ref: "#/components/schemas/Hash"}}
+    get:
+      operationId: compareTraces
+      tags: [Investigate]
+      summary: List the steps in which two traces differ
+      description: |
+        For responders. Each trace ends at its receipt, or at the nearest ancestor that is an event; with none, a 404.
+      responses:
+        "200":
+          description: The differences. `left` is of `id`, and `right` of `other`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
   /healthz:
     get:
       operationId: health
@@ -459,6 +563,7 @@ components:
   parameters:
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
+    ReceiptID: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Hash"}}
     KeyID: {name: key_id, in: path, required: true, schema: {$ref: "#/components/schemas/KeyID"}}
     VerdictID: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
 
@@ -771,6 +876,94 @@ components:
         auxiliary: {$ref: "#/components/schemas/Auxiliary"}
         detail: {type: string}
         chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+
+    StoredReceipt:
+      type: object
+      additionalProperties: false
+      required: [receipt_id, receipt, parent_receipt_id, first_seen_at]
+      properties:
+        receipt_id: {$ref: "#/components/schemas/Hash"}
+        receipt: {$ref: "#/components/schemas/Receipt"}
+        parent_receipt_id: {$ref: "#/components/schemas/HashOrNull"}
+        first_seen_at: {$ref: "#/components/schemas/Time"}
+    History:
+      type: object
+      additionalProperties: false
+      required: [items, depth, complete, valid, note]
+      properties:
+        items:
+          type: array
+          description: From the receipt up to its root. A parent that is held elsewhere ends the list, with `found` false.
+          items:
+            type: object
+            additionalProperties: false
+            required: [receipt_id, found, receipt, first_seen_at, reason, intact]
+            properties:
+              receipt_id: {$ref: "#/components/schemas/Hash"}
+              found: {type: boolean}
+              receipt: {type: object, nullable: true, allOf: [{$ref: "#/components/schemas/Receipt"}]}
+              first_seen_at: {$ref: "#/components/schemas/TimeOrNull"}
+              reason: {$ref: "#/components/schemas/Reason"}
+              detail: {type: string}
+              intact: {type: boolean, description: Whether it would hold had no key been revoked and no deployer suspended.}
+        depth: {type: integer, description: How many items were found.}
+        complete: {type: boolean, description: Whether the root was reached.}
+        valid: {type: boolean, description: Whether it is complete and every item holds.}
+        note: {type: string, nullable: true, description: Why it is not complete.}
+        auxiliary_chains: {type: array, description: The branches that the items rest on., items: {$ref: "#/components/schemas/Chain"}}
+    Replay:
+      type: object
+      additionalProperties: false
+      required: [receipt_id, output_base64, steps, valid]
+      properties:
+        receipt_id: {$ref: "#/components/schemas/Hash"}
+        output_base64: {type: string}
+        valid: {type: boolean, description: That of the receipt's history.}
+        steps:
+          type: array
+          description: Its ancestors, root first.
+          items:
+            type: object
+            additionalProperties: false
+            required: [receipt_id, deployer, system_id, event]
+            properties:
+              receipt_id: {$ref: "#/components/schemas/Hash"}
+              deployer: {$ref: "#/components/schemas/Name"}
+              system_id: {$ref: "#/components/schemas/Name"}
+              event: {$ref: "#/components/schemas/Event"}
+              output_base64: {type: string, description: Present if it is retained and this caller may see it.}
+              omitted: {type: boolean, description: Its content would take the steps past 32 MiB. Replay this step to get it.}
+    Comparison:
+      type: object
+      additionalProperties: false
+      required: [steps, same, valid]
+      properties:
+        steps:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [left, right, differs]
+            properties:
+              left: {$ref: "#/components/schemas/TraceStep"}
+              right: {$ref: "#/components/schemas/TraceStep"}
+              differs:
+                type: array
+                description: With `step`, only one side has it. With `hashed_arguments` only hashes differ, as salted ones do even for equal arguments.
+                items: {type: string, enum: [step, tool, version, arguments, hashed_arguments, policy, result, input, output, references]}
+        same: {type: integer, description: How many steps do not differ.}
+        valid: {type: boolean, description: Whether both histories are.}
+    TraceStep:
+      type: object
+      nullable: true
+      additionalProperties: false
+      required: [index, receipt_id, output_hash, event]
+      properties:
+        index: {$ref: "#/components/schemas/Count"}
+        receipt_id: {$ref: "#/components/schemas/Hash"}
+        output_hash: {$ref: "#/components/schemas/Hash"}
+        event: {$ref: "#/components/schemas/Event"}
+        tool: {$ref: "#/components/schemas/Name"}
 
     PinKey:
       type: object

@@ -50,6 +50,7 @@ func (a *API) Handler() *chi.Mux {
 	for _, routes := range [][]route{
 		a.healthRoutes(),
 		a.verifyRoutes(),
+		a.receiptRoutes(),
 		a.registryRoutes(),
 		a.verdictRoutes(),
 	} {

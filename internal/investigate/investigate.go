@@ -14,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/verify"
 )
 
 // DefaultTimeLimit is how long one query may take, its wait for a connection included.
@@ -25,6 +26,9 @@ type Investigator struct {
 	Pool      *pgxpool.Pool
 	Registry  *registry.Registry
 	TimeLimit time.Duration
+	// Verifier and Now are what history is checked with.
+	Verifier *verify.Verifier
+	Now      func() time.Time
 }
 
 // read runs a query in one snapshot, within the time limit.

@@ -132,6 +132,9 @@ func (l termList) withReceipt(r, previous *receipt.Receipt) termList {
 }
 
 func (l termList) withOutsideReceipts(bundle *receipt.Bundle) termList {
+	if bundle.Chain[0].AncestryDepth > 0 {
+		l = l.with(Partial)
+	}
 	held := map[receipt.Hash]bool{}
 	for r := range bundle.Receipts() {
 		held[r.ID] = true

@@ -53,6 +53,9 @@ func Holding(id receipt.Hash) Term { return ReceiptID.Term(string(id[:])) }
 // prev_hash or in depends_on. An accepted verdict holds all that it names.
 func Naming(id receipt.Hash) Term { return outsideReceipt.Term(string(id[:])) }
 
+// Partial finds the deposits that start below their root. Only they can name a receipt that they lack.
+var Partial = ofKind.Term("partial")
+
 // Kind says what a document is. In a query, kinds combine with |.
 type Kind byte
 

@@ -80,7 +80,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now})
 	r.closers = append(r.closers, verifier.Stop)
 	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
-	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit}
+	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
 
 	r.Handler = r.API.Handler()
 	return nil

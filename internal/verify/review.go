@@ -17,6 +17,13 @@ type Finding struct {
 	Detail string
 	// Intact means that it would hold had no key been revoked and no deployer suspended.
 	Intact bool
+	// Linked means the same of checks 1 to 9 alone, which tie it to its parent.
+	Linked bool
+}
+
+// MaySign reports whether a key's window and scope cover the receipt.
+func MaySign(key *api.Key, r *receipt.Receipt) bool {
+	return inWindow(key, r.CreatedAt) && inScope(key, r)
 }
 
 // Review judges each receipt of the main chain on its own, expiry aside, where
@@ -29,17 +36,19 @@ func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Ti
 	var pardonedFaults []*fault
 	for position, f := range faults {
 		if f == nil {
-			findings[position].Intact = true
+			findings[position] = Finding{Intact: true, Linked: true}
 			continue
 		}
 		if pardonedFaults == nil {
 			pardonedFaults, _ = v.faultsOf(request, pardoned{registry})
 		}
-		intact := pardonedFaults[position] == nil
+		remaining := pardonedFaults[position]
+		intact := remaining == nil
+		linked := intact || remaining.reason == api.LineageInvalid || remaining.reason == api.NonceDuplicate
 		if intact && inBranch != nil && (f.reason == api.LineageInvalid || f.reason == api.LifecycleInvalid) {
 			f = faultf(inBranch.reason, "a branch that the receipt rests on no longer holds: %s", inBranch.detail)
 		}
-		findings[position] = Finding{Reason: f.reason, Detail: f.detail, Intact: intact}
+		findings[position] = Finding{Reason: f.reason, Detail: f.detail, Intact: intact, Linked: linked}
 	}
 	return findings
 }

@@ -1,0 +1,77 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func (a *API) receiptRoutes() []route {
+	return []route{
+		{method: "GET", path: "/receipts/{id}", roles: anyRole, handle: ofReceipt(a.getReceipt)},
+		{method: "GET", path: "/receipts/{id}/history", roles: anyRole, query: []string{"limit"}, handle: ofReceipt(a.getHistory)},
+		{method: "GET", path: "/receipts/{id}/descendants", roles: responders, query: pagingParameters, handle: ofReceipt(a.listDescendants)},
+		{method: "GET", path: "/receipts/{id}/replay", roles: consumers, handle: ofReceipt(a.getReplay)},
+		{method: "DELETE", path: "/receipts/{id}/content", roles: consumers, handle: ofReceipt(a.eraseContent)},
+		{method: "GET", path: "/receipts/{id}/compare/{other}", roles: responders, handle: ofReceipt(a.compareTraces)},
+	}
+}
+
+// ofReceipt passes a handler the receipt id in the path.
+func ofReceipt(handle func(*call, receipt.Hash) error) func(*call) error {
+	return func(c *call) error {
+		var id receipt.Hash
+		if err := c.pathID("id", &id); err != nil {
+			return err
+		}
+		return handle(c, id)
+	}
+}
+
+func (a *API) getReceipt(c *call, id receipt.Hash) error {
+	stored, err := a.Investigator.Receipt(c.Context(), c.caller, id)
+	return c.reply(http.StatusOK, stored, err)
+}
+
+func (a *API) getHistory(c *call, id receipt.Hash) error {
+	limit, err := c.integer("limit", api.DefaultHistoryDepth, 1, api.MaxHistoryDepth)
+	if err != nil {
+		return err
+	}
+	history, err := a.Investigator.History(c.Context(), c.caller, id, limit)
+	return c.reply(http.StatusOK, history, err)
+}
+
+func (a *API) listDescendants(c *call, id receipt.Hash) error {
+	paging, err := c.paging()
+	if err != nil {
+		return err
+	}
+	page, err := a.Investigator.Descendants(c.Context(), c.caller, id, paging)
+	return c.reply(http.StatusOK, page, err)
+}
+
+func (a *API) getReplay(c *call, id receipt.Hash) error {
+	replay, err := a.Investigator.Replay(c.Context(), c.caller, id)
+	// A cached copy would outlive an erasure, and be read off the record.
+	c.w.Header().Set("Cache-Control", "no-store")
+	return c.reply(http.StatusOK, replay, err)
+}
+
+func (a *API) eraseContent(c *call, id receipt.Hash) error {
+	err := a.Investigator.Erase(c.Context(), c.caller, id)
+	if err == nil {
+		c.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+func (a *API) compareTraces(c *call, id receipt.Hash) error {
+	var other receipt.Hash
+	if err := c.pathID("other", &other); err != nil {
+		return err
+	}
+	comparison, err := a.Investigator.Compare(c.Context(), c.caller, id, other)
+	return c.reply(http.StatusOK, comparison, err)
+}

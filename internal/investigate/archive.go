@@ -1,0 +1,194 @@
+package investigate
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// maxArchiveBytes bounds the stored bundles that one query holds at a time.
+const maxArchiveBytes = 4 * api.MaxBodyBytes
+
+// An archive reads the receipts of accepted verdicts and deposits, for one query.
+type archive struct {
+	ctx      context.Context
+	view     *search.View
+	verifier *verify.Verifier
+	registry *registry.Snapshot
+	now      time.Time
+
+	bundles map[uuid.UUID]*receipt.Bundle // nil for a row that is gone
+	links   map[receipt.Hash]*link
+	size    int
+	keys    map[string][]*api.Key
+}
+
+// A link is what the bundles read so far say of one receipt id.
+type link struct {
+	envelopes []*receipt.Receipt // one for each key
+	parent    *receipt.Hash
+	bundles   []*receipt.Bundle // those that hold it and have auxiliary chains
+}
+
+func (inv *Investigator) inArchive(ctx context.Context, query func(*archive) error) error {
+	fresh, cancel := context.WithTimeout(ctx, inv.TimeLimit)
+	defer cancel()
+	if _, err := inv.Registry.Fresh(fresh); err != nil {
+		return err
+	}
+	return inv.read(ctx, func(ctx context.Context, view *search.View) error {
+		return query(&archive{
+			ctx: ctx, view: view, verifier: inv.Verifier, registry: inv.Registry.Cached(), now: inv.Now(),
+			bundles: map[uuid.UUID]*receipt.Bundle{}, links: map[receipt.Hash]*link{}, keys: map[string][]*api.Key{},
+		})
+	})
+}
+
+func noReceipt(id receipt.Hash) error {
+	return api.Problemf(http.StatusNotFound, "receipt %s is in no accepted chain and no deposit", id)
+}
+
+// makeRoom forgets what was read, if that is much. Links from before are then stale.
+func (a *archive) makeRoom() {
+	if a.size > maxArchiveBytes/2 {
+		clear(a.bundles)
+		clear(a.links)
+		a.size = 0
+	}
+}
+
+// read returns the bundle of a verdict or deposit, or nil if it is gone, and notes its links.
+func (a *archive) read(id uuid.UUID) (*receipt.Bundle, error) {
+	if bundle, ok := a.bundles[id]; ok {
+		return bundle, a.ctx.Err()
+	}
+	if a.size > maxArchiveBytes {
+		return nil, api.Problemf(http.StatusUnprocessableEntity, "the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxArchiveBytes>>20)
+	}
+	text, err := ledger.BundleOf(a.ctx, a.view.DB, id)
+	if err != nil || text == nil {
+		a.bundles[id] = nil
+		return nil, err
+	}
+	bundle, err := receipt.ParseBundle(text)
+	if err != nil {
+		return nil, fmt.Errorf("the receipts of %s are damaged: %w", id, err)
+	}
+	a.bundles[id], a.size = bundle, a.size+len(text)
+	for _, chain := range bundle.Chains() {
+		for position := range chain {
+			a.note(bundle, chain, position)
+		}
+	}
+	return bundle, nil
+}
+
+func (a *archive) note(bundle *receipt.Bundle, chain receipt.Chain, position int) {
+	r := chain[position]
+	l := a.links[r.ID]
+	if l == nil {
+		l = &link{parent: parentOf(chain, position)}
+		a.links[r.ID] = l
+	}
+	if !l.isUnder(r.KeyID) {
+		l.envelopes = append(l.envelopes, r)
+	}
+	if len(bundle.AuxiliaryChains) > 0 && !slices.Contains(l.bundles, bundle) {
+		l.bundles = append(l.bundles, bundle)
+	}
+}
+
+func (l *link) isUnder(key receipt.KeyID) bool {
+	return slices.ContainsFunc(l.envelopes, func(r *receipt.Receipt) bool { return r.KeyID == key })
+}
+
+// parentOf goes by the chain where it can, since not every design names the parent's id.
+func parentOf(chain receipt.Chain, position int) *receipt.Hash {
+	if position > 0 {
+		return new(chain[position-1].ID)
+	}
+	if id, ok := chain[0].ChainProof.PrevHash.Hash(); ok {
+		return &id
+	}
+	return nil
+}
+
+// having yields the accepted verdicts and deposits that have all the terms, newest first.
+func (a *archive) having(terms ...search.Term) iter.Seq2[search.Hit, error] {
+	return a.view.Find(a.ctx, search.Query{Kinds: search.Evidence, Terms: terms})
+}
+
+func (a *archive) holdersOldestFirst(id receipt.Hash) iter.Seq2[search.Hit, error] {
+	return a.view.Find(a.ctx, search.Query{Kinds: search.Evidence, Terms: []search.Term{search.Holding(id)}, OldestFirst: true})
+}
+
+// firstHolder reads the oldest stored bundle that holds a receipt. Its id is zero if there is none.
+func (a *archive) firstHolder(id receipt.Hash) (uuid.UUID, error) {
+	for hit, err := range a.holdersOldestFirst(id) {
+		if err != nil {
+			return uuid.Nil, err
+		}
+		if bundle, err := a.read(hit.ID); err != nil || bundle != nil && a.links[id] != nil {
+			return hit.ID, err
+		}
+	}
+	return uuid.Nil, nil
+}
+
+// link returns nil for a receipt that is not stored.
+func (a *archive) link(id receipt.Hash) (l *link, err error) {
+	if a.links[id] == nil {
+		_, err = a.firstHolder(id)
+	}
+	return a.links[id], err
+}
+
+// firstSeen asks only the index, where firstHolder would read a bundle.
+func (a *archive) firstSeen(id receipt.Hash) (time.Time, error) {
+	for hit, err := range a.holdersOldestFirst(id) {
+		return ledger.TimeOf(hit.ID), err
+	}
+	return time.Time{}, fmt.Errorf("receipt %s is stored, but missing from the index", id)
+}
+
+// prefetch readies one lookup for each id.
+func (a *archive) prefetch(term func(receipt.Hash) search.Term, ids []receipt.Hash) error {
+	terms := make([]search.Term, len(ids))
+	for i, id := range ids {
+		terms[i] = term(id)
+	}
+	return a.view.Prefetch(a.ctx, terms...)
+}
+
+// firstIDs returns the ids of up to limit hits.
+func firstIDs(hits iter.Seq2[search.Hit, error], limit int) (ids []uuid.UUID, err error) {
+	for hit, err := range hits {
+		if err != nil {
+			return nil, err
+		}
+		if ids = append(ids, hit.ID); len(ids) == limit {
+			break
+		}
+	}
+	return ids, nil
+}
+
+func idsOf(chain receipt.Chain) []receipt.Hash {
+	ids := make([]receipt.Hash, len(chain))
+	for i, r := range chain {
+		ids[i] = r.ID
+	}
+	return ids
+}

@@ -1,0 +1,179 @@
+package investigate
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+const (
+	// fewPartialDeposits is as many as are worth reading to learn whether they derive from the origin.
+	fewPartialDeposits = 2000
+	// maxReached bounds the memory of a descent.
+	maxReached = 200_000
+)
+
+var errTooManyDescendants = api.Problemf(http.StatusUnprocessableEntity,
+	"more than %d receipts would have to be followed across deposits: start further down, or search verdicts by receipt_id", maxReached)
+
+// A descent finds what derives from one receipt.
+type descent struct {
+	*archive
+	origin  receipt.Hash
+	reached map[receipt.Hash]int // with their depths
+}
+
+// followPartialDeposits reaches every descendant that is in a bundle without the origin.
+func (d *descent) followPartialDeposits() error {
+	queue, err := d.startingPoints()
+	for err == nil && len(queue) > 0 {
+		var derived map[receipt.Hash]int
+		if derived, err = d.derivedIn(queue[0]); err != nil {
+			return err
+		}
+		maps.Copy(d.reached, derived)
+		var next []uuid.UUID
+		next, err = d.naming(slices.Collect(maps.Keys(derived)))
+		if queue = append(queue[1:], next...); len(d.reached) > maxReached || len(queue) > maxReached {
+			return errTooManyDescendants
+		}
+	}
+	return err
+}
+
+// naming returns the deposits that name one of these receipts without holding it.
+func (d *descent) naming(ids []receipt.Hash) (deposits []uuid.UUID, err error) {
+	if err := d.prefetch(search.Naming, ids); err != nil {
+		return nil, err
+	}
+	for _, id := range ids {
+		found, err := firstIDs(d.having(search.Naming(id)), maxReached+1)
+		if deposits = append(deposits, found...); err != nil || len(deposits) > maxReached {
+			return deposits, err
+		}
+	}
+	return deposits, nil
+}
+
+// startingPoints returns bundles from which every partial deposit below the
+// origin is reached. It works from whichever are fewer: the origin's holders,
+// or all partial deposits.
+func (d *descent) startingPoints() ([]uuid.UUID, error) {
+	partial, err := firstIDs(d.having(search.Partial), fewPartialDeposits+1)
+	if err != nil || len(partial) == 0 {
+		return nil, err
+	}
+	limit := len(partial)
+	if limit > fewPartialDeposits {
+		limit = maxReached
+	}
+	points, err := firstIDs(d.having(search.Holding(d.origin)), limit+1)
+	switch {
+	case err != nil:
+	case len(points) > maxReached:
+		err = errTooManyDescendants
+	case len(points) > limit:
+		points, err = d.holdersBelow(partial)
+	}
+	if err != nil {
+		return nil, err
+	}
+	direct, err := d.naming([]receipt.Hash{d.origin})
+	return append(points, direct...), err
+}
+
+// holdersBelow returns, for each receipt that a deposit names, a bundle that holds both it and the origin.
+func (d *descent) holdersBelow(deposits []uuid.UUID) (holders []uuid.UUID, err error) {
+	for _, id := range deposits {
+		d.makeRoom()
+		bundle, err := d.read(id)
+		if err != nil {
+			return nil, err
+		} else if bundle == nil {
+			continue
+		}
+		var named []receipt.Hash
+		if parent := parentOf(bundle.Chain, 0); parent != nil {
+			named = append(named, *parent)
+		}
+		for _, r := range bundle.Chain {
+			named = append(named, r.DependsOn...)
+		}
+		for _, source := range named {
+			found, err := firstIDs(d.having(search.Holding(source), search.Holding(d.origin)), 1)
+			if holders = append(holders, found...); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return holders, nil
+}
+
+// derivedIn returns the receipts of one bundle that derive from the origin and were not reached before.
+func (d *descent) derivedIn(holder uuid.UUID) (map[receipt.Hash]int, error) {
+	d.makeRoom()
+	bundle, err := d.read(holder)
+	if err != nil || bundle == nil {
+		return nil, err
+	}
+	derived := map[receipt.Hash]int{}
+	isSource := func(id receipt.Hash) bool {
+		_, here := derived[id]
+		_, before := d.reached[id]
+		return here || before || id == d.origin
+	}
+	for _, chain := range bundle.Chains() {
+		var broken map[receipt.Hash]bool
+		for position, r := range chain {
+			if isSource(r.ID) {
+				continue
+			}
+			parent := parentOf(chain, position)
+			byParent := parent != nil && isSource(*parent)
+			if byParent && broken == nil && chain[0].AncestryDepth > 0 {
+				if broken, err = d.brokenEdges(chain, ledger.TimeOf(holder)); err != nil {
+					return nil, err
+				}
+			}
+			if byParent && !broken[r.ID] || slices.ContainsFunc(r.DependsOn, isSource) {
+				derived[r.ID] = r.AncestryDepth
+			}
+		}
+	}
+	return derived, nil
+}
+
+// brokenEdges returns the receipts of a partial deposit whose link to their
+// parent holds neither now, nor did when both had first been stored.
+func (a *archive) brokenEdges(chain receipt.Chain, deposited time.Time) (map[receipt.Hash]bool, error) {
+	length := len(chain) + 1
+	if slices.ContainsFunc(chain, func(r *receipt.Receipt) bool { return r.ChainProof.Design == receipt.Merkle }) {
+		length = api.MaxHistoryDepth
+	}
+	t, err := a.trail(chain.Leaf().ID, length)
+	if err != nil {
+		return nil, err
+	}
+	then := deposited
+	if parent := len(t.Chain) - len(chain) - 1; parent >= 0 {
+		seen, err := a.firstSeen(t.Chain[parent].ID)
+		if err != nil {
+			return nil, err
+		} else if seen.After(then) {
+			then = seen
+		}
+	}
+	broken := map[receipt.Hash]bool{}
+	for position, earlier := range a.verifier.Review(&t.Bundle, a.registry.AsOf(then), then) {
+		broken[t.Chain[position].ID] = !earlier.Linked && !t.findings[position].Linked
+	}
+	return broken, nil
+}

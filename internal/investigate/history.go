@@ -1,0 +1,88 @@
+package investigate
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// needRole guards callers that do not come through the API's routes.
+func needRole(caller *api.Token, roles ...api.Role) error {
+	if !slices.Contains(roles, caller.Role) {
+		return api.Problemf(http.StatusForbidden, "this token has the role %s, but this needs one of %q", caller.Role, roles)
+	}
+	return nil
+}
+
+// Receipt returns a receipt from an accepted chain or a deposit. Any caller that knows its id may read it.
+func (inv *Investigator) Receipt(ctx context.Context, _ *api.Token, id receipt.Hash) (stored api.StoredReceipt, err error) {
+	err = inv.inArchive(ctx, func(a *archive) error {
+		stored, err = a.stored(id)
+		return err
+	})
+	return stored, err
+}
+
+func (a *archive) stored(id receipt.Hash) (api.StoredReceipt, error) {
+	t, err := a.trail(id, 2)
+	if err != nil {
+		return api.StoredReceipt{}, err
+	}
+	stored := api.StoredReceipt{ReceiptID: id, ParentReceiptID: t.links[len(t.links)-1].parent}
+	// A copy, since the receipt would keep its whole bundle in memory.
+	if stored.Receipt, err = receipt.Parse([]byte(t.Chain.Leaf().JSON())); err == nil {
+		stored.FirstSeenAt, err = a.firstSeen(id)
+	}
+	return stored, err
+}
+
+// History returns up to limit receipts from id towards its root, and checks
+// each again. Any caller that knows the id may read it.
+func (inv *Investigator) History(ctx context.Context, _ *api.Token, id receipt.Hash, limit int) (history api.History, err error) {
+	if limit < 1 || limit > api.MaxHistoryDepth {
+		return history, api.Problemf(http.StatusBadRequest, "limit must be from 1 to %d", api.MaxHistoryDepth)
+	}
+	err = inv.inArchive(ctx, func(a *archive) error {
+		history, err = a.history(id, limit)
+		return err
+	})
+	return history, err
+}
+
+func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error) {
+	// One more than is shown, so that the last item's link to its parent is checked too.
+	t, err := a.trail(id, limit+1)
+	if err != nil {
+		return h, err
+	}
+	hidden := max(len(t.Chain)-limit, 0)
+	if err := a.prefetch(search.Holding, idsOf(t.Chain[hidden:])); err != nil {
+		return h, err
+	}
+	for position := len(t.Chain) - 1; position >= hidden; position-- {
+		r, finding := t.Chain[position], t.findings[position]
+		firstSeen, err := a.firstSeen(r.ID)
+		if err != nil {
+			return h, err
+		}
+		h.Items = append(h.Items, api.HistoryItem{
+			ReceiptID: r.ID, Found: true, Receipt: r, FirstSeenAt: &firstSeen, Reason: finding.Reason, Detail: finding.Detail, Intact: finding.Intact,
+		})
+	}
+	h.Depth, h.AuxiliaryChains = len(h.Items), t.AuxiliaryChains
+	switch missing := t.above(); {
+	case hidden > 0:
+		h.Note = new(fmt.Sprintf("the history stops at the limit of %d receipts, short of the root: raise the limit", limit))
+	case missing != nil:
+		h.Items = append(h.Items, api.HistoryItem{ReceiptID: *missing})
+		h.Note = new(fmt.Sprintf("the parent %s is in no accepted chain and no deposit here: ask its holder to deposit it", missing))
+	default:
+		h.Complete, h.Valid = true, t.valid()
+	}
+	return h, nil
+}

@@ -1,0 +1,167 @@
+package investigate_test
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func TestHistoryIsCheckedAsItIsRead(t *testing.T) {
+	c := openCasebook(t)
+	old := attest.Statement{Version: receipt.V2}
+	root := c.sign(c.acme, nil, old)
+	chain := c.sign(c.initech, c.sign(c.globex, root, old), old)
+	first, second := c.accept(root), c.accept(chain)
+	c.wantHistory(chain.Leaf(), "", "holds", "holds", "holds", "valid")
+	c.wantHistory(chain.Leaf(), "?limit=3", "holds", "holds", "holds", "valid")
+	c.wantHistory(chain.Leaf(), "?limit=1", "holds", "incomplete")
+
+	history := c.history(chain.Leaf(), "")
+	c.equal(history.Bundle().AppendJSON(nil), chain.Bundle().AppendJSON(nil))
+	c.equal([]time.Time{*history.Items[0].FirstSeenAt, *history.Items[2].FirstSeenAt}, []time.Time{second.DecidedAt, first.DecidedAt})
+	stored := servertest.Decode[api.StoredReceipt](c.consumer.Do("GET", c.path(chain.Leaf(), ""), nil), http.StatusOK)
+	c.equal(*stored.ParentReceiptID, history.Items[1].ReceiptID)
+
+	// A rotation and the passing of time spoil nothing, on any replica.
+	c.Admin.Do("POST", "/admin/keys/"+c.acme.KeyID().String()+"/retire", nil).Want(http.StatusOK)
+	later := c.Another(func(config *server.Config) { config.Now = func() time.Time { return time.Now().AddDate(1, 0, 0) } })
+	c.consumer = c.consumer.At(later.URL)
+	c.wantHistory(chain.Leaf(), "", "holds", "holds", "holds", "valid")
+
+	c.revoke(c.globex.KeyID())
+	c.Admin.Do("PATCH", "/admin/deployers/acme", api.PatchDeployer{Suspended: new(true)}).Want(http.StatusOK)
+	c.wantHistory(chain.Leaf(), "", "holds", "key_revoked, intact", "deployer_suspended, intact", "complete")
+}
+
+func TestHistoryJoinsSeparateDeposits(t *testing.T) {
+	c := openCasebook(t)
+	links := c.delegate(c.acme, c.globex, c.globex, c.initech).Bundle().Chain
+	c.deposit(links[3])
+	c.deposit(links[2])
+	c.wantHistory(links[3], "", "holds", "holds", "missing", "incomplete")
+	c.equal(c.history(links[3], "").Items[2].ReceiptID, links[1].ID)
+	c.deposit(links[0])
+	c.deposit(links[1])
+	c.wantHistory(links[3], "", "holds", "holds", "holds", "holds", "valid")
+}
+
+func TestHistoryChecksWhatADepositCouldNot(t *testing.T) {
+	c := openCasebook(t)
+	_, forge := c.thief("acme")
+	parent := c.delegate(c.acme, c.acme)
+	c.accept(parent)
+	for reason, edit := range map[string]func(*receipt.Payload){
+		"depth_mismatch":      func(p *receipt.Payload) { p.AncestryDepth = 7 },
+		"parent_mismatch":     func(p *receipt.Payload) { p.ParentID = new("another") },
+		"commitment_mismatch": func(p *receipt.Payload) { p.ChainProof.MerkleRoot = receipt.CommitTo(receipt.Hash{1}) },
+		"lifecycle_invalid":   func(p *receipt.Payload) { p.CreatedAt = p.CreatedAt.Add(-time.Hour) },
+	} {
+		payload := c.sign(c.acme, parent, attest.Statement{Design: receipt.Merkle}).Leaf().Payload
+		edit(&payload)
+		forged := forge(payload)
+		c.deposit(forged)
+		c.wantHistory(forged, "", reason, "holds", "holds", "complete")
+	}
+	unapproved := c.sign(c.globex, parent, attest.Statement{Design: receipt.LinkedList}).Leaf()
+	c.deposit(unapproved)
+	c.wantHistory(unapproved, "?limit=1", "cosignature_required", "incomplete")
+	c.equal(c.descendants(parent.Leaf(), 10), c.leaves())
+}
+
+func TestHistoryShowsTheEnvelopesThatHold(t *testing.T) {
+	c := openCasebook(t)
+	stolenKey, forgeParent := c.thief("acme")
+	_, forgeChild := c.thief("globex")
+	chain := c.delegate(c.acme, c.globex)
+	links := chain.Bundle().Chain
+	flood := func() {
+		for range 10 {
+			c.deposit(forgeParent(links[0].Payload))
+			c.deposit(forgeChild(links[1].Payload))
+		}
+	}
+	flood()
+	c.wantHistory(links[1], "", "cosignature_invalid", "holds", "complete")
+	c.accept(chain)
+	flood()
+	c.wantHistory(links[1], "", "holds", "holds", "valid")
+	c.equal(c.descendants(links[0], 10), c.leaves(chain))
+
+	c.revoke(stolenKey)
+	stored := servertest.Decode[api.StoredReceipt](c.responder.Do("GET", c.path(links[0], ""), nil), http.StatusOK)
+	c.equal(stored.Receipt.KeyID, c.acme.KeyID())
+	c.revoke(c.acme.KeyID())
+	c.wantHistory(links[1], "", "holds", "key_revoked, intact", "complete")
+}
+
+func TestHistoryRestsOnBranches(t *testing.T) {
+	c := openCasebook(t)
+	source, unrelated := c.delegate(c.initech), c.delegate(c.acme)
+	branch := c.sign(c.globex, nil, attest.Statement{Joins: []*attest.Chain{source}})
+	root := c.delegate(c.acme)
+	joined := c.sign(c.acme, root, attest.Statement{Joins: []*attest.Chain{branch}, Lifecycle: receipt.Lifecycle{Event: receipt.LifecycleComposite}})
+	c.deposit(root.Leaf())
+	c.deposit(joined.Leaf())
+	c.wantHistory(joined.Leaf(), "", "lifecycle_invalid", "holds", "complete")
+
+	c.accept(c.sign(c.acme, joined, attest.Statement{Joins: []*attest.Chain{unrelated}}))
+	c.wantHistory(joined.Leaf(), "", "holds", "holds", "valid")
+	history := c.history(joined.Leaf(), "")
+	c.equal(string(history.Bundle().AppendJSON(nil)), string(joined.Bundle().AppendJSON(nil)))
+
+	c.revoke(c.initech.KeyID())
+	c.wantHistory(joined.Leaf(), "", "key_revoked, intact", "holds", "complete")
+}
+
+func TestReceiptRoutesRefuse(t *testing.T) {
+	c := openCasebook(t)
+	held, rejected := c.delegate(c.acme), c.delegate(c.acme)
+	c.accept(held)
+	c.equal(c.consumer.Verify(rejected, "other").Reason, api.OutputMismatch)
+	compare := "/compare/" + held.Leaf().ID.String()
+	for _, rest := range []string{"", "/history", "/descendants", "/replay", compare} {
+		c.Admin.Do("GET", c.path(rejected.Leaf(), rest), nil).Want(http.StatusNotFound)
+		c.Admin.Do("GET", "/receipts/abc"+rest, nil).Want(http.StatusBadRequest)
+	}
+	c.Admin.Do("DELETE", c.path(rejected.Leaf(), "/content"), nil).Want(http.StatusNotFound)
+	c.Admin.Do("GET", c.path(held.Leaf(), compare), nil).Want(http.StatusNotFound)
+	c.consumer.Do("GET", c.path(held.Leaf(), "/descendants"), nil).Want(http.StatusForbidden)
+	c.consumer.Do("GET", c.path(held.Leaf(), compare), nil).Want(http.StatusForbidden)
+	c.responder.Do("GET", c.path(held.Leaf(), "/replay"), nil).Want(http.StatusForbidden)
+	c.responder.Do("DELETE", c.path(held.Leaf(), "/content"), nil).Want(http.StatusForbidden)
+	for rest, named := range map[string]string{"/history?limit=4097": "limit", "/history?depth=1": "depth", "/descendants?cursor=abc": "cursor"} {
+		problem := servertest.Decode[api.Problem](c.Admin.Do("GET", c.path(held.Leaf(), rest), nil), http.StatusBadRequest)
+		c.equal(strings.Contains(problem.Detail, named), true)
+	}
+	_, err := c.API.Investigator.Replay(t.Context(), &api.Token{Name: "billing", Role: api.RoleResponder}, held.Leaf().ID)
+	c.equal(err.(*api.Problem).Status, http.StatusForbidden) //nolint:errorlint // it must be one
+}
+
+// BenchmarkHistory reads 100 links, from one bundle and from a deposit each.
+func BenchmarkHistory(b *testing.B) {
+	c := openCasebook(b)
+	signers := slices.Repeat([]*attest.Signer{c.acme, c.globex}, 50)
+	whole, apart := c.delegate(signers...), c.delegate(signers...)
+	c.accept(whole)
+	for _, r := range apart.Bundle().Chain {
+		c.deposit(r)
+	}
+	for name, chain := range map[string]*attest.Chain{"accepted": whole, "deposited": apart} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				history, err := c.API.Investigator.History(b.Context(), &api.Token{}, chain.Leaf().ID, 100)
+				if err != nil || !history.Valid {
+					b.Fatal(history.Valid, err)
+				}
+			}
+		})
+	}
+}

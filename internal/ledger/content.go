@@ -1,0 +1,64 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// BundleOf returns the receipts of a verdict or a deposit, or nil if the row is gone.
+func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []byte, err error) {
+	err = db.QueryRow(ctx, `SELECT bundle FROM deposits WHERE id = $1::uuid
+		UNION ALL SELECT bundle FROM verdicts WHERE id = $1::uuid LIMIT 1`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&bundle)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil, nil
+	}
+	return bundle, err
+}
+
+// callersCopies picks a consumer's own copies of content, and every copy for an admin.
+const callersCopies = "(owner = $2::text OR $3::boolean)"
+
+// ContentSizes returns the size of each of these receipts' contents that the caller may see.
+func ContentSizes(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]int, error) {
+	return perContent[int](ctx, db, caller, ids, "octet_length(content)")
+}
+
+// Contents returns those contents.
+func Contents(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash][]byte, error) {
+	return perContent[[]byte](ctx, db, caller, ids, "content")
+}
+
+// perContent reads one copy for each receipt. They are all alike, since the receipt signs their digest.
+func perContent[T any](ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash, column string) (map[receipt.Hash]T, error) {
+	keys := make([][]byte, len(ids))
+	for i := range ids {
+		keys[i] = ids[i][:]
+	}
+	rows, _ := db.Query(ctx, `SELECT id, value FROM unnest($1::bytea[]) AS id,
+		LATERAL (SELECT `+column+` AS value FROM contents WHERE receipt_id = id AND `+callersCopies+` LIMIT 1) AS copy`,
+		keys, caller.Name, caller.Role == api.RoleAdmin)
+	var (
+		id    []byte
+		value T
+	)
+	values := map[receipt.Hash]T{}
+	_, err := pgx.ForEachRow(rows, []any{&id, &value}, func() error {
+		values[receipt.Hash(id)] = value
+		return nil
+	})
+	return values, err
+}
+
+// Erase queues the removal of the caller's copies of a receipt's content.
+func Erase(tx *postgres.Tx, caller *api.Token, id receipt.Hash) {
+	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, caller.Role == api.RoleAdmin)
+	tx.Barrier()
+}
