@@ -1,0 +1,70 @@
+package client_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+)
+
+func TestRequire(t *testing.T) {
+	w := newWorld(t)
+	policy := client.Policy{Expect: api.Expect{RootDeployer: new("acme")}, MaxBytes: 4096}
+	post := func(c *client.Client, body string) (answer *httptest.ResponseRecorder, ran bool) {
+		answer = httptest.NewRecorder()
+		request := httptest.NewRequest("POST", "/", io.NopCloser(strings.NewReader(body)))
+		request.Header.Set("Idempotency-Key", "the sender's")
+		c.Require(policy)(http.HandlerFunc(func(to http.ResponseWriter, r *http.Request) {
+			ran = true
+			if accept := client.AcceptFrom(r.Context()); !accept.Accepted || r.Header.Get("Idempotency-Key") != accept.ID.String() {
+				t.Errorf("the handler got %+v and %v", accept, r.Header)
+			}
+			_, _ = io.Copy(to, r.Body)
+		})).ServeHTTP(answer, request)
+		return answer, ran
+	}
+	refused := func(c *client.Client, body string, status int, detail string) {
+		t.Helper()
+		if answer, ran := post(c, body); ran || answer.Code != status || !strings.Contains(answer.Body.String(), detail) || strings.Contains(answer.Body.String(), "acme") {
+			t.Errorf("ran %v, and answered %d %s", ran, answer.Code, answer.Body)
+		}
+	}
+	message := func(signer *attest.Signer, segment *attest.Segment) func(rest string) string {
+		chain := must(signer.Sign(t.Context(), attest.Statement{System: "writer", Output: []byte("pay\r\n"), Segment: segment}))
+		return func(rest string) string { return fmt.Sprintf(`{"bundle": %s, %s}`, must(chain.MarshalJSON()), rest) }
+	}
+	const output = `"output": "pay\r\n"`
+	honest := message(w.acme, nil)
+	down, _ := w.behind([]fault{answerWith(http.StatusUnauthorized, "")})
+
+	refused(w.Client, honest(`"output": "pay more"`), 422, "output_mismatch")
+	refused(w.Client, message(w.server.Admin.Pin("globex"), nil)(output), 422, "expectation_failed")
+	refused(w.Client, honest(output+`, "expect": {}`), 400, "unknown member")
+	refused(w.Client, honest(output+`, "idempotency_key": "k"`), 400, "unknown member")
+	refused(w.Client, honest(output+`, "output_base64": "ZXZpbA=="`), 400, "one of output")
+	refused(w.Client, honest(`"output": null`), 400, "one of output")
+	refused(w.Client, honest(output)+strings.Repeat(" ", 4096), 413, "at most 4096")
+	refused(w.Client, message(w.acme, &attest.Segment{})(output), 400, "one segment")
+	refused(w.Client, "", 400, "nothing")
+	refused(down, honest(output), 503, "not acted on")
+
+	if answer, _ := post(w.Client, honest(output)); answer.Code != 200 || answer.Body.String() != "pay\r\n" {
+		t.Errorf("an honest message got %d %q", answer.Code, answer.Body)
+	}
+	refused(w.Client, honest(output), 422, "nonce_replayed")
+}
+
+func FuzzParseMessage(f *testing.F) {
+	f.Add([]byte(`{"bundle": {"chain": [null]}, "output_base64": "AA=="}`))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if message, err := client.ParseMessage(data); err == nil && message.Bundle.Chain.Leaf() == nil {
+			t.Error("a message without a leaf")
+		}
+	})
+}

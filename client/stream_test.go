@@ -1,0 +1,121 @@
+package client_test
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+)
+
+// stream returns a line for each piece, and one for the final segment.
+func (w *world) stream(pieces ...string) []string {
+	var lines bytes.Buffer
+	stream := w.acme.Stream(w.t.Context(), attest.Statement{System: "writer"}, attest.NDJSON(&lines))
+	for _, piece := range pieces {
+		must(io.WriteString(stream, piece))
+	}
+	must(0, stream.Close())
+	return slices.Collect(strings.Lines(lines.String()))
+}
+
+func (w *world) read(policy client.Policy, lines ...string) (string, error) {
+	text, err := io.ReadAll(w.NewReader(w.t.Context(), strings.NewReader(strings.Join(lines, "")), policy))
+	return string(text), err
+}
+
+func TestReaderIsAReader(t *testing.T) {
+	w := newWorld(t)
+	source := strings.TrimSpace(strings.Join(w.stream("High tide ", "\xff\x00", "at six."), "\r\n"))
+	reader := w.NewReader(t.Context(), iotest.HalfReader(strings.NewReader(source)), client.Policy{Retain: true})
+	if err := iotest.TestReader(reader, []byte("High tide \xff\x00at six.")); err != nil || !reader.Accept().Segment.Final {
+		t.Errorf("got %v and %+v", err, reader.Accept())
+	}
+}
+
+func TestReaderReleasesOnlyTheHonestPrefix(t *testing.T) {
+	w := newWorld(t)
+	rapid.Check(t, func(t *rapid.T) {
+		pieces := rapid.SliceOfN(rapid.StringN(1, 4, -1), 1, 3).Draw(t, "pieces")
+		lines := w.stream(pieces...)
+		at := rapid.IntRange(0, len(pieces)-1).Draw(t, "at")
+		switch rapid.SampledFrom([]string{"drop", "swap", "repeat", "cut", "transplant", "alter"}).Draw(t, "change") {
+		case "drop":
+			lines = slices.Delete(lines, at, at+1)
+		case "swap":
+			lines[at], lines[at+1] = lines[at+1], lines[at]
+		case "repeat":
+			lines, at = slices.Insert(lines, at, lines[at]), at+1
+		case "cut":
+			at++
+			lines = append(lines[:at], lines[at][:rapid.IntRange(0, len(lines[at])-2).Draw(t, "bytes")])
+		case "transplant": // of a session in which the service awaits just that segment
+			other := w.stream(pieces...)
+			at++
+			_, _ = w.read(client.Policy{}, other[:at]...)
+			lines = append(lines[:at], other[at:]...)
+		case "alter":
+			lines[at] = strings.Replace(lines[at], `"output_base64":"`, `"output_base64":"AAAA`, 1)
+		}
+		if text, err := w.read(client.Policy{}, lines...); err == nil || text != strings.Join(pieces[:at], "") {
+			t.Fatalf("released %q with the error %v", text, err)
+		}
+	})
+}
+
+func TestReaderRefusals(t *testing.T) {
+	w := newWorld(t)
+	if _, err := w.read(client.Policy{}); !errors.Is(err, client.ErrTruncated) {
+		t.Errorf("an empty stream gave %v", err)
+	}
+	if text, err := w.read(client.Policy{Expect: api.Expect{Deployer: new("globex")}}, w.stream("a")...); text != "" || reasonOf(err) != api.ExpectationFailed {
+		t.Errorf("another deployer's stream gave %q, %v", text, err)
+	}
+	if text, err := w.read(client.Policy{MaxBytes: 100}, w.stream("a")...); text != "" || err == nil {
+		t.Errorf("a long line gave %q, %v", text, err)
+	}
+	lines := w.stream("a", "b")
+	_, _ = w.read(client.Policy{}, lines[0])
+	if text, err := w.read(client.Policy{}, lines[1:]...); text != "" || err == nil {
+		t.Errorf("a stream's tail gave %q, %v", text, err)
+	}
+
+	w.Client, _ = w.behind([]fault{loseAnswer}, client.WithAttempts(1))
+	if text, err := w.read(client.Policy{}, w.stream("a")...); text != "" || err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("a lost answer gave %q, %v", text, err)
+	}
+}
+
+// BenchmarkStream reports what a segment costs in the first and the last tenth of a long stream.
+func BenchmarkStream(b *testing.B) {
+	const segments, tenth = 10_000, 1000
+	w := newWorld(b)
+	var first, last time.Duration
+	for b.Loop() {
+		b.StopTimer()
+		source := strings.Join(w.stream(slices.Repeat([]string{"x"}, segments)...), "")
+		reader := w.NewReader(b.Context(), strings.NewReader(source), client.Policy{})
+		b.StartTimer()
+		read := func(count int64) time.Duration {
+			start := time.Now()
+			must(io.CopyN(io.Discard, reader, count))
+			return time.Since(start)
+		}
+		first += read(tenth)
+		read(segments - 2*tenth)
+		last += read(tenth)
+		must(io.ReadAll(reader))
+	}
+	b.ReportMetric(float64(first.Microseconds())/float64(b.N*tenth), "first-µs/segment")
+	b.ReportMetric(float64(last.Microseconds())/float64(b.N*tenth), "last-µs/segment")
+	b.ReportMetric(float64(last)/float64(first), "last/first")
+}
