@@ -1,0 +1,66 @@
+package issuertest
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"strings"
+	"unicode/utf16"
+
+	"github.com/go-json-experiment/json"
+	"github.com/gowebpki/jcs"
+)
+
+// Object is a JSON object.
+type Object = map[string]any
+
+type absent struct{}
+
+// Absent, given as a value, removes the member.
+var Absent absent
+
+// With returns a copy of the object that has the value at a dotted path.
+func With(object Object, path string, value any) Object {
+	edited := Object{}
+	maps.Copy(edited, object)
+	switch name, rest, nested := strings.Cut(path, "."); {
+	case nested:
+		inner, _ := object[name].(Object)
+		edited[name] = With(inner, rest, value)
+	case value == Absent:
+		delete(edited, name)
+	default:
+		edited[name] = value
+	}
+	return edited
+}
+
+// JSON encodes a value, with the members of objects in order.
+func JSON(value any) []byte { return must(json.Marshal(value, json.Deterministic(true))) }
+
+// Canonical returns the canonical bytes of a value under a schema version.
+func Canonical(value, version any) []byte {
+	canonical := must(jcs.Transform(JSON(value)))
+	if version != "v2" {
+		return canonical
+	}
+	var ascii []byte
+	for _, unit := range utf16.Encode([]rune(string(canonical))) {
+		if unit < 0x7F {
+			ascii = append(ascii, byte(unit))
+		} else {
+			ascii = fmt.Appendf(ascii, `\u%04x`, unit)
+		}
+	}
+	return ascii
+}
+
+// Sum returns a SHA-256 in hex.
+func Sum(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
