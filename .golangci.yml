@@ -16,6 +16,7 @@ linters:
       # The defaults, less the rule that would lowercase "PostgreSQL" in an
       # error and the suggestions that are a matter of taste.
       checks: [all, -ST1000, -ST1003, -ST1005, -ST1016, -ST1020, -ST1021, -ST1022, -QF*]
+      dot-import-whitelist: [github.com/verifierd/verifierd/internal/issuertest]
     depguard:
       rules:
         verify-is-pure:

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"mime/multipart"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -25,6 +26,9 @@ const maxParts = 16
 // ParseMultipart reads a multipart/form-data request, hashing its output as it
 // arrives. An error that is not an *api.Problem comes from reading the body.
 func ParseMultipart(body io.Reader, boundary string, purpose verify.Purpose) (*Submission, error) {
+	// The library takes an end among a part's headers for the end of the form,
+	// which would drop an expectation. So only the closing boundary may end it.
+	body = io.MultiReader(body, strings.NewReader("\r\n"), cutShort{})
 	parts := multipart.NewReader(bufio.NewReaderSize(body, 128<<10), boundary)
 	members := []byte("{")
 	var output *verify.Output
@@ -47,6 +51,10 @@ func ParseMultipart(body io.Reader, boundary string, purpose verify.Purpose) (*S
 	}
 	return nil, invalid("the body has more parts than a request has members")
 }
+
+type cutShort struct{}
+
+func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
 // appendMember adds a part to a JSON object, so that one parser reads both kinds of request.
 func appendMember(object []byte, part *multipart.Part) ([]byte, error) {
