@@ -33,7 +33,7 @@ type Call struct {
 func Do[T any](ctx context.Context, c *Client, call Call) (T, error) {
 	var value, none T
 	answer, err := c.exchange(ctx, call)
-	if err == nil && answer.status != http.StatusNoContent {
+	if err == nil && (call.Method != http.MethodDelete || answer.status != http.StatusNoContent) {
 		err = decode(answer.body, &value)
 	}
 	if err != nil {

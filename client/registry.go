@@ -47,7 +47,11 @@ func (c *Client) RetireKey(ctx context.Context, id receipt.KeyID, retire api.Ret
 
 // RevokeKey ends a key for good. Nothing under it verifies again.
 func (c *Client) RevokeKey(ctx context.Context, id receipt.KeyID, reason string) (api.Key, error) {
-	return Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: api.RevokeKey{Reason: reason}, Repeatable: true})
+	key, err := Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: api.RevokeKey{Reason: reason}, Repeatable: true})
+	if err == nil && (key.KeyID != id || key.Status != api.StatusRevoked) {
+		return api.Key{}, errStrayAnswer
+	}
+	return key, err
 }
 
 func keyPath(id receipt.KeyID) string { return "/admin/keys/" + id.String() }

@@ -95,25 +95,27 @@ func TestReaderRefusals(t *testing.T) {
 	}
 }
 
-// BenchmarkStream reports what a segment costs in the first and the last tenth of a long stream.
+// BenchmarkStream reports what a segment costs in the first and the last tenth of a long
+// stream. It reads them in turn from two streams, so that a busy machine slows both alike.
 func BenchmarkStream(b *testing.B) {
 	const segments, tenth = 10_000, 1000
 	w := newWorld(b)
+	open := func(length int) io.Reader {
+		source := strings.Join(w.stream(slices.Repeat([]string{"x"}, length)...), "")
+		return w.NewReader(b.Context(), strings.NewReader(source), client.Policy{})
+	}
+	read := func(reader io.Reader, count int64) time.Duration {
+		start := time.Now()
+		must(io.CopyN(io.Discard, reader, count))
+		return time.Since(start)
+	}
 	var first, last time.Duration
 	for b.Loop() {
-		b.StopTimer()
-		source := strings.Join(w.stream(slices.Repeat([]string{"x"}, segments)...), "")
-		reader := w.NewReader(b.Context(), strings.NewReader(source), client.Policy{})
-		b.StartTimer()
-		read := func(count int64) time.Duration {
-			start := time.Now()
-			must(io.CopyN(io.Discard, reader, count))
-			return time.Since(start)
+		young, old := open(tenth), open(segments)
+		read(old, segments-tenth)
+		for range tenth {
+			first, last = first+read(young, 1), last+read(old, 1)
 		}
-		first += read(tenth)
-		read(segments - 2*tenth)
-		last += read(tenth)
-		must(io.ReadAll(reader))
 	}
 	b.ReportMetric(float64(first.Microseconds())/float64(b.N*tenth), "first-µs/segment")
 	b.ReportMetric(float64(last.Microseconds())/float64(b.N*tenth), "last-µs/segment")

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
@@ -110,13 +111,14 @@ func TestOnlyAnAcceptOfTheLeafPasses(t *testing.T) {
 		"another's inspection": answerWith(200, string(w.server.Admin.Do("POST", "/inspect", other).Want(200).Body)),
 		"another's deposit":    answerWith(201, string(w.server.Admin.Do("POST", "/receipts", other).Want(201).Body)),
 	} {
-		c, _ := w.behind(slices.Repeat([]fault{answer}, 4), client.WithAttempts(1))
+		c, _ := w.behind(slices.Repeat([]fault{answer}, 5), client.WithAttempts(1))
 		request := w.request("mine")
 		_, verifyErr := c.Verify(ctx, request)
 		_, inspectErr := c.Inspect(ctx, request)
 		_, depositErr := c.Deposit(ctx, request)
 		_, batchErr := client.Collect(c.VerifyBatch(ctx, []api.Request{request}))
-		for i, err := range []error{verifyErr, inspectErr, depositErr, batchErr} {
+		_, revokeErr := c.RevokeKey(ctx, w.acme.KeyID(), "leaked")
+		for i, err := range []error{verifyErr, inspectErr, depositErr, batchErr, revokeErr} {
 			if err == nil || reasonOf(err) != "" {
 				t.Errorf("%s, call %d: got %v", name, i, err)
 			}
@@ -162,6 +164,19 @@ func TestListReadsEveryPage(t *testing.T) {
 	}
 	if events := must(client.Collect(w.Events(t.Context()))); events[0].Key.Deployer != "initech" {
 		t.Errorf("the newest event is %+v", events[0])
+	}
+}
+
+func TestOpenRetriesAndStreams(t *testing.T) {
+	w := newWorld(t)
+	c, _ := w.behind([]fault{loseAnswer})
+	body := must(c.Open(t.Context(), "/openapi.yaml", nil))
+	defer body.Close()
+	if text := string(must(io.ReadAll(body))); text != api.OpenAPI {
+		t.Errorf("got %.100s", text)
+	}
+	if _, err := c.Open(t.Context(), "/nowhere", nil); statusOf(err) != http.StatusNotFound {
+		t.Errorf("an unknown route gave %v", err)
 	}
 }
 

@@ -130,7 +130,7 @@ func (t *tally) judgePage(page batchPage, decide judge) error {
 		}
 		t.progress.show(t.total, t.total-t.passed)
 	}
-	next() // lets the judge finish with its connection
+	_, _, _ = next() // lets the judge finish with its connection
 	return nil
 }
 

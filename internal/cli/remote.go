@@ -89,19 +89,21 @@ func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short,
 		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			var names []string
-			for _, command := range cmd.Commands() {
-				names = append(names, command.Name())
-			}
-			if len(args) > 0 {
-				return fmt.Errorf("unknown command %q: %s has %s", args[0], cmd.Name(), strings.Join(names, ", "))
-			}
-			return fmt.Errorf("%s needs a command: %s (see %s --help)", cmd.Name(), strings.Join(names, ", "), cmd.CommandPath())
-		},
+		RunE:               needSubcommand,
 	}
 	cmd.AddCommand(commands...)
 	return cmd
+}
+
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	var names []string
+	for _, command := range cmd.Commands() {
+		names = append(names, command.Name())
+	}
+	if len(args) > 0 {
+		return fmt.Errorf("unknown command %q: %s has %s", args[0], cmd.Name(), strings.Join(names, ", "))
+	}
+	return fmt.Errorf("%s needs a command: %s (see %s --help)", cmd.Name(), strings.Join(names, ", "), cmd.CommandPath())
 }
 
 // exactly takes one argument for each name, and says which are missing.

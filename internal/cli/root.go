@@ -51,5 +51,9 @@ func newRoot() *cobra.Command {
 		newDeployers(),
 		newTokens(),
 	)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.RunE = needSubcommand
+	}
 	return root
 }
