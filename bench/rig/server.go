@@ -28,7 +28,6 @@ type Server struct {
 
 // Start runs "binary serve" on a data directory, and waits until it listens.
 func Start(binary string, dir datadir.Dir, flags ...string) (*Server, error) {
-	_ = os.Remove(dir.Path(datadir.URL)) // left by a run that was killed
 	flags = append([]string{"serve", "--listen", "127.0.0.1:0", "--data-dir", string(dir), "--log-level", "warn"}, flags...)
 	s := &Server{Dir: dir, process: exec.Command(binary, flags...), exited: make(chan error, 1)}
 	s.process.Stderr = os.Stderr
@@ -42,7 +41,7 @@ func Start(binary string, dir datadir.Dir, flags ...string) (*Server, error) {
 			return nil, fmt.Errorf("the server did not start: %w", err)
 		case <-time.After(50 * time.Millisecond):
 		}
-		if s.URL, _ = dir.Read(datadir.URL); s.URL != "" {
+		if s.URL, _ = dir.Announced(); s.URL != "" {
 			var err error
 			s.Token, err = dir.Read(datadir.AdminToken)
 			return s, err

@@ -69,7 +69,7 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 	if err != nil {
 		return nil, err
 	}
-	url, err := dir.Read(datadir.URL)
+	url, err := dir.Announced()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("no server is running on %s: start one with `verifierd serve`, or set VERIFIERD_URL and VERIFIERD_TOKEN", dir)
 	} else if err != nil {

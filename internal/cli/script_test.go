@@ -2,6 +2,7 @@ package cli_test
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"regexp"
 	"strconv"
@@ -40,10 +41,10 @@ func TestMain(m *testing.M) {
 // localServer starts a server that commands find through its data directory.
 func localServer(t testing.TB) *servertest.Server {
 	server := servertest.Start(t)
-	for name, line := range map[string]string{datadir.URL: server.URL, datadir.AdminToken: server.Admin.Token} {
-		if err := server.Config.DataDir.Write(name, line); err != nil {
-			t.Fatal(err)
-		}
+	withdraw, err := server.Config.DataDir.Announce(server.URL)
+	t.Cleanup(withdraw)
+	if err := errors.Join(err, server.Config.DataDir.Write(datadir.AdminToken, server.Admin.Token)); err != nil {
+		t.Fatal(err)
 	}
 	return server
 }

@@ -53,6 +53,10 @@ func (d Dir) Read(name string) (string, error) {
 // Write replaces a file with text that only its owner can read. The file
 // is never seen half written, and is on disk when Write returns.
 func (d Dir) Write(name, line string) error {
+	return d.write(name, line, func(string) error { return nil })
+}
+
+func (d Dir) write(name, line string, beforeRename func(temporary string) error) error {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return err
 	}
@@ -62,7 +66,7 @@ func (d Dir) Write(name, line string) error {
 	}
 	defer func() { _ = os.Remove(file.Name()) }() // fails harmlessly after the rename
 	_, err = file.WriteString(line + "\n")
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, file.Sync(), file.Close(), beforeRename(file.Name())); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), d.Path(name)); err != nil {

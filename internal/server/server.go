@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/verifierd/verifierd/internal/datadir"
@@ -83,18 +82,13 @@ func Run(ctx context.Context, config Config) (err error) {
 	return err
 }
 
-// announce lets local commands find this server, and returns the way to undo
-// that: they must not send the admin token to whoever has the port next.
 func announce(config *Config, url string) (withdraw func()) {
-	if err := config.DataDir.Write(datadir.URL, url); err != nil {
+	withdraw, err := config.DataDir.Announce(url)
+	if err != nil {
 		config.Log.Warn("local commands will need VERIFIERD_URL", "error", err)
 	}
 	config.Log.Info("listening", "url", url, "data_dir", config.DataDir)
-	return func() {
-		if current, _ := config.DataDir.Read(datadir.URL); current == url {
-			_ = os.Remove(config.DataDir.Path(datadir.URL))
-		}
-	}
+	return withdraw
 }
 
 func localURL(addr net.Addr) string {
