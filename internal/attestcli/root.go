@@ -22,7 +22,10 @@ const (
 
 // Main runs the command, and returns its exit code.
 func Main() int {
-	err := newRoot().Execute()
+	err := textfile.RefusePrivateKeys(os.Args...)
+	if err == nil {
+		err = newRoot().Execute()
+	}
 	if err == nil {
 		return 0
 	}

@@ -23,7 +23,11 @@ func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	switch err := newRoot().ExecuteContext(ctx); {
+	err := textfile.RefusePrivateKeys(os.Args...)
+	if err == nil {
+		err = newRoot().ExecuteContext(ctx)
+	}
+	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, errNo):

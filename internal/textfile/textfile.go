@@ -23,11 +23,21 @@ func Open(path string) (io.ReadCloser, error) {
 	if path == "-" {
 		return io.NopCloser(os.Stdin), nil
 	}
-	// An error would quote the path, and so put the key in a log.
-	if strings.Contains(path, "PRIVATE KEY-----") {
-		return nil, errors.New("a private key was given in place of a file's name: save it in a file, and name that")
+	if err := RefusePrivateKeys(path); err != nil {
+		return nil, err
 	}
 	return os.Open(path)
+}
+
+// RefusePrivateKeys fails if an argument is a private key, which any later
+// error would quote, and so put in a log.
+func RefusePrivateKeys(arguments ...string) error {
+	for _, argument := range arguments {
+		if strings.Contains(argument, "PRIVATE KEY-----") {
+			return errors.New("a private key was given in place of a file's name: save it in a file, and name that")
+		}
+	}
+	return nil
 }
 
 // Decode turns UTF-8, or UTF-16 with a byte-order mark, into UTF-8 without one.
