@@ -16,6 +16,7 @@ tags:
   - {name: Verify, description: Verdicts and inspections.}
   - {name: Registry, description: "Keys, deployers and tokens."}
   - {name: Investigate, description: What was decided and deposited.}
+  - {name: Log, description: The Merkle log of verdicts and registry changes.}
   - {name: Service, description: The state of this replica.}
 
 paths:
@@ -523,6 +524,66 @@ paths:
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /log/key:
+    get:
+      operationId: getLogKey
+      tags: [Log]
+      summary: The log's public key
+      security: []
+      responses:
+        "200":
+          description: A signed-note verifier key. Its name is the origin of the checkpoints.
+          content: {text/plain: {schema: {type: string}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+
+  /log/checkpoint:
+    get:
+      operationId: getCheckpoint
+      tags: [Log]
+      summary: The newest checkpoint
+      security: []
+      responses:
+        "200":
+          description: A C2SP checkpoint, as a signed note.
+          content: {text/plain: {schema: {type: string}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Damaged"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /log/consistency:
+    get:
+      operationId: getConsistency
+      tags: [Log]
+      summary: Prove that one tree extends another
+      description: For any role. Neither size may be above the newest checkpoint's.
+      parameters:
+        - {name: from, in: query, required: true, schema: {$ref: "#/components/schemas/Count"}}
+        - {name: to, in: query, required: true, schema: {$ref: "#/components/schemas/Count"}}
+      responses:
+        "200":
+          description: The RFC 6962 proof. It is empty from 0, and between equal sizes.
+          content:
+            application/json:
+              schema: {type: object, additionalProperties: false, required: [proof], properties: {proof: {$ref: "#/components/schemas/Proof"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Damaged"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /verdicts/{id}/evidence:
+    parameters: [{$ref: "#/components/parameters/VerdictID"}]
+    get:
+      operationId: getEvidence
+      tags: [Log]
+      summary: Get the file that proves a verdict offline
+      description: For any role. To a consumer, another consumer's verdict is a 404. Waits up to 10 s for the verdict to enter the log.
+      responses:
+        "200":
+          description: The evidence. It still checks after being indented anew.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Evidence"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/Damaged"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
   /healthz:
     get:
       operationId: health
@@ -540,7 +601,11 @@ paths:
       summary: Whether this replica can reach its database
       security: []
       responses:
-        "200": {$ref: "#/components/responses/Healthy"}
+        "200":
+          description: It gives verdicts. If it is `degraded`, they are not entering the log, and `log` says why.
+          content:
+            application/json:
+              schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok, degraded]}, log: {type: string}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -602,6 +667,9 @@ components:
     Deployer:
       description: The deployer as it now stands.
       content: {application/json: {schema: {$ref: "#/components/schemas/Deployer"}}}
+    Damaged:
+      description: What is stored does not match the log. `verifierd audit` says how.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Healthy:
       description: It is.
       content:
@@ -965,6 +1033,47 @@ components:
         event: {$ref: "#/components/schemas/Event"}
         tool: {$ref: "#/components/schemas/Name"}
 
+    Proof: {type: array, items: {type: string, format: byte}, description: "SHA-256 hashes, from the leaves upwards."}
+    Evidence:
+      type: object
+      description: The leaf commits to `verdict` and `inputs`, and `inputs` to the rest.
+      additionalProperties: false
+      required: [verdict, inputs, receipts, auxiliary_chains, keys, deployers, log]
+      properties:
+        verdict: {$ref: "#/components/schemas/Verdict"}
+        inputs:
+          type: object
+          additionalProperties: false
+          required: [facts_sha256, leeway_seconds, max_lifetime_seconds, outputs, receipts_sha256, registry_version]
+          properties:
+            expect: {$ref: "#/components/schemas/Expect"}
+            facts_sha256: {$ref: "#/components/schemas/Hash"}
+            floor: {$ref: "#/components/schemas/Time"}
+            leeway_seconds: {type: number}
+            max_lifetime_seconds: {type: number}
+            outputs:
+              type: array
+              items: {type: object, properties: {position: {type: integer}, sha256: {$ref: "#/components/schemas/Hash"}}}
+            receipts_sha256: {$ref: "#/components/schemas/Hash"}
+            registry_version: {$ref: "#/components/schemas/Count"}
+            remnant_sha256: {$ref: "#/components/schemas/Hash"}
+            witnesses:
+              type: array
+              items: {type: object, properties: {key_id: {$ref: "#/components/schemas/KeyID"}, receipt_id: {$ref: "#/components/schemas/Hash"}}}
+        receipts: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}
+        auxiliary_chains: {type: array, items: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}}
+        keys: {type: array, description: "As they stood, with only the required members.", items: {$ref: "#/components/schemas/Key"}}
+        deployers: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
+        log:
+          type: object
+          additionalProperties: false
+          required: [leaf_base64, index, proof, checkpoint]
+          properties:
+            leaf_base64: {type: string, format: byte}
+            index: {$ref: "#/components/schemas/Count"}
+            proof: {$ref: "#/components/schemas/Proof"}
+            checkpoint: {type: string}
+
     PinKey:
       type: object
       additionalProperties: false
@@ -1026,7 +1135,7 @@ components:
         version: {$ref: "#/components/schemas/Count"}
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
-        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased]}
+        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped]}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}

@@ -154,6 +154,8 @@ const (
 	TokenDeletedAction    Action = "token_deleted"
 	ContentReadAction     Action = "content_read"
 	ContentErasedAction   Action = "content_erased"
+	// EvidenceDroppedAction has an RFC 3339 time as its subject. An audit excuses missing verdicts from before it.
+	EvidenceDroppedAction Action = "evidence_dropped"
 )
 
 // Event says who changed what in the registry, when and why. Key, Deployer or

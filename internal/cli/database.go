@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 )
@@ -32,7 +33,7 @@ func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) erro
 		defer func() { err = errors.Join(err, database.Stop()) }()
 		url = database.URL()
 	}
-	pool, err := postgres.Connect(ctx, url, 4)
+	pool, err := postgres.Connect(ctx, url, int32(audit.Workers()+2))
 	if err != nil {
 		return err
 	}

@@ -39,11 +39,13 @@ func (p *progressLine) Read(into []byte) (int, error) {
 	return n, err
 }
 
-func (p *progressLine) show(done, failed int) {
+func (p *progressLine) show(done, failed int) { p.showf("%d done, %d failed", done, failed) }
+
+func (p *progressLine) showf(format string, args ...any) {
 	if p.terminal == nil || time.Since(p.drawnAt) < redrawEvery {
 		return
 	}
-	fmt.Fprintf(p.terminal, "\r\x1b[K%d done, %d failed", done, failed)
+	fmt.Fprintf(p.terminal, "\r\x1b[K"+format, args...)
 	if p.size > 0 {
 		fmt.Fprintf(p.terminal, ", %d%% read", 100*p.read/p.size)
 	}

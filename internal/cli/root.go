@@ -54,6 +54,9 @@ func newRoot() *cobra.Command {
 		newKeys(),
 		newDeployers(),
 		newTokens(),
+		newLog(),
+		newEvidence(),
+		newAudit(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

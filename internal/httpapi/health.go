@@ -1,9 +1,11 @@
 package httpapi
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func (a *API) healthRoutes() []route {
@@ -16,6 +18,7 @@ func (a *API) healthRoutes() []route {
 
 type health struct {
 	Status string `json:"status"`
+	Log    string `json:"log,omitzero"`
 }
 
 func alive(c *call) error { return c.reply(http.StatusOK, health{Status: "ok"}, nil) }
@@ -24,6 +27,12 @@ func (a *API) ready(c *call) error {
 	if err := a.refresh(c); err != nil {
 		a.Log.Warn("not ready", "error", err)
 		return api.Problemf(http.StatusServiceUnavailable, "the registry cannot be read from the database")
+	}
+	// Still 200: a balancer that took every replica out would stop the verdicts too.
+	if err := a.Translog.Trouble(); errors.Is(err, translog.ErrFork) {
+		return c.reply(http.StatusOK, health{Status: "degraded", Log: err.Error()}, nil)
+	} else if err != nil {
+		return c.reply(http.StatusOK, health{Status: "degraded", Log: "the log could not be extended: this replica's own log says why"}, nil)
 	}
 	return c.reply(http.StatusOK, health{Status: "ok"}, nil)
 }

@@ -53,6 +53,7 @@ func (a *API) Handler() *chi.Mux {
 		a.receiptRoutes(),
 		a.registryRoutes(),
 		a.verdictRoutes(),
+		a.logRoutes(),
 	} {
 		for _, r := range routes {
 			router.Method(r.method, r.path, a.serve(r))

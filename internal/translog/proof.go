@@ -23,13 +23,13 @@ const (
 	leafPoll    = 20 * time.Millisecond
 )
 
-// Checkpoint returns the database's newest checkpoint, and the tree that it signs.
-func (l *Log) Checkpoint(ctx context.Context, db postgres.Querier) (string, tlog.Tree, error) {
+// Newest returns the database's newest checkpoint, and the tree that it signs.
+func (k *Key) Newest(ctx context.Context, db postgres.Querier) (string, tlog.Tree, error) {
 	stored, err := ReadStored(ctx, db)
 	if err != nil {
 		return "", tlog.Tree{}, err
 	}
-	head, err := l.Key.Open(stored.Checkpoint)
+	head, err := k.Open(stored.Checkpoint)
 	if err != nil {
 		return "", head, Damaged(err)
 	}
@@ -43,7 +43,7 @@ func Damaged(err error) error {
 
 // ProveConsistency proves that the tree of size to extends that of size from.
 func (l *Log) ProveConsistency(ctx context.Context, db postgres.Querier, from, to int64) (*api.Consistency, error) {
-	_, head, err := l.Checkpoint(ctx, db)
+	_, head, err := l.Key.Newest(ctx, db)
 	switch {
 	case err != nil:
 		return nil, err
@@ -100,7 +100,7 @@ func (l *Log) proveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUI
 		return nil, nil
 	}
 	index := first + int64(offset)
-	checkpoint, head, err := l.Checkpoint(ctx, db)
+	checkpoint, head, err := l.Key.Newest(ctx, db)
 	if err != nil || index >= head.N {
 		return nil, err
 	}

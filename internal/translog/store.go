@@ -42,15 +42,37 @@ type Batch struct {
 	First  int64
 	Leaves []Leaf
 	Hashes []byte
+
+	firstHash int64
+	low, high pgtype.UUID
+}
+
+// Findable reports whether the columns by which proofs find the batch are right.
+func (b *Batch) Findable() bool {
+	low, high := idBounds(b.Leaves)
+	return low == b.low && high == b.high && b.firstHash == tlog.StoredHashCount(b.First)
+}
+
+func idBounds(leaves []Leaf) (low, high pgtype.UUID) {
+	for _, leaf := range leaves {
+		id, ok := leaf.VerdictID()
+		if ok && (!low.Valid || bytes.Compare(id[:], low.Bytes[:]) < 0) {
+			low = pgtype.UUID{Bytes: id, Valid: true}
+		}
+		if ok && bytes.Compare(id[:], high.Bytes[:]) > 0 {
+			high = pgtype.UUID{Bytes: id, Valid: true}
+		}
+	}
+	return low, high
 }
 
 // ReadBatches returns the next few batches that begin in [from, to), oldest first.
 func ReadBatches(ctx context.Context, db postgres.Querier, from, to int64) ([]Batch, error) {
-	rows, _ := db.Query(ctx, `SELECT first_leaf, leaves, hashes FROM log_batches
+	rows, _ := db.Query(ctx, `SELECT first_leaf, leaves, hashes, first_hash, min_id, max_id FROM log_batches
 		WHERE first_leaf >= $1 AND first_leaf < $2 ORDER BY first_leaf LIMIT 32`, from, to)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (batch Batch, err error) {
 		var packed []byte
-		err = row.Scan(&batch.First, &packed, &batch.Hashes)
+		err = row.Scan(&batch.First, &packed, &batch.Hashes, &batch.firstHash, &batch.low, &batch.high)
 		batch.Leaves = unpack(packed)
 		return batch, err
 	})
@@ -87,17 +109,10 @@ func ScanQueue(ctx context.Context, db postgres.Querier, fn func(Leaf) error) er
 // appendBatches adds leaves to the tree, and queues their insertion.
 func appendBatches(tx *postgres.Tx, tree *Frontier, leaves []Leaf) {
 	for batch := range slices.Chunk(leaves, maxBatchLeaves) {
-		var low, high pgtype.UUID
+		low, high := idBounds(batch)
 		first, hashes := tree.Size(), make([]byte, 0, 2*tlog.HashSize*len(batch))
 		for _, leaf := range batch {
 			hashes = tree.Append(hashes, leaf)
-			id, ok := leaf.VerdictID()
-			if ok && (!low.Valid || bytes.Compare(id[:], low.Bytes[:]) < 0) {
-				low = pgtype.UUID{Bytes: id, Valid: true}
-			}
-			if ok && bytes.Compare(id[:], high.Bytes[:]) > 0 {
-				high = pgtype.UUID{Bytes: id, Valid: true}
-			}
 		}
 		tx.Queue(`INSERT INTO log_batches (first_leaf, leaf_count, first_hash, min_id, max_id, leaves, hashes)
 			VALUES ($1, $2, $3, $4, $5, $6, $7)`, first, len(batch), tlog.StoredHashCount(first), low, high, pack(batch), hashes)

@@ -1,0 +1,178 @@
+// Package audit checks a whole database against its log.
+//
+// It only reads, and holds no snapshot for long, so it can run beside a busy
+// server. It first lists the verdicts, then fixes where the log ends: whatever
+// was listed must be in it by then. It walks the leaves while workers recompute
+// their verdicts, and leaves what spans verdicts to a sort on disk. Only the
+// registry is held in memory.
+package audit
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/mod/sumdb/tlog"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// signatureTableBytes bounds the precomputed tables of busy keys.
+const signatureTableBytes = 64 << 20
+
+// Workers is how many verdicts are recomputed at once. Each needs a connection, and the walk one more.
+func Workers() int { return min(runtime.GOMAXPROCS(0), 16) }
+
+// Options are all optional.
+type Options struct {
+	// Key is the log's key as the auditor knows it. Without it, the database is believed.
+	Key *translog.Key
+	// Since is a checkpoint that the log must extend.
+	Since string
+	// Progress is called, by one goroutine at a time, with the verdicts done and about how many there are.
+	Progress func(done, total int64)
+}
+
+type auditor struct {
+	Options
+	pool     *pgxpool.Pool
+	verifier verify.Verifier
+	report   Report
+	findings findings
+
+	stored  translog.Stored
+	events  *events
+	queued  *os.File // the leaves that were not in the tree yet
+	rows    int64
+	tallies *sorter
+
+	// The walk keeps these.
+	tree      translog.Frontier
+	since     *tlog.Tree // until the tree has reached it
+	leaves    int64
+	revokedAt sync.Map // from a key's id to the leaf that revoked it
+
+	done, accepted, inclusionOnly atomic.Int64
+}
+
+// Run audits the database. An error means that it could not; what it found is in the report.
+func Run(ctx context.Context, pool *pgxpool.Pool, options Options) (*Report, error) {
+	a := &auditor{Options: options, pool: pool, findings: findings{counts: map[Kind]int64{}}}
+	a.verifier = verify.Verifier{Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
+	var err error
+	if a.queued, err = scratchFile(); err != nil {
+		return nil, err
+	}
+	defer a.queued.Close()
+	if a.tallies, err = newSorter(runTallies); err != nil {
+		return nil, err
+	}
+	defer a.tallies.file.Close()
+
+	for _, step := range []func(context.Context) error{a.readKey, a.listVerdicts, a.fixEnd, a.checkLeaves, a.checkTallies} {
+		if err := step(ctx); err != nil {
+			return nil, err
+		}
+	}
+	a.report.LogKey, a.report.Checkpoint, a.report.Pending = a.Key.String(), a.stored.Checkpoint, max(a.leaves-a.report.Signed, 0)
+	a.report.Accepted, a.report.InclusionOnly = a.accepted.Load(), a.inclusionOnly.Load()
+	a.findings.into(&a.report)
+	return &a.report, nil
+}
+
+// scratchFile has no name, and so is gone however the process ends.
+func scratchFile() (*os.File, error) {
+	file, err := os.CreateTemp("", "verifierd-audit-")
+	if err != nil {
+		return nil, fmt.Errorf("the audit needs a temporary file, so set TMPDIR: %w", err)
+	}
+	return file, os.Remove(file.Name())
+}
+
+func (a *auditor) readKey(ctx context.Context) error {
+	named, err := translog.ReadKey(ctx, a.pool)
+	if err != nil {
+		return err
+	}
+	if a.Key == nil {
+		a.Key = named
+	} else if a.Key.String() != named.String() {
+		a.findings.add(LogForked, uuid.Nil, "the database names another log key than the one given: %s", named)
+	}
+	if a.Since != "" {
+		if since, err := a.Key.Open(a.Since); err != nil {
+			a.findings.add(LogForked, uuid.Nil, "the log cannot be shown to extend the checkpoint that was kept: %v", err)
+		} else {
+			a.since = &since
+		}
+	}
+	return nil
+}
+
+func (a *auditor) listVerdicts(ctx context.Context) error {
+	return ledger.ScanIDs(ctx, a.pool, func(id uuid.UUID) error {
+		a.rows++
+		return a.tallies.add(tally{kind: verdictTally, key: id, member: hasRow})
+	})
+}
+
+// fixEnd reads the registry, the tree's size and the queue as of one moment.
+func (a *auditor) fixEnd(ctx context.Context) error {
+	return pgx.BeginTxFunc(ctx, a.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) (err error) {
+		if a.stored, err = translog.ReadStored(ctx, tx); err != nil {
+			return err
+		}
+		if a.events, err = readEvents(ctx, tx); err != nil {
+			return err
+		}
+		spool := bufio.NewWriter(a.queued)
+		err = translog.ScanQueue(ctx, tx, func(leaf translog.Leaf) error {
+			_, _ = spool.Write(leaf) // the error stays until the next call
+			return spool.WriteByte(translog.Terminator)
+		})
+		return errors.Join(err, spool.Flush())
+	})
+}
+
+func (a *auditor) checkLeaves(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(Workers())
+	var chunk []loggedVerdict
+	dispatch := func() {
+		verdicts := chunk
+		chunk = nil
+		group.Go(func() error { return a.checkVerdicts(ctx, verdicts) })
+		a.showProgress()
+	}
+	err := a.walk(ctx, func(v loggedVerdict) {
+		if chunk = append(chunk, v); len(chunk) == chunkVerdicts {
+			dispatch()
+		}
+	})
+	if err == nil {
+		dispatch()
+	}
+	if failed := group.Wait(); failed != nil {
+		return failed
+	}
+	a.showProgress()
+	return err
+}
+
+func (a *auditor) showProgress() {
+	if a.Progress != nil {
+		a.Progress(a.done.Load(), max(a.rows, a.report.Verdicts))
+	}
+}

@@ -1,0 +1,89 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// Kind names a kind of finding.
+type Kind string
+
+// The kinds of finding.
+const (
+	CheckpointInvalid       Kind = "checkpoint_invalid"
+	TreeDamaged             Kind = "tree_damaged"
+	LogForked               Kind = "log_forked"
+	EventMissing            Kind = "event_missing"
+	EventChanged            Kind = "event_changed"
+	EventUnlogged           Kind = "event_unlogged"
+	VerdictMissing          Kind = "verdict_missing"
+	VerdictChanged          Kind = "verdict_changed"
+	VerdictUnlogged         Kind = "verdict_unlogged"
+	VerdictWrong            Kind = "verdict_wrong"
+	ReceiptsChanged         Kind = "receipts_changed"
+	ConsumerChanged         Kind = "consumer_changed"
+	AcceptedTwice           Kind = "accepted_twice"
+	FanoutExceeded          Kind = "fanout_exceeded"
+	AcceptedAfterRevocation Kind = "accepted_after_revocation"
+)
+
+// maxListed bounds the findings of one kind that are spelt out. All are counted.
+const maxListed = 100
+
+// Finding is one thing that is wrong.
+type Finding struct {
+	Kind    Kind      `json:"kind"`
+	Verdict uuid.UUID `json:"verdict_id,omitzero"`
+	Detail  string    `json:"detail"`
+}
+
+// Report is the result of an audit.
+type Report struct {
+	// Clean is set if there are no findings.
+	Clean  bool   `json:"clean"`
+	LogKey string `json:"log_key"`
+	// Checkpoint is the newest. Keep it for the next audit's Since.
+	Checkpoint string `json:"checkpoint"`
+	// Signed leaves are covered by it. Pending ones were checked too, but nothing vouches for them yet.
+	Signed  int64 `json:"signed_leaves"`
+	Pending int64 `json:"pending_leaves"`
+
+	Verdicts int64 `json:"verdicts"`
+	Accepted int64 `json:"accepted"`
+	Events   int64 `json:"registry_events"`
+	// InclusionOnly counts rejections whose receipts were too large to keep.
+	InclusionOnly int64 `json:"inclusion_only"`
+	// Dropped counts verdicts that are gone, as the log says that those before DroppedBefore may be.
+	Dropped       int64     `json:"dropped"`
+	DroppedBefore time.Time `json:"dropped_before,omitzero"`
+
+	Findings []Finding      `json:"findings"`
+	Counts   map[Kind]int64 `json:"counts"`
+}
+
+// findings is safe for concurrent use.
+type findings struct {
+	mu     sync.Mutex
+	listed []Finding
+	counts map[Kind]int64
+}
+
+func (f *findings) add(kind Kind, verdict uuid.UUID, format string, args ...any) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.counts[kind]++; f.counts[kind] <= maxListed {
+		f.listed = append(f.listed, Finding{kind, verdict, fmt.Sprintf(format, args...)})
+	}
+}
+
+func (f *findings) into(report *Report) {
+	slices.SortStableFunc(f.listed, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), slices.Compare(a.Verdict[:], b.Verdict[:]))
+	})
+	report.Clean, report.Findings, report.Counts = len(f.listed) == 0, f.listed, f.counts
+}

@@ -1,0 +1,79 @@
+package audit
+
+import (
+	"context"
+	"encoding/binary"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/internal/ledger"
+)
+
+// A tally is one entry for a check that spans verdicts. Sorting brings those with one key together.
+type tally struct {
+	kind        byte
+	key, member [16]byte
+	verdict     uuid.UUID
+	limit       int64
+}
+
+const (
+	verdictTally byte = iota // the key is a verdict's id, and the member says where it was met
+	leafTally                // the key is a consumer's leaf, and the member an accept of it
+	childTally               // the key is a parent, and the member a child
+)
+
+// In this order, a row that follows no leaf has none.
+var hasLeaf, hasRow, isGone = [16]byte{1}, [16]byte{2}, [16]byte{3}
+
+// A record is a tally in a form that sorts as bytes.
+type record [1 + 3*16 + 8]byte
+
+func (t *tally) record() (r record) {
+	fields := append(append(append(append(r[:0], t.kind), t.key[:]...), t.member[:]...), t.verdict[:]...)
+	binary.BigEndian.PutUint64(r[len(fields):], uint64(t.limit))
+	return r
+}
+
+func (r *record) tally() tally {
+	return tally{r[0], [16]byte(r[1:]), [16]byte(r[17:]), uuid.UUID(r[33:]), int64(binary.BigEndian.Uint64(r[49:]))}
+}
+
+func (a *auditor) checkTallies(ctx context.Context) error {
+	var (
+		first, previous tally
+		members         int64 // distinct ones under this key so far
+	)
+	return a.tallies.each(func(t tally) error {
+		if members == 0 || t.kind != first.kind || t.key != first.key {
+			first, members = t, 0
+		}
+		repeated := members > 0 && t.member == previous.member
+		if previous = t; !repeated {
+			members++
+		}
+		switch {
+		case t.kind == verdictTally:
+			a.checkPresence(t, members == 1, repeated)
+		case repeated || members <= t.limit:
+		case t.kind == leafTally:
+			a.findings.add(AcceptedTwice, t.verdict, "its consumer had accepted the same leaf in verdict %s", first.verdict)
+		default:
+			a.findings.add(FanoutExceeded, t.verdict, "a parent in this chain allows %d children, but accepted chains give it more, such as that of verdict %s", t.limit, first.verdict)
+		}
+		return ctx.Err()
+	})
+}
+
+func (a *auditor) checkPresence(t tally, isFirst, repeated bool) {
+	switch id := uuid.UUID(t.key); {
+	case t.member == hasLeaf && repeated:
+		a.findings.add(TreeDamaged, id, "the verdict is in the log more than once")
+	case t.member == hasRow && isFirst:
+		a.findings.add(VerdictUnlogged, id, "the verdict is in the database, but in no leaf of the log")
+	case t.member == isGone && ledger.TimeOf(id).Before(a.report.DroppedBefore):
+		a.report.Dropped++
+	case t.member == isGone:
+		a.findings.add(VerdictMissing, id, "the verdict is in the log, but was deleted from the database")
+	}
+}

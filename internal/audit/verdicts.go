@@ -1,0 +1,117 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// chunkVerdicts is how many verdicts a worker asks for at once. It holds one at a time.
+const chunkVerdicts = 256
+
+// A loggedVerdict is a verdict's leaf, and where it stands.
+type loggedVerdict struct {
+	id      uuid.UUID
+	leaf    translog.Leaf
+	index   int64
+	version int64 // of the last registry event before it
+}
+
+func (a *auditor) checkVerdicts(ctx context.Context, chunk []loggedVerdict) error {
+	unseen := make(map[uuid.UUID]*loggedVerdict, len(chunk))
+	for i := range chunk {
+		v := &chunk[i]
+		unseen[v.id] = v
+		if err := a.tallies.add(tally{kind: verdictTally, key: v.id, member: hasLeaf}); err != nil {
+			return err
+		}
+	}
+	err := ledger.ScanVerdicts(ctx, a.pool, slices.Collect(maps.Keys(unseen)), func(row *ledger.Verdict) error {
+		defer delete(unseen, row.ID)
+		return a.checkVerdict(unseen[row.ID], row)
+	})
+	// Whether these were dropped or deleted, a later leaf may say.
+	for id := range unseen {
+		err = errors.Join(err, a.tallies.add(tally{kind: verdictTally, key: id, member: isGone}))
+	}
+	a.done.Add(int64(len(chunk)))
+	return err
+}
+
+func (a *auditor) checkVerdict(logged *loggedVerdict, row *ledger.Verdict) error {
+	if logged == nil {
+		a.findings.add(VerdictUnlogged, row.ID, "there are two verdicts with this id")
+		return nil
+	}
+	d, err := evidence.Open(logged.leaf, row)
+	if err != nil {
+		kind := VerdictChanged
+		if errors.Is(err, evidence.ErrReceipts) {
+			kind = ReceiptsChanged
+		}
+		a.findings.add(kind, row.ID, "%v", err)
+		return nil
+	}
+	if row.Consumer != d.Consumer {
+		a.findings.add(ConsumerChanged, row.ID, "the verdict is filed under consumer %q, but was given to %q", row.Consumer, d.Consumer)
+	}
+	if !evidence.Recomputable(d) {
+		a.inclusionOnly.Add(1)
+		return nil
+	}
+	if d.Accepted {
+		a.accepted.Add(1)
+		a.checkRevocations(logged, d)
+	}
+	if err := a.recompute(logged, d); err != nil {
+		a.findings.add(VerdictWrong, row.ID, "%v", err)
+	}
+	if !d.Accepted || len(d.Bundle.Chain) == 0 || d.Bundle.Err() != nil {
+		return nil
+	}
+	return a.tallyQuotas(d)
+}
+
+// recompute uses the registry as it stood at the verdict's place in the log.
+// The version that the verdict names may be older, if it gives the same facts.
+func (a *auditor) recompute(logged *loggedVerdict, d *ledger.Decoded) error {
+	snapshot := a.events.snapshot
+	if named := d.Inputs.RegistryVersion; named != logged.version && verify.FactsFor(&d.Bundle, snapshot.At(named)).Digest() != d.Inputs.FactsSHA256 {
+		return evidence.ErrFacts
+	}
+	return evidence.Recompute(a.verifier, d, snapshot.At(logged.version))
+}
+
+func (a *auditor) checkRevocations(logged *loggedVerdict, d *ledger.Decoded) {
+	var keys []receipt.KeyID
+	for r := range d.Bundle.Receipts() {
+		keys = append(keys, r.KeyID)
+	}
+	for _, witness := range d.Inputs.Witnesses {
+		keys = append(keys, witness.KeyID)
+	}
+	for _, key := range keys {
+		if at, revoked := a.revokedAt.Load(key.String()); revoked && at.(int64) < logged.index {
+			a.findings.add(AcceptedAfterRevocation, d.ID, "key %s was revoked at leaf %d, and accepted at leaf %d", key, at, logged.index)
+			return
+		}
+	}
+}
+
+func (a *auditor) tallyQuotas(d *ledger.Decoded) error {
+	leaf, children := a.verifier.Spend(evidence.Request(d), d.ID, "").Quotas()
+	err := a.tallies.add(tally{leafTally, leaf.Key, leaf.Member, d.ID, leaf.Limit})
+	for _, child := range children {
+		err = errors.Join(err, a.tallies.add(tally{childTally, child.Key, child.Member, d.ID, child.Limit}))
+	}
+	return err
+}

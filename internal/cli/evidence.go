@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func newEvidence() *cobra.Command {
+	return group("evidence", "Check the file that proves a verdict", newEvidenceCheck())
+}
+
+// An evidenceResult is what `evidence check` found.
+type evidenceResult struct {
+	Valid     bool         `json:"valid"`
+	Detail    string       `json:"detail,omitzero"`
+	Verdict   *api.Verdict `json:"verdict,omitzero"`
+	Proven    []string     `json:"proven,omitzero"`
+	NotProven []string     `json:"not_proven,omitzero"`
+}
+
+func newEvidenceCheck() *cobra.Command {
+	var logKey logKeyFlag
+	cmd := &cobra.Command{
+		Use:   "check FILE --log-key KEY",
+		Short: "Check one evidence file, with no server",
+		Long: `Check one evidence file, with no server: the checkpoint's signature, the inclusion
+proof, and the verdict itself, by running its checks again.
+
+It exits 0 if the file proves its verdict, which may be a rejection; 1 if it
+does not; and 2 if it cannot be read.`,
+		Example: `  verifierd evidence check verdict.json --log-key "$(cat log-key.txt)" --output report.pdf`,
+		Args:    exactly("FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var output *receipt.Hash
+			if flag := cmd.Flag("output"); flag.Changed {
+				sum, err := digestOf(flag.Value.String())
+				if output = &sum; err != nil {
+					return err
+				}
+			}
+			text, err := textfile.Read(args[0])
+			if err != nil {
+				return err
+			}
+			file, err := evidence.Parse(text)
+			if err != nil {
+				return fmt.Errorf("%s is not an evidence file: %w", args[0], err)
+			}
+			result := checkEvidence(file, logKey.key, output)
+			if err := newPrinter(cmd).showEvidence(&result); err != nil || result.Valid {
+				return err
+			}
+			return errNo
+		},
+	}
+	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")
+	cobra.CheckErr(cmd.MarkFlagRequired("log-key"))
+	bindEnvironment(cmd)
+	cmd.Flags().String("output", "", "also require that the verdict is about this file's bytes")
+	addJSONFlag(cmd)
+	return cmd
+}
+
+func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash) evidenceResult {
+	proven, err := file.Check(key)
+	if err != nil {
+		return evidenceResult{Detail: err.Error()}
+	}
+	if output != nil && *output != proven.Output() {
+		return evidenceResult{Detail: fmt.Sprintf("the verdict is about an output with the SHA-256 %s, but that of --output is %s", proven.Output(), output)}
+	}
+	result := evidenceResult{Valid: true, Verdict: &proven.Verdict}
+	result.Proven, result.NotProven = proven.Explain()
+	return result
+}
+
+func (p printer) showEvidence(result *evidenceResult) error {
+	switch {
+	case p.asJSON:
+		return p.json(result)
+	case !result.Valid:
+		return p.linef("NOT PROVEN: %s", result.Detail)
+	}
+	heading := "PROVEN: verdict %s is an ACCEPT"
+	if !result.Verdict.Accepted {
+		heading = "PROVEN: verdict %s is a REJECTION"
+	}
+	lines := []string{fmt.Sprintf(heading, result.Verdict.ID), "", "This file proves:"}
+	for _, claim := range result.Proven {
+		lines = append(lines, "  - "+claim)
+	}
+	lines = append(lines, "", "It does not prove:")
+	for _, claim := range result.NotProven {
+		lines = append(lines, "  - "+claim)
+	}
+	if err := p.lines(append(lines, "")...); err != nil {
+		return err
+	}
+	return p.drawReport(result.Verdict.Report(), nil)
+}
+
+func digestOf(path string) (sum receipt.Hash, err error) {
+	file, err := textfile.Open(path)
+	if err != nil {
+		return sum, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return receipt.Hash(hash.Sum(nil)), err
+}

@@ -1,0 +1,43 @@
+package evidence
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Output returns the digest of what was presented as the leaf's output.
+func (p *Proven) Output() (sum receipt.Hash) {
+	if outputs := p.Inputs.Outputs; len(outputs) > 0 {
+		sum = outputs[len(outputs)-1].SHA256
+	}
+	return sum
+}
+
+// Explain says in plain words what the file proves, and what it leaves open.
+func (p *Proven) Explain() (proven, unproven []string) {
+	proven = []string{
+		fmt.Sprintf("The log's key signed a tree of %d leaves, and this verdict is leaf %d of it.", p.Head.N, p.Index),
+		fmt.Sprintf("The verifier gave consumer %q %s, at %s by its own clock.", p.Consumer, outcome(p.Report()), p.DecidedAt.Format(time.RFC3339)),
+		fmt.Sprintf("The output that was presented has the SHA-256 %s.", p.Output()),
+	}
+	switch {
+	case !Recomputable(p.Decoded):
+		unproven = append(unproven, "That the rejection was right: its receipts were too large to keep, so the checks were not run again.")
+	case p.Accepted:
+		proven = append(proven, "The receipts pass every check but replay, under the keys and policies of that moment.")
+		unproven = append(unproven,
+			"That the output was accepted only once, in order, and within its parents' limits: those rest on other verdicts.",
+			"That the content is true or safe.")
+	case FromReplayState(p.Reason):
+		proven = append(proven, "The receipts pass every check but replay, under the keys and policies of that moment.")
+		unproven = append(unproven, fmt.Sprintf("That %s was right: it rests on other verdicts.", p.Reason))
+	default:
+		proven = append(proven, "Running the checks again, under the keys and policies of that moment, gives the same rejection.")
+		unproven = append(unproven, "That the deployers named in the receipts signed them: a rejected chain holds mere claims.")
+	}
+	return proven, append(unproven,
+		"That the keys belong to the deployers they were pinned for, or have not been revoked since.",
+		"That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
+}

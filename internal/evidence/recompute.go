@@ -1,0 +1,110 @@
+// Package evidence makes and checks the files that prove a verdict to someone
+// who does not trust the database. The audit puts stored verdicts to the same test.
+package evidence
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// The parts of a verdict that may differ from what its leaf commits to.
+var (
+	ErrVerdict  = errors.New("the verdict is not the one that the log holds")
+	ErrInputs   = errors.New("the verdict's inputs are not those that the log holds")
+	ErrReceipts = errors.New("the receipts are not those that the verdict was about")
+	ErrFacts    = errors.New("the keys and deployers are not those that the verdict rested on")
+)
+
+// Open decodes a verdict, if it and its receipts are what the leaf commits to.
+func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
+	if own := translog.VerdictLeaf(row.ID, row.Answer, row.Inputs); !bytes.Equal(own, leaf) {
+		lastLine := bytes.LastIndexByte(own[:len(own)-1], '\n')
+		if bytes.HasPrefix(leaf, own[:lastLine]) {
+			return nil, ErrInputs
+		}
+		return nil, ErrVerdict
+	}
+	d, err := (&ledger.Verdict{ID: row.ID, Answer: row.Answer, Inputs: row.Inputs}).Decode()
+	if err != nil || d.ID != row.ID {
+		return nil, fmt.Errorf("%w: it cannot be read as a verdict with the leaf's id", ErrVerdict)
+	}
+	if len(row.Bundle) > 0 {
+		if err := d.Bundle.UnmarshalJSON(row.Bundle); err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrReceipts, err)
+		}
+	}
+	want := d.Inputs.ReceiptsSHA256
+	if d.Inputs.RemnantSHA256 != nil {
+		want = *d.Inputs.RemnantSHA256
+	}
+	if ledger.Digest(&d.Bundle) != want {
+		return nil, ErrReceipts
+	}
+	return d, nil
+}
+
+// Recomputable is false for a rejection whose receipts were too large to keep.
+func Recomputable(d *ledger.Decoded) bool { return d.Accepted || d.Inputs.RemnantSHA256 == nil }
+
+// FromReplayState reports whether a reason is one of check 13, which rests on other verdicts.
+func FromReplayState(reason api.Reason) bool {
+	reasons := api.Reasons()
+	return slices.Contains(reasons[slices.Index(reasons, api.NonceConflict):], reason)
+}
+
+// Request returns what the predicate was asked.
+func Request(d *ledger.Decoded) *verify.Request {
+	return &verify.Request{
+		Bundle: &d.Bundle, Outputs: d.Inputs.Outputs, Expect: d.Inputs.Expect, Consumer: d.Consumer, Now: d.DecidedAt, Floor: d.Inputs.Floor,
+	}
+}
+
+// Recompute runs checks 1 to 12 again, under the verdict's own limits, and
+// fails unless they agree with it. Only the verifier's caches are used.
+func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Registry) error {
+	if verify.FactsFor(&d.Bundle, registry).Digest() != d.Inputs.FactsSHA256 {
+		return ErrFacts
+	}
+	verifier.Limits = verify.Limits{Leeway: duration(d.Inputs.LeewaySeconds), MaxLifetime: duration(d.Inputs.MaxLifetimeSeconds)}
+	result := verifier.Judge(Request(d), registry)
+	again := result.Report(&d.Bundle)
+	if again.Valid && !d.Accepted && FromReplayState(d.Reason) {
+		return nil
+	}
+	// The detail is left out: it may rest on the output's bytes, which are not kept.
+	if said, found := outcome(d.Report()), outcome(again); said != found {
+		return fmt.Errorf("the verdict is %s, but running the checks again gives %s", said, found)
+	}
+	if d.Accepted && (!slices.Equal(again.Chain, d.Chain) || !slices.Equal(result.Witnesses, d.Inputs.Witnesses)) {
+		return errors.New("the verdict describes another chain than its receipts")
+	}
+	return nil
+}
+
+func duration(seconds float64) time.Duration { return time.Duration(math.Round(seconds * 1e9)) }
+
+func outcome(report api.Report) string {
+	text := "an accept"
+	if !report.Valid {
+		text = "a rejection"
+	}
+	if report.Reason != "" {
+		text += " for " + string(report.Reason)
+	}
+	if report.Position != nil {
+		text += fmt.Sprintf(" at position %d", *report.Position)
+	}
+	if report.Auxiliary != nil {
+		text += fmt.Sprintf(" of auxiliary chain %d", *report.Auxiliary)
+	}
+	return text
+}
