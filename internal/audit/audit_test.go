@@ -1,0 +1,293 @@
+package audit_test
+
+import (
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// readOnly connects as an auditor might: through a pooler, and unable to write.
+func readOnly(t testing.TB, url string) *pgxpool.Pool {
+	pool := must(postgres.Connect(t.Context(), url+"&default_transaction_read_only=on&default_query_exec_mode=exec", 4))
+	t.Cleanup(pool.Close)
+	return pool
+}
+
+// A world has an accept under a parent that allows one child, a rejection, and a revoked key.
+type world struct {
+	*testing.T
+	*servertest.Server
+	acme, stolen       *attest.Signer
+	parent, child      *attest.Chain
+	accepted, rejected uuid.UUID
+	options            audit.Options
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{T: t, Server: servertest.Start(t, func(c *server.Config) { c.Log = slog.New(slog.DiscardHandler) })}
+	w.acme, w.stolen = w.Admin.Pin("acme"), w.Admin.Pin("globex")
+	w.parent = w.sign(w.acme, attest.Statement{MaxChildren: new(int64(1))})
+	w.child = w.sign(w.acme, attest.Statement{Parent: w.parent})
+	w.accepted = w.accept(w.child)
+	w.rejected = w.Admin.Verify(w.child, "other").ID
+	w.accept(w.sign(w.stolen, attest.Statement{}))
+	w.Admin.Do("POST", "/admin/keys/"+w.stolen.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
+	w.await(7)
+	return w
+}
+
+func (w *world) sign(signer *attest.Signer, statement attest.Statement) *attest.Chain {
+	statement.System, statement.Output = "agent", []byte("text")
+	return must(signer.Sign(w.Context(), statement))
+}
+
+func (w *world) accept(chain *attest.Chain) uuid.UUID {
+	w.Helper()
+	verdict := w.Admin.Verify(chain, "text")
+	if !verdict.Accepted {
+		w.Fatal(verdict.Detail)
+	}
+	return verdict.ID
+}
+
+// await returns the first checkpoint of at least this size.
+func (w *world) await(size int64) string {
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if checkpoint, head, _ := w.API.Translog.Key.Newest(w.Context(), w.API.Reads); head.N >= size {
+			return checkpoint
+		}
+	}
+	w.Fatalf("the log did not reach %d leaves", size)
+	return ""
+}
+
+// tamper runs statements as a superuser who has lifted the triggers.
+func (w *world) tamper(sql string) {
+	sql = strings.NewReplacer("$accepted", "'"+w.accepted.String()+"'", "$rejected", "'"+w.rejected.String()+"'").Replace(sql)
+	must(w.API.Reads.Exec(w.Context(), "SET LOCAL session_replication_role = replica; "+sql))
+}
+
+func replacing(column, from, to string) string {
+	return column + " = convert_to(replace(convert_from(" + column + ", 'UTF8'), '" + from + "', '" + to + "'), 'UTF8')"
+}
+
+// forge stores an accept that no replica gave, with a leaf for the sequencer to sign.
+func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UUID {
+	now, id := new(ledger.Clock).Next()
+	result := verify.Result{Valid: true, Consents: []api.Consent{api.ConsentRoot}}
+	verdict := api.Verdict{ID: id, Accepted: true, Consumer: "admin", DecidedAt: now, Chain: result.Report(chain.Bundle()).Chain}
+	row := must(ledger.Encode(&verdict, ledger.Inputs{
+		Outputs: []verify.Output{verify.OutputOf(0, []byte(output))}, LeewaySeconds: 60, MaxLifetimeSeconds: 1e7, RegistryVersion: version,
+		FactsSHA256: verify.FactsFor(chain.Bundle(), must(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
+	}, chain.Bundle(), &result))
+	must(0, postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
+		ledger.AppendVerdicts(tx, []*ledger.Verdict{&row})
+		translog.Enqueue(tx, []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
+		return nil
+	}))
+	return id
+}
+
+func (w *world) drop(before time.Time) {
+	must(0, w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, before.Format(time.RFC3339Nano), nil))
+	w.await(8)
+}
+
+func (w *world) audit() *audit.Report {
+	return must(audit.Run(w.Context(), readOnly(w, w.Config.DatabaseURL), w.options))
+}
+
+func TestAnHonestDatabaseIsClean(t *testing.T) {
+	w := newWorld(t)
+	var done, total int64
+	w.options = audit.Options{Key: w.API.Translog.Key, Since: w.await(7), Progress: func(d, t int64) { done, total = d, t }}
+	// Another consumer's accept of the same child is neither a replay nor a second child.
+	if verdict := w.Admin.Enrol("billing", api.RoleConsumer).Verify(w.child, "text"); !verdict.Accepted {
+		t.Fatal(verdict.Detail)
+	}
+	w.Admin.Verify(w.child, "text")
+	r := w.audit()
+	if !r.Clean || r.Verdicts != 5 || r.Accepted != 3 || r.Events != 5 || r.Signed+r.Pending != 10 || done != 5 || total != 5 {
+		t.Errorf("got %+v after %d of %d", r, done, total)
+	}
+}
+
+func TestDroppedEvidenceIsExcusedOnlyAsFarAsTheLogSays(t *testing.T) {
+	w := newWorld(t)
+	w.drop(ledger.TimeOf(w.rejected))
+	w.tamper("DELETE FROM verdicts WHERE id = $accepted")
+	if r := w.audit(); !r.Clean || r.Dropped != 1 {
+		t.Errorf("got %+v", r)
+	}
+	w.tamper("DELETE FROM verdicts WHERE id = $rejected")
+	if r := w.audit(); len(r.Findings) != 1 || r.Findings[0].Verdict != w.rejected {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestTheAuditNamesEachTampering(t *testing.T) {
+	const revocation = "position('key_revoked' IN event) > 0"
+	type kinds = []audit.Kind
+	for name, c := range map[string]struct {
+		// tamper returns what a finding must name: a verdict's id, or words of its detail.
+		tamper func(w *world) any
+		want   kinds
+	}{
+		"a flipped verdict": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET " + replacing("answer", `"accepted":false`, `"accepted":true`))
+			return w.rejected
+		}, kinds{audit.VerdictChanged}},
+		"changed inputs": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET " + replacing("inputs", `"leeway_seconds":60`, `"leeway_seconds":61`) + " WHERE id = $accepted")
+			return "inputs"
+		}, kinds{audit.VerdictChanged}},
+		"a deleted verdict": {func(w *world) any {
+			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.VerdictMissing}},
+		"a deletion under a drop that reaches into the future": {func(w *world) any {
+			w.drop(time.Now().Add(time.Hour))
+			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.VerdictMissing}},
+		"an altered receipt": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET " + replacing("bundle", `"agent"`, `"other"`) + " WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.ReceiptsChanged}},
+		"receipts that are not JSON": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET bundle = 'x' WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.ReceiptsChanged}},
+		"a verdict in no leaf": {func(w *world) any {
+			w.tamper("INSERT INTO verdicts (id, consumer, answer, inputs, bundle) SELECT '" + uuid.Max.String() + "', consumer, answer, inputs, bundle FROM verdicts LIMIT 1")
+			return uuid.Max
+		}, kinds{audit.VerdictUnlogged}},
+		"a changed consumer column": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET consumer = 'other' WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.ConsumerChanged}},
+		"the last revocation removed": {func(w *world) any {
+			w.tamper("DELETE FROM registry_events WHERE " + revocation)
+			return "key_revoked " + w.stolen.KeyID().String()
+		}, kinds{audit.EventMissing}},
+		"an earlier revocation removed": {func(w *world) any {
+			w.Admin.Pin("initech")
+			w.tamper("DELETE FROM registry_events WHERE " + revocation)
+			return "key_revoked " + w.stolen.KeyID().String()
+		}, kinds{audit.EventMissing}},
+		"a revocation rewritten": {func(w *world) any {
+			w.tamper("UPDATE registry_events SET " + replacing("event", `"revoked"`, `"active"`))
+			return "key_revoked"
+		}, kinds{audit.EventChanged}},
+		"an event in no leaf": {func(w *world) any {
+			w.tamper("INSERT INTO registry_events VALUES (5, gen_random_uuid(), 'x')")
+			return "event 5"
+		}, kinds{audit.EventUnlogged}},
+		"a key accepted once its revocation was removed": {func(w *world) any {
+			w.tamper("DELETE FROM registry_events WHERE " + revocation)
+			return w.accept(w.sign(w.stolen, attest.Statement{}))
+		}, kinds{audit.AcceptedAfterRevocation, audit.EventMissing}},
+		"a key accepted under a stale registry": {func(w *world) any {
+			return w.forge(w.sign(w.stolen, attest.Statement{}), "text", 3)
+		}, kinds{audit.AcceptedAfterRevocation, audit.VerdictWrong}},
+		"a wrong accept that is in the log": {func(w *world) any {
+			w.forge(w.sign(w.acme, attest.Statement{}), "other", 4)
+			return "again gives a rejection for output_mismatch"
+		}, kinds{audit.VerdictWrong}},
+		"a leaf accepted twice": {func(w *world) any {
+			w.tamper("DELETE FROM replay_claims; DELETE FROM replay_positions")
+			return w.accept(w.child)
+		}, kinds{audit.AcceptedTwice}},
+		"a fan-out limit passed": {func(w *world) any {
+			w.tamper("DELETE FROM replay_positions")
+			w.accept(w.sign(w.acme, attest.Statement{Parent: w.parent}))
+			return w.accepted.String()
+		}, kinds{audit.FanoutExceeded}},
+		"a leaf logged twice": {func(w *world) any {
+			w.tamper(`INSERT INTO log_queue (leaves) SELECT convert_to(format(E'verifierd verdict v1\n%s\n%s\n%s\n', id,
+				encode(sha256(answer), 'hex'), encode(sha256(inputs), 'hex')), 'UTF8') FROM verdicts WHERE id = $rejected`)
+			return w.rejected
+		}, kinds{audit.TreeDamaged}},
+		"a bad checkpoint signature": {func(w *world) any {
+			w.tamper("UPDATE log_checkpoints SET note = overlay(note PLACING 'AAAAAAAA' FROM length(note) - 20) WHERE size = 7")
+			return "signature does not verify"
+		}, kinds{audit.CheckpointInvalid}},
+		"a verdict flipped along with its leaf": {func(w *world) any {
+			w.tamper(`UPDATE log_batches SET leaves = decode(replace(encode(leaves, 'escape'), encode(sha256(answer), 'hex'),
+				encode(sha256(answer || ' '), 'hex')), 'escape') FROM verdicts WHERE id = $rejected;
+				UPDATE verdicts SET answer = answer || ' ' WHERE id = $rejected`)
+			return "not those that their checkpoint signs"
+		}, kinds{audit.TreeDamaged}},
+		"leaves hidden from proofs": {func(w *world) any {
+			w.tamper("UPDATE log_batches SET max_id = NULL")
+			return "bounds"
+		}, kinds{audit.TreeDamaged}},
+		"everything rolled back": {func(w *world) any {
+			w.options.Since = w.await(7)
+			w.tamper("TRUNCATE verdicts, registry_events, log_batches; DELETE FROM log_checkpoints WHERE size > 0")
+			return "rolled back"
+		}, kinds{audit.LogForked}},
+		"another history, signed by the same key": {func(w *world) any {
+			w.options.Since = w.await(7)
+			w.tamper("TRUNCATE verdicts, registry_events, log_batches; DELETE FROM log_checkpoints WHERE size > 0")
+			forgetful := w.Another(func(c *server.Config) {
+				c.LogKeyFile, c.DataDir = c.DataDir.Path(datadir.LogKey), datadir.Dir(w.TempDir())
+			})
+			for range 7 {
+				forgetful.Admin.Pin("acme")
+			}
+			w.await(8)
+			return "not those of the checkpoint that was kept"
+		}, kinds{audit.LogForked}},
+		"another key": {func(w *world) any {
+			w.options.Key = servertest.Start(w).API.Translog.Key
+			return "another log key"
+		}, kinds{audit.CheckpointInvalid, audit.LogForked}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t)
+			named := c.tamper(w)
+			report := w.audit()
+			var got kinds
+			isNamed := false
+			for _, f := range report.Findings {
+				got = append(got, f.Kind)
+				words, _ := named.(string)
+				isNamed = isNamed || f.Verdict == named || words != "" && strings.Contains(f.Verdict.String()+f.Detail, words)
+			}
+			if report.Clean || !isNamed || !slices.Equal(slices.Compact(got), c.want) {
+				t.Errorf("want %v naming %v, got %+v", c.want, named, report.Findings)
+			}
+		})
+	}
+}
