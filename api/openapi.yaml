@@ -380,6 +380,106 @@ paths:
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /verdicts:
+    get:
+      operationId: searchVerdicts
+      tags: [Investigate]
+      summary: Search or export verdicts
+      description: |
+        For any role; a consumer finds only its own. Filters combine with AND, and each may match a different
+        receipt of the bundle. A rejected verdict matches on what its receipts claim.
+      parameters:
+        - {name: accepted, in: query, schema: {type: boolean}}
+        - {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+        - {name: consumer, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/ByDeployer"
+        - $ref: "#/components/parameters/BySystemID"
+        - $ref: "#/components/parameters/ByKeyID"
+        - $ref: "#/components/parameters/ByReceiptID"
+        - $ref: "#/components/parameters/ByOutputHash"
+        - $ref: "#/components/parameters/ByRequestID"
+        - $ref: "#/components/parameters/ByTraceID"
+        - $ref: "#/components/parameters/ByTenantID"
+        - $ref: "#/components/parameters/ByActorID"
+        - $ref: "#/components/parameters/ByTool"
+        - $ref: "#/components/parameters/ByReference"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+        - name: format
+          in: query
+          description: "`csv` and `ndjson` stream every match, and take no `limit`. If one breaks off, the connection is aborted."
+          schema: {type: string, enum: [json, csv, ndjson], default: json}
+      responses:
+        "200":
+          description: The matches, newest first. A page of very large verdicts may hold fewer than `limit` and yet not be the last.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+            application/x-ndjson: {schema: {$ref: "#/components/schemas/Verdict"}}
+            text/csv: {schema: {type: string}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /deposits:
+    get:
+      operationId: searchDeposits
+      tags: [Investigate]
+      summary: Search deposits
+      description: For any role; a consumer finds only its own. The filters are those of verdicts.
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/ByDeployer"
+        - $ref: "#/components/parameters/BySystemID"
+        - $ref: "#/components/parameters/ByKeyID"
+        - $ref: "#/components/parameters/ByReceiptID"
+        - $ref: "#/components/parameters/ByOutputHash"
+        - $ref: "#/components/parameters/ByRequestID"
+        - $ref: "#/components/parameters/ByTraceID"
+        - $ref: "#/components/parameters/ByTenantID"
+        - $ref: "#/components/parameters/ByActorID"
+        - $ref: "#/components/parameters/ByTool"
+        - $ref: "#/components/parameters/ByReference"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
+      responses:
+        "200":
+          description: A page, newest first. With very large deposits it may hold fewer than `limit` and yet not be the last.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Deposit"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /keys/{key_id}/impact:
+    parameters: [{$ref: "#/components/parameters/KeyID"}]
+    get:
+      operationId: keyImpact
+      tags: [Investigate]
+      summary: Sum up what was accepted on a key's word
+      description: For responders. A key that was never pinned is a 404.
+      parameters: [{$ref: "#/components/parameters/Since"}, {$ref: "#/components/parameters/Until"}]
+      responses:
+        "200":
+          description: The report.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Impact"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
   /verdicts/{id}:
     parameters: [{$ref: "#/components/parameters/VerdictID"}]
     get:
@@ -630,6 +730,19 @@ components:
     Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
     ReceiptID: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/Hash"}}
     KeyID: {name: key_id, in: path, required: true, schema: {$ref: "#/components/schemas/KeyID"}}
+    Since: {name: since, in: query, description: From this time on., schema: {$ref: "#/components/schemas/Time"}}
+    Until: {name: until, in: query, description: Before this time., schema: {$ref: "#/components/schemas/Time"}}
+    ByDeployer: {name: deployer, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    BySystemID: {name: system_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    ByKeyID: {name: key_id, in: query, description: The key of a signer or of a witness., schema: {$ref: "#/components/schemas/KeyID"}}
+    ByReceiptID: {name: receipt_id, in: query, schema: {$ref: "#/components/schemas/Hash"}}
+    ByOutputHash: {name: output_hash, in: query, schema: {$ref: "#/components/schemas/Hash"}}
+    ByRequestID: {name: request_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    ByTraceID: {name: trace_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    ByTenantID: {name: tenant_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    ByActorID: {name: actor_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
+    ByTool: {name: tool, in: query, description: The name of a tool that was called., schema: {$ref: "#/components/schemas/Name"}}
+    ByReference: {name: reference, in: query, description: The digest of a document that an event references., schema: {$ref: "#/components/schemas/Hash"}}
     VerdictID: {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
 
   requestBodies:
@@ -921,6 +1034,28 @@ components:
             session_id: {$ref: "#/components/schemas/Name"}
             index: {$ref: "#/components/schemas/Count"}
             final: {type: boolean}
+    Deposit:
+      type: object
+      additionalProperties: false
+      required: [id, depositor, deposited_at, receipt_ids]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        depositor: {$ref: "#/components/schemas/Name"}
+        deposited_at: {$ref: "#/components/schemas/Time"}
+        receipt_ids: {type: array, description: "The main chain, in order.", items: {$ref: "#/components/schemas/Hash"}}
+    Impact:
+      type: object
+      additionalProperties: false
+      required: [accepted_verdicts, consumers, downstream_deployers, first_at, last_at]
+      properties:
+        accepted_verdicts: {$ref: "#/components/schemas/Count"}
+        consumers: {type: array, items: {$ref: "#/components/schemas/Name"}}
+        downstream_deployers:
+          type: array
+          description: The other deployers whose receipts the key witnessed, or descend from or depend on one that it signed or witnessed.
+          items: {$ref: "#/components/schemas/Name"}
+        first_at: {$ref: "#/components/schemas/TimeOrNull"}
+        last_at: {$ref: "#/components/schemas/TimeOrNull"}
     StoredVerdict:
       allOf:
         - $ref: "#/components/schemas/Verdict"

@@ -54,6 +54,7 @@ func (a *API) Handler() *chi.Mux {
 		a.registryRoutes(),
 		a.verdictRoutes(),
 		a.logRoutes(),
+		a.searchRoutes(),
 	} {
 		for _, r := range routes {
 			router.Method(r.method, r.path, a.serve(r))

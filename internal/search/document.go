@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -17,7 +16,7 @@ const termBytes = 8
 type Hit struct {
 	ID   uuid.UUID
 	Kind Kind
-	// Summary is empty unless Kind is Accepted.
+	// Summary is empty unless Kind is Accepted and the query asked for it.
 	Summary Summary
 }
 
@@ -49,17 +48,6 @@ func OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *ve
 // OfDeposit returns the document for a valid deposit.
 func OfDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle, result *verify.Result) Document {
 	return describe(Hit{ID: id, Kind: Deposit}, depositor, bundle, result)
-}
-
-// Enqueue queues the insertion of a commit group's documents.
-func Enqueue(tx *postgres.Tx, documents []Document) {
-	var row []byte
-	for _, document := range documents {
-		row = append(row, document...)
-	}
-	if len(row) > 0 {
-		tx.Queue("INSERT INTO search_queue (documents) VALUES ($1::bytea)", row)
-	}
 }
 
 func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
@@ -113,9 +101,8 @@ func (l termList) withReceipt(r, previous *receipt.Receipt) termList {
 		withName(TenantID, r.Context.TenantID, previous.Context.TenantID).
 		withName(ActorID, r.Context.ActorID, previous.Context.ActorID)
 	// In a malformed receipt, zeros stand for what could not be read.
-	claims := func(id []byte) bool { return r.Err() == nil || len(bytes.Trim(id, "\x00")) > 0 }
 	add := func(field Field, id []byte) {
-		if claims(id) {
+		if r.Err() == nil || len(bytes.Trim(id, "\x00")) > 0 {
 			l = l.withID(field, id)
 		}
 	}
@@ -150,20 +137,4 @@ func (l termList) withOutsideReceipts(bundle *receipt.Bundle) termList {
 		}
 	}
 	return l
-}
-
-// A queued is a Document, decoded.
-type queued struct {
-	Hit
-	reason []byte
-	terms  termList
-}
-
-// appendQueued decodes a row of the queue.
-func appendQueued(documents []queued, row []byte) ([]queued, error) {
-	d := decoder{rest: row}
-	for d.more() {
-		documents = append(documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
-	}
-	return documents, d.err
 }

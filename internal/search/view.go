@@ -2,68 +2,88 @@ package search
 
 import (
 	"context"
-	"iter"
-	"slices"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
+// cacheBytes is how much a view remembers before it starts afresh.
+const cacheBytes = 8 << 20
+
+// beginView keeps a plan that was cached while a table was empty on its index,
+// and a replica that is cut off from holding back vacuum.
+const beginView = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+	SET LOCAL enable_seqscan = off;
+	SET LOCAL jit = off;
+	SET LOCAL idle_in_transaction_session_timeout = '30s'`
+
 // View is the index in one snapshot of the database. It is for one goroutine.
 type View struct {
 	// DB reads in the same snapshot. It may be used while a Find is under way.
 	DB postgres.Querier
 
-	tail []queued // by id
-}
-
-// Query asks for the documents of some kinds that have all of some terms.
-type Query struct {
-	Kinds Kind
-	// Terms are quickest with the rarest first.
-	Terms []Term
-	// From and Before bound the ids: From ≤ id < Before. A zero Before is no bound.
-	From, Before uuid.UUID
-	OldestFirst  bool
+	queue    queueRows
+	segments segmentRows
+	cache    map[int64][]byte
+	cached   int // bytes
 }
 
 // Read passes a view to use.
 func Read(ctx context.Context, pool *pgxpool.Pool, use func(*View) error) error {
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
-		v := &View{DB: tx}
-		rows, _ := tx.Query(ctx, "SELECT documents FROM search_queue")
-		var row []byte
-		_, err := pgx.ForEachRow(rows, []any{&row}, func() (err error) {
-			v.tail, err = appendQueued(v.tail, row)
-			return err
-		})
-		if err != nil {
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: beginView}, func(tx pgx.Tx) error {
+		v, batch := &View{DB: tx, cache: map[int64][]byte{}}, &pgx.Batch{}
+		batch.Queue("SELECT documents FROM search_queue ORDER BY id").Query(v.queue.read)
+		batch.Queue(selectSegments).Query(v.segments.read)
+		if err := tx.SendBatch(ctx, batch).Close(); err != nil {
 			return err
 		}
-		slices.SortFunc(v.tail, func(a, b queued) int { return compareIDs(a.ID, b.ID) })
 		return use(v)
 	})
 }
 
-// Prefetch reads in one round trip what Find would read for each of many rare terms.
-func (v *View) Prefetch(ctx context.Context, terms ...Term) error { return ctx.Err() }
-
-// Find yields the matches in the order of their ids, newest first unless the
-// query says otherwise. It reads no further than the loop goes. An error ends it.
-func (v *View) Find(_ context.Context, q Query) iter.Seq2[Hit, error] {
-	return func(yield func(Hit, error) bool) {
-		order := slices.Backward(v.tail)
-		if q.OldestFirst {
-			order = slices.All(v.tail)
-		}
-		for _, d := range order {
-			inRange := compareIDs(q.From, d.ID) <= 0 && (q.Before == uuid.Nil || compareIDs(d.ID, q.Before) < 0)
-			if inRange && d.Kind&q.Kinds != 0 && !slices.ContainsFunc(q.Terms, func(t Term) bool { return !d.terms.has(t) }) && !yield(d.Hit, nil) {
-				return
-			}
+// Prefetch reads in one round trip what Find would read for each of a hundred or so rare terms.
+func (v *View) Prefetch(ctx context.Context, terms ...Term) error {
+	var keys []int64
+	for _, s := range v.segments {
+		for _, term := range terms {
+			keys = append(keys, s.termKey(term))
 		}
 	}
+	// What does not fit would be forgotten before it was used.
+	const pagesThatFit = cacheBytes / (termsPerPage * 16)
+	_, err := v.pages(ctx, keys[:min(len(keys), pagesThatFit)])
+	return err
+}
+
+// pages returns the page for each key, which is empty if there is none.
+func (v *View) pages(ctx context.Context, keys []int64) ([][]byte, error) {
+	if v.cached > cacheBytes {
+		clear(v.cache)
+		v.cached = 0
+	}
+	var missing []int64
+	for _, key := range keys {
+		if _, ok := v.cache[key]; !ok {
+			missing = append(missing, key)
+		}
+	}
+	if len(missing) > 0 {
+		rows, _ := v.DB.Query(ctx, `SELECT key, data FROM unnest($1::bigint[]) AS wanted (key)
+			LEFT JOIN LATERAL (SELECT data FROM search_pages WHERE key = wanted.key LIMIT 1) AS page ON true`, missing)
+		var key int64
+		var page []byte
+		if _, err := pgx.ForEachRow(rows, []any{&key, &page}, func() error {
+			v.cache[key], v.cached = page, v.cached+len(page)
+			return nil
+		}); err != nil {
+			return nil, err
+		}
+	}
+	pages := make([][]byte, len(keys))
+	for i, key := range keys {
+		pages[i] = v.cache[key]
+	}
+	return pages, ctx.Err()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -81,6 +82,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.closers = append(r.closers, verifier.Stop)
 	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
 	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
+	r.inBackground((&search.Indexer{Pool: background, Log: r.config.Log, Sizes: search.DefaultSizes}).Run)
 
 	r.Handler = r.API.Handler()
 	return nil

@@ -1,0 +1,112 @@
+package httpapi
+
+import (
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// An export is cut off if its client does not take exportChunk bytes in exportPatience.
+const (
+	exportChunk    = 64 << 10
+	exportPatience = time.Minute
+)
+
+var exportTypes = map[api.Format]string{api.FormatCSV: "text/csv; charset=utf-8", api.FormatNDJSON: "application/x-ndjson"}
+
+func (a *API) searchRoutes() []route {
+	return []route{
+		{method: "GET", path: "/verdicts", roles: anyRole, handle: a.searchVerdicts, query: slices.Concat(investigate.VerdictFilters, pagingParameters, []string{"format"})},
+		{method: "GET", path: "/deposits", roles: anyRole, handle: a.searchDeposits, query: slices.Concat(investigate.DepositFilters, pagingParameters)},
+		{method: "GET", path: "/keys/{key_id}/impact", roles: responders, handle: a.keyImpact, query: investigate.ImpactFilters},
+	}
+}
+
+// filters returns the query, less what says how to answer.
+func (c *call) filters() url.Values {
+	filters := maps.Clone(c.query)
+	maps.DeleteFunc(filters, func(name string, _ []string) bool { return name == "format" || slices.Contains(pagingParameters, name) })
+	return filters
+}
+
+func (a *API) searchVerdicts(c *call) error {
+	if format := c.query.Get("format"); format != "" && format != "json" {
+		return a.exportVerdicts(c, api.Format(format))
+	}
+	paging, err := c.paging()
+	if err != nil {
+		return err
+	}
+	page, err := a.Investigator.Verdicts(c.Context(), c.caller, c.filters(), paging)
+	return c.reply(http.StatusOK, page, err)
+}
+
+func (a *API) searchDeposits(c *call) error {
+	paging, err := c.paging()
+	if err != nil {
+		return err
+	}
+	page, err := a.Investigator.Deposits(c.Context(), c.caller, c.filters(), paging)
+	return c.reply(http.StatusOK, page, err)
+}
+
+func (a *API) keyImpact(c *call) error {
+	var id receipt.KeyID
+	if err := c.pathID("key_id", &id); err != nil {
+		return err
+	}
+	impact, err := a.Investigator.Impact(c.Context(), c.caller, id, c.filters())
+	return c.reply(http.StatusOK, impact, err)
+}
+
+func (a *API) exportVerdicts(c *call, format api.Format) error {
+	if c.query.Has("limit") || c.query.Has("cursor") {
+		return badRequest("with a format other than json every match is sent, so leave out limit and cursor")
+	}
+	return a.SendExport(c.w, c.Request, c.caller, c.filters(), format)
+}
+
+// SendExport streams verdicts as a download. It returns an error only if it
+// has sent nothing. After that it aborts the response, which must not look complete.
+func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *api.Token, filters url.Values, format api.Format) error {
+	out := &exportWriter{w: w, format: format}
+	err := a.Investigator.Export(r.Context(), caller, filters, format, out)
+	if err == nil || !out.started {
+		return err
+	}
+	if r.Context().Err() == nil {
+		a.Log.Warn("an export broke off", "caller", caller.Name, "error", err)
+	}
+	panic(http.ErrAbortHandler)
+}
+
+type exportWriter struct {
+	w       http.ResponseWriter
+	format  api.Format
+	started bool
+}
+
+func (e *exportWriter) Write(data []byte) (written int, err error) {
+	if !e.started {
+		e.started = true
+		setContentType(e.w, exportTypes[e.format])
+		e.w.Header().Set("Content-Disposition", "attachment; filename=verdicts."+string(e.format))
+	}
+	controller := http.NewResponseController(e.w)
+	for chunk := range slices.Chunk(data, exportChunk) {
+		if err := controller.SetWriteDeadline(time.Now().Add(exportPatience)); err != nil {
+			return written, err
+		}
+		n, err := e.w.Write(chunk)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, controller.Flush()
+}

@@ -1,0 +1,84 @@
+package investigate
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+var errRespondersOnly = api.Problemf(http.StatusForbidden, "only a responder or an admin may see what other consumers accepted")
+
+// Impact sums up what was accepted on a key's word, under ImpactFilters. It reads only the index.
+func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id receipt.KeyID, filters url.Values) (*api.Impact, error) {
+	if onlyOwner(caller) != "" {
+		return nil, errRespondersOnly
+	}
+	q, err := readFilters(filters, ImpactFilters, search.Accepted)
+	if err != nil {
+		return nil, err
+	}
+	q.Terms, q.Summaries = []search.Term{search.KeyID.Term(string(id[:]))}, true
+	snapshot, err := inv.freshRegistry(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// A mistyped id must not read as good news.
+	key := snapshot.Key(id)
+	if key == nil {
+		return nil, api.Problemf(http.StatusNotFound, "no key %s was ever pinned", id)
+	}
+
+	impact, consumers, deployers := new(api.Impact), nameSet{}, nameSet{}
+	var oldest uuid.UUID
+	err = inv.read(ctx, func(ctx context.Context, view *search.View) error {
+		for hit, err := range view.Find(ctx, q) {
+			if err != nil {
+				return err
+			}
+			consumer, err := hit.Summary.Reach(id, deployers.add)
+			if err != nil {
+				return err
+			}
+			consumers.add(consumer)
+			if impact.AcceptedVerdicts++; impact.LastAt == nil {
+				impact.LastAt = new(ledger.TimeOf(hit.ID))
+			}
+			oldest = hit.ID
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if impact.LastAt != nil {
+		impact.FirstAt = new(ledger.TimeOf(oldest))
+	}
+	delete(deployers, key.Deployer)
+	impact.Consumers, impact.DownstreamDeployers = slices.Sorted(maps.Keys(consumers)), slices.Sorted(maps.Keys(deployers))
+	return impact, nil
+}
+
+func (inv *Investigator) freshRegistry(ctx context.Context) (*registry.Snapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
+	defer cancel()
+	return inv.Registry.Fresh(ctx)
+}
+
+type nameSet map[string]bool
+
+// add looks first, which copies nothing.
+func (s nameSet) add(name []byte) {
+	if !s[string(name)] {
+		s[string(name)] = true
+	}
+}

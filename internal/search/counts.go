@@ -1,0 +1,54 @@
+package search
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// Tally is the verdicts of one span of time that have one reason, which is empty for accepts.
+type Tally struct {
+	Start  time.Time // in UTC
+	Reason api.Reason
+}
+
+func tally(documents []queued, since time.Time, span time.Duration) map[Tally]int64 {
+	counts := map[Tally]int64{}
+	for i := range documents {
+		if d, at := &documents[i], ledger.TimeOf(documents[i].ID); d.Kind != Deposit && !at.Before(since) {
+			counts[Tally{at.Truncate(span), api.Reason(d.reason)}]++
+		}
+	}
+	return counts
+}
+
+func addCounts(tx *postgres.Tx, documents []queued) {
+	var minutes, verdicts []int64
+	var reasons []string
+	for key, count := range tally(documents, time.Time{}, time.Minute) {
+		minutes, reasons, verdicts = append(minutes, key.Start.Unix()), append(reasons, string(key.Reason)), append(verdicts, count)
+	}
+	tx.Queue(`INSERT INTO search_counts (minute, reason, verdicts)
+		SELECT to_timestamp(unnest($1::bigint[])), unnest($2::text[]), unnest($3::bigint[])
+		ON CONFLICT (minute, reason) DO UPDATE SET verdicts = search_counts.verdicts + excluded.verdicts`, minutes, reasons, verdicts)
+}
+
+// Counts counts verdicts from since on, without reading them. The span is a
+// whole number of minutes, and since is a multiple of it, as Truncate gives.
+func (v *View) Counts(ctx context.Context, since time.Time, span time.Duration) (map[Tally]int64, error) {
+	counts := tally(v.queue.documents, since, span)
+	rows, _ := v.DB.Query(ctx, `SELECT date_bin($2::bigint * interval '1 second', minute, $1::timestamptz), reason, sum(verdicts)::bigint
+		FROM search_counts WHERE minute >= $1::timestamptz GROUP BY 1, 2`, since, int64(span.Seconds()))
+	var key Tally
+	var count int64
+	_, err := pgx.ForEachRow(rows, []any{&key.Start, &key.Reason, &count}, func() error {
+		counts[Tally{key.Start.UTC(), key.Reason}] += count
+		return nil
+	})
+	return counts, err
+}

@@ -1,0 +1,163 @@
+package search
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// Sizes say when an indexer acts. They affect only speed.
+type Sizes struct {
+	// Every query reads the whole queue, so it becomes a segment at either of these sizes.
+	QueueRows, QueueBytes int64
+	// SegmentBytes is how much of a backlog goes into one segment.
+	SegmentBytes int64
+	// FanIn segments of one level merge into one, unless they have reached FullBytes.
+	FanIn     int
+	FullBytes int64
+}
+
+// DefaultSizes leave the queue at about a thousand documents, and merge each two or three times.
+var DefaultSizes = Sizes{QueueRows: 500, QueueBytes: 512 << 10, SegmentBytes: 4 << 20, FanIn: 8, FullBytes: 32 << 20}
+
+const (
+	pollInterval = 500 * time.Millisecond
+	// stepTimeout frees a loop whose database has stopped answering.
+	stepTimeout = 5 * time.Minute
+	// Queries step over the queue's dead rows, and autovacuum comes only once a minute.
+	vacuumRows, vacuumBytes = 1000, 32 << 20
+
+	// The advisory locks: "vdsflush" and "vdsmerge" in ASCII.
+	flushLock = 0x766473666c757368
+	mergeLock = 0x7664736d65726765
+)
+
+// Indexer moves documents from the queue to segments, and merges those. Every
+// replica runs one. Each step is one transaction, so a crash loses only time.
+type Indexer struct {
+	Pool  *pgxpool.Pool
+	Log   *slog.Logger
+	Sizes Sizes
+
+	deadRows, deadBytes int64 // since Flush last vacuumed
+}
+
+// Run works until ctx ends. The queue does not wait for a long merge.
+func (x *Indexer) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	loops.Go(func() { x.repeat(ctx, x.Flush) })
+	loops.Go(func() { x.repeat(ctx, x.Merge) })
+	loops.Wait()
+}
+
+func (x *Indexer) repeat(ctx context.Context, step func(context.Context) (bool, error)) {
+	for failing := false; ctx.Err() == nil; {
+		limited, cancel := context.WithTimeout(ctx, stepTimeout)
+		worked, err := step(limited)
+		cancel()
+		if err != nil && !failing && ctx.Err() == nil {
+			x.Log.Error("indexing failed; searches stay complete, but slow down until it works again", "error", err)
+		}
+		if failing = err != nil; failing || !worked {
+			select {
+			case <-ctx.Done():
+			case <-time.After(pollInterval):
+			}
+		}
+	}
+}
+
+// alone runs work in a transaction, unless another holds the lock.
+func alone(ctx context.Context, pool *pgxpool.Pool, lock int64, work func(*postgres.Tx) error) error {
+	return postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
+		var won bool
+		tx.Queue("SELECT pg_try_advisory_xact_lock($1::bigint)", lock).QueryRow(func(row pgx.Row) error { return row.Scan(&won) })
+		if err := tx.Flush(ctx); err != nil || !won {
+			return err
+		}
+		return work(tx)
+	})
+}
+
+// takeQueue deletes and returns the oldest rows, if the queue is long enough.
+const takeQueue = `
+	WITH oldest AS (
+		SELECT id, octet_length(documents) AS size, sum(octet_length(documents)) OVER (ORDER BY id) AS total
+		FROM search_queue ORDER BY id LIMIT 10000
+	)
+	DELETE FROM search_queue WHERE id = ANY (ARRAY(
+		SELECT id FROM oldest
+		WHERE total - size < $3::bigint AND (SELECT count(*) >= $1::bigint OR sum(size) >= $2::bigint FROM oldest)
+	)) RETURNING documents`
+
+// Flush makes one segment if the queue is long enough, and reports whether it did.
+func (x *Indexer) Flush(ctx context.Context) (worked bool, err error) {
+	var queue queueRows
+	err = alone(ctx, x.Pool, flushLock, func(tx *postgres.Tx) error {
+		tx.Queue(takeQueue, x.Sizes.QueueRows, x.Sizes.QueueBytes, x.Sizes.SegmentBytes).Query(queue.read)
+		if err := tx.Flush(ctx); err != nil || queue.rows == 0 {
+			return err
+		}
+		addCounts(tx, queue.documents)
+		return writeSegment(ctx, tx, queue.documents, queue.bytes)
+	})
+	if err != nil || queue.rows == 0 {
+		return false, err
+	}
+	if x.deadRows, x.deadBytes = x.deadRows+queue.rows, x.deadBytes+queue.bytes; x.deadRows >= vacuumRows || x.deadBytes >= vacuumBytes {
+		x.deadRows, x.deadBytes = 0, 0
+		_, err = x.Pool.Exec(ctx, "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) search_queue")
+	}
+	return true, err
+}
+
+// Merge makes one merge if any is due, and reports whether it did.
+func (x *Indexer) Merge(ctx context.Context) (worked bool, err error) {
+	err = withSegments(ctx, x.Pool, func(tx *postgres.Tx, segments []*segment) error {
+		levels := map[int][]*segment{}
+		for _, s := range segments {
+			if s.size >= x.Sizes.FullBytes {
+				continue
+			}
+			if levels[s.level] = append(levels[s.level], s); len(levels[s.level]) == x.Sizes.FanIn {
+				worked = true
+				return mergeSegments(ctx, tx, levels[s.level])
+			}
+		}
+		return nil
+	})
+	return worked && err == nil, err
+}
+
+// DropBefore removes the segments that hold nothing from t on, and the counts
+// of the minutes before it. During a merge it does nothing, so call it regularly.
+func DropBefore(ctx context.Context, pool *pgxpool.Pool, t time.Time) error {
+	return withSegments(ctx, pool, func(tx *postgres.Tx, segments []*segment) error {
+		for _, s := range segments {
+			if compareIDs(s.last, ledger.FirstID(t)) < 0 {
+				s.drop(tx)
+			}
+		}
+		tx.Queue("DELETE FROM search_counts WHERE minute < $1::timestamptz", t.Truncate(time.Minute))
+		return nil
+	})
+}
+
+// withSegments lets one transaction at a time remove segments.
+func withSegments(ctx context.Context, pool *pgxpool.Pool, work func(*postgres.Tx, []*segment) error) error {
+	return alone(ctx, pool, mergeLock, func(tx *postgres.Tx) error {
+		var segments segmentRows
+		tx.Queue(selectSegments).Query(segments.read)
+		if err := tx.Flush(ctx); err != nil {
+			return err
+		}
+		return work(tx, segments)
+	})
+}

@@ -1,0 +1,45 @@
+package search
+
+import (
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// Enqueue queues the insertion of a commit group's documents.
+func Enqueue(tx *postgres.Tx, documents []Document) {
+	if row := slices.Concat(documents...); len(row) > 0 {
+		tx.Queue("INSERT INTO search_queue (documents) VALUES ($1::bytea)", []byte(row))
+	}
+}
+
+// A queued is a Document, decoded.
+type queued struct {
+	Hit
+	reason []byte
+	terms  termList
+}
+
+// queueRows is what some rows of the queue hold.
+type queueRows struct {
+	documents   []queued // by id
+	rows, bytes int64
+}
+
+func (q *queueRows) read(rows pgx.Rows) error {
+	var row []byte
+	_, err := pgx.ForEachRow(rows, []any{&row}, func() error { return q.add(row) })
+	slices.SortFunc(q.documents, func(a, b queued) int { return compareIDs(a.ID, b.ID) })
+	return err
+}
+
+func (q *queueRows) add(row []byte) error {
+	q.rows, q.bytes = q.rows+1, q.bytes+int64(len(row))
+	d := decoder{rest: row}
+	for d.more() {
+		q.documents = append(q.documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
+	}
+	return d.err
+}

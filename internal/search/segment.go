@@ -1,0 +1,140 @@
+package search
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+)
+
+// A segment is a fixed set of documents, numbered from 0 in the order of their
+// ids. Its pages are rows of search_pages, in four sections.
+type segment struct {
+	id          int64
+	level       int
+	documents   int
+	terms       int64
+	size        int64
+	bucketBits  int
+	first, last uuid.UUID
+}
+
+type section int64
+
+const (
+	// A page of hits holds hitsPerPage documents, less their terms and summaries.
+	hitSection section = iota
+	// A page of summaries holds the same with the summaries, which may be large.
+	summarySection
+	// A page of terms holds those that begin with its number, in order, each with its postings.
+	termSection
+	// The one page of fences holds the first id of each page of hits.
+	fenceSection
+	sectionsEnd
+)
+
+const (
+	hitsPerPage = 64
+	// termsPerPage keeps most pages under the size at which PostgreSQL tries to compress them.
+	termsPerPage = 128
+	pageBits     = 24
+	sectionBits  = 2
+)
+
+func (s *segment) key(in section, page int) int64 {
+	return (s.id<<sectionBits+int64(in))<<pageBits | int64(page)
+}
+
+// termKey needs no directory, since terms are hashes and spread evenly.
+func (s *segment) termKey(term Term) int64 { return s.key(termSection, int(term>>(64-s.bucketBits))) }
+
+const selectSegments = "SELECT id, level, documents, terms, size, bucket_bits, first_id, last_id FROM search_segments ORDER BY id"
+
+type segmentRows []*segment
+
+func (list *segmentRows) read(rows pgx.Rows) error {
+	var s segment
+	_, err := pgx.ForEachRow(rows, []any{&s.id, &s.level, &s.documents, &s.terms, &s.size, &s.bucketBits, (*[16]byte)(&s.first), (*[16]byte)(&s.last)}, func() error {
+		*list = append(*list, new(s))
+		return nil
+	})
+	return err
+}
+
+// A posting is a document's number and its kind, so that a filter on the kind reads nothing more.
+type posting uint32
+
+const kindBits = 3
+
+func newPosting(number int, kind Kind) posting { return posting(number)<<kindBits | posting(kind) }
+
+func (p posting) number() int { return int(p >> kindBits) }
+func (p posting) kind() Kind  { return Kind(p & (1<<kindBits - 1)) }
+func (p posting) page() int   { return p.number() / hitsPerPage }
+
+// encodePostings appends rising postings, each as its distance from the last.
+func encodePostings(dst []byte, postings []posting) []byte {
+	var last posting
+	for _, p := range postings {
+		dst, last = binary.AppendUvarint(dst, uint64(p-last)), p
+	}
+	return dst
+}
+
+// decodePostings appends those of the given kinds.
+func decodePostings(dst []posting, encoded []byte, kinds Kind) ([]posting, error) {
+	var last uint64
+	for i := 0; i < len(encoded); {
+		distance, size := uint64(encoded[i]), 1
+		if distance >= 0x80 { // rare in the long lists, which are the ones that take time
+			distance, size = binary.Uvarint(encoded[i:])
+		}
+		if size <= 0 || distance == 0 || distance > math.MaxUint32-last {
+			return nil, errDamaged
+		}
+		i, last = i+size, last+distance
+		if p := posting(last); p.kind()&kinds != 0 {
+			dst = append(dst, p)
+		}
+	}
+	return dst, nil
+}
+
+// A termEntry is a term with its encoded postings.
+type termEntry struct {
+	term     Term
+	postings []byte
+}
+
+func (e termEntry) appendTo(page []byte) []byte {
+	return appendSized([]byte(termList(page).with(e.term)), e.postings)
+}
+
+func (d *decoder) termEntry() termEntry {
+	return termEntry{termList(d.fixed(termBytes)).at(0), d.sized(1)}
+}
+
+// postingsIn returns a term's encoded postings, which are empty if the page lacks it.
+func postingsIn(page []byte, term Term) ([]byte, error) {
+	d := decoder{rest: page}
+	for d.more() {
+		if entry := d.termEntry(); entry.term == term {
+			return entry.postings, d.err
+		} else if entry.term > term {
+			break
+		}
+	}
+	return nil, d.err
+}
+
+// appendHits appends the hits that rising postings, all of this page, refer to.
+func appendHits(hits []Hit, page []byte, postings []posting) ([]Hit, error) {
+	d := decoder{rest: page}
+	for place := 0; len(postings) > 0 && d.err == nil; place++ {
+		if hit := d.hit(); place == postings[0].number()%hitsPerPage {
+			hits, postings = append(hits, hit), postings[1:]
+		}
+	}
+	return hits, d.err
+}
