@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"fmt"
 	"strconv"
 
@@ -61,7 +60,7 @@ func (p printer) drawChain(title string, links []api.Link, failed int, reason ap
 		if link.KeyID != (receipt.KeyID{}) {
 			key = "key " + link.KeyID.String()
 		}
-		agent := cmp.Or(link.Deployer, "?") + " / " + cmp.Or(link.SystemID, "?")
+		agent := agentCell(link.Deployer, link.SystemID)
 		rows = append(rows, []string{mark, branch, strconv.Itoa(position), agent, key, string(link.Design), note})
 	}
 	if err := p.linef("%s:", title); err != nil {

@@ -21,6 +21,7 @@ func newKeys() *cobra.Command {
 		newKeysShow(),
 		newKeysRetire(),
 		newKeysRevoke(),
+		newKeysImpact(),
 		newKeysExport(),
 		newKeysApply(),
 	)
@@ -110,13 +111,17 @@ func newKeysList() *cobra.Command {
 
 // aboutKey makes cmd one that takes a key's id, and shows the key that act returns.
 func aboutKey(cmd *cobra.Command, act func(*session, receipt.KeyID) (api.Key, error)) *cobra.Command {
+	return withKeyID(cmd, func(s *session, id receipt.KeyID) error { return s.showKey(act(s, id)) })
+}
+
+func withKeyID(cmd *cobra.Command, run func(*session, receipt.KeyID) error) *cobra.Command {
 	cmd.Args, cmd.ValidArgsFunction = exactly("KEY_ID"), completeArguments(completeKeyIDs)
 	return remote(cmd, func(s *session, args []string) error {
 		id, err := fromText[receipt.KeyID](args[0])
 		if err != nil {
 			return fmt.Errorf("KEY_ID %w: `verifierd keys list` shows them", err)
 		}
-		return s.showKey(act(s, id))
+		return run(s, id)
 	})
 }
 
@@ -141,13 +146,19 @@ a thief backdates: revoke a key that has leaked. A window is never widened again
 func newKeysRevoke() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "revoke KEY_ID --reason TEXT",
-		Short:   "End a compromised key for good",
+		Short:   "End a compromised key for good, and show what was accepted on its word",
 		Long:    "Revoke a key. Once this returns, no replica accepts anything under it. It cannot be undone.",
 		Example: `  verifierd keys revoke 3f1c9a7be2d04856 --reason "found in a public build log"`,
 	}
 	reason := cmd.Flags().String("reason", "", "why, for the record")
 	cobra.CheckErr(cmd.MarkFlagRequired("reason"))
-	return aboutKey(cmd, func(s *session, id receipt.KeyID) (api.Key, error) { return s.client.RevokeKey(s.ctx, id, *reason) })
+	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
+		key, err := s.client.RevokeKey(s.ctx, id, *reason)
+		if err != nil {
+			return err
+		}
+		return s.showRevoked(cmd, key)
+	})
 }
 
 func (s *session) showKey(key api.Key, err error) error {

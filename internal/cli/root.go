@@ -57,6 +57,13 @@ func newRoot() *cobra.Command {
 		newLog(),
 		newEvidence(),
 		newAudit(),
+		newVerdicts(),
+		newDeposits(),
+		newHistory(),
+		newDescendants(),
+		newReplay(),
+		newErase(),
+		newCompare(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
