@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -30,7 +31,7 @@ func Main() int {
 		return 0
 	}
 	fmt.Fprintln(os.Stderr, "attest:", textfile.Safe(err.Error()))
-	if errors.Is(err, attest.ErrRefused) {
+	if _, rejected := errors.AsType[*client.Rejection](err); rejected || errors.Is(err, attest.ErrRefused) || errors.Is(err, errInvalidParent) {
 		return exitRefused
 	}
 	return exitFailed
@@ -42,8 +43,8 @@ func newRoot() *cobra.Command {
 		Short: "Sign receipts for what your agents release",
 		Long: `Sign receipts for what your agents release.
 
-The exit code is 0 on success, 1 if a parent refused its consent, and 2 for
-anything else.`,
+The exit code is 0 on success, 1 if a parent refused its consent or verifierd a
+chain, and 2 for anything else.`,
 		Example: `  attest keygen --out acme.key
   attest sign --key acme.key --deployer acme --system planner --output plan.txt > plan.json
   attest serve --key acme.key --deployer acme`,
@@ -58,7 +59,7 @@ anything else.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})
-	root.AddCommand(newKeygen(), newSign(), newServe(), newGrant())
+	root.AddCommand(newKeygen(), newSign(), newServe(), newGrant(), newMCP())
 	return root
 }
 

@@ -1,6 +1,7 @@
 package attestcli
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -10,7 +11,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -20,6 +24,8 @@ type signOptions struct {
 	statement                         attest.Statement
 	output, parent, attributes, grant string
 	joins                             []string
+	parentID                          *receipt.Hash
+	deposit                           bool
 }
 
 func newSign() *cobra.Command {
@@ -31,7 +37,8 @@ func newSign() *cobra.Command {
 
 The output is hashed byte for byte, so a consumer must get exactly those bytes.
 Under another deployer's receipt, signing needs a grant from that deployer and
-the address of its sidecar. One FILE may be - for standard input.`,
+the address of its sidecar. One FILE may be - for standard input.
+--parent-id and --deposit call $VERIFIERD_URL with $VERIFIERD_TOKEN.`,
 		Example: `  attest sign --key acme.key --deployer acme --system planner --output plan.txt > plan.json
   attest sign --key acme.key --deployer acme --system writer --output text.txt --parent plan.json
   ATTEST_GRANT=... attest sign --key globex.key --deployer globex --system writer --output text.txt \
@@ -45,6 +52,8 @@ the address of its sidecar. One FILE may be - for standard input.`,
 	flags.StringVar(&o.output, "output", "", "`FILE` with the bytes that the agent released")
 	flags.Func("output-sha256", "their digest in `HEX`, in place of --output", hashInto(&st.OutputHash))
 	flags.StringVar(&o.parent, "parent", "", "bundle `FILE` to extend")
+	flags.Func("parent-id", "`ID` of a receipt to fetch from verifierd and extend", hashInto(&o.parentID))
+	flags.BoolVar(&o.deposit, "deposit", false, "send the bundle, but not the output, to verifierd as evidence")
 	flags.StringArrayVar(&o.joins, "join", nil, "bundle `FILE` of a branch or an answer that this output used; repeatable")
 	flags.StringVar(&o.grant, "grant", "", "the parent's `GRANT`; other users can see a flag, so prefer the variable")
 	o.addFlags(cmd)
@@ -53,6 +62,7 @@ the address of its sidecar. One FILE may be - for standard input.`,
 	fromEnvironment(cmd, "grant")
 	cmd.MarkFlagsOneRequired("output", "output-sha256")
 	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256")
+	cmd.MarkFlagsMutuallyExclusive("parent", "parent-id")
 	return cmd
 }
 
@@ -105,21 +115,39 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	if err := o.readFiles(); err != nil {
 		return err
 	}
-	if o.grant != "" {
-		if st.CoSigners, err = partners.Consent(st.Parent, o.grant); err != nil {
+	var service *client.Client
+	if o.deposit || o.parentID != nil {
+		if service, err = connect(); err != nil {
 			return err
 		}
 	}
-	chain, err := signer.Sign(cmd.Context(), *st)
-	if err != nil {
-		return err
+	if o.parentID != nil {
+		if st.Parent, err = fetchParent(cmd.Context(), service, *o.parentID); err != nil {
+			return err
+		}
 	}
-	bundle, err := chain.MarshalJSON()
+	chain, bundle, err := signWithGrant(cmd.Context(), signer, partners, *st, o.grant)
+	if err == nil && o.deposit {
+		err = deposit(cmd.Context(), service, api.Request{Bundle: chain.Bundle()})
+	}
 	if err != nil {
 		return err
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", escapeNonASCII(bundle))
 	return err
+}
+
+// signWithGrant returns the longer chain, and its JSON. The grant may be empty.
+func signWithGrant(ctx context.Context, signer *attest.Signer, partners sidecar.Partners, st attest.Statement, grant string) (chain *attest.Chain, bundle []byte, err error) {
+	if grant != "" {
+		if st.CoSigners, err = partners.Consent(st.Parent, grant); err != nil {
+			return nil, nil, err
+		}
+	}
+	if chain, err = signer.Sign(ctx, st); err == nil {
+		bundle, err = chain.MarshalJSON()
+	}
+	return chain, bundle, err
 }
 
 func (o *signOptions) readFiles() (err error) {

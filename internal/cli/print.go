@@ -6,8 +6,6 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -57,25 +55,13 @@ func (p printer) table(rows ...[]string) error {
 // json prints a value, indented.
 func (p printer) json(value any) error { return p.jsonLine(value, jsontext.WithIndent("  ")) }
 
-// jsonLine prints a value on one line. JSON lets C1 controls and bidirectional
-// overrides stand in a string, so it escapes those too.
+// jsonLine prints a value on one line.
 func (p printer) jsonLine(value any, options ...json.Options) error {
 	text, err := json.Marshal(value, options...)
 	if err != nil {
 		return err
 	}
-	var safe strings.Builder
-	safe.Grow(len(text) + 1)
-	for _, r := range string(text) {
-		if r == '\n' || unicode.IsGraphic(r) {
-			safe.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
-		}
-	}
-	_, err = fmt.Fprintln(p.out, safe.String())
+	_, err = fmt.Fprintln(p.out, textfile.SafeJSON(text))
 	return err
 }
 

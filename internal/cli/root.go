@@ -64,6 +64,7 @@ func newRoot() *cobra.Command {
 		newReplay(),
 		newErase(),
 		newCompare(),
+		newMCP(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

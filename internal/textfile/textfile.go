@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	textunicode "golang.org/x/text/encoding/unicode"
@@ -69,6 +70,22 @@ func Safe(text string) string {
 		} else {
 			quoted := strconv.QuoteRuneToASCII(r)
 			safe.WriteString(quoted[1 : len(quoted)-1])
+		}
+	}
+	return safe.String()
+}
+
+// SafeJSON escapes the C1 controls and invisible characters that JSON lets stand in a string.
+func SafeJSON(text []byte) string {
+	var safe strings.Builder
+	safe.Grow(len(text) + 1)
+	for _, r := range string(text) {
+		if r == '\n' || unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
 	return safe.String()

@@ -1,0 +1,62 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A bundleArgument may come as text, which no host re-encodes on the way.
+type bundleArgument struct{ bundle receipt.Bundle }
+
+func (b *bundleArgument) UnmarshalJSON(data []byte) error {
+	if jsontext.Value(data).Kind() == '"' {
+		var text string
+		if err := json.Unmarshal(data, &text); err != nil {
+			return err
+		}
+		data = []byte(text)
+	}
+	return b.bundle.UnmarshalJSON(data)
+}
+
+// verifyArguments have no idempotency key. Whoever could talk a model into reusing one could replay an output.
+type verifyArguments struct {
+	Bundle       bundleArgument `json:"bundle" jsonschema:"The producer's bundle, unchanged. Prefer its JSON text as a string."`
+	Output       *string        `json:"output,omitzero" jsonschema:"The exact text that was released. Give this, output_base64 or output_sha256."`
+	OutputBase64 *string        `json:"output_base64,omitzero" jsonschema:"The exact bytes, in base64."`
+	OutputSHA256 *receipt.Hash  `json:"output_sha256,omitzero" jsonschema:"Their SHA-256, in hex."`
+	Expect       *api.Expect    `json:"expect,omitzero" jsonschema:"What you demand of the chain, such as its root_deployer, and of its last receipt."`
+	Retain       bool           `json:"retain,omitzero" jsonschema:"Have the service keep an accepted output, for replay_decision."`
+}
+
+func (t tools) verify(ctx context.Context, in verifyArguments) (Result, error) {
+	accept, err := t.Verify(ctx, api.Request{
+		Bundle: &in.Bundle.bundle, Output: in.Output, OutputBase64: in.OutputBase64, OutputSHA256: in.OutputSHA256, Expect: in.Expect, Retain: in.Retain,
+	})
+	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
+		return Result{
+			Failed: true, Summary: fmt.Sprintf("REJECTED: %s. Do not act on this output.", rejection.Reason),
+			Findings:  map[string]any{"accepted": false, "reason": rejection.Reason, "position": rejection.Position, "verdict_id": rejection.Verdict.ID},
+			Untrusted: map[string]any{"detail": rejection.Detail, "claimed_chain": rejection.Chain, "auxiliary": rejection.Auxiliary},
+		}, nil
+	} else if err != nil {
+		return Result{}, err
+	}
+	summary := "Accepted. That shows who released these bytes, and not that they are true or safe."
+	if segment := accept.Segment; segment != nil && (segment.Index > 0 || !segment.Final) {
+		summary += " They are only one segment of a stream."
+	}
+	return Result{
+		Summary:   summary,
+		Findings:  map[string]any{"accepted": true, "verdict_id": accept.ID, "receipt_id": in.Bundle.bundle.Chain.Leaf().ID},
+		Untrusted: map[string]any{"chain": accept.Chain, "segment": accept.Segment},
+	}, nil
+}
