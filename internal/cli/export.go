@@ -17,7 +17,7 @@ import (
 // cutOff ends an export that failed. Its open quote makes the file neither CSV nor JSON.
 const cutOff = `"this export was cut off, and is not complete`
 
-// export passes on whole records only, so it also notices an end that a proxy made look clean.
+// export parses each record, so it also notices a broken one at an end that a proxy made look clean.
 func (s *session) export(query url.Values, format api.Format) error {
 	body, err := s.client.ExportVerdicts(s.ctx, query, format)
 	if err != nil {

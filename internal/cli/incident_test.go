@@ -129,7 +129,7 @@ func TestIncidentRunbook(t *testing.T) {
 		`^FIRST SEEN .*\n.* globex / offers .*\n.* acme / quoter +output\n$`,
 		`tool_result 200\n  \| widget 1\n`,
 		`^version +< +step 1, tool_call prices: 1\n +> +step 1, tool_call prices: 2\n(?s:.*)exit code 1\n$`,
-		`^no copy`,
+		`^erased `,
 	}
 	blocks := page.Code(t, "sh")
 	if len(blocks) != len(wanted) {

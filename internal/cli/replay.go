@@ -103,6 +103,6 @@ its own copy. An admin erases every copy, and that is recorded in the registry's
 		if err := s.client.Erase(s.ctx, ids[0]); err != nil {
 			return err
 		}
-		return s.show(map[string]receipt.Hash{"erased": ids[0]}, []string{"no copy that this token may erase is left of", ids[0].String()})
+		return s.show(map[string]receipt.Hash{"erased": ids[0]}, []string{"erased", ids[0].String()})
 	})
 }
