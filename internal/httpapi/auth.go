@@ -15,7 +15,7 @@ import (
 // registryTimeout bounds the wait to learn whether the registry has changed.
 const registryTimeout = 5 * time.Second
 
-// authorize sets the call's caller and, unless the route commits, its snapshot.
+// authorize sets the call's caller, by the cached registry if that knows the token.
 func (a *API) authorize(c *call, route *route) error {
 	if route.roles == nil {
 		return nil
@@ -24,10 +24,7 @@ func (a *API) authorize(c *call, route *route) error {
 	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
 		return service.ErrUnauthorized
 	}
-	if route.commits {
-		c.caller = a.Registry.Cached().TokenFor(secret, a.Service.Now())
-	}
-	if c.caller == nil {
+	if c.caller = a.Registry.Cached().TokenFor(secret, a.Service.Now()); c.caller == nil {
 		if err := a.refresh(c); err != nil {
 			return err
 		}
@@ -48,6 +45,23 @@ func (a *API) refresh(c *call) (err error) {
 	return err
 }
 
+// confirm brings the call's snapshot up to date, and checks that the token still stands.
+func (a *API) confirm(c *call) error {
+	err := a.refresh(c)
+	if err == nil && c.snapshot.Token(c.caller.ID, a.Service.Now()) == nil {
+		return service.ErrUnauthorized
+	}
+	return err
+}
+
+// callerName is whose share the call counts against. Those without a token have one between them.
+func (c *call) callerName() string {
+	if c.caller == nil {
+		return ""
+	}
+	return c.caller.Name
+}
+
 // confirmToken is for a request that was let in on the cached registry and
 // then never reached a commit. A deleted token must get 401, whatever else is wrong.
 func (a *API) confirmToken(c *call, err error) error {
@@ -55,7 +69,7 @@ func (a *API) confirmToken(c *call, err error) error {
 	if c.caller == nil || c.snapshot != nil || !ok || problem.Status >= http.StatusInternalServerError {
 		return err
 	}
-	if a.refresh(c) == nil && c.snapshot.Token(c.caller.ID, a.Service.Now()) == nil {
+	if errors.Is(a.confirm(c), service.ErrUnauthorized) {
 		return service.ErrUnauthorized
 	}
 	return err

@@ -3,21 +3,19 @@ package httpapi
 import (
 	"bytes"
 	"encoding"
-	"errors"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
-	"sync"
+	"time"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/strictjson"
-	"github.com/verifierd/verifierd/internal/submission"
 )
 
 // A call is one request that has been let in.
@@ -27,6 +25,8 @@ type call struct {
 	caller   *api.Token
 	snapshot *registry.Snapshot // fresh as of this request; may be nil on a route that commits
 	query    url.Values
+	ticket   *admission.Ticket
+	patience time.Duration // with a slow body
 }
 
 func badRequest(format string, args ...any) error {
@@ -86,40 +86,6 @@ func (c *call) pathID(name string, into encoding.TextUnmarshaler) error {
 		return badRequest("the %s in the path is malformed: %.100v", name, err)
 	}
 	return nil
-}
-
-var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// withBody passes the body to use, which must not keep it.
-func (c *call) withBody(what string, limit int64, use func(body []byte) error) error {
-	if c.ContentLength > limit {
-		return submission.TooLarge(what, limit)
-	}
-	buf := bodies.Get().(*bytes.Buffer)
-	defer func() {
-		if buf.Reset(); buf.Cap() <= 256<<10 {
-			bodies.Put(buf)
-		}
-	}()
-	buf.Grow(int(max(c.ContentLength, 0)) + bytes.MinRead)
-	if _, err := buf.ReadFrom(http.MaxBytesReader(c.w, c.Body, limit)); err != nil {
-		return bodyProblem(what, err)
-	}
-	return use(buf.Bytes())
-}
-
-// bodyProblem blames the caller for a body that could not be read.
-func bodyProblem(what string, err error) error {
-	if _, ok := errors.AsType[*api.Problem](err); ok {
-		return err
-	}
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return submission.TooLarge(what, tooLarge.Limit)
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		return api.Problemf(http.StatusRequestTimeout, "the body arrived too slowly")
-	}
-	return badRequest("the body is malformed or was cut short: %.200v", err)
 }
 
 // decode reads a JSON body. An empty one counts as {}.

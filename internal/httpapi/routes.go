@@ -3,21 +3,27 @@
 package httpapi
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
+	"strings"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
 // API holds what the handlers call.
 type API struct {
+	Gate         *admission.Gate
+	Telemetry    *telemetry.Telemetry
 	Service      *service.Service
 	Registry     *registry.Registry
 	Investigator *investigate.Investigator
@@ -33,7 +39,8 @@ type route struct {
 	roles        []api.Role // nil if no token is needed
 	handle       func(*call) error
 	query        []string // the parameters that it takes
-	// commits is set if the handler's own transaction confirms the token, which saves a round trip.
+	// commits is set if the handler confirms the token once it has the body: in
+	// its own transaction, which saves a round trip, or else with API.confirm.
 	commits bool
 }
 
@@ -47,6 +54,7 @@ var (
 // Handler returns the router.
 func (a *API) Handler() *chi.Mux {
 	router := chi.NewRouter()
+	router.Use(a.Telemetry.Middleware)
 	for _, routes := range [][]route{
 		a.healthRoutes(),
 		a.verifyRoutes(),
@@ -76,16 +84,48 @@ func (a *API) Handler() *chi.Mux {
 
 func (a *API) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{w: w, Request: r}
-		err := a.authorize(c, &route)
-		if err == nil {
-			err = c.readQuery(route.query)
-		}
-		if err == nil {
-			err = route.handle(c)
-		}
-		if err != nil {
+		c := &call{w: w, Request: r, patience: a.Gate.Patience}
+		switch err := a.admit(c, &route); {
+		case errors.Is(err, admission.ErrShed):
+			a.shed(w, r)
+		case err != nil:
 			a.fail(w, r, a.confirmToken(c, err))
 		}
 	}
+}
+
+// admit runs the handler if there is room. Turning a known caller away takes no query.
+func (a *API) admit(c *call, route *route) (err error) {
+	if err := a.authorize(c, route); err != nil {
+		return err
+	}
+	if lane, limited := route.lane(); limited {
+		if c.ticket, err = a.Gate.Enter(c.Context(), c.callerName(), lane); err != nil {
+			return err
+		}
+		defer c.ticket.Leave()
+	}
+	if c.caller != nil && c.snapshot == nil && !route.commits {
+		if err := a.confirm(c); err != nil {
+			return err
+		}
+	}
+	if err := c.readQuery(route.query); err != nil {
+		return err
+	}
+	return route.handle(c)
+}
+
+// lane says what a route's requests compete for. Probes compete for nothing:
+// a replica that failed them for being busy would leave its load to the others.
+func (r *route) lane() (lane admission.Lane, limited bool) {
+	switch {
+	case r.path == "/healthz" || r.path == "/readyz":
+		return 0, false
+	case strings.HasPrefix(r.path, "/admin/"):
+		return admission.Admin, true
+	case r.method == http.MethodPost:
+		return admission.Submit, true
+	}
+	return admission.Read, true
 }

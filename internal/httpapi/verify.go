@@ -19,15 +19,15 @@ func (a *API) verifyRoutes() []route {
 	return []route{
 		{method: "POST", path: "/verify", roles: consumers, handle: a.submit(verify.Act, http.StatusOK), commits: true},
 		{method: "POST", path: "/receipts", roles: consumers, handle: a.submit(verify.Deposit, http.StatusCreated), commits: true},
-		{method: "POST", path: "/inspect", roles: anyRole, handle: a.inspect},
-		{method: "POST", path: "/verify/batch", roles: consumers, handle: a.verifyBatch},
-		{method: "POST", path: "/inspect/batch", roles: anyRole, handle: a.inspectBatch},
+		{method: "POST", path: "/inspect", roles: anyRole, handle: a.inspect, commits: true},
+		{method: "POST", path: "/verify/batch", roles: consumers, handle: a.verifyBatch, commits: true},
+		{method: "POST", path: "/inspect/batch", roles: anyRole, handle: a.inspectBatch, commits: true},
 	}
 }
 
 func (a *API) submit(purpose verify.Purpose, success int) func(*call) error {
 	return func(c *call) error {
-		sub, err := c.submission(purpose)
+		sub, err := a.submission(c, purpose)
 		if err != nil {
 			return err
 		}
@@ -48,27 +48,28 @@ func (a *API) submit(purpose verify.Purpose, success int) func(*call) error {
 }
 
 func (a *API) inspect(c *call) error {
-	sub, err := c.submission(verify.Inspect)
+	sub, err := a.submission(c, verify.Inspect)
 	if err != nil {
 		return err
 	}
-	if c.isSlowToArrive() {
-		if err := a.refresh(c); err != nil {
-			return err
-		}
+	// Only now, since a revocation may have returned while the body was on its way.
+	if err := a.confirm(c); err != nil {
+		return err
 	}
-	return c.reply(http.StatusOK, a.Service.Inspect(c.snapshot, sub), nil)
+	var report api.Report
+	a.Service.Compute(c.Context(), c.caller, "judge", func() { report = a.Service.Inspect(c.snapshot, sub) })
+	return c.reply(http.StatusOK, report, nil)
 }
 
-// isSlowToArrive reports whether a revocation could well have returned while the body was being read.
-func (c *call) isSlowToArrive() bool { return c.ContentLength < 0 || c.ContentLength > 1<<20 }
-
-func (c *call) submission(purpose verify.Purpose) (sub *submission.Submission, err error) {
+func (a *API) submission(c *call, purpose verify.Purpose) (sub *submission.Submission, err error) {
 	if contentType := c.Header.Get("Content-Type"); isMultipart(contentType) {
-		sub, err = c.multipartSubmission(contentType, purpose)
+		var form *submission.Form
+		if form, err = c.readForm(contentType); err == nil {
+			a.Service.Compute(c.Context(), c.caller, "parse", func() { sub, err = form.Parse(purpose) })
+		}
 	} else {
 		err = c.withBody("a request", api.MaxBodyBytes, func(body []byte) (err error) {
-			sub, err = submission.Parse(body, purpose)
+			a.Service.Compute(c.Context(), c.caller, "parse", func() { sub, err = submission.Parse(body, purpose) })
 			return err
 		})
 	}
@@ -84,7 +85,7 @@ func isMultipart(contentType string) bool {
 	return strings.HasPrefix(strings.ToLower(contentType), "multipart/")
 }
 
-func (c *call) multipartSubmission(contentType string, purpose verify.Purpose) (*submission.Submission, error) {
+func (c *call) readForm(contentType string) (*submission.Form, error) {
 	_, parameters, err := mime.ParseMediaType(contentType)
 	if err != nil || parameters["boundary"] == "" {
 		return nil, badRequest("a multipart Content-Type needs a boundary")
@@ -92,11 +93,22 @@ func (c *call) multipartSubmission(contentType string, purpose verify.Purpose) (
 	if c.ContentLength > submission.MaxMultipartBytes {
 		return nil, submission.TooLarge("an output", api.MaxOutputBytes)
 	}
-	sub, err := submission.ParseMultipart(http.MaxBytesReader(c.w, c.Body, submission.MaxMultipartBytes), parameters["boundary"], purpose)
+	most, held := int64(submission.MaxFormBytes), int64(0)
+	if c.ContentLength >= 0 {
+		most = min(most, c.ContentLength)
+	}
+	form, err := submission.ReadForm(c.pacedBody(submission.MaxMultipartBytes), parameters["boundary"], func(size int64) error {
+		if size < held { // the output has grown too large to be kept
+			c.ticket.TrimBody(size)
+		}
+		held = size
+		return c.ticket.HoldBody(size, most)
+	})
 	if err != nil {
 		return nil, bodyProblem("a multipart request", err)
 	}
-	return sub, nil
+	c.ticket.TrimBody(held)
+	return form, c.ticket.HoldWork(form.Cost())
 }
 
 func (a *API) verifyBatch(c *call) error {
@@ -109,15 +121,20 @@ func (a *API) verifyBatch(c *call) error {
 }
 
 func (a *API) inspectBatch(c *call) error {
-	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] { return a.Service.InspectBatch(c.snapshot, lines) })
+	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
+		return a.Service.InspectBatch(c.Context(), c.caller, c.snapshot, lines)
+	})
 }
 
 // batch reads the whole body first, so that one over a limit decides nothing.
 func (a *API) batch(c *call, decide func(lines [][]byte) iter.Seq[[]service.LineResult]) error {
-	return c.withBody("a batch", api.MaxBatchBytes, func(body []byte) error {
+	return c.withRawBody("a batch", api.MaxBatchBytes, func(body []byte) error {
 		lines, err := submission.Lines(body)
-		if err == nil && c.isSlowToArrive() {
-			err = a.refresh(c)
+		if err == nil {
+			err = c.ticket.HoldWork(service.BatchCost(lines))
+		}
+		if err == nil {
+			err = a.confirm(c)
 		}
 		if err != nil {
 			return err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -71,9 +72,14 @@ func Retain(tx *postgres.Tx, contents []Content) {
 		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]) ON CONFLICT DO NOTHING`, ids, owners, bodies)
 }
 
+// getTimeout bounds the wait for a database that does not answer.
+const getTimeout = 10 * time.Second
+
 // Get reads the verdict that a caller may see. A consumer sees only its own,
 // and cannot tell another's from none.
 func Get(ctx context.Context, db postgres.Querier, caller *api.Token, id uuid.UUID) (*Verdict, error) {
+	ctx, cancel := context.WithTimeout(ctx, getTimeout)
+	defer cancel()
 	v := &Verdict{ID: id}
 	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", pgtype.UUID{Bytes: id, Valid: true}).
 		Scan(&v.Consumer, &v.Answer, &v.Inputs, &v.Bundle)

@@ -86,10 +86,16 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 		if !postgres.LockTimedOut(err) {
 			return err
 		}
-		if err := postgres.EvictStalled(ctx, r.pool, lockKey, 5*time.Second); err != nil {
+		if err := r.EvictStalled(ctx); err != nil {
 			r.log.Warn("could not end stalled transactions", "error", err)
 		}
 	}
+}
+
+// EvictStalled ends the transactions of replicas that were cut off while they
+// held the lock. Their rows would hold up verdicts, as the lock would a change.
+func (r *Registry) EvictStalled(ctx context.Context) error {
+	return postgres.EvictStalled(ctx, r.pool, lockKey, 5*time.Second)
 }
 
 func (r *Registry) store(c *change, actor string) error {

@@ -39,22 +39,21 @@ type Registry struct {
 	log     *slog.Logger
 	current atomic.Pointer[Snapshot]
 	writer  sync.Mutex // held to replace current
+
+	readings readings
 }
 
 // Open loads the registry.
 func Open(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) (*Registry, error) {
 	r := &Registry{pool: pool, log: log}
 	r.current.Store(Build(nil))
-	_, err := r.Fresh(ctx)
+	_, err := r.catchUp(ctx, pool)
 	return r, err
 }
 
 // Cached returns the newest snapshot that this replica has seen. An answer may
 // rest on it only if a transaction then confirms it with Hold.
 func (r *Registry) Cached() *Snapshot { return r.current.Load() }
-
-// Fresh returns a snapshot that has every change that was answered before the call.
-func (r *Registry) Fresh(ctx context.Context) (*Snapshot, error) { return r.catchUp(ctx, r.pool) }
 
 // catchUp reads only the events that this replica lacks, and the one before
 // them to be sure that it is still the same history.

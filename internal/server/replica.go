@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/httpapi"
 	"github.com/verifierd/verifierd/internal/investigate"
@@ -78,9 +79,10 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
 		return err
 	}
-	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now})
+	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now, Telemetry: r.config.Telemetry})
 	r.closers = append(r.closers, verifier.Stop)
 	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
+	r.API.Gate, r.API.Telemetry = admission.New(r.config.Admission), r.config.Telemetry
 	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
 	r.inBackground((&search.Indexer{Pool: background, Log: r.config.Log, Sizes: search.DefaultSizes}).Run)
 

@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -31,6 +33,10 @@ type Config struct {
 	LogKeyFile string
 	Limits     verify.Limits
 	Log        *slog.Logger
+	// Admission is zero for the default limits.
+	Admission admission.Limits
+	// Telemetry is nil if there are neither metrics nor traces. Run sets it.
+	Telemetry *telemetry.Telemetry
 	// Now replaces time.Now if it is set.
 	Now func() time.Time
 }

@@ -19,7 +19,7 @@ import (
 // and other callers' commits come in between.
 const (
 	maxChunkLines = 128
-	maxChunkBytes = 2 << 20
+	maxChunkCost  = 32 << 20
 )
 
 // LineResult is the answer to one line of a batch, or why it has none.
@@ -43,7 +43,7 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *api.Token, lines [][]
 			defer close(judged)
 			for chunk := range chunks(lines) {
 				select {
-				case judged <- s.judgeChunk(caller, chunk):
+				case judged <- s.judgeChunk(ctx, caller, chunk):
 				case <-stop:
 					return
 				}
@@ -65,13 +65,13 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *api.Token, lines [][]
 	}
 }
 
-func (s *Service) judgeChunk(caller *api.Token, lines [][]byte) judgedChunk {
+func (s *Service) judgeChunk(ctx context.Context, caller *api.Token, lines [][]byte) judgedChunk {
 	chunk := judgedChunk{make([]LineResult, len(lines)), make([]*decision, len(lines))}
 	for i := range lines { // in order, so that the verdicts' ids are
 		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
 	}
 	snapshot := s.Registry.Cached()
-	inParallel(len(lines), func(i int) {
+	s.inParallel(ctx, caller, len(lines), func(i int) {
 		sub, err := submission.Parse(lines[i], verify.Act)
 		if err == nil {
 			chunk.decisions[i].fill(sub)
@@ -107,11 +107,11 @@ func (s *Service) decideChunk(ctx context.Context, caller *api.Token, chunk judg
 }
 
 // InspectBatch is Inspect for each line, yielding results as VerifyBatch does.
-func (s *Service) InspectBatch(snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
+func (s *Service) InspectBatch(ctx context.Context, caller *api.Token, snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
-			inParallel(len(chunk), func(i int) {
+			s.inParallel(ctx, caller, len(chunk), func(i int) {
 				sub, err := submission.Parse(chunk[i], verify.Inspect)
 				if err == nil {
 					report := s.Inspect(snapshot, sub)
@@ -127,12 +127,25 @@ func (s *Service) InspectBatch(snapshot *registry.Snapshot, lines [][]byte) iter
 	}
 }
 
+// BatchCost bounds the memory that deciding lines takes: that of the two chunks in hand at once.
+func BatchCost(lines [][]byte) (most int64) {
+	var previous int64
+	for chunk := range chunks(lines) {
+		var cost int64
+		for _, line := range chunk {
+			cost += submission.Cost(line)
+		}
+		most, previous = max(most, previous+cost), cost
+	}
+	return most
+}
+
 func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	return func(yield func([][]byte) bool) {
 		for len(lines) > 0 {
-			count, size := 0, 0
-			for count < min(len(lines), maxChunkLines) && size < maxChunkBytes {
-				size += len(lines[count])
+			count, cost := 0, int64(0)
+			for count < min(len(lines), maxChunkLines) && cost < maxChunkCost {
+				cost += submission.Cost(lines[count])
 				count++
 			}
 			if !yield(lines[:count]) {
@@ -143,7 +156,8 @@ func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	}
 }
 
-func inParallel(count int, work func(i int)) {
+func (s *Service) inParallel(ctx context.Context, caller *api.Token, count int, work func(i int)) {
+	defer s.Telemetry.Span(ctx, "judge").End()
 	var (
 		next    atomic.Int64
 		workers sync.WaitGroup
@@ -151,7 +165,7 @@ func inParallel(count int, work func(i int)) {
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				work(i)
+				s.cores.Run(caller.Name, func() { work(i) })
 			}
 		})
 	}

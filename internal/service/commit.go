@@ -35,9 +35,13 @@ func (s *Service) runCommitter() {
 
 // commit answers every job of the group.
 func (s *Service) commit(group []*job) {
+	start, size := time.Now(), 0
 	// A caller that has gone away spends nothing.
 	group = slices.DeleteFunc(group, func(j *job) bool {
 		err := j.ctx.Err()
+		if err == nil && start.Sub(j.queued) > maxQueueTime {
+			err = errOverloaded
+		}
 		if err != nil {
 			j.done <- err
 		}
@@ -46,7 +50,11 @@ func (s *Service) commit(group []*job) {
 	if len(group) == 0 {
 		return
 	}
+	for _, j := range group {
+		size += len(j.decisions)
+	}
 	err := s.transact(group)
+	s.Telemetry.Commit(size, time.Since(start), err)
 	if err != nil && len(group) > 1 && postgres.BadData(err) {
 		// One job may be to blame, and must not fail its neighbours.
 		s.commit(slices.Clone(group[:len(group)/2]))

@@ -160,5 +160,8 @@ func (s *Service) answer(ctx context.Context, caller *api.Token, d *decision) (A
 		}
 		return Answer{Accepted: true, Replayed: true, JSON: first.Answer}, nil
 	}
+	if d.final.verdict != nil {
+		s.Telemetry.Verdict(d.final.result.Reason)
+	}
 	return Answer{Accepted: d.outcome.Kind == verify.Accepted, JSON: d.final.answer, Reason: d.final.result.Reason}, nil
 }

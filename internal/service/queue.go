@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/verifierd/verifierd/api"
 )
@@ -11,6 +12,8 @@ import (
 const (
 	// maxQueued bounds the jobs that wait for a commit. Past it, waiting would only add latency.
 	maxQueued = 1024
+	// maxQueueTime turns away, unsent, the jobs that piled up behind a database that hangs.
+	maxQueueTime = 5 * time.Second
 	// maxGroupWeight bounds a transaction, and so how long a revocation waits for one.
 	maxGroupWeight = 4 << 20
 )
@@ -27,6 +30,7 @@ type job struct {
 	decisions []*decision
 	weight    int   // roughly the bytes that it writes
 	refusal   error // why the last transaction left it out
+	queued    time.Time
 	done      chan error
 }
 
@@ -48,7 +52,7 @@ func newQueue() *queue {
 // submit waits for the commit even if ctx ends, which keeps the decisions the
 // committer's alone, and their memory within the caller's admission.
 func (q *queue) submit(ctx context.Context, caller *api.Token, decisions []*decision) error {
-	j := &job{ctx: ctx, caller: caller, decisions: decisions, done: make(chan error, 1)}
+	j := &job{ctx: ctx, caller: caller, decisions: decisions, queued: time.Now(), done: make(chan error, 1)}
 	for _, d := range decisions {
 		j.weight += d.weight()
 	}
@@ -102,6 +106,13 @@ func (q *queue) take() []*job {
 	group := q.jobs[:count]
 	q.jobs = append([]*job(nil), q.jobs[count:]...)
 	return group
+}
+
+// Queued returns the number of jobs that wait for a committer.
+func (s *Service) Queued() int {
+	s.queue.mu.Lock()
+	defer s.queue.mu.Unlock()
+	return len(s.queue.jobs)
 }
 
 func (q *queue) close() {

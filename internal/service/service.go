@@ -10,16 +10,19 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"runtime"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/sigcheck"
 	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -33,6 +36,8 @@ type Config struct {
 	Registry *registry.Registry
 	Limits   verify.Limits
 	Log      *slog.Logger
+	// Telemetry may be nil.
+	Telemetry *telemetry.Telemetry
 	// Now replaces time.Now if it is set.
 	Now func() time.Time
 }
@@ -44,6 +49,7 @@ type Service struct {
 	Verifier *verify.Verifier
 
 	clock      ledger.Clock
+	cores      admission.Cores
 	queue      *queue
 	committers sync.WaitGroup
 }
@@ -53,7 +59,7 @@ func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, queue: newQueue()}
+	s := &Service{Config: config, queue: newQueue(), cores: admission.NewCores(runtime.GOMAXPROCS(0))}
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	s.clock.Now = config.Now
 	for range Committers {
@@ -87,13 +93,29 @@ type Answer struct {
 // After an error that is not an *api.Problem, the outcome is unknown.
 func (s *Service) Submit(ctx context.Context, caller *api.Token, sub *submission.Submission) (Answer, error) {
 	d := s.newDecision(caller, sub)
-	if err := s.judge(d, s.Registry.Cached()); err != nil {
+	if err := s.judgeAll(ctx, caller, []*decision{d}); err != nil {
 		return Answer{}, err
 	}
 	if err := s.decide(ctx, caller, []*decision{d}); err != nil {
 		return Answer{}, err
 	}
 	return s.answer(ctx, caller, d)
+}
+
+// Compute runs a step that only computes, in the caller's turn for a core. It must not be nested.
+func (s *Service) Compute(ctx context.Context, caller *api.Token, step string, compute func()) {
+	defer s.Telemetry.Span(ctx, step).End()
+	s.cores.Run(caller.Name, compute)
+}
+
+func (s *Service) judgeAll(ctx context.Context, caller *api.Token, decisions []*decision) (err error) {
+	s.Compute(ctx, caller, "judge", func() {
+		snapshot := s.Registry.Cached()
+		for i := 0; i < len(decisions) && err == nil; i++ {
+			err = s.judge(decisions[i], snapshot)
+		}
+	})
+	return err
 }
 
 // maxJudgements bounds how often a request is judged again because a key or
@@ -103,15 +125,14 @@ const maxJudgements = 8
 // decide commits decisions that have been judged, in their order.
 func (s *Service) decide(ctx context.Context, caller *api.Token, decisions []*decision) error {
 	for range maxJudgements {
+		span := s.Telemetry.Span(ctx, "commit")
 		err := s.queue.submit(ctx, caller, decisions)
+		span.End()
 		if !errors.Is(err, errStale) {
 			return err
 		}
-		snapshot := s.Registry.Cached()
-		for _, d := range decisions {
-			if err := s.judge(d, snapshot); err != nil {
-				return err
-			}
+		if err := s.judgeAll(ctx, caller, decisions); err != nil {
+			return err
 		}
 	}
 	return api.Problemf(http.StatusServiceUnavailable, "the keys of this chain keep changing: nothing was spent, so try again")

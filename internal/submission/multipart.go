@@ -2,7 +2,6 @@ package submission
 
 import (
 	"bufio"
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"io"
@@ -23,27 +22,47 @@ const MaxMultipartBytes = api.MaxOutputBytes + api.MaxBodyBytes + 1<<20
 // maxParts is more parts than a request has members.
 const maxParts = 16
 
-// ParseMultipart reads a multipart/form-data request, hashing its output as it
-// arrives. An error that is not an *api.Problem comes from reading the body.
-func ParseMultipart(body io.Reader, boundary string, purpose verify.Purpose) (*Submission, error) {
+// MaxFormBytes bounds what a Form holds: its members, and an output that may be retained.
+const MaxFormBytes = 2 * api.MaxBodyBytes
+
+// Form is a multipart/form-data request that has arrived, but is not parsed yet.
+type Form struct {
+	members []formMember
+	size    int // of the members
+
+	output *receipt.Hash
+	kept   [][]byte // the output, or nil if it is too large to be retained
+	held   int      // the bytes in kept
+
+	hold func(size int64) error
+}
+
+type formMember struct {
+	name  string
+	value []byte
+}
+
+// ReadForm reads a request, hashing its output as it arrives. It tells hold
+// how many bytes it holds whenever that changes, and stops if hold refuses.
+// An error that is not an *api.Problem comes from reading the body.
+func ReadForm(body io.Reader, boundary string, hold func(size int64) error) (*Form, error) {
 	// The library takes an end among a part's headers for the end of the form,
 	// which would drop an expectation. So only the closing boundary may end it.
 	body = io.MultiReader(body, strings.NewReader("\r\n"), cutShort{})
-	parts := multipart.NewReader(bufio.NewReaderSize(body, 128<<10), boundary)
-	members := []byte("{")
-	var output *verify.Output
+	parts := multipart.NewReader(bufio.NewReaderSize(body, 32<<10), boundary)
+	f := &Form{hold: hold}
 	for range maxParts {
 		part, err := parts.NextRawPart() // NextPart would decode quoted-printable, and so change the bytes
 		switch {
 		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a body that was cut short
-			return parse(append(members, '}'), purpose, output)
+			return f, nil
 		case err != nil:
 		case part.FormName() != "output":
-			members, err = appendMember(members, part)
-		case output != nil:
+			err = f.readMember(part)
+		case f.output != nil:
 			err = invalid("the part output is given twice")
 		default:
-			output, err = hashOutput(part)
+			err = f.readOutput(part)
 		}
 		if err != nil {
 			return nil, err
@@ -56,35 +75,23 @@ type cutShort struct{}
 
 func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 
-// appendMember adds a part to a JSON object, so that one parser reads both kinds of request.
-func appendMember(object []byte, part *multipart.Part) ([]byte, error) {
-	room := api.MaxBodyBytes - len(object)
-	value, err := io.ReadAll(io.LimitReader(part, int64(room)+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(value) > room {
-		return nil, TooLarge("a request, less its output,", api.MaxBodyBytes)
-	}
-	// A part that is exactly one value cannot add members of its own.
-	if value = strictjson.TrimBOM(value); !jsontext.Value(value).IsValid() {
-		return nil, invalid("the part %.64q must hold JSON: %v", part.FormName(), strictjson.Unmarshal(value, new(jsontext.Value)))
-	}
-	if len(object) > 1 {
-		object = append(object, ',')
-	}
-	if object, err = jsontext.AppendQuote(object, part.FormName()); err != nil {
-		return nil, invalid("a part's name is not UTF-8")
-	}
-	return append(append(object, ':'), value...), nil
+func (f *Form) readMember(part *multipart.Part) error {
+	before := int64(f.size + len(part.FormName()))
+	value, err := ReadAll(part, func(size int64) error {
+		if before+size > api.MaxBodyBytes {
+			return TooLarge("a request, less its output,", api.MaxBodyBytes)
+		}
+		return f.hold(before + size + int64(f.held))
+	})
+	f.members, f.size = append(f.members, formMember{part.FormName(), value}), int(before)+len(value)
+	return err
 }
 
-// hashOutput keeps the content only while it is small enough to be retained,
+// readOutput keeps the content only while it is small enough to be retained,
 // which a later part may yet ask for.
-func hashOutput(part io.Reader) (*verify.Output, error) {
+func (f *Form) readOutput(part io.Reader) error {
 	digest := sha256.New()
 	var (
-		kept  [][]byte
 		chunk []byte
 		size  int
 	)
@@ -94,26 +101,80 @@ func hashOutput(part io.Reader) (*verify.Output, error) {
 		}
 		n, err := fill(part, chunk)
 		digest.Write(chunk[:n])
-		if size += n; size > api.MaxOutputBytes {
-			return nil, TooLarge("an output", api.MaxOutputBytes)
+		switch size += n; {
+		case err != nil && !errors.Is(err, io.EOF):
+			return err
+		case size > api.MaxOutputBytes:
+			return TooLarge("an output", api.MaxOutputBytes)
+		case size > api.MaxBodyBytes:
+			f.kept, f.held = nil, 0
+		default:
+			f.kept, f.held = append(f.kept, chunk[:n]), size
 		}
-		if kept = append(kept, chunk[:n]); size > api.MaxBodyBytes {
-			kept = nil
-		}
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	output := &verify.Output{SHA256: receipt.Hash(digest.Sum(nil))}
-	if kept != nil {
-		if output.Content = bytes.Join(kept, nil); output.Content == nil {
-			output.Content = []byte{}
+		if refusal := f.hold(int64(f.size + f.held)); refusal != nil || err != nil {
+			f.output = new(receipt.Hash(digest.Sum(nil)))
+			return refusal
 		}
 	}
-	return output, nil
+}
+
+// Cost bounds the memory that deciding the request takes.
+func (f *Form) Cost() int64 {
+	cost := int64(costOfByte * f.held)
+	for _, member := range f.members {
+		cost += Cost(member.value)
+	}
+	return cost
+}
+
+// Parse makes a JSON object of the parts, so that one parser reads both kinds of request.
+func (f *Form) Parse(purpose verify.Purpose) (_ *Submission, err error) {
+	object := append(make([]byte, 0, f.size+4*maxParts), '{')
+	for i, member := range f.members {
+		// A part that is exactly one value cannot add members of its own.
+		value := strictjson.TrimBOM(member.value)
+		if !jsontext.Value(value).IsValid() {
+			return nil, invalid("the part %.64q must hold JSON: %v", member.name, strictjson.Unmarshal(value, new(jsontext.Value)))
+		}
+		if i > 0 {
+			object = append(object, ',')
+		}
+		if object, err = jsontext.AppendQuote(object, member.name); err != nil {
+			return nil, invalid("a part's name is not UTF-8")
+		}
+		object = append(append(object, ':'), value...)
+	}
+	var output *verify.Output
+	if f.output != nil {
+		output = &verify.Output{SHA256: *f.output}
+	}
+	if f.kept != nil {
+		output.Content = make([]byte, 0, f.held) // not nil, even if it is empty
+		for _, chunk := range f.kept {
+			output.Content = append(output.Content, chunk...)
+		}
+	}
+	return parse(append(object, '}'), purpose, output)
+}
+
+// ReadAll is io.ReadAll, but tells hold the size so far, and stops if hold refuses.
+func ReadAll(r io.Reader, hold func(size int64) error) ([]byte, error) {
+	return io.ReadAll(&meteredReader{Reader: r, hold: hold})
+}
+
+type meteredReader struct {
+	io.Reader
+	hold func(size int64) error
+	size int64
+}
+
+func (m *meteredReader) Read(into []byte) (int, error) {
+	n, err := m.Reader.Read(into)
+	m.size += int64(n)
+	if refusal := m.hold(m.size); refusal != nil {
+		return n, refusal
+	}
+	return n, err
 }
 
 // fill is io.ReadFull, but keeps the end of a part apart from a body that was cut short.

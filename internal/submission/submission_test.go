@@ -36,12 +36,20 @@ func form() []byte {
 	return body.Bytes()
 }
 
+func parseForm(body []byte, purpose verify.Purpose) (*submission.Submission, error) {
+	form, err := submission.ReadForm(bytes.NewReader(body), boundary, func(int64) error { return nil })
+	if err != nil {
+		return nil, err
+	}
+	return form.Parse(purpose)
+}
+
 // A form cut between two parts would otherwise lose its expectation, and pass.
 func TestAFormCutShortAnywhereIsRefused(t *testing.T) {
 	whole := form()
 	for length := range len(whole) + 1 {
 		isWhole := length == len(whole) || length == len(whole)-len("\r\n")
-		sub, err := submission.ParseMultipart(bytes.NewReader(whole[:length]), boundary, verify.Act)
+		sub, err := parseForm(whole[:length], verify.Act)
 		if (err == nil) != isWhole || err == nil && sub.Expect == nil {
 			t.Errorf("ending in %q: got the error %v", whole[max(length-30, 0):length], err)
 		}
@@ -95,7 +103,7 @@ func FuzzParseMultipart(f *testing.F) {
 	f.Add(form())
 	f.Add([]byte("--edge\r\nContent-Disposition: form-data; name=bundle\r\n\r\n{\"chain\":[0]}\r\n--edge--"))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		if sub, err := submission.ParseMultipart(bytes.NewReader(body), boundary, verify.Inspect); err == nil {
+		if sub, err := parseForm(body, verify.Inspect); err == nil {
 			if !bytes.Contains(body, []byte("--"+boundary+"--")) {
 				t.Fatal("took a form that has no end")
 			}

@@ -1,0 +1,85 @@
+package telemetry
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
+)
+
+// flushTimeout keeps a collector that is down from holding up the exit.
+const flushTimeout = 3 * time.Second
+
+var noSpan trace.Span = noop.Span{}
+
+// TracerFromEnvironment returns nil unless the standard variables name a
+// collector. stop sends the spans that remain.
+func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
+	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" ||
+		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || os.Getenv("OTEL_TRACES_EXPORTER") == "none" {
+		return nil, func() {}, nil
+	}
+	report := func(err error) { log.Warn("tracing failed", "error", err) }
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
+	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "verifierd")), resource.WithFromEnv())
+	if err != nil {
+		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+	}
+	exporter, err := otlptracehttp.New(ctx)
+	if err != nil {
+		return nil, nil, fmt.Errorf("starting the trace exporter: %w", err)
+	}
+	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(service))
+	return provider.Tracer("github.com/verifierd/verifierd"), func() {
+		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+		defer cancel()
+		if err := provider.Shutdown(ctx); err != nil {
+			report(err)
+		}
+	}, nil
+}
+
+// Span starts a step of the request in ctx. The caller ends it.
+func (t *Telemetry) Span(ctx context.Context, name string) trace.Span {
+	if t == nil || t.tracer == nil {
+		return noSpan
+	}
+	_, span := t.tracer.Start(ctx, name)
+	return span
+}
+
+func (t *Telemetry) startRequest(r *http.Request) (*http.Request, trace.Span) {
+	if t.tracer == nil {
+		return r, noSpan
+	}
+	// tracestate is the caller's text, so only traceparent is taken.
+	ctx := propagation.TraceContext{}.Extract(r.Context(), propagation.MapCarrier{"traceparent": r.Header.Get("Traceparent")})
+	ctx, span := t.tracer.Start(ctx, "request", trace.WithSpanKind(trace.SpanKindServer))
+	return r.WithContext(ctx), span
+}
+
+func endRequest(span trace.Span, method, route string, status int) {
+	if !span.IsRecording() {
+		return
+	}
+	span.SetName(method + " " + route)
+	span.SetAttributes(
+		attribute.String("http.request.method", method), attribute.String("http.route", route), attribute.Int("http.response.status_code", status))
+	if status >= http.StatusInternalServerError {
+		span.SetStatus(codes.Error, "")
+	}
+	span.End()
+}
