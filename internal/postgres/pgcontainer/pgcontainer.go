@@ -25,6 +25,8 @@ const (
 	// ImageVariable names an image that, like the official one, reads
 	// POSTGRES_PASSWORD and runs its arguments. With it set, an engine must answer.
 	ImageVariable = "VERIFIERD_TEST_POSTGRES_IMAGE"
+	// SwitchVariable set to "off" uses the embedded server without looking for an engine.
+	SwitchVariable = "VERIFIERD_TEST_CONTAINERS"
 	// NetworkVariable set to "host" suits an engine that cannot publish ports.
 	NetworkVariable = "VERIFIERD_TEST_CONTAINER_NETWORK"
 
@@ -38,6 +40,9 @@ func Main(m *testing.M) int { return pgtest.MainWith(m, Start) }
 
 // Start runs PostgreSQL in a container, or embedded if no engine answers.
 func Start(ctx context.Context) (url string, stop func() error, err error) {
+	if os.Getenv(SwitchVariable) == "off" {
+		return pgtest.Embedded(ctx)
+	}
 	image := os.Getenv(ImageVariable)
 	if err := probeEngine(ctx); err != nil {
 		if image != "" {
