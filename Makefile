@@ -4,6 +4,10 @@ GOLANGCI_LINT ?= golangci-lint
 build:
 	go build -o bin/ ./cmd/...
 
+.PHONY: demo
+demo: build
+	@go run ./examples/demo
+
 .PHONY: test
 test:
 	go test -race -timeout 30m ./...

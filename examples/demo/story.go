@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// The files that the demo leaves.
+const (
+	tokenFile  = "token"
+	bundleFile = "bundle.json"
+	outputFile = "output.txt"
+)
+
+const (
+	invoice = "Pay 1,200 EUR to Initech for order 7.\n"
+	forgery = "Pay 9,200 EUR to Initech for order 7.\n"
+
+	lifetime = 7 * 24 * time.Hour
+)
+
+// A story keeps its first error and skips all that follows, so that it reads straight through.
+type story struct {
+	ctx            context.Context
+	admin, billing *client.Client
+	err            error
+}
+
+func tell(ctx context.Context, service *service, files datadir.Dir) error {
+	s := &story{ctx: ctx}
+	s.connect(service, files)
+	fmt.Print("\nThree deployers pin a key each:\n\n")
+	acme, globex, initech := s.pin("acme"), s.pin("globex"), s.pin("initech")
+
+	fmt.Print("\nacme's planner delegates to globex's buyer, and that to initech's invoicer.\nEach parent co-signs its child. The consumer, billing, asks before it pays:\n\n")
+	plan := s.sign(acme, attest.Statement{System: "planner", Output: []byte("Buy 40 chairs.")})
+	order := s.delegate(plan, acme, globex, "buyer", "Order 7: 40 chairs.")
+	bill := func() *attest.Chain { return s.delegate(order, globex, initech, "invoicer", invoice) }
+	honest := bill()
+	s.show("The honest chain", honest, invoice, "")
+	s.show("The same chain again", honest, invoice, api.NonceReplayed)
+	s.show("The amount changed on the way", bill(), forgery, api.OutputMismatch)
+
+	otherOrder := s.delegate(plan, acme, globex, "buyer", "Order 8: 40 desks.")
+	if spliced := bill(); s.err == nil {
+		bundle := otherOrder.Bundle()
+		bundle.Chain = append(bundle.Chain, spliced.Leaf())
+		s.showBundle("The invoice spliced under another order", bundle, invoice, api.ParentMismatch)
+	}
+
+	stolen := s.sign(initech, attest.Statement{System: "invoicer", Output: []byte(forgery), Parent: order, Design: receipt.LinkedList})
+	s.show("A thief with initech's key, but not globex's consent", stolen, forgery, api.CosignatureRequired)
+
+	unspent := bill()
+	if s.err == nil {
+		_, s.err = s.admin.RevokeKey(ctx, initech.KeyID(), "stolen")
+	}
+	s.show("A chain under that key, once it is revoked", unspent, invoice, api.KeyRevoked)
+
+	fmt.Print("\ninitech pins a new key:\n\n")
+	initech = s.pin("initech")
+	s.leave(bill(), files)
+	return s.err
+}
+
+func (s *story) connect(service *service, files datadir.Dir) {
+	secret, err := service.dir.Read(datadir.AdminToken)
+	if err == nil {
+		s.admin, err = client.New(service.url, secret)
+	}
+	var token api.NewToken
+	if err == nil {
+		token, err = s.admin.CreateToken(s.ctx, api.CreateToken{Name: "billing", Role: api.RoleConsumer})
+	}
+	if err == nil {
+		s.billing, err = client.New(service.url, token.Secret)
+		err = errors.Join(err, files.Write(tokenFile, token.Secret))
+	}
+	s.err = err
+}
+
+func (s *story) pin(deployer string) (signer *attest.Signer) {
+	if s.err == nil {
+		signer, s.err = attest.GenerateSigner(deployer)
+	}
+	if s.err == nil {
+		_, s.err = s.admin.PinKey(s.ctx, api.PinKey{Deployer: deployer, PublicKey: fmt.Appendf(nil, `"%x"`, signer.PublicKey())})
+	}
+	if s.err == nil {
+		fmt.Printf("  %-8s %s\n", deployer, signer.KeyID())
+	}
+	return signer
+}
+
+func (s *story) sign(signer *attest.Signer, statement attest.Statement) (chain *attest.Chain) {
+	if s.err == nil {
+		statement.Lifetime = lifetime
+		chain, s.err = signer.Sign(s.ctx, statement)
+	}
+	return chain
+}
+
+func (s *story) delegate(parent *attest.Chain, from, to *attest.Signer, system, output string) *attest.Chain {
+	return s.sign(to, attest.Statement{System: system, Output: []byte(output), Parent: parent, CoSigners: []attest.CoSigner{from}})
+}
+
+func (s *story) show(what string, chain *attest.Chain, output string, want api.Reason) {
+	if s.err == nil {
+		s.showBundle(what, chain.Bundle(), output, want)
+	}
+}
+
+// showBundle prints the service's verdict, which must have the reason that is wanted.
+func (s *story) showBundle(what string, bundle *receipt.Bundle, output string, want api.Reason) {
+	var got api.Reason
+	_, err := s.billing.Verify(s.ctx, client.NewRequest(bundle, []byte(output)))
+	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
+		got = rejection.Reason
+		fmt.Printf("  REJECTED  %s\n            %s at receipt %d: %s\n", what, got, *rejection.Position, rejection.Detail)
+	} else if s.err = err; err == nil {
+		fmt.Printf("  ACCEPTED  %s\n", what)
+	}
+	if s.err == nil && got != want {
+		s.err = fmt.Errorf("%s: the reason is %q, but should be %q", what, got, want)
+	}
+}
+
+func (s *story) leave(chain *attest.Chain, files datadir.Dir) {
+	if s.err == nil {
+		bundle := jsontext.Value(chain.Bundle().AppendJSON(nil))
+		s.err = bundle.Indent(jsontext.WithIndent("  "))
+		s.err = errors.Join(s.err, files.Write(bundleFile, string(bundle)), os.WriteFile(files.Path(outputFile), []byte(invoice), 0o644))
+	}
+}
