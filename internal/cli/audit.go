@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func newAudit() *cobra.Command {
@@ -40,24 +42,40 @@ It exits 0 if all is well, and 1 if it found something.`,
 			}
 			var report *audit.Report
 			err = where.withDatabase(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
-				report, err = audit.Run(cmd.Context(), pool, options)
+				if options.Since == "" {
+					options.Since, err = savedCheckpoint(cmd.Context(), &where, pool)
+				}
+				if err == nil {
+					report, err = audit.Run(cmd.Context(), pool, options)
+				}
 				return err
 			})
 			if progress.clear(); err != nil {
 				return err
 			}
-			if err := newPrinter(cmd).showAudit(report, &options); err != nil || report.Clean {
-				return err
-			}
-			return errNo
+			return answer(report.Clean, newPrinter(cmd).showAudit(report, &options))
 		},
 	}
 	where.addFlags(cmd)
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, in place of the one that the database names")
 	bindEnvironment(cmd)
-	cmd.Flags().String("since", "", "file with an earlier checkpoint, which the log must extend")
+	cmd.Flags().String("since", "", "file with an earlier checkpoint, which the log must extend (default: the one in the data directory, if any)")
 	addJSONFlag(cmd)
 	return cmd
+}
+
+// savedCheckpoint returns what a replica on this machine last saw of the log, if anything.
+func savedCheckpoint(ctx context.Context, where *storage, pool *pgxpool.Pool) (string, error) {
+	dir, err := where.dir()
+	if err != nil {
+		return "", nil // an auditor's account need not have a home
+	}
+	key, err := translog.ReadKey(ctx, pool)
+	if err != nil {
+		return "", err
+	}
+	checkpoint, _, err := key.Saved(dir)
+	return checkpoint, err
 }
 
 // readCheckpointFile undoes what editors do to line ends, which the signature covers.
@@ -93,8 +111,10 @@ func (p printer) showAudit(report *audit.Report, options *audit.Options) error {
 	if options.Key == nil {
 		lines = append(lines, "The log's key was taken from the database; --log-key checks it too: "+report.LogKey)
 	}
-	if report.Clean && options.Since != "" {
-		lines = append(lines, "The log extends the checkpoint that you kept.")
+	if options.Since == "" {
+		lines = append(lines, "With no earlier checkpoint for --since, a rollback of both the log and the data would not show.")
+	} else if report.Clean {
+		lines = append(lines, "The log extends the checkpoint that was kept.")
 	}
 	return p.lines(append(lines, findingLines(report)...)...)
 }

@@ -56,10 +56,7 @@ does not; and 2 if it cannot be read.`,
 				return fmt.Errorf("%s is not an evidence file: %w", args[0], err)
 			}
 			result := checkEvidence(file, logKey.key, output)
-			if err := newPrinter(cmd).showEvidence(&result); err != nil || result.Valid {
-				return err
-			}
-			return errNo
+			return answer(result.Valid, newPrinter(cmd).showEvidence(&result))
 		},
 	}
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")

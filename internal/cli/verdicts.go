@@ -21,6 +21,7 @@ func newVerdicts() *cobra.Command {
 	return group("verdicts", "Search and export what was decided",
 		newVerdictsList(),
 		newVerdictsShow(),
+		newVerdictsEvidence(),
 		newVerdictsConsumers(),
 	)
 }
@@ -68,9 +69,9 @@ func newVerdictsShow() *cobra.Command {
 		Args: exactly("VERDICT_ID"), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	return remote(cmd, func(s *session, args []string) error {
-		id, err := fromText[uuid.UUID](args[0])
+		id, err := verdictID(args[0])
 		if err != nil {
-			return errors.New("VERDICT_ID must be a UUID: `verifierd verdicts list` shows them")
+			return err
 		}
 		stored, err := s.client.Verdict(s.ctx, id)
 		if err != nil {
@@ -78,6 +79,14 @@ func newVerdictsShow() *cobra.Command {
 		}
 		return answer(stored.Accepted, s.showVerdict(&stored))
 	})
+}
+
+func verdictID(text string) (uuid.UUID, error) {
+	id, err := fromText[uuid.UUID](text)
+	if err != nil {
+		return id, errors.New("VERDICT_ID must be a UUID: `verifierd verdicts list` shows them")
+	}
+	return id, nil
 }
 
 // answer turns a "no" that was printed without error into its exit code.

@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/datadir"
@@ -58,14 +60,10 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{Key: signer.Key, sequencer: sequencer{Config: &config, signer: signer}, wake: make(chan struct{}, 1)}
-	note, err := config.DataDir.Read(l.checkpointFile())
-	if err == nil {
-		l.sequencer.seen, err = l.Key.Open(note + "\n")
-		l.saved = l.sequencer.seen.N
+	if l.sequencer.seenNote, l.sequencer.seen, err = l.Key.Saved(config.DataDir); err != nil {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("reading %s: %w", config.DataDir.Path(l.checkpointFile()), err)
-	}
+	l.saved = l.sequencer.seen.N
 	l.advance(ctx, roundTimeout)
 	return l, nil
 }
@@ -133,8 +131,23 @@ func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 	l.trouble.Store(&err)
 }
 
-func (l *Log) checkpointFile() string {
-	return datadir.CheckpointPrefix + strings.TrimPrefix(l.Key.Name(), originPrefix)
+func (k *Key) checkpointFile() string {
+	return datadir.CheckpointPrefix + url.PathEscape(strings.TrimPrefix(k.Name(), originPrefix))
+}
+
+// Saved returns the last checkpoint that a replica saved in dir, or "" if none did.
+func (k *Key) Saved(dir datadir.Dir) (checkpoint string, head tlog.Tree, err error) {
+	text, err := dir.Read(k.checkpointFile())
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", head, nil
+	}
+	if err == nil {
+		head, err = k.Open(text + "\n")
+	}
+	if err != nil {
+		return "", head, fmt.Errorf("reading %s: %w", dir.Path(k.checkpointFile()), err)
+	}
+	return text + "\n", head, nil
 }
 
 func (l *Log) save() {
@@ -142,7 +155,7 @@ func (l *Log) save() {
 	if s.seen.N <= l.saved {
 		return
 	}
-	err := s.DataDir.Write(l.checkpointFile(), strings.TrimSpace(s.seenNote))
+	err := s.DataDir.Write(l.Key.checkpointFile(), strings.TrimSpace(s.seenNote))
 	if err != nil && !l.saveFailed {
 		s.Log.Warn("after a restart, this replica will not notice a log that was rolled back", "error", err)
 	}
