@@ -1,0 +1,99 @@
+package investigate_test
+
+import (
+	"bytes"
+	"encoding/csv"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+)
+
+func (c *casebook) exportCSV(query string) [][]string {
+	c.t.Helper()
+	records, err := csv.NewReader(bytes.NewReader(c.responder.Do("GET", "/verdicts?format=csv"+query, nil).Want(http.StatusOK).Body)).ReadAll()
+	c.check(err)
+	return records
+}
+
+func TestExportsHoldEveryMatch(t *testing.T) {
+	c := openCasebook(t)
+	want := c.storeRejections(api.MaxPageSize+5, "two\nlines", nil)
+	var fromCSV, fromNDJSON []uuid.UUID
+	for _, record := range c.exportCSV("")[1:] {
+		fromCSV = append(fromCSV, uuid.MustParse(record[0]))
+	}
+	for line := range bytes.Lines(c.consumer.Do("GET", "/verdicts?format=ndjson", nil).Want(http.StatusOK).Body) {
+		var verdict api.Verdict
+		c.check(json.Unmarshal(line, &verdict))
+		fromNDJSON = append(fromNDJSON, verdict.ID)
+	}
+	c.equal(fromCSV, want)
+	c.equal(fromNDJSON, want)
+	c.equal(len(c.exportCSV("&accepted=true")), 1)
+	c.equal(string(c.Admin.Enrol("auditor", api.RoleConsumer).Do("GET", "/verdicts?format=ndjson", nil).Want(http.StatusOK).Body), "")
+}
+
+func TestCSVKeepsTextAsText(t *testing.T) {
+	c := openCasebook(t)
+	for name, want := range map[string]string{`=1+1,"x"`: `'=1+1,"x"`, "+1": "'+1", "-1": "'-1", "@A1": "'@A1", "＝1": "'＝1", "a=1": "a=1"} {
+		chain := c.sign(c.pin(name), nil)
+		verdict := c.Admin.Enrol(name, api.RoleConsumer).Verify(chain, "ok")
+		records := c.exportCSV("&receipt_id=" + chain.Leaf().ID.String())
+		row := map[string]string{}
+		for i, column := range records[0] {
+			row[column] = records[1][i]
+		}
+		c.equal([]string{row["consumer"], row["deployer"], row["root_deployer"]}, []string{want, want, want})
+		c.equal([]string{row["id"], row["accepted"], row["reason"], row["position"]}, []string{verdict.ID.String(), "true", "", ""})
+	}
+}
+
+type writerFunc func([]byte)
+
+func (f writerFunc) Write(data []byte) (int, error) {
+	f(data)
+	return len(data), nil
+}
+
+func TestAnExportWaitsWithoutAConnectionAndEndsWithItsToken(t *testing.T) {
+	c := openCasebook(t)
+	c.storeRejections(api.MaxPageSize+5, "", nil)
+	token := c.token(c.responder)
+	var out bytes.Buffer
+	err := c.API.Investigator.Export(t.Context(), token, nil, api.FormatCSV, writerFunc(func(data []byte) {
+		c.equal(c.API.Reads.Stat().AcquiredConns(), int32(0))
+		if out.Len() == 0 {
+			c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
+		}
+		out.Write(data)
+	}))
+	c.equal(err != nil && strings.Contains(err.Error(), "token was deleted"), true)
+	_, err = csv.NewReader(&out).ReadAll()
+	c.equal(errors.Is(err, csv.ErrQuote), true)
+}
+
+func TestAnExportThatBreaksOffIsAborted(t *testing.T) {
+	c := openCasebook(t)
+	c.storeRejections(api.MaxPageSize+2, "", func(i int, row *ledger.Verdict) bool {
+		if i == 0 {
+			row.Answer = []byte("{") // damaged, and on the second page
+		}
+		return true
+	})
+	request, err := http.NewRequest("GET", c.URL+"/verdicts?format=csv", nil)
+	c.check(err)
+	request.Header.Set("Authorization", "Bearer "+c.responder.Token)
+	response, err := http.DefaultClient.Do(request)
+	c.check(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	c.equal([]any{response.StatusCode, err, bytes.Count(body, []byte("\n"))}, []any{http.StatusOK, io.ErrUnexpectedEOF, 1 + api.MaxPageSize})
+}
