@@ -27,6 +27,12 @@ ROWS ?= single,batch,keys
 bench: build
 	go run ./bench/load -rows '$(ROWS)'
 
+SIZES ?= 100000,1000000
+
+.PHONY: bench-search
+bench-search: build
+	go run ./bench/search -sizes '$(SIZES)' -dir '$(DATA)'
+
 .PHONY: bench-peers
 bench-peers:
 	go run -C bench/peers .

@@ -43,9 +43,7 @@ type link struct {
 }
 
 func (inv *Investigator) inArchive(ctx context.Context, query func(*archive) error) error {
-	fresh, cancel := context.WithTimeout(ctx, inv.TimeLimit)
-	defer cancel()
-	if _, err := inv.Registry.Fresh(fresh); err != nil {
+	if _, err := inv.freshRegistry(ctx); err != nil {
 		return err
 	}
 	return inv.read(ctx, func(ctx context.Context, view *search.View) error {

@@ -33,9 +33,9 @@ func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id recei
 		return nil, err
 	}
 	// A mistyped id must not read as good news.
-	key := snapshot.Key(id)
-	if key == nil {
-		return nil, api.Problemf(http.StatusNotFound, "no key %s was ever pinned", id)
+	key, err := snapshot.NeedKey(id)
+	if err != nil {
+		return nil, err
 	}
 
 	impact, consumers, deployers := new(api.Impact), nameSet{}, nameSet{}
