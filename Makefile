@@ -6,7 +6,8 @@ build:
 
 .PHONY: demo
 demo: build
-	@go run ./examples/demo
+	go build -o bin/ ./examples/demo
+	@bin/demo
 
 .PHONY: test
 test:

@@ -276,7 +276,7 @@ paths:
       operationId: patchDeployer
       tags: [Registry]
       summary: Change a deployer's policy
-      description: For admins. Members that are left out stay as they are.
+      description: For admins. Give at least one of the three settings. The others stay as they are.
       requestBody:
         required: true
         content:

@@ -57,6 +57,10 @@ type Expect struct {
 // UnmarshalJSON refuses unknown and null members: neither may pass for no demand.
 func (e *Expect) UnmarshalJSON(data []byte) error {
 	type plain Expect
+	data, err := jsontext.AppendFormat(nil, data, jsontext.CanonicalizeRawFloats(true)) // so that 2.0 is an integer
+	if err != nil {
+		return err
+	}
 	if err := json.Unmarshal(data, (*plain)(e), json.RejectUnknownMembers(true)); err != nil {
 		return err
 	}

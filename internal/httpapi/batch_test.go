@@ -26,7 +26,8 @@ func (s *site) open(url, path, contentType string, length int) *net.TCPConn {
 }
 
 func replyOn(conn net.Conn) *servertest.Reply {
-	response := must(http.ReadResponse(bufio.NewReader(conn), nil))
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(0, err)
 	defer response.Body.Close()
 	return &servertest.Reply{Status: response.StatusCode, Body: must(io.ReadAll(response.Body))}
 }

@@ -207,6 +207,7 @@ func TestABadRegistryRequestNamesItsCause(t *testing.T) {
 		{"GET /admin/deployers/%00%ff", nil, 404, "no deployer"},
 		{"PATCH /admin/deployers/Acme", Object{"suspended": true}, 404, "no deployer"},
 		{"PATCH /admin/deployers/acme", Object{"suspended": "yes"}, 400, "suspended must be true or false"},
+		{"PATCH /admin/deployers/acme", Object{"suspended": nil, "reason": "leak"}, 400, "at least one of"},
 		{"POST /admin/tokens", With(token, "role", "root"), 400, "role"},
 		{"POST /admin/tokens", With(token, "name", "a\x00"), 400, "name"},
 		{"POST /admin/tokens", With(token, "expires_at", s.Time(-time.Hour)), 400, "future"},

@@ -105,7 +105,8 @@ func TestWhatIsNotARequestGetsAProblemAndSpendsNothing(t *testing.T) {
 		"deployers must hold":                 leaf.Request(Object{"expect.deployers": []string{}}),
 		"expect.max_depth must be an integer": leaf.Request(Object{"expect.max_depth": "2"}),
 		"max_age_seconds must not be":         leaf.Request(Object{"expect.max_age_seconds": -1}),
-		"max_age_seconds must be a number":    leaf.Request(Object{"expect.max_age_seconds": jsontext.Value("1e400")}),
+		"max_age_seconds must be a number":    leaf.Request(Object{"expect.max_age_seconds": "60"}),
+		`"chain": send {"bundle"`:             leaf.Request()["bundle"],
 		"at least one receipt":                leaf.Request(Object{"bundle.chain": []int{}}),
 		"auxiliary_chains must":               leaf.Request(Object{"bundle.auxiliary_chains": [][]int{{}}}),
 		`not "expect"`:                        leaf.Request(Object{"bundle.expect": Object{}}),
@@ -127,6 +128,7 @@ func TestWhatIsNotARequestGetsAProblemAndSpendsNothing(t *testing.T) {
 	wantProblem(t, s.billing.Do("POST", "/verify", good, "Idempotency-Key", "\xff"), 400, "UTF-8")
 	wantProblem(t, s.billing.Do("POST", "/verify", leaf.Request(Object{"bundle.chain": make([]int, receipt.MaxReceipts+1)})), 413, "4096 receipts")
 	wantProblem(t, s.announce("/verify", "application/json", api.MaxBodyBytes+1), 413, "16 MiB")
+	wantVerdict(s.billing, leaf.Request(Object{"expect.max_depth": jsontext.Value("0.0")}), api.ExpectationFailed)
 	wantVerdict(s.billing, good, accepted)
 }
 

@@ -15,6 +15,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
+// ErrUnknownMember reports a member that the value has no place for.
+var ErrUnknownMember = errors.New("unknown member")
+
 // TrimBOM skips a leading UTF-8 byte-order mark.
 func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
 
@@ -61,7 +64,7 @@ func explainMeaning(outer jsontext.Pointer, err error) error {
 	}
 	switch {
 	case errors.Is(meaning.Err, json.ErrUnknownName):
-		return fmt.Errorf("unknown member %q", where)
+		return fmt.Errorf("%w %q", ErrUnknownMember, where)
 	case meaning.Err == nil || meaning.GoType == reflect.TypeFor[time.Time]() || meaning.JSONValue != nil:
 		return fmt.Errorf("%s must be %s", where, describe(meaning.GoType))
 	}

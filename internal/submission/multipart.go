@@ -134,7 +134,7 @@ func (f *Form) Parse(purpose verify.Purpose) (_ *Submission, err error) {
 		// A part that is exactly one value cannot add members of its own.
 		value := strictjson.TrimBOM(member.value)
 		if !jsontext.Value(value).IsValid() {
-			return nil, invalid("the part %.64q must hold JSON: %v", member.name, strictjson.Unmarshal(value, new(jsontext.Value)))
+			return nil, invalid("the part %.64q must hold JSON, so a string needs quotes and curl needs @ before a file's name: %v", member.name, strictjson.Unmarshal(value, new(jsontext.Value)))
 		}
 		if i > 0 {
 			object = append(object, ',')

@@ -43,16 +43,20 @@ func invalid(format string, args ...any) error {
 	return api.Problemf(http.StatusBadRequest, format, args...)
 }
 
+const requestShape = `send {"bundle": {"chain": [...]}, "output": "..."}`
+
 // parse takes the leaf's output as well, if that came outside the JSON.
 func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submission, error) {
 	var request api.Request
 	switch err := strictjson.Unmarshal(body, &request); {
 	case errors.Is(err, receipt.ErrTooManyReceipts):
 		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "%v", receipt.ErrTooManyReceipts)
+	case errors.Is(err, strictjson.ErrUnknownMember) && request.Bundle == nil: // such as a bundle sent by itself
+		return nil, invalid("%v: %s", err, requestShape)
 	case err != nil:
 		return nil, invalid("%v", err)
 	case request.Bundle == nil:
-		return nil, invalid(`bundle is missing: send {"bundle": {"chain": [...]}, "output": "..."}`)
+		return nil, invalid("bundle is missing: %s", requestShape)
 	}
 	s := &Submission{Purpose: purpose, Bundle: request.Bundle, Expect: request.Expect, Retain: request.Retain}
 	if err := s.readOutputs(&request, streamed); err != nil {
