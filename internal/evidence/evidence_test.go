@@ -112,9 +112,9 @@ func TestEvidence(t *testing.T) {
 	})
 
 	t.Run("fails if any value is changed or added", func(t *testing.T) {
-		for reason, file := range files {
+		for _, reason := range []api.Reason{"", api.MalformedReceipt, api.KeyUnknown} {
 			var tree any
-			must(0, json.Unmarshal(file, &tree))
+			must(0, json.Unmarshal(files[reason], &tree))
 			count := 0
 			mutate("", tree, func(any) {}, func(path string) {
 				count++
