@@ -94,8 +94,7 @@ func (v *View) newFinder(q Query) *finder {
 		}
 	}
 	var hits []Hit
-	for i := range v.queue.documents {
-		d := &v.queue.documents[i]
+	for d := range v.queue.candidates(q.Terms[0]) {
 		if d.Kind&q.Kinds != 0 && !slices.ContainsFunc(q.Terms, func(term Term) bool { return !d.terms.has(term) }) {
 			hit := d.Hit
 			if !q.Summaries {

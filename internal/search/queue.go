@@ -1,6 +1,8 @@
 package search
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -26,6 +28,9 @@ type queued struct {
 type queueRows struct {
 	documents   []queued // by id
 	rows, bytes int64
+
+	lookups  int
+	inverted []occurrence
 }
 
 func (q *queueRows) read(rows pgx.Rows) error {
@@ -42,4 +47,30 @@ func (q *queueRows) add(row []byte) error {
 		q.documents = append(q.documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
 	}
 	return d.err
+}
+
+// scansBeforeInverting is about as many scans of the queue as take the time to invert it.
+const scansBeforeInverting = 8
+
+// candidates yields, in order, at least the documents that have a term.
+func (q *queueRows) candidates(term Term) iter.Seq[*queued] {
+	if q.lookups++; q.lookups == scansBeforeInverting {
+		q.inverted = invert(q.documents)
+	}
+	return func(yield func(*queued) bool) {
+		if q.lookups < scansBeforeInverting {
+			for i := range q.documents {
+				if !yield(&q.documents[i]) {
+					return
+				}
+			}
+			return
+		}
+		i, _ := slices.BinarySearchFunc(q.inverted, term, func(o occurrence, term Term) int { return cmp.Compare(o.term, term) })
+		for ; i < len(q.inverted) && q.inverted[i].term == term; i++ {
+			if !yield(&q.documents[q.inverted[i].posting.number()]) {
+				return
+			}
+		}
+	}
 }

@@ -162,7 +162,7 @@ func TestFindAgreesWithANaiveFilter(t *testing.T) {
 				deepest = max(deepest, s.level)
 			}
 			must(t, view.Prefetch(ctx, serialTerm(0), multipleOf(7)))
-			for range 10 {
+			for range scansBeforeInverting + 4 {
 				q := drawQuery(t, models)
 				got, err := collect(ctx, view, q)
 				if want := naive(models, q); err != nil || !slices.Equal(got, want) {
