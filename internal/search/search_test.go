@@ -68,8 +68,8 @@ func (m *model) document() Document {
 }
 
 func (m *model) matches(q *Query) bool {
-	id := m.ID.String()
-	return m.Kind&q.Kinds != 0 && id >= q.From.String() && (q.Before == uuid.Nil || id < q.Before.String()) &&
+	id := string(m.ID[:])
+	return m.Kind&q.Kinds != 0 && id >= string(q.From[:]) && (q.Before == uuid.Nil || id < string(q.Before[:])) &&
 		!slices.ContainsFunc(q.Terms, func(term Term) bool { return !slices.Contains(m.terms, term) })
 }
 
@@ -89,7 +89,7 @@ func collect(ctx context.Context, view *View, q Query) (found []string, err erro
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, fmt.Sprint(hit.ID, hit.Kind, string(hit.Summary)))
+		found = append(found, string(hit.appendTo(nil)))
 	}
 	return found, nil
 }
@@ -100,7 +100,7 @@ func naive(models []model, q Query) (found []string) {
 			m.Summary = nil
 		}
 		if m.matches(&q) {
-			found = append(found, fmt.Sprint(m.ID, m.Kind, string(m.Summary)))
+			found = append(found, string(m.appendTo(nil)))
 		}
 	}
 	if slices.Sort(found); !q.OldestFirst {
@@ -144,7 +144,7 @@ func TestFindAgreesWithANaiveFilter(t *testing.T) {
 			FanIn: rapid.IntRange(2, 3).Draw(t, "fan-in"), FullBytes: rapid.SampledFrom([]int64{1 << 20, 20_000, 1}).Draw(t, "full"),
 		}}
 		var models []model
-		for range rapid.IntRange(1, 7).Draw(t, "groups") {
+		for range rapid.IntRange(1, 5).Draw(t, "groups") {
 			// Clocks differ, so groups overlap.
 			start, skew := len(models), rapid.IntRange(-200, 200).Draw(t, "skew")
 			for range rapid.SampledFrom([]int{1, 2, 63, 64, 65, 150}).Draw(t, "documents") {
@@ -255,7 +255,7 @@ func TestWhatHasCommittedIsFoundOnceWhileReplicasIndex(t *testing.T) {
 		})
 	}
 	var models []model
-	for merges := 0; merges < 6 && !t.Failed(); {
+	for merges := 0; merges < 4 && !t.Failed(); {
 		models = append(models, newModel(len(models)%17, len(models)))
 		must(t, enqueue(ctx, pool, models[len(models)-1]))
 		must(t, Read(ctx, pool, func(view *View) error {

@@ -143,7 +143,7 @@ type occurrence struct {
 // invert returns each term of each document once, by term and then by posting.
 // Dealing them into buckets first leaves little to sort.
 func invert(documents []queued) []occurrence {
-	const shift = 64 - 15
+	shift := 64 - min(bits.Len(uint(len(documents)))+4, 16) // about 16 buckets for each document
 	ends := make([]int32, 1<<(64-shift)+1)
 	for i := range documents {
 		for terms, offset := documents[i].terms, 0; offset < len(terms); offset += termBytes {
