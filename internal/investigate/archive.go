@@ -43,12 +43,13 @@ type link struct {
 }
 
 func (inv *Investigator) inArchive(ctx context.Context, query func(*archive) error) error {
-	if _, err := inv.freshRegistry(ctx); err != nil {
+	snapshot, err := inv.freshRegistry(ctx)
+	if err != nil {
 		return err
 	}
 	return inv.read(ctx, func(ctx context.Context, view *search.View) error {
 		return query(&archive{
-			ctx: ctx, view: view, verifier: inv.Verifier, registry: inv.Registry.Cached(), now: inv.Now(),
+			ctx: ctx, view: view, verifier: inv.Verifier, registry: snapshot, now: inv.Now(),
 			bundles: map[uuid.UUID]*receipt.Bundle{}, links: map[receipt.Hash]*link{}, keys: map[string][]*api.Key{},
 		})
 	})
@@ -132,28 +133,22 @@ func (a *archive) holdersOldestFirst(id receipt.Hash) iter.Seq2[search.Hit, erro
 	return a.view.Find(a.ctx, search.Query{Kinds: search.Evidence, Terms: []search.Term{search.Holding(id)}, OldestFirst: true})
 }
 
-// firstHolder reads the oldest stored bundle that holds a receipt. Its id is zero if there is none.
-func (a *archive) firstHolder(id receipt.Hash) (uuid.UUID, error) {
+// link reads the oldest bundle that holds a receipt, unless one was read. It returns nil if there is none.
+func (a *archive) link(id receipt.Hash) (*link, error) {
+	if l := a.links[id]; l != nil {
+		return l, nil
+	}
 	for hit, err := range a.holdersOldestFirst(id) {
-		if err != nil {
-			return uuid.Nil, err
+		if err == nil {
+			_, err = a.read(hit.ID)
 		}
-		if bundle, err := a.read(hit.ID); err != nil || bundle != nil && a.links[id] != nil {
-			return hit.ID, err
+		if l := a.links[id]; l != nil || err != nil {
+			return l, err
 		}
 	}
-	return uuid.Nil, nil
+	return nil, nil
 }
 
-// link returns nil for a receipt that is not stored.
-func (a *archive) link(id receipt.Hash) (l *link, err error) {
-	if a.links[id] == nil {
-		_, err = a.firstHolder(id)
-	}
-	return a.links[id], err
-}
-
-// firstSeen asks only the index, where firstHolder would read a bundle.
 func (a *archive) firstSeen(id receipt.Hash) (time.Time, error) {
 	for hit, err := range a.holdersOldestFirst(id) {
 		return ledger.TimeOf(hit.ID), err

@@ -84,11 +84,11 @@ func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]p
 	} else if l == nil {
 		return nil, noReceipt(origin)
 	}
-	d := &descent{archive: a, origin: origin, reached: map[receipt.Hash]int{}}
+	d := &descent{archive: a, origin: origin, reached: map[receipt.Hash]int{}, placed: map[receipt.Hash]uuid.UUID{}}
 	if err := d.followPartialDeposits(); err != nil {
 		return nil, err
 	}
-	places, err := a.placesOf(d.reached, after)
+	places, err := d.placesOf(d.reached, after)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]p
 		if err != nil {
 			return nil, err
 		}
-		held, err := a.placesOf(derived, after)
+		held, err := d.placesOf(derived, after)
 		if err != nil {
 			return nil, err
 		}
@@ -120,21 +120,39 @@ func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]p
 }
 
 // placesOf leaves out the receipts that earlier pages had.
-func (a *archive) placesOf(depths map[receipt.Hash]int, after *place) (places []place, err error) {
-	for ids := range slices.Chunk(slices.Collect(maps.Keys(depths)), api.MaxPageSize) {
-		if err := a.prefetch(search.Holding, ids); err != nil {
+func (d *descent) placesOf(depths map[receipt.Hash]int, after *place) (places []place, err error) {
+	if len(d.placed) > maxReached {
+		clear(d.placed)
+	}
+	unplaced := slices.DeleteFunc(slices.Collect(maps.Keys(depths)), func(id receipt.Hash) bool { return d.placed[id] != uuid.Nil })
+	for ids := range slices.Chunk(unplaced, api.DefaultPageSize) {
+		if err := d.prefetch(search.Holding, ids); err != nil {
 			return nil, err
 		}
 		for _, id := range ids {
-			a.makeRoom()
-			holder, err := a.firstHolder(id)
-			if err != nil {
+			if d.placed[id], err = d.firstHolder(id); err != nil {
 				return nil, err
-			}
-			if p := placeOf(holder, id, depths[id]); after == nil || newerFirst(*after, p) < 0 {
-				places = append(places, p)
 			}
 		}
 	}
+	for id, depth := range depths {
+		if p := placeOf(d.placed[id], id, depth); after == nil || newerFirst(*after, p) < 0 {
+			places = append(places, p)
+		}
+	}
 	return places, nil
+}
+
+// firstHolder returns the oldest verdict or deposit that holds a receipt, and that retention has not removed.
+func (a *archive) firstHolder(id receipt.Hash) (uuid.UUID, error) {
+	for hit, err := range a.holdersOldestFirst(id) {
+		stored := a.bundles[hit.ID] != nil
+		if err == nil && !stored {
+			stored, err = ledger.Has(a.ctx, a.view.DB, hit.ID)
+		}
+		if stored || err != nil {
+			return hit.ID, err
+		}
+	}
+	return uuid.Nil, noReceipt(id)
 }

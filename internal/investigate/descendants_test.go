@@ -88,3 +88,15 @@ func TestDescendantsMatchTheGraph(t *testing.T) {
 		}
 	}
 }
+
+func TestDescendantsOutliveTheirFirstVerdict(t *testing.T) {
+	c := openCasebook(t)
+	child := c.delegate(c.acme, c.globex)
+	grandchild := c.sign(c.initech, child)
+	first := c.accept(child)
+	c.accept(grandchild)
+	_, err := c.API.Reads.Exec(t.Context(), "DELETE FROM verdicts WHERE id = $1", first.ID)
+	c.check(err)
+	c.equal(c.descendants(child.Bundle().Chain[0], 1), c.leaves(grandchild, child))
+	c.wantHistory(child.Leaf(), "", "holds", "holds", "valid")
+}

@@ -28,7 +28,8 @@ var errTooManyDescendants = api.Problemf(http.StatusUnprocessableEntity,
 type descent struct {
 	*archive
 	origin  receipt.Hash
-	reached map[receipt.Hash]int // with their depths
+	reached map[receipt.Hash]int       // with their depths
+	placed  map[receipt.Hash]uuid.UUID // the first holder of each, since bundles repeat their ancestors
 }
 
 // followPartialDeposits reaches every descendant that is in a bundle without the origin.

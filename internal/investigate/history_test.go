@@ -2,7 +2,6 @@ package investigate_test
 
 import (
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,25 +142,4 @@ func TestReceiptRoutesRefuse(t *testing.T) {
 	}
 	_, err := c.API.Investigator.Replay(t.Context(), &api.Token{Name: "billing", Role: api.RoleResponder}, held.Leaf().ID)
 	c.equal(err.(*api.Problem).Status, http.StatusForbidden) //nolint:errorlint // it must be one
-}
-
-// BenchmarkHistory reads 100 links, from one bundle and from a deposit each.
-func BenchmarkHistory(b *testing.B) {
-	c := openCasebook(b)
-	signers := slices.Repeat([]*attest.Signer{c.acme, c.globex}, 50)
-	whole, apart := c.delegate(signers...), c.delegate(signers...)
-	c.accept(whole)
-	for _, r := range apart.Bundle().Chain {
-		c.deposit(r)
-	}
-	for name, chain := range map[string]*attest.Chain{"accepted": whole, "deposited": apart} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				history, err := c.API.Investigator.History(b.Context(), &api.Token{}, chain.Leaf().ID, 100)
-				if err != nil || !history.Valid {
-					b.Fatal(history.Valid, err)
-				}
-			}
-		})
-	}
 }

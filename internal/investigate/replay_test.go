@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -27,7 +28,7 @@ func (c *casebook) contentEvents() (events []string) {
 }
 
 func TestContentIsItsSuppliersAlone(t *testing.T) {
-	c := openCasebook(t)
+	c := openCasebook(t, func(config *server.Config) { config.DatabaseURL += "&default_query_exec_mode=exec" })
 	other, stranger := c.Admin.Enrol("shipping", api.RoleConsumer), c.Admin.Enrol("ads", api.RoleConsumer)
 	prompt := []byte("\x00\xff private")
 	chain := c.sign(c.acme, c.sign(c.acme, c.sign(c.acme, nil, attest.Statement{Output: prompt}), attest.Statement{Output: []byte{}}))

@@ -23,6 +23,13 @@ func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []
 	return bundle, err
 }
 
+// Has reports whether a verdict or a deposit is stored.
+func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::uuid)
+		OR EXISTS (SELECT FROM deposits WHERE id = $1::uuid)`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&has)
+	return has, err
+}
+
 // callersCopies picks a consumer's own copies of content, and every copy for an admin.
 const callersCopies = "(owner = $2::text OR $3::boolean)"
 
