@@ -543,6 +543,7 @@ paths:
       summary: Read a receipt and its ancestors, checked again
       description: |
         For any role. Runs checks 1 to 12 on each receipt against the registry as it is now, expiry aside.
+        If the bundles that hold the receipts exceed 64 MiB, it is a 422: lower the limit.
       parameters:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 4096, default: 100}}
       responses:

@@ -24,8 +24,12 @@ END $$;
 CREATE TABLE deposits (
     id        uuid  PRIMARY KEY, -- UUIDv7 that holds deposited_at
     depositor text  NOT NULL,
+    leaf      bytea NOT NULL,    -- the id of its last receipt
     bundle    bytea NOT NULL
 );
+
+-- History follows links that were deposited one by one through this, a single probe for each.
+CREATE INDEX ON deposits (leaf, id);
 
 -- Outputs that a caller asked us to keep. Erasing one leaves the evidence whole.
 CREATE TABLE contents (

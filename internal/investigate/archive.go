@@ -18,8 +18,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// maxArchiveBytes bounds the stored bundles that one query holds at a time.
-const maxArchiveBytes = 4 * api.MaxBodyBytes
+// maxArchiveBytes bounds the stored bundles that one query holds at a time. Tests lower it.
+var maxArchiveBytes = 4 * api.MaxBodyBytes
 
 // An archive reads the receipts of accepted verdicts and deposits, for one query.
 type archive struct {
@@ -73,13 +73,17 @@ func (a *archive) read(id uuid.UUID) (*receipt.Bundle, error) {
 	if bundle, ok := a.bundles[id]; ok {
 		return bundle, a.ctx.Err()
 	}
-	if a.size > maxArchiveBytes {
-		return nil, api.Problemf(http.StatusUnprocessableEntity, "the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxArchiveBytes>>20)
-	}
 	text, err := ledger.BundleOf(a.ctx, a.view.DB, id)
 	if err != nil || text == nil {
 		a.bundles[id] = nil
 		return nil, err
+	}
+	return a.add(id, text)
+}
+
+func (a *archive) add(id uuid.UUID, text []byte) (*receipt.Bundle, error) {
+	if a.size > maxArchiveBytes {
+		return nil, api.Problemf(http.StatusUnprocessableEntity, "the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxArchiveBytes>>20)
 	}
 	bundle, err := receipt.ParseBundle(text)
 	if err != nil {
@@ -133,10 +137,17 @@ func (a *archive) holdersOldestFirst(id receipt.Hash) iter.Seq2[search.Hit, erro
 	return a.view.Find(a.ctx, search.Query{Kinds: search.Evidence, Terms: []search.Term{search.Holding(id)}, OldestFirst: true})
 }
 
-// link reads the oldest bundle that holds a receipt, unless one was read. It returns nil if there is none.
+// link reads a bundle that holds a receipt, unless one was read. It returns nil if there is none.
 func (a *archive) link(id receipt.Hash) (*link, error) {
 	if l := a.links[id]; l != nil {
 		return l, nil
+	}
+	deposit, text, err := ledger.DepositEndingIn(a.ctx, a.view.DB, id)
+	if text != nil {
+		_, err = a.add(deposit, text)
+	}
+	if l := a.links[id]; l != nil || err != nil {
+		return l, err
 	}
 	for hit, err := range a.holdersOldestFirst(id) {
 		if err == nil {

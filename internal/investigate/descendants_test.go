@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -95,8 +96,22 @@ func TestDescendantsOutliveTheirFirstVerdict(t *testing.T) {
 	grandchild := c.sign(c.initech, child)
 	first := c.accept(child)
 	c.accept(grandchild)
-	_, err := c.API.Reads.Exec(t.Context(), "DELETE FROM verdicts WHERE id = $1", first.ID)
+	_, err := c.API.Reads.Exec(t.Context(), "ALTER TABLE verdicts DISABLE TRIGGER USER; DELETE FROM verdicts WHERE id = '"+first.ID.String()+"'")
 	c.check(err)
 	c.equal(c.descendants(child.Bundle().Chain[0], 1), c.leaves(grandchild, child))
 	c.wantHistory(child.Leaf(), "", "holds", "holds", "valid")
+}
+
+func TestQueriesHoldFewBundlesAtATime(t *testing.T) {
+	c := openCasebook(t)
+	links := c.delegate(slices.Repeat([]*attest.Signer{c.acme}, 30)...).Bundle().Chain
+	for _, r := range links {
+		c.deposit(r)
+	}
+	all := c.descendants(links[0], 100)
+	c.equal(len(all), 29)
+	investigate.LimitArchive(t, 10*len(links[1].JSON()))
+	c.equal(c.descendants(links[0], 100), all)
+	c.consumer.Do("GET", c.path(links.Leaf(), "/history"), nil).Want(http.StatusUnprocessableEntity)
+	c.wantHistory(links.Leaf(), "?limit=2", "holds", "holds", "incomplete")
 }

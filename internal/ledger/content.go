@@ -23,6 +23,15 @@ func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []
 	return bundle, err
 }
 
+// DepositEndingIn returns the first deposit whose leaf is this receipt. Its bundle is nil if there is none.
+func DepositEndingIn(ctx context.Context, db postgres.Querier, leaf receipt.Hash) (id uuid.UUID, bundle []byte, err error) {
+	err = db.QueryRow(ctx, "SELECT id, bundle FROM deposits WHERE leaf = $1::bytea ORDER BY leaf, id LIMIT 1", leaf[:]).Scan(&id, &bundle)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = nil
+	}
+	return id, bundle, err
+}
+
 // Has reports whether a verdict or a deposit is stored.
 func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::uuid)

@@ -22,6 +22,7 @@ import (
 type Deposit struct {
 	ID        uuid.UUID
 	Depositor string
+	Leaf      receipt.Hash
 	Bundle    []byte
 }
 
@@ -52,7 +53,8 @@ func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
 
 // AppendDeposit queues the insertion of a deposit.
 func AppendDeposit(tx *postgres.Tx, d *Deposit) {
-	tx.Queue("INSERT INTO deposits (id, depositor, bundle) VALUES ($1, $2, $3)", pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Bundle)
+	tx.Queue("INSERT INTO deposits (id, depositor, leaf, bundle) VALUES ($1, $2, $3, $4)",
+		pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Leaf[:], d.Bundle)
 }
 
 // Retain queues the insertion of content. Of each output, an owner has one copy.

@@ -131,7 +131,7 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 	for _, link := range d.request.Bundle.Chain {
 		deposited.ReceiptIDs = append(deposited.ReceiptIDs, link.ID)
 	}
-	r.deposit = &ledger.Deposit{ID: d.id, Depositor: d.request.Consumer, Bundle: d.request.Bundle.AppendJSON(nil)}
+	r.deposit = &ledger.Deposit{ID: d.id, Depositor: d.request.Consumer, Leaf: d.request.Bundle.Chain.Leaf().ID, Bundle: d.request.Bundle.AppendJSON(nil)}
 	r.document = search.OfDeposit(d.id, d.request.Consumer, d.request.Bundle, &result)
 	r.answer, err = json.Marshal(&deposited)
 	return r, err
