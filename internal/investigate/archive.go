@@ -1,6 +1,7 @@
 package investigate
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"iter"
@@ -39,6 +40,7 @@ type archive struct {
 type link struct {
 	envelopes []*receipt.Receipt // one for each key
 	parent    *receipt.Hash
+	holder    uuid.UUID         // the verdict or deposit that it was read from
 	bundles   []*receipt.Bundle // those that hold it and have auxiliary chains
 }
 
@@ -92,17 +94,17 @@ func (a *archive) add(id uuid.UUID, text []byte) (*receipt.Bundle, error) {
 	a.bundles[id], a.size = bundle, a.size+len(text)
 	for _, chain := range bundle.Chains() {
 		for position := range chain {
-			a.note(bundle, chain, position)
+			a.note(id, bundle, chain, position)
 		}
 	}
 	return bundle, nil
 }
 
-func (a *archive) note(bundle *receipt.Bundle, chain receipt.Chain, position int) {
+func (a *archive) note(holder uuid.UUID, bundle *receipt.Bundle, chain receipt.Chain, position int) {
 	r := chain[position]
 	l := a.links[r.ID]
 	if l == nil {
-		l = &link{parent: parentOf(chain, position)}
+		l = &link{parent: parentOf(chain, position), holder: holder}
 		a.links[r.ID] = l
 	}
 	if !l.isUnder(r.KeyID) {
@@ -160,20 +162,37 @@ func (a *archive) link(id receipt.Hash) (*link, error) {
 	return nil, nil
 }
 
-func (a *archive) firstSeen(id receipt.Hash) (time.Time, error) {
-	for hit, err := range a.holdersOldestFirst(id) {
+// earlierThan bounds the search for older holders of these links, so that its
+// cost does not grow with the ledger: no receipt is stored before it was created.
+func (a *archive) earlierThan(links ...*link) search.Query {
+	created, held := links[0].envelopes[0].CreatedAt, links[0].holder
+	for _, l := range links {
+		if t := l.envelopes[0].CreatedAt; t.Before(created) {
+			created = t
+		}
+		if bytes.Compare(l.holder[:], held[:]) > 0 {
+			held = l.holder
+		}
+	}
+	return search.Query{Kinds: search.Evidence, From: ledger.FirstID(created.Add(-a.verifier.Limits.Leeway)), Before: held, OldestFirst: true}
+}
+
+func (a *archive) firstSeen(l *link) (time.Time, error) {
+	query := a.earlierThan(l)
+	query.Terms = []search.Term{search.Holding(l.envelopes[0].ID)}
+	for hit, err := range a.view.Find(a.ctx, query) {
 		return ledger.TimeOf(hit.ID), err
 	}
-	return time.Time{}, fmt.Errorf("receipt %s is stored, but missing from the index", id)
+	return ledger.TimeOf(l.holder), nil
 }
 
 // prefetch readies one lookup for each id.
-func (a *archive) prefetch(term func(receipt.Hash) search.Term, ids []receipt.Hash) error {
+func (a *archive) prefetch(within search.Query, term func(receipt.Hash) search.Term, ids []receipt.Hash) error {
 	terms := make([]search.Term, len(ids))
 	for i, id := range ids {
 		terms[i] = term(id)
 	}
-	return a.view.Prefetch(a.ctx, terms...)
+	return a.view.Prefetch(a.ctx, within, terms...)
 }
 
 // firstIDs returns the ids of up to limit hits.

@@ -126,7 +126,7 @@ func (d *descent) placesOf(depths map[receipt.Hash]int, after *place) (places []
 	}
 	unplaced := slices.DeleteFunc(slices.Collect(maps.Keys(depths)), func(id receipt.Hash) bool { return d.placed[id] != uuid.Nil })
 	for ids := range slices.Chunk(unplaced, api.DefaultPageSize) {
-		if err := d.prefetch(search.Holding, ids); err != nil {
+		if err := d.prefetch(search.Query{}, search.Holding, ids); err != nil {
 			return nil, err
 		}
 		for _, id := range ids {

@@ -52,7 +52,7 @@ func (d *descent) followPartialDeposits() error {
 
 // naming returns the deposits that name one of these receipts without holding it.
 func (d *descent) naming(ids []receipt.Hash) (deposits []uuid.UUID, err error) {
-	if err := d.prefetch(search.Naming, ids); err != nil {
+	if err := d.prefetch(search.Query{}, search.Naming, ids); err != nil {
 		return nil, err
 	}
 	for _, id := range ids {
@@ -165,7 +165,7 @@ func (a *archive) brokenEdges(chain receipt.Chain, deposited time.Time) (map[rec
 	}
 	then := deposited
 	if parent := len(t.Chain) - len(chain) - 1; parent >= 0 {
-		seen, err := a.firstSeen(t.Chain[parent].ID)
+		seen, err := a.firstSeen(t.links[parent])
 		if err != nil {
 			return nil, err
 		} else if seen.After(then) {

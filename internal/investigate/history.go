@@ -36,7 +36,7 @@ func (a *archive) stored(id receipt.Hash) (api.StoredReceipt, error) {
 	stored := api.StoredReceipt{ReceiptID: id, ParentReceiptID: t.links[len(t.links)-1].parent}
 	// A copy, since the receipt would keep its whole bundle in memory.
 	if stored.Receipt, err = receipt.Parse([]byte(t.Chain.Leaf().JSON())); err == nil {
-		stored.FirstSeenAt, err = a.firstSeen(id)
+		stored.FirstSeenAt, err = a.firstSeen(t.links[len(t.links)-1])
 	}
 	return stored, err
 }
@@ -61,12 +61,12 @@ func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error)
 		return h, err
 	}
 	hidden := max(len(t.Chain)-limit, 0)
-	if err := a.prefetch(search.Holding, idsOf(t.Chain[hidden:])); err != nil {
+	if err := a.prefetch(a.earlierThan(t.links[hidden:]...), search.Holding, idsOf(t.Chain[hidden:])); err != nil {
 		return h, err
 	}
 	for position := len(t.Chain) - 1; position >= hidden; position-- {
 		r, finding := t.Chain[position], t.findings[position]
-		firstSeen, err := a.firstSeen(r.ID)
+		firstSeen, err := a.firstSeen(t.links[position])
 		if err != nil {
 			return h, err
 		}

@@ -82,8 +82,11 @@ func (c *casebook) fillAround(root, filler *attest.Chain, count int) {
 	}))
 }
 
+// awaitIndex returns when the indexer has nothing left to flush or merge.
 func (c *casebook) awaitIndex() {
 	for behind := true; behind; time.Sleep(time.Second) {
-		c.check(c.API.Reads.QueryRow(c.t.Context(), "SELECT coalesce(sum(octet_length(documents)), 0) >= $1 FROM search_queue", search.DefaultSizes.QueueBytes).Scan(&behind))
+		c.check(c.API.Reads.QueryRow(c.t.Context(), `SELECT (SELECT coalesce(sum(octet_length(documents)), 0) >= $1 FROM search_queue)
+			OR EXISTS (SELECT FROM search_segments WHERE size < $2 GROUP BY level HAVING count(*) >= $3)`,
+			search.DefaultSizes.QueueBytes, search.DefaultSizes.FullBytes, search.DefaultSizes.FanIn).Scan(&behind))
 	}
 }

@@ -82,7 +82,7 @@ func (a *archive) readAlternatives(t *trail) error {
 			ids = append(ids, r.ID)
 		}
 	}
-	if err := a.prefetch(search.Holding, ids); err != nil {
+	if err := a.prefetch(search.Query{}, search.Holding, ids); err != nil {
 		return err
 	}
 	for _, terms := range queries {

@@ -43,10 +43,14 @@ func Read(ctx context.Context, pool *pgxpool.Pool, use func(*View) error) error 
 	})
 }
 
-// Prefetch reads in one round trip what Find would read for each of a hundred or so rare terms.
-func (v *View) Prefetch(ctx context.Context, terms ...Term) error {
+// Prefetch reads in one round trip what Find would read for each of a hundred or so rare terms,
+// within the bounds of a query.
+func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error {
 	var keys []int64
 	for _, s := range v.segments {
+		if !within.overlaps(s.first, s.last) {
+			continue
+		}
 		for _, term := range terms {
 			keys = append(keys, s.termKey(term))
 		}
