@@ -33,6 +33,10 @@ func Connect(ctx context.Context, url string, maxConns int32) (*pgxpool.Pool, er
 	if err != nil {
 		return nil, err
 	}
+	return openPool(ctx, config)
+}
+
+func openPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
@@ -66,6 +70,7 @@ func poolConfig(dsn string, maxConns int32) (*pgxpool.Config, error) {
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
 	}
+	conn.OnNotice = noteCancelledWait
 	// PgBouncer accepts this startup parameter and few others. Any other
 	// setting belongs in SET LOCAL.
 	if conn.RuntimeParams["application_name"] == "" {

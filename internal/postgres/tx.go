@@ -21,10 +21,12 @@ type Tx struct {
 
 // settings holds for one transaction, and so also behind PgBouncer.
 //   - The commit is durable whatever the server's default; a stronger default stands.
+//   - The warning that it is not on the standby reaches us.
 //   - A replica that is cut off does not keep its locks, nor does anyone wait for them without end.
 //   - A plan that was cached while a table was empty must still use its index.
 const settings = `SELECT
 	set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
+	set_config('client_min_messages', 'warning', true),
 	set_config('idle_in_transaction_session_timeout', '5s', true),
 	set_config('lock_timeout', '3s', true),
 	set_config('enable_seqscan', 'off', true),
@@ -50,12 +52,28 @@ func Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*Tx) error) error
 			}
 			return nil
 		})
-		err = tx.Flush(ctx)
+		marks := conn.Conn().PgConn().CustomData()
+		delete(marks, cancelledWait)
+		if err = tx.Flush(ctx); err == nil && marks[cancelledWait] != nil {
+			err = errNotReplicated
+		}
 	}
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
 		_, _ = conn.Exec(ctx, "ROLLBACK") // only to keep the connection
 	}
 	return err
+}
+
+var errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled, so a failover could still lose it")
+
+const cancelledWait = "cancelled wait for the standby"
+
+// noteCancelledWait marks the connection. PostgreSQL reports such a commit as a
+// success, with a warning that has no code of its own and may be translated.
+func noteCancelledWait(conn *pgconn.PgConn, notice *pgconn.Notice) {
+	if notice.Routine == "SyncRepWaitForLSN" {
+		conn.CustomData()[cancelledWait] = true
+	}
 }
 
 // Queue adds a statement, to be sent with the next Flush or the commit.
@@ -101,13 +119,13 @@ func NoSuchTable(err error) bool {
 	return ok && refusal.Code == "42P01"
 }
 
-// EvictStalled ends transactions older than age that hold an advisory lock and
-// wait for their replica. The idle timeout misses one cut off in mid-message.
+// EvictStalled ends transactions that hold an advisory lock and have waited for
+// their replica for longer than age. The idle timeout misses one cut off in mid-message.
 func EvictStalled(ctx context.Context, db Querier, lockKey string, age time.Duration) error {
 	_, err := db.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
 		WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = $1::text::oid
 		  AND datname = current_database() AND wait_event_type = 'Client'
-		  AND xact_start < now() - make_interval(secs => $2::float8)`, lockKey, age.Seconds())
+		  AND state_change < now() - make_interval(secs => $2::float8)`, lockKey, age.Seconds())
 	return err
 }

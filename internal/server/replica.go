@@ -53,14 +53,16 @@ func Open(ctx context.Context, config *Config) (*Replica, error) {
 
 func (r *Replica) open(ctx context.Context) (err error) {
 	var commits, registryPool, reads, background *pgxpool.Pool
+	link := postgres.NewLink(r.config.DatabaseURL, r.config.Log)
 	for pool, size := range map[**pgxpool.Pool]int32{
 		&commits: commitConnections, &registryPool: registryConnections, &reads: readConnections, &background: backgroundConnections,
 	} {
-		if *pool, err = postgres.Connect(ctx, r.config.DatabaseURL, size); err != nil {
+		if *pool, err = link.Connect(ctx, size); err != nil {
 			return err
 		}
 		r.closers = append(r.closers, (*pool).Close)
 	}
+	r.inBackground(link.Watch)
 	if err := postgres.Migrate(ctx, background); err != nil {
 		return err
 	}

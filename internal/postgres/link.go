@@ -1,0 +1,134 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	// heartbeatInterval and linkPatience together bound how long a replica
+	// goes on waiting for a database host that has vanished.
+	heartbeatInterval = 250 * time.Millisecond
+	linkPatience      = 3 * time.Second
+)
+
+// Link is all of a replica's connections to one database.
+//
+// A host that vanishes closes no socket. Each pool would find that out one
+// connection at a time, by its longest timeout, although the database has long
+// been back. A shorter timeout would fail queries that are merely slow, so a
+// heartbeat tells the two apart.
+type Link struct {
+	url     string
+	log     *slog.Logger
+	opened  time.Time
+	sockets sync.Map // of each open *socket
+}
+
+// NewLink returns a link with no connections yet.
+func NewLink(url string, log *slog.Logger) *Link {
+	return &Link{url: strings.TrimSpace(url), log: log, opened: time.Now()}
+}
+
+// Connect is the package's Connect, for a pool that Watch looks after.
+func (l *Link) Connect(ctx context.Context, maxConns int32) (*pgxpool.Pool, error) {
+	config, err := l.config(maxConns)
+	if err != nil {
+		return nil, err
+	}
+	return openPool(ctx, config)
+}
+
+func (l *Link) config(maxConns int32) (*pgxpool.Config, error) {
+	config, err := poolConfig(l.url, maxConns)
+	if err != nil {
+		return nil, err
+	}
+	dial := config.ConnConfig.DialFunc
+	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
+		// The kernel's own retries grow further and further apart.
+		ctx, cancel := context.WithTimeout(ctx, linkPatience)
+		defer cancel()
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		s := &socket{Conn: conn, link: l}
+		l.sockets.Store(s, nil)
+		return s, nil
+	}
+	return config, nil
+}
+
+// Watch keeps up the heartbeat until ctx ends. When a beat gets no answer, it
+// closes every connection that has been silent for as long.
+func (l *Link) Watch(ctx context.Context) {
+	config, err := l.config(0)
+	if err != nil {
+		return // Connect reports it
+	}
+	var heart *pgconn.PgConn
+	for beats := time.Tick(heartbeatInterval); ctx.Err() == nil; {
+		start := time.Since(l.opened)
+		// It closes the heartbeat's own socket too, which ends the wait below.
+		alarm := time.AfterFunc(linkPatience, func() { l.closeSilentSince(start) })
+		if heart == nil {
+			heart, err = pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
+		} else if err = heart.Ping(ctx); err != nil {
+			_ = heart.Close(ctx)
+			heart = nil
+		}
+		// Even a refusal shows that the server is there.
+		if _, refused := errors.AsType[*pgconn.PgError](err); err == nil || refused || ctx.Err() != nil {
+			alarm.Stop()
+		}
+		select {
+		case <-beats:
+		case <-ctx.Done():
+		}
+	}
+	if heart != nil {
+		_ = heart.Close(ctx)
+	}
+}
+
+func (l *Link) closeSilentSince(since time.Duration) {
+	closed := 0
+	for key := range l.sockets.Range {
+		if s := key.(*socket); time.Duration(s.heard.Load()) < since {
+			_ = s.Close()
+			closed++
+		}
+	}
+	if closed > 0 {
+		l.log.Warn("the database did not answer: dropped the silent connections to it", "connections", closed)
+	}
+}
+
+type socket struct {
+	net.Conn
+	link  *Link
+	heard atomic.Int64 // when bytes last arrived, counted from link.opened
+}
+
+func (s *socket) Read(buf []byte) (int, error) {
+	n, err := s.Conn.Read(buf)
+	if n > 0 {
+		s.heard.Store(int64(time.Since(s.link.opened)))
+	}
+	return n, err
+}
+
+func (s *socket) Close() error {
+	s.link.sockets.Delete(s)
+	return s.Conn.Close()
+}
