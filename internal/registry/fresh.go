@@ -47,7 +47,7 @@ func (r *Registry) Fresh(ctx context.Context) (*Snapshot, error) {
 func (r *Registry) readWhileWanted() {
 	for shared := r.readings.begin(); shared != nil; shared = r.readings.begin() {
 		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		shared.snapshot, shared.err = r.catchUp(ctx, r.pool)
+		shared.snapshot, shared.err = r.readMended(ctx)
 		cancel()
 		close(shared.done)
 	}

@@ -21,11 +21,25 @@ const lockKey = "1987208551"
 // changeTimeout outlasts the eviction of a replica that stalled with the lock.
 const changeTimeout = 20 * time.Second
 
+// stallLimit is how long a replica may be silent while it holds the lock. Its
+// rows hold up other replicas' verdicts meanwhile, and its lock a revocation.
+const stallLimit = 3 * time.Second
+
+// serviceActor is who makes the changes that no token asked for.
+const serviceActor = "verifierd"
+
 // Hold keeps the registry from changing until the transaction ends. The
 // function that it returns flushes the transaction, and gives the snapshot
-// that then holds.
+// that then holds, or ErrRolledBack.
 func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error) {
-	return r.lock(tx, "SELECT pg_advisory_xact_lock_shared("+lockKey+")")
+	locked := r.lock(tx, "SELECT pg_advisory_xact_lock_shared("+lockKey+")")
+	return func(ctx context.Context) (*Snapshot, error) {
+		snapshot, err := locked(ctx)
+		if err == nil && len(snapshot.owed) > 0 {
+			return nil, ErrRolledBack
+		}
+		return snapshot, err
+	}
 }
 
 func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context) (*Snapshot, error) {
@@ -75,6 +89,10 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 				return err
 			}
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
+			if len(c.owed) > 0 {
+				c.repeatOwed()
+				return r.store(c, serviceActor)
+			}
 			if err := plan(c); err != nil {
 				return err
 			}
@@ -82,6 +100,11 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 		})
 		if err == nil {
 			r.logChange(c)
+			if len(c.owed) > 0 {
+				continue // the plan has yet to run
+			}
+			// So that this replica remembers the change, should the database forget it.
+			_, _ = r.catchUp(ctx, r.pool)
 		}
 		if !postgres.LockTimedOut(err) {
 			return err
@@ -95,7 +118,7 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 // EvictStalled ends the transactions of replicas that were cut off while they
 // held the lock. Their rows would hold up verdicts, as the lock would a change.
 func (r *Registry) EvictStalled(ctx context.Context) error {
-	return postgres.EvictStalled(ctx, r.pool, lockKey, 5*time.Second)
+	return postgres.EvictStalled(ctx, r.pool, lockKey, stallLimit)
 }
 
 func (r *Registry) store(c *change, actor string) error {

@@ -66,7 +66,7 @@ func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot,
 		}
 		continues := base.Version == 0 || len(records) > 0 && records[0].ID == base.Epoch
 		if !continues {
-			r.log.Error("the database's registry does not continue the one seen before: revocations may have been lost", "seen_version", base.Version)
+			r.log.Error("the database's registry does not continue the one seen before: it was rolled back, and accepts may have been lost", "seen_version", base.Version)
 			if records, err = readRecords(ctx, db, 0); err != nil {
 				return nil, err
 			}
@@ -86,7 +86,7 @@ func (r *Registry) advance(base *Snapshot, records []*Record, continues bool) *S
 	case current.history != base.history:
 		return nil
 	case !continues:
-		current = Build(records)
+		current = current.replacedBy(records)
 	case len(records) > 0 && records[len(records)-1].Version > current.Version:
 		current = current.extend(records[current.Version+1-records[0].Version:])
 	}

@@ -22,6 +22,9 @@ type Snapshot struct {
 	keyIDs    []receipt.KeyID
 	deployers []string
 	tokenIDs  []uuid.UUID
+
+	// owed are restrictions from a history that was rolled back, which this one still lacks.
+	owed []*api.Event
 }
 
 // history holds every state that anything ever had, so that a change costs the
@@ -74,6 +77,7 @@ func (s *Snapshot) extend(records []*Record) *Snapshot {
 	for _, record := range records {
 		next.apply(record)
 	}
+	next.dropSettled()
 	return &next
 }
 

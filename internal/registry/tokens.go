@@ -46,7 +46,7 @@ func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error))
 	if len(r.Cached().tokenIDs) > 0 {
 		return nil
 	}
-	return r.change(ctx, "verifierd", func(c *change) error {
+	return r.change(ctx, serviceActor, func(c *change) error {
 		if len(c.tokenIDs) > 0 {
 			return nil
 		}

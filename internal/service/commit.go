@@ -98,11 +98,17 @@ func (s *Service) transact(group []*job) (err error) {
 			store(tx, decided)
 			return nil
 		})
-		if !errors.Is(err, replaystore.ErrRetry) {
+		var obstacle error
+		switch {
+		case errors.Is(err, replaystore.ErrRetry):
+			obstacle = reservation.Release(ctx, s.Pool)
+		case errors.Is(err, registry.ErrRolledBack):
+			obstacle = s.Registry.Mend(ctx)
+		default:
 			return err
 		}
-		if err := reservation.Release(ctx, s.Pool); err != nil {
-			return err
+		if obstacle != nil {
+			return obstacle
 		}
 	}
 	return err

@@ -73,7 +73,11 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 // holdsIn reports whether judging against this snapshot would give the same
 // result. Changes to other keys thus hold nobody up.
 func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
-	return d.snapshot.Epoch == snapshot.Epoch || d.facts == verify.FactsFor(d.request.Bundle, snapshot).Digest()
+	if d.snapshot.Epoch == snapshot.Epoch {
+		return true
+	}
+	// The verdict names its registry version, which in another history means something else.
+	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(d.request.Bundle, snapshot).Digest()
 }
 
 // conclude runs check 13, and sets what to store and answer.
