@@ -6,6 +6,7 @@
 package client
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -28,6 +29,7 @@ type Client struct {
 	base          string
 	authorization string
 	http          *http.Client
+	transport     *http.Transport // the one that New made
 	attempts      int
 	timeout       time.Duration
 }
@@ -35,9 +37,14 @@ type Client struct {
 // An Option changes a default of [New].
 type Option func(*Client)
 
-// WithTransport sends requests through your own transport, as for a private CA or tracing.
+// WithTransport sends requests through your own transport, as for tracing.
 func WithTransport(transport http.RoundTripper) Option {
 	return func(c *Client) { c.http.Transport = transport }
+}
+
+// WithTLS configures the client's own transport, as for a private CA. One from [WithTransport] keeps its own settings.
+func WithTLS(config *tls.Config) Option {
+	return func(c *Client) { c.transport.TLSClientConfig = config }
 }
 
 // WithAttempts sets how often a call that is safe to repeat is sent at most. The default is 5.
@@ -72,6 +79,7 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}
+	c.transport = c.http.Transport.(*http.Transport)
 	for _, option := range options {
 		option(c)
 	}

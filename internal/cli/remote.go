@@ -40,6 +40,7 @@ func remote(cmd *cobra.Command, run func(s *session, args []string) error) *cobr
 func addRemoteFlags(cmd *cobra.Command) {
 	cmd.Flags().String("url", "", "the service, to call with $VERIFIERD_TOKEN [$VERIFIERD_URL]")
 	cmd.Flags().String("data-dir", "", "without a URL, the local server's data directory [$VERIFIERD_DATA_DIR]")
+	cmd.Flags().String("ca-file", "", "with a URL, PEM certificates to trust in place of the system's [$VERIFIERD_CA_FILE]")
 	cmd.MarkFlagsMutuallyExclusive("url", "data-dir")
 	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
 }
@@ -61,6 +62,10 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 	case token == "":
 		return nil, errors.New("a URL needs a token: set VERIFIERD_TOKEN")
 	}
+	options, err := trustCAFile(cmd, options)
+	if err != nil {
+		return nil, err
+	}
 	return client.New(url, token, options...)
 }
 
@@ -74,6 +79,13 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 		return nil, fmt.Errorf("no server is running on %s: start one with `verifierd serve`, or set VERIFIERD_URL and VERIFIERD_TOKEN", dir)
 	} else if err != nil {
 		return nil, err
+	}
+	if strings.HasPrefix(url, "https:") {
+		trust, err := trustLocalServer(dir)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, trust)
 	}
 	if token == "" {
 		if token, err = dir.Read(datadir.AdminToken); err != nil {

@@ -20,6 +20,8 @@ const (
 	AdminToken = "admin-token"
 	// URL holds the address of the server that started last, while it runs.
 	URL = "url"
+	// Certificate holds that server's TLS certificate, if it has one.
+	Certificate = "served-certificate"
 	// LogKey holds the private key that signs checkpoints, unless another file is named.
 	LogKey = "log-key"
 	// CheckpointPrefix, and then a log's name, holds the last checkpoint of it that was seen here.

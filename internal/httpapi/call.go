@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"context"
 	"encoding"
 	"net/http"
 	"net/url"
@@ -27,6 +28,20 @@ type call struct {
 	query    url.Values
 	ticket   *admission.Ticket
 	patience time.Duration // with a slow body
+}
+
+// readTimeout bounds the wait for a database that does not answer.
+const readTimeout = 15 * time.Second
+
+// bounded gives a deadline to a handler whose queries have none.
+func bounded(handle func(*call) error) func(*call) error {
+	return func(c *call) error {
+		ctx, cancel := context.WithTimeout(c.Context(), readTimeout)
+		defer cancel()
+		limited := *c
+		limited.Request = c.WithContext(ctx)
+		return handle(&limited)
+	}
 }
 
 func badRequest(format string, args ...any) error {

@@ -13,9 +13,9 @@ const plainText = "text/plain; charset=utf-8"
 func (a *API) logRoutes() []route {
 	return []route{
 		{method: "GET", path: "/log/key", handle: a.getLogKey},
-		{method: "GET", path: "/log/checkpoint", handle: a.getCheckpoint},
-		{method: "GET", path: "/log/consistency", roles: anyRole, handle: a.getConsistency, query: []string{"from", "to"}},
-		{method: "GET", path: "/verdicts/{id}/evidence", roles: anyRole, handle: a.getEvidence},
+		{method: "GET", path: "/log/checkpoint", handle: bounded(a.getCheckpoint)},
+		{method: "GET", path: "/log/consistency", roles: anyRole, handle: bounded(a.getConsistency), query: []string{"from", "to"}},
+		{method: "GET", path: "/verdicts/{id}/evidence", roles: anyRole, handle: bounded(a.getEvidence)},
 	}
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -38,6 +39,7 @@ type Replica struct {
 	API     *httpapi.API
 
 	config  *Config
+	pools   map[string]*pgxpool.Pool // by the name that metrics give them
 	closers []func()
 }
 
@@ -87,6 +89,10 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.API.Gate, r.API.Telemetry = admission.New(r.config.Admission), r.config.Telemetry
 	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
 	r.inBackground((&search.Indexer{Pool: background, Log: r.config.Log, Sizes: search.DefaultSizes}).Run)
+
+	r.pools = map[string]*pgxpool.Pool{"commits": commits, "registry": registryPool, "reads": reads, "background": background}
+	r.inBackground(replaystore.NewPruner(background, r.config.Log).Run)
+	r.inBackground(everySecond(r.evictStalled))
 
 	r.Handler = r.API.Handler()
 	return nil

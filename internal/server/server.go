@@ -4,10 +4,7 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"net"
-	"net/http"
 	"time"
 
 	"github.com/verifierd/verifierd/internal/admission"
@@ -23,8 +20,10 @@ const drainTimeout = 25 * time.Second
 
 // Config is what serve's flags set.
 type Config struct {
-	Listen  string
-	DataDir datadir.Dir
+	Listen string
+	// MetricsListen is empty for no metrics, and the TLS files for plain HTTP.
+	MetricsListen, TLSCertFile, TLSKeyFile string
+	DataDir                                datadir.Dir
 	// DatabaseURL is empty for a PostgreSQL of our own, in DataDir.
 	DatabaseURL string
 	// AdminToken is the first admin token, or empty for a random one.
@@ -43,12 +42,31 @@ type Config struct {
 
 // Run serves until ctx ends, and then drains.
 func Run(ctx context.Context, config Config) (err error) {
-	// First, so that a port in use is reported before anything else is started.
-	listener, err := net.Listen("tcp", config.Listen)
+	// First, so that a bad certificate or a port in use is reported before anything else is started.
+	certificate, err := loadCertificate(&config)
 	if err != nil {
-		return fmt.Errorf("cannot listen; choose another address with --listen: %w", err)
+		return err
 	}
-	defer func() { _ = listener.Close() }()
+	public, err := listen(config.Listen, "--listen", certificate)
+	if err != nil {
+		return err
+	}
+	defer public.close()
+	var metrics *port
+	if config.MetricsListen != "" {
+		if metrics, err = listen(config.MetricsListen, "--metrics-listen", nil); err != nil {
+			return err
+		}
+		defer metrics.close()
+	}
+	tracer, stopTracing, err := telemetry.TracerFromEnvironment(ctx, config.Log)
+	if err != nil {
+		return err
+	}
+	defer stopTracing()
+	if metrics != nil || tracer != nil {
+		config.Telemetry = telemetry.New(tracer)
+	}
 
 	var databaseEnded <-chan struct{}
 	if config.DatabaseURL == "" {
@@ -65,13 +83,18 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer replica.Close()
 
-	server := &http.Server{
-		Handler: replica.Handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ErrorLog: slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn),
+	replica.limitMemory()
+	if certificate != nil {
+		certificate.publish()
+		replica.inBackground(everySecond(certificate.renew))
 	}
-	serveFailed := make(chan error, 1)
-	go func() { serveFailed <- server.Serve(listener) }()
-	defer announce(&config, localURL(listener.Addr()))()
+	serveFailed := make(chan error, 2)
+	if metrics != nil {
+		metrics.serve(replica.metricsHandler(public), config.Log, serveFailed)
+		config.Log.Info("serving metrics", "at", metrics.localURL()+"/metrics")
+	}
+	public.serve(replica.Handler, config.Log, serveFailed)
+	defer announce(&config, public.localURL())()
 
 	select {
 	case <-ctx.Done():
@@ -81,9 +104,9 @@ func Run(ctx context.Context, config Config) (err error) {
 	config.Log.Info("draining")
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
-	if server.Shutdown(drain) != nil {
+	if public.server.Shutdown(drain) != nil {
 		config.Log.Warn("some requests did not finish in time, and were cut off")
-		_ = server.Close()
+		public.close()
 	}
 	return err
 }
@@ -95,12 +118,4 @@ func announce(config *Config, url string) (withdraw func()) {
 	}
 	config.Log.Info("listening", "url", url, "data_dir", config.DataDir)
 	return withdraw
-}
-
-func localURL(addr net.Addr) string {
-	local := *addr.(*net.TCPAddr)
-	if local.IP.IsUnspecified() {
-		local.IP = net.IPv4(127, 0, 0, 1)
-	}
-	return "http://" + local.String()
 }

@@ -1,0 +1,144 @@
+package replaystore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+const (
+	// stepPages is about 3,000 rows, which take milliseconds to delete.
+	stepPages = 32
+	// idlePause is the longest wait between steps.
+	idlePause = time.Second
+	// sweepTime is how long a pass over a large table should take, however little it finds.
+	sweepTime = 10 * time.Minute
+	// takeover is how long a replica must have left off sweeping before another carries on.
+	takeover    = 5 * time.Second
+	stepTimeout = 10 * time.Second
+)
+
+// Tables are those that are pruned.
+var Tables = [...]string{"replay_claims", "replay_positions"}
+
+// Pruner removes expired replay state, by the database's clock. One replica at a time does the work.
+type Pruner struct {
+	pool *pgxpool.Pool
+	log  *slog.Logger
+	id   pgtype.UUID
+}
+
+// NewPruner returns one replica's pruner.
+func NewPruner(pool *pgxpool.Pool, log *slog.Logger) *Pruner {
+	return &Pruner{pool: pool, log: log, id: pgtype.UUID{Bytes: uuid.New(), Valid: true}}
+}
+
+// Run sweeps until ctx ends.
+func (p *Pruner) Run(ctx context.Context) {
+	var sweeps sync.WaitGroup
+	for _, table := range Tables {
+		sweeps.Go(func() { p.sweep(ctx, table) })
+	}
+	sweeps.Wait()
+}
+
+func (p *Pruner) sweep(ctx context.Context, table string) {
+	for pause := idlePause; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		start := time.Now()
+		step, err := p.Step(ctx, table)
+		if pause = step.pause(time.Since(start)); err != nil && ctx.Err() == nil {
+			p.log.Warn("could not prune replay state", "table", table, "error", err)
+			pause = idlePause
+		}
+	}
+}
+
+// A Step is one range of a table's pages, swept. It is zero while another replica is sweeping.
+type Step struct {
+	Deleted, TablePages int64
+	pages               pageRange
+	// expiredBefore is just after the last expiry among the rows that are due. It is zero if none is.
+	expiredBefore time.Time
+}
+
+// pause shrinks as steps find more, until they keep up with what expires. A
+// sweep still rests most of the time, and the longer when the database is slow.
+func (s Step) pause(took time.Duration) time.Duration {
+	idle := min(idlePause, sweepTime/time.Duration(1+s.TablePages/stepPages))
+	return max(idle/time.Duration(1+s.Deleted/10), min(4*took, stepTimeout/4))
+}
+
+type pageRange struct{ from, to string }
+
+const inPages = " WHERE ctid >= $1::text::tid AND ctid < $2::text::tid"
+
+// Step sweeps the next pages of one of Tables. The floor is durable before a
+// row goes, so a crash between the two leaves only rows for the next pass.
+func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error { return p.raiseFloor(ctx, tx, table, &step) })
+	if err != nil || step.expiredBefore.IsZero() {
+		return step, err
+	}
+	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error {
+		// A row that a verdict has locked is left for the next pass, so pruning never waits.
+		tx.Queue(`WITH deleted AS (DELETE FROM `+table+` WHERE ctid = ANY (ARRAY (
+				SELECT ctid FROM `+table+inPages+` AND expires_at < (SELECT pruned_before FROM replay_bounds WHERE only_row)
+				FOR UPDATE SKIP LOCKED)) RETURNING 1)
+			SELECT count(*) FROM deleted`, step.pages.from, step.pages.to,
+		).QueryRow(func(row pgx.Row) error { return row.Scan(&step.Deleted) })
+		return nil
+	})
+	return step, err
+}
+
+// raiseFloor takes the next pages, and raises the floor over their expired rows.
+// It goes no further than those, so that a clock that jumps years ahead and
+// back again does not leave every new receipt expired.
+func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, step *Step) error {
+	db, err := tx.Querier(ctx)
+	if err != nil {
+		return err
+	}
+	var page int64
+	err = db.QueryRow(ctx, `
+		UPDATE replay_sweeps SET sweeper = $2, swept_at = now(), page = CASE WHEN page + $3 < size.pages THEN page + $3 ELSE 0 END
+		FROM (SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint AS pages) AS size
+		WHERE name = $1::text AND (sweeper = $2 OR abs(extract(epoch FROM now() - swept_at)) > $4::float8)
+		RETURNING page, size.pages`, table, p.id, int64(stepPages), takeover.Seconds()).Scan(&page, &step.TablePages)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	step.pages = pageRange{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+stepPages)}
+	var last pgtype.Timestamptz
+	err = db.QueryRow(ctx, "SELECT max(expires_at) FROM "+table+inPages+" AND expires_at < now()", step.pages.from, step.pages.to).Scan(&last)
+	if err == nil && last.Valid {
+		step.expiredBefore = last.Time.Add(time.Microsecond)
+		tx.Queue("UPDATE replay_bounds SET pruned_before = $1::timestamptz WHERE only_row AND pruned_before < $1::timestamptz", step.expiredBefore)
+	}
+	return err
+}
+
+// Floor returns the time before which state may have been pruned.
+func Floor(ctx context.Context, db postgres.Querier) (floor time.Time, err error) {
+	err = db.QueryRow(ctx, "SELECT pruned_before FROM replay_bounds WHERE only_row").Scan(&floor)
+	return floor, err
+}

@@ -1,0 +1,83 @@
+package server
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"net/http/pprof"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+// scrapeTimeout bounds each query of a scrape, which must succeed while the database is down.
+const scrapeTimeout = 2 * time.Second
+
+// metricsHandler adds the metrics that are read at each scrape, and serves them with the profiler.
+func (r *Replica) metricsHandler(public *port) http.Handler {
+	registry := r.config.Telemetry.Registry
+	add, gate := promauto.With(registry), r.API.Gate
+	gauge := func(name, help string, value func() int64) {
+		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	queried := func(name, help string, query func(context.Context, postgres.Querier) (int64, error)) {
+		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+			ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+			defer cancel()
+			value, err := query(ctx, r.pools["background"])
+			if err != nil {
+				return math.NaN()
+			}
+			return float64(value)
+		})
+	}
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_shed_total", Help: "Requests turned away for want of room."},
+		func() float64 { return float64(gate.Usage().Shed) })
+	gauge("verifierd_connections", "Open connections.", func() int64 { return int64(public.Open()) })
+	gauge("verifierd_requests_in_flight", "Requests admitted and not yet answered.", func() int64 { return gate.Usage().Requests })
+	gauge("verifierd_body_bytes", "Memory set aside for bodies.", func() int64 { return gate.Usage().BodyBytes })
+	gauge("verifierd_work_bytes", "Memory set aside for parsing, judging and committing.", func() int64 { return gate.Usage().WorkBytes })
+	gauge("verifierd_commit_queue_depth", "Requests that wait for a transaction.", func() int64 { return int64(r.API.Service.Queued()) })
+	gauge("verifierd_registry_version", "The newest registry event that this replica has seen.", func() int64 { return r.API.Registry.Cached().Version })
+	gauge("verifierd_log_stuck", "1 while the log cannot advance.", func() int64 {
+		if r.API.Translog.Trouble() != nil {
+			return 1
+		}
+		return 0
+	})
+	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
+	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)
+	queried("verifierd_prune_floor_timestamp_seconds", "Replay state that expired before this time may be gone.",
+		func(ctx context.Context, db postgres.Querier) (int64, error) {
+			floor, err := replaystore.Floor(ctx, db)
+			return floor.Unix(), err
+		})
+	for name, pool := range r.pools {
+		addPool(promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"pool": name}, registry)), pool)
+	}
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	// Not the command line, which may hold the database's password.
+	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	return mux
+}
+
+func addPool(add promauto.Factory, pool *pgxpool.Pool) {
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "verifierd_pool_connections_in_use", Help: "Database connections in use."},
+		func() float64 { return float64(pool.Stat().AcquiredConns()) })
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "verifierd_pool_connections_max", Help: "Database connections allowed."},
+		func() float64 { return float64(pool.Stat().MaxConns()) })
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_pool_wait_seconds_total", Help: "Time spent waiting for a database connection."},
+		func() float64 { return pool.Stat().EmptyAcquireWaitTime().Seconds() })
+}
