@@ -1,0 +1,197 @@
+package overload_test
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/servertest"
+)
+
+func startLimited(t *testing.T, edit func(*admission.Limits)) *servertest.Server {
+	return servertest.Start(t, func(c *server.Config) {
+		c.Admission = admission.DefaultLimits
+		c.Admission.Patience = time.Hour
+		edit(&c.Admission)
+	})
+}
+
+func awaitUsage(t *testing.T, s *servertest.Server, requests, bodyBytes int64) {
+	t.Helper()
+	await(t, fmt.Sprintf("%d requests hold %d bytes", requests, bodyBytes), func() bool {
+		usage := s.API.Gate.Usage()
+		return usage.Requests == requests && usage.BodyBytes == bodyBytes && usage.WorkBytes == 0
+	})
+}
+
+func TestACallerWithItsShareInUseIsShedAndNobodyElseIs(t *testing.T) {
+	s := startLimited(t, func(l *admission.Limits) { l.Requests = 8 })
+	signer, quiet := s.Admin.Pin("acme"), s.Admin.Enrol("quiet", api.RoleConsumer)
+	awaitUsage(t, s, 0, 0)
+	var stalled []upload
+	for range 4 {
+		stalled = append(stalled, begin(s.Admin, "/verify", length(100)))
+	}
+	awaitUsage(t, s, 4, 0)
+
+	body := request(t, signer)
+	s.Admin.Do("POST", "/verify", body).Want(http.StatusServiceUnavailable)
+	quiet.Do("POST", "/verify", request(t, signer)).Want(http.StatusOK)
+	s.Admin.Do("GET", "/readyz", nil).Want(http.StatusOK)
+	other := s.Admin.Pin("bolt")
+	s.Admin.Do("POST", "/admin/keys/"+other.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
+
+	large := begin(s.Admin, "/verify", length(api.MaxBodyBytes))
+	must(large.Write(make([]byte, api.MaxBodyBytes)))
+	large.want(t, http.StatusServiceUnavailable)
+
+	for _, u := range stalled {
+		_ = u.Close()
+	}
+	awaitUsage(t, s, 0, 0)
+	s.Admin.Do("POST", "/verify", body).Want(http.StatusOK) // being shed spent nothing
+}
+
+func TestSlowUploadsPinOnlyTheirCallersShare(t *testing.T) {
+	const share = 1 << 20
+	padding := strings.Repeat(" ", 2*admission.SmallBody)
+	part := "--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n" + padding + padding
+	for name, start := range map[string]func(*servertest.Caller){
+		"of a stated length": func(c *servertest.Caller) { begin(c, "/verify", length(share)) },
+		"in chunks": func(c *servertest.Caller) {
+			must(fmt.Fprintf(begin(c, "/verify/batch", "Transfer-Encoding: chunked"), "%x\r\n%s\r\n", len(padding), padding))
+		},
+		"of an output": func(c *servertest.Caller) {
+			must(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "output"))
+		},
+		"of a part": func(c *servertest.Caller) {
+			must(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "bundle"))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := startLimited(t, func(l *admission.Limits) { l.BodyBytes, l.Wait = 2*share, time.Millisecond })
+			signer, slow := s.Admin.Pin("acme"), s.Admin.Enrol("slow", api.RoleConsumer)
+			start(slow)
+			awaitUsage(t, s, 1, share)
+			padded := append(request(t, signer), padding...)
+			slow.Do("POST", "/verify", padded).Want(http.StatusServiceUnavailable)
+			s.Admin.Do("POST", "/verify", padded).Want(http.StatusOK)
+		})
+	}
+}
+
+func TestAnOutputTooLargeToKeepGivesItsRoomBack(t *testing.T) {
+	s := startLimited(t, func(*admission.Limits) {})
+	u := begin(s.Admin, "/verify", length(api.MaxOutputBytes), "Content-Type: multipart/form-data; boundary=b")
+	must(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20)))
+	awaitUsage(t, s, 1, 2*api.MaxBodyBytes)
+	must(u.Write(make([]byte, api.MaxBodyBytes)))
+	awaitUsage(t, s, 1, 0)
+}
+
+func TestASenderThatStallsOrTricklesTimesOut(t *testing.T) {
+	s := startLimited(t, func(l *admission.Limits) { l.Patience = 200 * time.Millisecond })
+	begin(s.Admin, "/verify", length(1<<20)).want(t, http.StatusRequestTimeout)
+
+	trickle := begin(s.Admin, "/verify", length(1<<20))
+	go func() {
+		for err := error(nil); err == nil; time.Sleep(20 * time.Millisecond) {
+			_, err = trickle.Write([]byte(" "))
+		}
+	}()
+	trickle.want(t, http.StatusRequestTimeout)
+	awaitUsage(t, s, 0, 0)
+}
+
+func TestManyConnectionsOfOneCallerAreAllServed(t *testing.T) {
+	s := servertest.Start(t)
+	signer := s.Admin.Pin("acme")
+	var senders sync.WaitGroup
+	start := make(chan struct{})
+	for i := range 256 {
+		var body io.Reader = bytes.NewReader(request(t, signer))
+		if i%2 == 0 {
+			body = io.MultiReader(body) // hides the length
+		}
+		senders.Go(func() {
+			r := must(http.NewRequest("POST", s.URL+"/verify", body))
+			r.Header.Set("Authorization", "Bearer "+s.Admin.Token)
+			<-start
+			response := must(http.DefaultClient.Do(r))
+			defer response.Body.Close()
+			if response.StatusCode != http.StatusOK {
+				t.Errorf("got %s: %s", response.Status, must(io.ReadAll(response.Body)))
+			}
+		})
+	}
+	close(start)
+	senders.Wait()
+	awaitUsage(t, s, 0, 0)
+}
+
+func TestARevocationWhileTheBodyArrivesCounts(t *testing.T) {
+	s := startLimited(t, func(*admission.Limits) {})
+	other := s.Another()
+	for _, path := range []string{"/inspect", "/inspect/batch", "/verify", "/verify/batch"} {
+		signer := s.Admin.Pin("acme")
+		body := request(t, signer)
+		s.Admin.Do("POST", "/inspect", body).Want(http.StatusOK)
+		awaitUsage(t, s, 0, 0)
+		u := begin(s.Admin, path, length(len(body)))
+		awaitUsage(t, s, 1, 0)
+		other.Admin.Do("POST", "/admin/keys/"+signer.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
+		must(u.Write(body))
+		status := http.StatusOK
+		if path == "/verify" {
+			status = http.StatusUnprocessableEntity
+		}
+		if answer := u.want(t, status); !strings.Contains(answer, string(api.KeyRevoked)) {
+			t.Errorf("%s answered %s", path, answer)
+		}
+	}
+}
+
+func TestSharedRegistryReadsMissNoChangeAndUseOneConnection(t *testing.T) {
+	s := servertest.Start(t)
+	other, db := s.Another(), connect(t, s)
+	stop := make(chan struct{})
+	var flood sync.WaitGroup
+	defer flood.Wait()
+	defer close(stop)
+	for range 16 {
+		flood.Go(func() {
+			for {
+				select {
+				case <-stop:
+					return
+				default:
+					_, _ = s.API.Registry.Fresh(t.Context())
+				}
+			}
+		})
+	}
+	for i := range 30 {
+		id := other.Admin.Pin(fmt.Sprint("company-", i)).KeyID()
+		if must(s.API.Registry.Fresh(t.Context())).Key(id) == nil {
+			t.Fatal("a fresh snapshot lacks a key that was pinned before")
+		}
+	}
+
+	tx := must(db.Begin(t.Context()))
+	defer func() { _ = tx.Rollback(t.Context()) }()
+	must(tx.Exec(t.Context(), "LOCK registry_events"))
+	const blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'registry_events'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+	await(t, "a read is blocked", func() bool { return count(t, db, blocked) > 0 })
+	time.Sleep(50 * time.Millisecond) // for any others to arrive
+	if n := count(t, db, blocked); n > 1 {
+		t.Errorf("%d connections are reading the registry", n)
+	}
+}
