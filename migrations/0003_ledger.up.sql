@@ -4,20 +4,19 @@ CREATE TABLE verdicts (
     consumer text  NOT NULL,
     answer   bytea NOT NULL,    -- the verdict as it was sent
     inputs   bytea NOT NULL,    -- what the predicate read, besides the receipts
-    bundle   bytea NOT NULL     -- the receipts as they were presented
+    bundle   bytea NOT NULL     -- the receipts as they were presented, packed by the ledger
 ) WITH (toast_tuple_target = 8160);
 
 ALTER TABLE verdicts
     ALTER answer SET STORAGE MAIN,
     ALTER inputs SET STORAGE MAIN,
-    ALTER bundle SET STORAGE MAIN;
+    ALTER bundle SET STORAGE EXTERNAL;
 
 -- The default compression is several times slower, but not every build has lz4.
 DO $$ BEGIN
     ALTER TABLE verdicts
         ALTER answer SET COMPRESSION lz4,
-        ALTER inputs SET COMPRESSION lz4,
-        ALTER bundle SET COMPRESSION lz4;
+        ALTER inputs SET COMPRESSION lz4;
 EXCEPTION WHEN feature_not_supported THEN NULL;
 END $$;
 

@@ -180,7 +180,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return w.accepted
 		}, kinds{audit.VerdictMissing}},
 		"an altered receipt": {func(w *world) any {
-			w.tamper("UPDATE verdicts SET " + replacing("bundle", `"agent"`, `"other"`) + " WHERE id = $accepted")
+			w.tamper(`UPDATE verdicts SET bundle = overlay(bundle PLACING 'other' FROM position('agent' IN bundle)) WHERE id = $accepted`)
 			return w.accepted
 		}, kinds{audit.ReceiptsChanged}},
 		"receipts that are not JSON": {func(w *world) any {

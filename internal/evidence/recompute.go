@@ -37,10 +37,8 @@ func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 	if err != nil || d.ID != row.ID {
 		return nil, fmt.Errorf("%w: it cannot be read as a verdict with the leaf's id", ErrVerdict)
 	}
-	if len(row.Bundle) > 0 {
-		if err := d.Bundle.UnmarshalJSON(row.Bundle); err != nil {
-			return nil, fmt.Errorf("%w: %w", ErrReceipts, err)
-		}
+	if err := row.Bundle.Decode(&d.Bundle); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrReceipts, err)
 	}
 	want := d.Inputs.ReceiptsSHA256
 	if d.Inputs.RemnantSHA256 != nil {

@@ -15,10 +15,14 @@ import (
 
 // BundleOf returns the receipts of a verdict or a deposit, or nil if the row is gone.
 func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []byte, err error) {
-	err = db.QueryRow(ctx, `SELECT bundle FROM deposits WHERE id = $1::uuid
-		UNION ALL SELECT bundle FROM verdicts WHERE id = $1::uuid LIMIT 1`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&bundle)
+	var packed bool
+	err = db.QueryRow(ctx, `SELECT bundle, false FROM deposits WHERE id = $1::uuid
+		UNION ALL SELECT bundle, true FROM verdicts WHERE id = $1::uuid LIMIT 1`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&bundle, &packed)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
+	}
+	if err == nil && packed {
+		return Packed(bundle).JSON()
 	}
 	return bundle, err
 }

@@ -37,7 +37,7 @@ func ScanVerdicts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn 
 		v  Verdict
 	)
 	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle FROM verdicts WHERE id = ANY($1::uuid[])", wanted)
-	_, err := pgx.ForEachRow(rows, []any{&id, &v.Consumer, &v.Answer, &v.Inputs, &v.Bundle}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle)}, func() error {
 		v.ID = id.Bytes
 		return fn(&v)
 	})

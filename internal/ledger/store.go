@@ -84,7 +84,7 @@ func Get(ctx context.Context, db postgres.Querier, caller *api.Token, id uuid.UU
 	defer cancel()
 	v := &Verdict{ID: id}
 	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", pgtype.UUID{Bytes: id, Valid: true}).
-		Scan(&v.Consumer, &v.Answer, &v.Inputs, &v.Bundle)
+		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle))
 	if errors.Is(err, pgx.ErrNoRows) || err == nil && caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
 		return nil, api.Problemf(http.StatusNotFound, "there is no verdict %s", id)
 	}

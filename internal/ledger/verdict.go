@@ -24,7 +24,7 @@ type Verdict struct {
 	Consumer string
 	Answer   []byte // an api.Verdict
 	Inputs   []byte // an Inputs
-	Bundle   []byte // a receipt.Bundle; empty if not even the failing receipt was kept
+	Bundle   Packed // a receipt.Bundle; empty if not even the failing receipt was kept
 }
 
 // Inputs is what checks 1 to 12 read, besides the verdict's own consumer and
@@ -48,17 +48,18 @@ type Inputs struct {
 
 // Encode makes the row for a verdict. It fills in the digests of the receipts.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
-	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: bundle.AppendJSON(nil)}
+	kept := bundle.AppendJSON(nil)
 	inputs.ReceiptsSHA256 = Digest(bundle)
-	if !result.Valid && len(row.Bundle) > MaxRejectedBytes {
+	if !result.Valid && len(kept) > MaxRejectedBytes {
 		remnant := &receipt.Bundle{}
-		row.Bundle = []byte{}
+		kept = nil
 		if failed := result.Failed(bundle); len(failed.JSON()) <= MaxRejectedBytes {
 			remnant.Chain = receipt.Chain{failed}
-			row.Bundle = remnant.AppendJSON(nil)
+			kept = remnant.AppendJSON(nil)
 		}
 		inputs.RemnantSHA256 = new(Digest(remnant))
 	}
+	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: Pack(kept)}
 	if row.Answer, err = json.Marshal(answer); err == nil {
 		row.Inputs, err = json.Marshal(&inputs)
 	}
@@ -99,8 +100,8 @@ func (v *Verdict) Decode() (*Decoded, error) {
 	if err == nil {
 		err = json.Unmarshal(v.Inputs, &d.Inputs)
 	}
-	if err == nil && len(v.Bundle) > 0 {
-		err = d.Bundle.UnmarshalJSON(v.Bundle)
+	if err == nil {
+		err = v.Bundle.Decode(&d.Bundle)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("verdict %s is damaged: %w", v.ID, err)
