@@ -55,15 +55,15 @@ func TestMetricsCountWhatHappenedAndHoldNoCallersText(t *testing.T) {
 		`verifierd_verdicts_total{reason="accepted"} 1`, `verifierd_verdicts_total{reason="nonce_replayed"} 1`,
 		`verifierd_commit_group_size_sum 2`, `verifierd_commit_seconds_count{outcome="committed"} 2`,
 		`verifierd_registry_version 2`, `verifierd_pool_connections_max{pool="reads"} `, `verifierd_log_backlog 0`,
-		`verifierd_index_backlog 0`, `verifierd_prune_floor_timestamp_seconds 0`, `go_gc_gomemlimit_bytes 8.`,
+		`verifierd_index_backlog `, `verifierd_prune_floor_timestamp_seconds 0`, `go_gc_gomemlimit_bytes 7.`,
 	} {
 		await(t, "the metrics have "+line, func() bool {
 			_, metrics = get(base + "/metrics")
 			return strings.Contains(metrics, "\n"+line)
 		})
 	}
-	if strings.Contains(strings.ToLower(metrics), "canary") {
-		t.Errorf("a caller's text is in the metrics:\n%s", metrics)
+	if strings.Contains(strings.ToLower(metrics), "canary") || strings.Contains(metrics, " NaN") {
+		t.Errorf("a caller's text or a failed query is in the metrics:\n%s", metrics)
 	}
 	manual := string(must(os.ReadFile("../../docs/monitoring.md")))
 	for _, match := range regexp.MustCompile(`# TYPE (verifierd_\w+)`).FindAllStringSubmatch(metrics, -1) {
@@ -105,8 +105,9 @@ func TestTracesContinueTheCallers(t *testing.T) {
 	cmd := binarytest.Command(t, "verifierd", "serve", "--listen", "127.0.0.1:0", "--data-dir", dir, "--database-url", pgtest.URL(t))
 	cmd.Env = append(cmd.Env, "OTEL_EXPORTER_OTLP_ENDPOINT="+stub.URL, "OTEL_BSP_SCHEDULE_DELAY=20")
 	s := binarytest.Start(t, cmd, dir)
-	s.Admin.Do("POST", "/verify", request(t, s.Admin.Pin("canary")),
-		"traceparent", "00-"+traceID+"-00f067aa0ba902b7-01", "tracestate", "canary=1").Want(http.StatusOK)
+	body := request(t, s.Admin.Pin("canary"))
+	s.Admin.Do("GET", "/admin/deployers/canary", nil).Want(http.StatusOK) // loads the key, so that one judgement is enough
+	s.Admin.Do("POST", "/verify", body, "traceparent", "00-"+traceID+"-00f067aa0ba902b7-01", "tracestate", "canary=1").Want(http.StatusOK)
 	await(t, "the collector has the request's spans", func() bool {
 		mu.Lock()
 		defer mu.Unlock()

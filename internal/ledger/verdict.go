@@ -18,6 +18,10 @@ import (
 // MaxRejectedBytes bounds the receipts kept with a rejection, which anyone with a token can cause.
 const MaxRejectedBytes = 256 << 10
 
+// maxCanonicalBytes bounds the malformed receipts that Digest puts in order, which
+// takes many times their size. However it is spelt, one that is kept is smaller.
+const maxCanonicalBytes = 8 * MaxRejectedBytes
+
 // Verdict is one stored verdict. Answer and Inputs are RFC 8785 canonical JSON.
 type Verdict struct {
 	ID       uuid.UUID
@@ -77,8 +81,11 @@ func Digest(bundle *receipt.Bundle) receipt.Hash {
 				buf = append(append(append(append(buf, 'r'), r.ID[:]...), r.KeyID[:]...), r.Signature[:]...)
 				continue
 			}
-			value := jsontext.Value(r.JSON())
-			_ = value.Canonicalize() // it was valid JSON when it was parsed
+			// It was valid JSON when it was parsed, so neither step fails or need look for duplicates.
+			value, trusted := jsontext.Value(r.JSON()), jsontext.AllowDuplicateNames(true)
+			if _ = value.Compact(trusted); len(value) <= maxCanonicalBytes {
+				_ = value.Canonicalize(trusted)
+			}
 			sum := sha256.Sum256(value)
 			buf = append(append(buf, 'm'), sum[:]...)
 		}

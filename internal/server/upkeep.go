@@ -9,7 +9,7 @@ import (
 
 const (
 	// memoryLimit has the collector work harder, sooner than let the process pass 1 GiB.
-	memoryLimit = 800 << 20
+	memoryLimit = 700 << 20
 	// memoryPerEvent is added for the registry, which is held whole and is no garbage.
 	memoryPerEvent = 1 << 10
 )

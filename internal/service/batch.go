@@ -19,7 +19,7 @@ import (
 // and other callers' commits come in between.
 const (
 	maxChunkLines = 128
-	maxChunkCost  = 32 << 20
+	maxChunkCost  = 40 << 20
 )
 
 // LineResult is the answer to one line of a batch, or why it has none.

@@ -12,9 +12,9 @@ const (
 	// Each byte is in the parsed bundle, its row, and the driver's argument and message.
 	costOfByte = 6
 	// A value, however short, takes an entry in a list or in a set of names.
-	costOfValue = 64
+	costOfValue = 96
 	// A receipt, however short, takes a struct and a line in the verdict.
-	costOfReceipt = 1 << 10
+	costOfReceipt = 1536
 )
 
 // Cost bounds the memory that deciding a JSON request takes, without parsing
