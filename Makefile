@@ -34,6 +34,10 @@ SIZES ?= 100000,1000000
 bench-search: build
 	go run ./bench/search -sizes '$(SIZES)' -dir '$(DATA)'
 
+.PHONY: bench-overload
+bench-overload: build
+	go run ./bench/overload
+
 .PHONY: bench-peers
 bench-peers:
 	go run -C bench/peers .

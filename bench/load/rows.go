@@ -3,13 +3,10 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"runtime"
 	"slices"
-	"strconv"
 	"time"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/receipt"
@@ -33,66 +30,56 @@ type bench struct {
 	firstRate, firstRatio float64
 }
 
-func (b *bench) pin(count int) workload.Deployers {
-	deployers := workload.NewDeployers(count)
-	var keys api.ApplyKeys
-	for _, key := range deployers.Facts().Keys {
-		keys.Keys = append(keys.Keys, api.PinKey{Deployer: key.Deployer, PublicKey: []byte(strconv.Quote(key.PublicKey.String()))})
-	}
-	workload.Must(0, b.server.Call("POST", "/admin/keys/apply", &keys, io.Discard))
-	return deployers
-}
-
 // measure sends new requests of one shape, after a tenth as many to warm up.
-func (b *bench) measure(deployers workload.Deployers, shape workload.Shape, count, connections int) (m *measurement, c *ceiling) {
+func (b *bench) measure(deployers workload.Deployers, shape workload.Shape, count, connections int) (m *rig.Measurement, c *ceiling) {
 	count = max(count, rounds)
 	bodies := workload.Generate(count+count/10, func(int) []byte { return deployers.Request(shape) })
-	l := load{path: "/verify", bodies: bodies[count:], connections: connections, want: accepted, lines: 1}
+	l := rig.Load{Path: "/verify", Bodies: bodies[count:], Connections: connections, Want: rig.Accepted, Lines: 1}
 	if shape.WrongOutput {
-		l.want = rejected
+		l.Want = rig.Rejected
 	}
 	signatures := deployers.Signatures(bodies[:min(count, 5000/shape.Receipts+1)])
-	new(measurement).drive(b.server, l)
-	m, c = new(measurement), new(ceiling)
-	for l.bodies = range slices.Chunk(bodies[:count], (count+rounds-1)/rounds) {
-		m.drive(b.server, l)
+	new(rig.Measurement).Drive(b.server, l)
+	m, c = new(rig.Measurement), new(ceiling)
+	for l.Bodies = range slices.Chunk(bodies[:count], (count+rounds-1)/rounds) {
+		m.Drive(b.server, l)
 		time.Sleep(settle)
 		c.run(signatures, min(connections, runtime.GOMAXPROCS(0)), 500*time.Millisecond)
 	}
 	return m, c
 }
 
-func report(name string, m *measurement, format string, args ...any) {
-	each := func(total time.Duration) int64 { return total.Microseconds() / int64(m.verdicts) }
+func report(name string, m *rig.Measurement, format string, args ...any) {
+	each := func(total time.Duration) int64 { return total.Microseconds() / int64(m.Verdicts) }
 	fmt.Printf("%s\n  %.0f a second, p50 %s, p99 %s; µs of CPU each: server %d, PostgreSQL %d, load %d\n  %s\n", name,
-		m.rate(), m.percentile(50).Round(10*time.Microsecond), m.percentile(99).Round(10*time.Microsecond),
-		each(m.usage.Server), each(m.usage.PostgreSQL), each(m.usage.Load), fmt.Sprintf(format, args...))
+		m.Rate(), m.Answered.Percentile(50).Round(10*time.Microsecond), m.Answered.Percentile(99).Round(10*time.Microsecond),
+		each(m.Usage.Server), each(m.Usage.PostgreSQL), each(m.Usage.Load), fmt.Sprintf(format, args...))
 }
 
 func (b *bench) first() {
-	b.deployers = b.pin(20)
+	b.deployers = b.server.Pin(20)
 	m, c := b.measure(b.deployers, standard, b.requests, connections)
-	b.firstRate, b.firstRatio = m.rate(), m.rate()/c.rate()
+	b.firstRate, b.firstRatio = m.Rate(), m.Rate()/c.rate()
 	report("POST /verify, never-seen 13-signature chains from 20 deployers, 64 connections", m,
-		"%.2f× the stdlib ceiling of %.0f a second; p99 is %.1f× p50", b.firstRatio, c.rate(), float64(m.percentile(99))/float64(m.percentile(50)))
+		"%.2f× the stdlib ceiling of %.0f a second; p99 is %.1f× p50", b.firstRatio, c.rate(), float64(m.Answered.Percentile(99))/float64(m.Answered.Percentile(50)))
 }
 
 func (b *bench) single() {
 	m, c := b.measure(b.deployers, standard, b.requests/20, 1)
-	report("one request at a time", m, "p50 is %.2f× the time of 13 stdlib checks", m.percentile(50).Seconds()*c.rate())
+	report("one request at a time", m, "p50 is %.2f× the time of 13 stdlib checks", m.Answered.Percentile(50).Seconds()*c.rate())
 }
 
 func (b *bench) batch() {
 	const segments = 1000
 	bodies := workload.Generate(max(b.requests/segments, 1), func(int) []byte { return bytes.Join(b.deployers.Stream(segments), []byte("\n")) })
-	m := new(measurement)
-	m.drive(b.server, load{path: "/verify/batch", bodies: bodies, connections: 4, want: accepted, lines: segments})
-	report("POST /verify/batch, streams of 1,000 segments under a 5-receipt chain, 4 connections", m, "%.2f× the first row's rate", m.rate()/b.firstRate)
+	m := new(rig.Measurement)
+	m.Drive(b.server, rig.Load{Path: "/verify/batch", Bodies: bodies, Connections: 4, Want: rig.Accepted, Lines: segments})
+	report("POST /verify/batch, streams of 1,000 segments under a 5-receipt chain, 4 connections", m, "%.2f× the first row's rate", m.Rate()/b.firstRate)
 }
 
 func (b *bench) manyKeys() {
-	m, c := b.measure(b.pin(10_000), standard, b.requests/2, connections)
-	report("10,000 keys in even use", m, "%.2f× the stdlib ceiling; the server's peak memory so far is %d MiB", m.rate()/c.rate(), b.server.PeakMiB())
+	m, c := b.measure(b.server.Pin(10_000), standard, b.requests/2, connections)
+	report("10,000 keys in even use", m, "%.2f× the stdlib ceiling; the server's peak memory so far is %d MiB", m.Rate()/c.rate(), b.server.PeakMiB())
 }
 
 // stored fills the database through the API, with chains that are cheap to
@@ -102,15 +89,15 @@ func (b *bench) stored(count int) {
 	filler := workload.Shape{Receipts: 5, Design: receipt.LinkedList, OneDeployer: true}
 	for done := 0; done < count; done += lines * batches {
 		requests := workload.Generate(lines*batches, func(int) []byte { return b.deployers.Request(filler) })
-		l := load{path: "/verify/batch", connections: 4, want: accepted, lines: lines}
+		l := rig.Load{Path: "/verify/batch", Connections: 4, Want: rig.Accepted, Lines: lines}
 		for batch := range slices.Chunk(requests, lines) {
-			l.bodies = append(l.bodies, bytes.Join(batch, []byte("\n")))
+			l.Bodies = append(l.Bodies, bytes.Join(batch, []byte("\n")))
 		}
-		new(measurement).drive(b.server, l)
+		new(rig.Measurement).Drive(b.server, l)
 	}
 	m, c := b.measure(b.deployers, standard, b.requests, connections)
 	report(fmt.Sprintf("the first row again, with %d more verdicts stored", count), m,
-		"%.2f× the stdlib ceiling, which is %.0f%% of the first row's ratio", m.rate()/c.rate(), 100*m.rate()/c.rate()/b.firstRatio)
+		"%.2f× the stdlib ceiling, which is %.0f%% of the first row's ratio", m.Rate()/c.rate(), 100*m.Rate()/c.rate()/b.firstRatio)
 }
 
 func (b *bench) wide() {
@@ -130,6 +117,6 @@ func (b *bench) wide() {
 		{"one receipt and a 1 MiB output", workload.Shape{Receipts: 1, OutputBytes: 1e6}, 100},
 	} {
 		m, c := b.measure(b.deployers, row.shape, b.requests/row.divisor, min(connections, max(4, 2000/row.shape.Receipts)))
-		report(row.name, m, "%.2f× the stdlib ceiling for its signatures", m.rate()/c.rate())
+		report(row.name, m, "%.2f× the stdlib ceiling for its signatures", m.Rate()/c.rate())
 	}
 }

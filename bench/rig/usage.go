@@ -18,11 +18,16 @@ func (s *Server) Usage() Usage {
 }
 
 // PeakMiB returns the most memory that the server has had resident.
-func (s *Server) PeakMiB() int {
+func (s *Server) PeakMiB() int { return s.statusMiB("VmHWM:") }
+
+// ResidentMiB returns the memory that it has resident now.
+func (s *Server) ResidentMiB() int { return s.statusMiB("VmRSS:") }
+
+func (s *Server) statusMiB(field string) int {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.process.Process.Pid))
-	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	_, value, _ := strings.Cut(string(status), field)
 	var kib int
-	_, _ = fmt.Sscan(peak, &kib)
+	_, _ = fmt.Sscan(value, &kib)
 	return kib >> 10
 }
 

@@ -8,7 +8,9 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,6 +62,9 @@ type Shape struct {
 	OutputBytes int
 	WrongOutput bool
 	Idempotent  bool
+	Lifetime    time.Duration
+	// AttributeBytes pads each receipt.
+	AttributeBytes int
 }
 
 var systems = []string{"planner", "researcher", "retriever", "pricing-agent", "writer", "reviewer", "booking-agent"}
@@ -68,9 +73,12 @@ var systems = []string{"planner", "researcher", "retriever", "pricing-agent", "w
 func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 	at := rand.IntN(len(d))
 	for depth := range shape.Receipts {
-		output = fmt.Sprintf("step %d quotes %d cents for order %016x.%*s", depth, rand.IntN(1e6), rand.Uint64(), shape.OutputBytes, "")
+		output = fmt.Sprintf("step %d quotes %d cents for order %016x.", depth, rand.IntN(1e6), rand.Uint64()) + strings.Repeat(" ", shape.OutputBytes)
 		statement := attest.Statement{
-			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version,
+			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version, Lifetime: shape.Lifetime,
+		}
+		if shape.AttributeBytes > 0 {
+			statement.Attributes = fmt.Appendf(nil, `{"padding":"%*s"}`, shape.AttributeBytes, "")
 		}
 		if shape.NonASCII {
 			statement.System = "計画-é-😀-" + statement.System

@@ -1,0 +1,98 @@
+// Command overload measures the real server under more load than it can take,
+// with oversized bodies, and as its replay tables and registry grow.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/verifierd/verifierd/bench/rig"
+	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/datadir"
+)
+
+var standard = workload.Shape{Receipts: 5}
+
+type bench struct {
+	server    *rig.Server
+	deployers workload.Deployers
+	requests  int
+}
+
+func main() {
+	binary := flag.String("binary", "bin/verifierd", "the server to measure")
+	requests := flag.Int("requests", 16_000, "requests in each run of a load")
+	keys := flag.Int("keys", 100_000, "keys to pin for the row \"keys\"")
+	pruning := flag.Duration("pruning", 30*time.Second, "how long the row \"prune\" runs")
+	rows := flag.String("rows", "output,flood,bodies,prune,keys", "rows to run, each on a new server")
+	flag.Parse()
+
+	fmt.Printf("%d cores, shared by the server, PostgreSQL and the load; %s\n", runtime.GOMAXPROCS(0), runtime.Version())
+	b := &bench{requests: *requests}
+	known := map[string]func(){
+		"output": b.output, "flood": b.flood, "bodies": b.bodies,
+		"prune": func() { b.prune(*pruning) }, "keys": func() { b.manyKeys(*keys) },
+	}
+	for row := range strings.SplitSeq(*rows, ",") {
+		if known[row] == nil {
+			panic("there is no row " + row)
+		}
+		fmt.Println()
+		b.onNewServer(*binary, known[row])
+	}
+}
+
+func (b *bench) onNewServer(binary string, row func()) {
+	dir := workload.Must(os.MkdirTemp("", "verifierd-bench-"))
+	defer os.RemoveAll(dir)
+	b.server = workload.Must(rig.Start(binary, datadir.Dir(dir)))
+	defer func() { workload.Must(0, b.server.Stop()) }()
+	b.deployers = b.server.Pin(20)
+	drive(b.server, b.load(standard, b.requests/10, 64)) // to warm up
+	row()
+}
+
+func (b *bench) load(shape workload.Shape, count, connections int) rig.Load {
+	bodies := workload.Generate(count, func(int) []byte { return b.deployers.Request(shape) })
+	return rig.Load{Path: "/verify", Bodies: bodies, Connections: connections, Want: rig.Accepted, Lines: 1}
+}
+
+func drive(server *rig.Server, l rig.Load) *rig.Measurement {
+	m := new(rig.Measurement)
+	m.Drive(server, l)
+	return m
+}
+
+func spread(t rig.Timings) string {
+	return fmt.Sprintf("p50 %s, p99 %s, longest %s", t.Percentile(50), t.Percentile(99), t.Percentile(100))
+}
+
+// repeat times do, with pauses, until the function that it returns is called.
+func repeat(pause time.Duration, do func()) (stop func() rig.Timings) {
+	stopped, result := make(chan struct{}), make(chan rig.Timings)
+	go func() {
+		for timings := rig.Timings(nil); ; {
+			select {
+			case <-stopped:
+				result <- timings
+				return
+			case <-time.After(pause):
+				timings = append(timings, timed(do))
+			}
+		}
+	}()
+	return func() rig.Timings {
+		close(stopped)
+		return <-result
+	}
+}
+
+func timed(do func()) time.Duration {
+	start := time.Now()
+	do()
+	return time.Since(start)
+}
