@@ -60,12 +60,18 @@ func Read(path string) ([]byte, error) {
 	return text, err
 }
 
+// isVisible is false also for the fillers, selectors and odd spaces that Unicode counts as graphic.
+func isVisible(r rune) bool {
+	const brailleBlank = '\u2800'
+	return unicode.IsPrint(r) && (r < utf8.RuneSelf || r != brailleBlank && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector))
+}
+
 // Safe spells out control and invisible characters, line ends included, so
 // that text can neither drive a terminal nor forge a line of output.
 func Safe(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if unicode.IsGraphic(r) && r != utf8.RuneError {
+		if isVisible(r) && r != utf8.RuneError {
 			safe.WriteRune(r)
 		} else {
 			quoted := strconv.QuoteRuneToASCII(r)
@@ -80,7 +86,7 @@ func SafeJSON(text []byte) string {
 	var safe strings.Builder
 	safe.Grow(len(text) + 1)
 	for _, r := range string(text) {
-		if r == '\n' || unicode.IsGraphic(r) {
+		if r == '\n' || isVisible(r) {
 			safe.WriteRune(r)
 			continue
 		}
