@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
 )
 
@@ -24,16 +25,27 @@ func (a *API) authorize(c *call, route *route) error {
 	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
 		return service.ErrUnauthorized
 	}
-	if c.caller = a.Registry.Cached().TokenFor(secret, a.Service.Now()); c.caller == nil {
+	if err := a.identify(c, func(s *registry.Snapshot, now time.Time) *api.Token { return s.TokenFor(secret, now) }); err != nil {
+		return err
+	}
+	return route.permit(c.caller)
+}
+
+func (a *API) identify(c *call, find func(*registry.Snapshot, time.Time) *api.Token) error {
+	if c.caller = find(a.Registry.Cached(), a.Service.Now()); c.caller == nil {
 		if err := a.refresh(c); err != nil {
 			return err
 		}
-		if c.caller = c.snapshot.TokenFor(secret, a.Service.Now()); c.caller == nil {
+		if c.caller = find(c.snapshot, a.Service.Now()); c.caller == nil {
 			return service.ErrUnauthorized
 		}
 	}
-	if !slices.Contains(route.roles, c.caller.Role) {
-		return api.Problemf(http.StatusForbidden, "this token has the role %s, but the route needs one of %q", c.caller.Role, route.roles)
+	return nil
+}
+
+func (r *route) permit(caller *api.Token) error {
+	if !slices.Contains(r.roles, caller.Role) {
+		return api.Problemf(http.StatusForbidden, "this token has the role %s, but the route needs one of %q", caller.Role, r.roles)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/go-chi/chi/v5"
@@ -51,11 +52,8 @@ var (
 	anyRole    = []api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}
 )
 
-// Handler returns the router.
-func (a *API) Handler() *chi.Mux {
-	router := chi.NewRouter()
-	router.Use(a.Telemetry.Middleware)
-	for _, routes := range [][]route{
+func (a *API) routes() []route {
+	return slices.Concat(
 		a.healthRoutes(),
 		a.verifyRoutes(),
 		a.receiptRoutes(),
@@ -63,10 +61,15 @@ func (a *API) Handler() *chi.Mux {
 		a.verdictRoutes(),
 		a.logRoutes(),
 		a.searchRoutes(),
-	} {
-		for _, r := range routes {
-			router.Method(r.method, r.path, a.serve(r))
-		}
+	)
+}
+
+// Handler returns the router.
+func (a *API) Handler() *chi.Mux {
+	router := chi.NewRouter()
+	router.Use(a.Telemetry.Middleware)
+	for _, r := range a.routes() {
+		router.Method(r.method, r.path, a.serve(r))
 	}
 	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
 		a.fail(w, r, api.Problemf(http.StatusNotFound, "there is no such route: /openapi.yaml lists them"))

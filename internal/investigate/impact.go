@@ -3,6 +3,7 @@ package investigate
 import (
 	"context"
 	"maps"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -20,22 +21,28 @@ var errRespondersOnly = api.Problemf(http.StatusForbidden, "only a responder or 
 
 // Impact sums up what was accepted on a key's word, under ImpactFilters. It reads only the index.
 func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id receipt.KeyID, filters url.Values) (*api.Impact, error) {
+	impact, _, err := inv.LatestImpact(ctx, caller, id, filters, math.MaxInt64)
+	return impact, err
+}
+
+// LatestImpact is Impact over at most the newest verdicts, and reports whether it left any out.
+func (inv *Investigator) LatestImpact(ctx context.Context, caller *api.Token, id receipt.KeyID, filters url.Values, most int64) (_ *api.Impact, partial bool, _ error) {
 	if onlyOwner(caller) != "" {
-		return nil, errRespondersOnly
+		return nil, false, errRespondersOnly
 	}
 	q, err := readFilters(filters, ImpactFilters, search.Accepted)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	q.Terms, q.Summaries = []search.Term{search.KeyID.Term(string(id[:]))}, true
 	snapshot, err := inv.freshRegistry(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	// A mistyped id must not read as good news.
 	key, err := snapshot.NeedKey(id)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 
 	impact, consumers, deployers := new(api.Impact), nameSet{}, nameSet{}
@@ -44,6 +51,9 @@ func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id recei
 		for hit, err := range view.Find(ctx, q) {
 			if err != nil {
 				return err
+			}
+			if partial = impact.AcceptedVerdicts == most; partial {
+				break
 			}
 			consumer, err := hit.Summary.Reach(id, deployers.add)
 			if err != nil {
@@ -58,14 +68,14 @@ func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id recei
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	if impact.LastAt != nil {
 		impact.FirstAt = new(ledger.TimeOf(oldest))
 	}
 	delete(deployers, key.Deployer)
 	impact.Consumers, impact.DownstreamDeployers = slices.Sorted(maps.Keys(consumers)), slices.Sorted(maps.Keys(deployers))
-	return impact, nil
+	return impact, partial, nil
 }
 
 func (inv *Investigator) freshRegistry(ctx context.Context) (*registry.Snapshot, error) {

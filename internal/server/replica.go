@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/console"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/httpapi"
 	"github.com/verifierd/verifierd/internal/investigate"
@@ -94,7 +95,10 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.inBackground(replaystore.NewPruner(background, r.config.Log).Run)
 	r.inBackground(everySecond(r.evictStalled))
 
-	r.Handler = r.API.Handler()
+	router := r.API.Handler()
+	// Sessions share the registry's connections, so that slow searches cannot keep an admin from revoking.
+	router.Mount(console.Root, console.New(r.API, registryPool))
+	r.Handler = router
 	return nil
 }
 

@@ -1,0 +1,103 @@
+package console
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// maxSteps bounds a timeline, or a list of steps.
+const maxSteps = 100
+
+// A finding is what a verdict and an inspection both show.
+type finding struct {
+	api.Report
+	Why      explanation
+	Checks   []checkState
+	Drawing  *drawing
+	Receipts int
+	// Failing is nil if no receipt failed, or if it was not kept.
+	Failing        *node
+	FailingKeyHref string
+	// Selected is the receipt whose members are shown: the failing one, or else the leaf, unless another was chosen.
+	Selected *node
+	Timeline timeline
+}
+
+// finding draws a report. The bundle's main chain starts at position first. The checks in leftOut did not apply.
+func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt place, first int, leftOut map[int]bool) *finding {
+	f := &finding{Report: report, Why: explain(report.Reason)}
+	if report.Auxiliary != nil && f.Why.Check < replayCheck {
+		leftOut[outputCheck], leftOut[expectationCheck] = true, true
+	}
+	if f.Checks = checksOf(report.Reason, leftOut); len(bundle.Chain) == 0 {
+		return f
+	}
+	g := newGraph(bundle, first, map[place]api.Reason{failedAt: report.Reason})
+	for position := range min(len(g.main), len(report.Chain)) {
+		g.main[position].Consent = report.Chain[position].Consent
+	}
+	f.Receipts, f.Selected, f.Timeline = len(g.nodes), g.main[len(g.main)-1], timelineOf(g.main)
+	if index := slices.IndexFunc(g.nodes, func(n *node) bool { return n.Fault != "" }); index >= 0 {
+		f.Failing, f.Selected, f.FailingKeyHref = g.nodes[index], g.nodes[index], v.keyLink(g.nodes[index].KeyID)
+	}
+	if index := v.nodeIndex("show", g); index >= 0 {
+		f.Selected = g.nodes[index]
+	}
+	f.Drawing = v.draw(g, f.Selected, func(n *node) string {
+		if v.r.Method != "GET" {
+			return ""
+		}
+		return v.Here("show", fmt.Sprint(n.Index)) + "#receipt"
+	})
+	f.Drawing.Claimed = !report.Valid
+	return f
+}
+
+// failedPlace is nowhere for a report without a failure.
+func failedPlace(report *api.Report) place {
+	at := place{receipt.MainChain, -1}
+	if report.Position != nil {
+		at.position = *report.Position
+	}
+	if report.Auxiliary != nil {
+		at.chain = *report.Auxiliary
+	}
+	return at
+}
+
+// A timeline is the last steps of the agents' work on a chain.
+type timeline struct {
+	Steps   []step
+	Earlier int
+}
+
+type step struct {
+	*node
+	// After is the time since the first step.
+	After time.Duration
+	// Tool is that of a call, or of the call that a result answers.
+	Tool string
+}
+
+func timelineOf(chain []*node) (t timeline) {
+	type call struct{ deployer, instance, id string }
+	tools := map[call]string{}
+	for _, n := range chain {
+		if n.Event == nil || n.Err() != nil {
+			continue
+		}
+		key := call{n.Deployer, n.InstanceID, n.Event.CallID}
+		if n.Event.Type == receipt.EventToolCall {
+			tools[key] = n.Event.Tool.Name
+		}
+		t.Steps = append(t.Steps, step{node: n, Tool: tools[key]})
+		t.Steps[len(t.Steps)-1].After = n.CreatedAt.Sub(t.Steps[0].CreatedAt).Round(time.Millisecond)
+	}
+	t.Earlier = max(len(t.Steps)-maxSteps, 0)
+	t.Steps = t.Steps[t.Earlier:]
+	return t
+}

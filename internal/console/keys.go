@@ -1,0 +1,129 @@
+package console
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Unasked, a page counts only so many verdicts for so long, so that a busy key can be revoked without a wait.
+const (
+	impactBudget   = 50_000
+	impactPatience = 3 * time.Second
+)
+
+// An impact is what was accepted on a key's word.
+type impact struct {
+	*api.Impact
+	// Partial means that only the newest verdicts were counted.
+	Partial bool
+	// Href lists the verdicts.
+	Href string
+}
+
+func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
+	filters := url.Values{}
+	for _, name := range investigate.ImpactFilters {
+		if value := v.Query.Get(name); value != "" {
+			filters.Set(name, value)
+		}
+	}
+	ctx, cancel := context.WithTimeout(v.r.Context(), impactPatience)
+	defer cancel()
+	if v.Query.Has("all") {
+		ctx, budget = v.r.Context(), math.MaxInt64
+	}
+	i.Href = linkWith("/search", filters, "key_id", id.String(), "accepted", "true")
+	i.Impact, i.Partial, err = v.api.Investigator.LatestImpact(ctx, v.Caller, id, filters, budget)
+	if err != nil && ctx.Err() != nil {
+		err = api.Problemf(http.StatusServiceUnavailable, "the database is too busy: reload to try again")
+	}
+	return i, err
+}
+
+func listKeys(v *visit) error {
+	keys, err := v.admitted.Snapshot.Keys(v.Query.Get("deployer"), v.paging())
+	if err != nil {
+		return err
+	}
+	return v.render("keys", "Keys", keys)
+}
+
+func pinKey(v *visit) (err error) {
+	request := &api.PinKey{Deployer: v.field("deployer"), SystemID: v.optional("system_id"), TenantID: v.optional("tenant_id")}
+	if request.PublicKey, err = jsontext.AppendQuote(nil, v.field("public_key")); err != nil {
+		return badRequest("public_key must be text")
+	}
+	if request.NotBefore, err = v.optionalTime("not_before"); err != nil {
+		return err
+	}
+	if request.NotAfter, err = v.optionalTime("not_after"); err != nil {
+		return err
+	}
+	key, _, err := v.api.Registry.Pin(v.r.Context(), v.Caller.Name, request)
+	return v.thenShowKey(key, err)
+}
+
+func (v *visit) thenShowKey(key api.Key, err error) error {
+	if err != nil {
+		return err
+	}
+	return v.redirect(link("/keys/" + key.KeyID.String()))
+}
+
+type keyPage struct {
+	Key       api.Key
+	Suspended bool
+	Impact    impact
+	// NoImpact is why there is none. A database that is too busy to count must not hold up a revocation.
+	NoImpact *api.Problem
+	// Confirming is the action that the page asks about, if any.
+	Confirming string
+}
+
+func showKey(confirming string) func(*visit) error {
+	return func(v *visit) error {
+		var id receipt.KeyID
+		if err := v.pathID(&id); err != nil {
+			return err
+		}
+		key, err := v.admitted.Snapshot.NeedKey(id)
+		if err != nil {
+			return err
+		}
+		page := keyPage{Key: registry.Shown(key, v.now()), Suspended: v.admitted.Snapshot.Deployer(key.Deployer).Suspended, Confirming: confirming}
+		if page.Impact, err = v.impact(id, impactBudget); err != nil {
+			page.NoImpact = v.api.Problem(v.r, err)
+		}
+		return v.render("key", "Key "+id.String(), page)
+	}
+}
+
+func retireKey(v *visit) error {
+	var id receipt.KeyID
+	if err := v.pathID(&id); err != nil {
+		return err
+	}
+	notAfter, err := v.optionalTime("not_after")
+	if err != nil {
+		return err
+	}
+	return v.thenShowKey(v.api.Registry.Retire(v.r.Context(), v.Caller.Name, id, notAfter))
+}
+
+func revokeKey(v *visit) error {
+	var id receipt.KeyID
+	if err := v.pathID(&id); err != nil {
+		return err
+	}
+	return v.thenShowKey(v.api.Registry.Revoke(v.r.Context(), v.Caller.Name, id, v.field("reason")))
+}

@@ -1,0 +1,122 @@
+package console
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry"
+)
+
+// deployerKeysShown is small because each comes with its impact.
+const deployerKeysShown = 5
+
+func deployerLink(name string) string { return link("/deployer", "name", name) }
+
+func listDeployers(v *visit) error {
+	deployers, err := v.admitted.Snapshot.Deployers(v.paging())
+	if err != nil {
+		return err
+	}
+	return v.render("deployers", "Deployers", deployers)
+}
+
+type deployerPage struct {
+	api.Deployer
+	Keys     []keyPage
+	MoreKeys bool
+}
+
+func showDeployer(v *visit) (err error) {
+	var page deployerPage
+	if page.Deployer, err = v.admitted.Snapshot.NeedDeployer(v.Query.Get("name")); err != nil {
+		return err
+	}
+	keys, err := v.admitted.Snapshot.Keys(page.Name, registry.Paging{Limit: deployerKeysShown})
+	if err != nil {
+		return err
+	}
+	page.MoreKeys = keys.NextCursor != nil
+	var noImpact *api.Problem
+	for _, key := range keys.Items {
+		shown := keyPage{Key: key}
+		if noImpact == nil {
+			if shown.Impact, err = v.impact(key.KeyID, impactBudget/int64(len(keys.Items))); err != nil {
+				noImpact = v.api.Problem(v.r, err)
+			}
+		}
+		shown.NoImpact = noImpact
+		page.Keys = append(page.Keys, shown)
+	}
+	return v.render("deployer", "Deployer "+name(page.Name), page)
+}
+
+// patchDeployer changes only what the form names, so that a stale page cannot undo another admin's change.
+func patchDeployer(v *visit) error {
+	patch := &api.PatchDeployer{Reason: v.field("reason")}
+	for member, into := range map[string]**bool{"suspended": &patch.Suspended, "may_root": &patch.MayRoot, "require_consent": &patch.RequireConsent} {
+		if v.Form.Has(member) {
+			value, err := strconv.ParseBool(v.field(member))
+			if err != nil {
+				return badRequest("%s must be true or false", member)
+			}
+			*into = &value
+		}
+	}
+	deployer, err := v.api.Registry.Patch(v.r.Context(), v.Caller.Name, v.Query.Get("name"), patch)
+	if err != nil {
+		return err
+	}
+	return v.redirect(deployerLink(deployer.Name))
+}
+
+func listChanges(v *visit) error {
+	events, err := v.admitted.Snapshot.Events(v.Caller.Role, v.paging())
+	if err != nil {
+		return err
+	}
+	return v.render("changes", "Changes", events)
+}
+
+type tokensPage struct {
+	api.Page[api.Token]
+	Created *api.NewToken
+	Now     time.Time
+}
+
+func listTokens(v *visit) error { return v.renderTokens(v.admitted.Snapshot, nil) }
+
+func (v *visit) renderTokens(snapshot *registry.Snapshot, created *api.NewToken) error {
+	tokens, err := snapshot.Tokens(v.paging())
+	if err != nil {
+		return err
+	}
+	return v.render("tokens", "Tokens", tokensPage{tokens, created, v.now()})
+}
+
+// createToken answers with the page itself: a redirect would have to carry the secret.
+func createToken(v *visit) (err error) {
+	request := &api.CreateToken{Name: v.field("name"), Role: api.Role(v.field("role"))}
+	if request.ExpiresAt, err = v.optionalTime("expires_at"); err != nil {
+		return err
+	}
+	created, err := v.api.Registry.CreateToken(v.r.Context(), v.Caller.Name, request)
+	if err != nil {
+		return err
+	}
+	v.Form = nil
+	return v.renderTokens(v.api.Registry.Cached(), &created)
+}
+
+func deleteToken(v *visit) error {
+	var id uuid.UUID
+	if err := v.pathID(&id); err != nil {
+		return err
+	}
+	if err := v.api.Registry.DeleteToken(v.r.Context(), v.Caller.Name, id); err != nil {
+		return err
+	}
+	return v.redirect(link("/tokens"))
+}

@@ -1,0 +1,151 @@
+package console
+
+import (
+	"embed"
+	"encoding/hex"
+	"fmt"
+	"html/template"
+	"io"
+	"io/fs"
+	"net/http"
+	"path"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+//go:embed templates static
+var files embed.FS
+
+// maxShownBytes bounds one block of content or JSON.
+const maxShownBytes = 64 << 10
+
+var functions = template.FuncMap{
+	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt,
+	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
+	"leaf": last[api.Link], "last": last[receipt.Hash],
+	"stamp":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+	"rfc3339": func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
+	"words":   func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
+}
+
+// templates holds each page, with the shared parts, whose files begin with "shared".
+var templates = sync.OnceValue(func() map[string]*template.Template {
+	shared := template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/shared*"))
+	names, _ := fs.Glob(files, "templates/*") // the pattern is well-formed
+	parsed := map[string]*template.Template{}
+	for _, file := range names {
+		parsed[strings.TrimSuffix(path.Base(file), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(files, file))
+	}
+	return parsed
+})
+
+// render sends a page. Invisible and direction-changing characters are spelt
+// out in the finished page, so that no template can forget to.
+func (v *visit) render(page, title string, data any) error {
+	v.Title, v.Data = title, data
+	var html strings.Builder
+	if err := templates()[page].ExecuteTemplate(&html, "layout", v); err != nil {
+		return err
+	}
+	lines := strings.Split(html.String(), "\n")
+	for i, line := range lines {
+		lines[i] = textfile.Safe(line)
+	}
+	v.w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	if v.Problem != nil {
+		v.w.WriteHeader(v.Problem.Status)
+	} else {
+		v.w.WriteHeader(http.StatusOK)
+	}
+	_, _ = io.WriteString(v.w, strings.Join(lines, "\n")) // fails only if the reader has gone
+	return nil
+}
+
+// exact is for the value of a field, which must be sent back as it came, and so must not be spelt out.
+func exact(text string) template.HTML {
+	var escaped strings.Builder
+	for _, r := range template.HTMLEscapeString(strings.ReplaceAll(text, "\r\n", "\n")) {
+		if r == '\n' || ' ' <= r && r <= '~' {
+			escaped.WriteRune(r)
+		} else {
+			fmt.Fprintf(&escaped, "&#%d;", r)
+		}
+	}
+	return template.HTML(escaped.String())
+}
+
+// name quotes one that would pass for another, since a browser drops spare spaces.
+func name(text string) string {
+	switch {
+	case text == "":
+		return "?"
+	case strings.Join(strings.Fields(text), " ") != text:
+		return strings.ReplaceAll(strconv.Quote(clip(receipt.MaxNameBytes, text)), "  ", ` \x20`)
+	}
+	return clip(receipt.MaxNameBytes, text)
+}
+
+func clip(limit int, text string) string {
+	if len(text) <= limit {
+		return text
+	}
+	return strings.ToValidUTF8(text[:limit], "") + "…"
+}
+
+func last[T any](list []T) (item T) {
+	if len(list) > 0 {
+		item = list[len(list)-1]
+	}
+	return item
+}
+
+// short is the start of a digest.
+func short(id fmt.Stringer) string { return id.String()[:12] }
+
+func indented(text string) string {
+	if len(text) <= maxShownBytes {
+		value := jsontext.Value(text)
+		if value.Indent(jsontext.WithIndent("  ")) == nil {
+			text = string(value)
+		}
+	}
+	return clip(maxShownBytes, text)
+}
+
+// excerpt shows the start of content, as a dump unless it is text.
+func excerpt(limit int, content []byte) string {
+	if utf8.Valid(content) {
+		return clip(limit, string(content[:min(len(content), limit+1)]))
+	}
+	return clip(limit, hex.Dump(content[:min(len(content), limit)]))
+}
+
+func count(n any) string { return message.NewPrinter(language.English).Sprint(n) }
+
+func plural(n any, noun string) string {
+	if count(n) != "1" {
+		noun += "s"
+	}
+	return count(n) + " " + noun
+}
+
+// sentence capitalises a message, unless it begins with a member's name.
+func sentence(text string) string {
+	word, _, _ := strings.Cut(text, " ")
+	if first, size := utf8.DecodeRuneInString(text); size > 0 && !strings.ContainsAny(word, "_.") {
+		text = string(unicode.ToUpper(first)) + text[size:]
+	}
+	return strings.TrimSuffix(text, ".") + "."
+}

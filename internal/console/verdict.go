@@ -1,0 +1,81 @@
+package console
+
+import (
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+type verdictPage struct {
+	Verdict *ledger.Decoded
+	Finding *finding
+	Expect  string
+	// Replayed means that the verdict names an earlier accept.
+	Replayed bool
+	// Revoked are the keys of an accepted chain that have been revoked since.
+	Revoked []receipt.KeyID
+}
+
+func showVerdict(v *visit) error {
+	var id uuid.UUID
+	if err := v.pathID(&id); err != nil {
+		return err
+	}
+	stored, err := ledger.Get(v.r.Context(), v.api.Reads, v.Caller, id)
+	if err != nil {
+		return err
+	}
+	verdict, err := stored.Decode()
+	if err != nil {
+		return err
+	}
+	report := verdict.Report()
+	failedAt, first := failedPlace(&report), 0
+	if verdict.Inputs.RemnantSHA256 != nil { // only the failing receipt was kept
+		failedAt, first = place{receipt.MainChain, 0}, failedAt.position
+	}
+	page := verdictPage{
+		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[int]bool{}),
+		Replayed: verdict.FirstVerdictID != uuid.Nil,
+	}
+	if verdict.Inputs.Expect != nil {
+		expect, err := json.Marshal(verdict.Inputs.Expect)
+		if err != nil {
+			return err
+		}
+		page.Expect = string(expect)
+	}
+	if !verdict.Accepted {
+		return v.render("verdict", "Rejected: "+page.Finding.Why.Headline, page)
+	}
+	page.Revoked = v.revokedKeys(verdict)
+	return v.render("verdict", "Accepted", page)
+}
+
+func (v *visit) revokedKeys(verdict *ledger.Decoded) (revoked []receipt.KeyID) {
+	seen := map[receipt.KeyID]bool{}
+	note := func(id receipt.KeyID) {
+		if key := v.admitted.Snapshot.Key(id); !seen[id] && key != nil && key.RevokedAt != nil {
+			revoked = append(revoked, id)
+		}
+		seen[id] = true
+	}
+	for r := range verdict.Bundle.Receipts() {
+		note(r.KeyID)
+	}
+	for _, witness := range verdict.Inputs.Witnesses {
+		note(witness.KeyID)
+	}
+	return revoked
+}
+
+func downloadEvidence(v *visit) error {
+	var id uuid.UUID
+	if err := v.pathID(&id); err != nil {
+		return err
+	}
+	v.w.Header().Set("Content-Disposition", "attachment; filename=evidence-"+id.String()+".json")
+	return v.admitted.Forward(nil)
+}
