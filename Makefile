@@ -13,6 +13,10 @@ demo: build
 test:
 	go test -race -timeout 30m ./...
 
+.PHONY: test-image
+test-image:
+	.ci/image/run
+
 .PHONY: lint
 lint:
 	$(GOLANGCI_LINT) run ./...

@@ -49,6 +49,7 @@ func newRoot() *cobra.Command {
 	}
 	root.AddCommand(
 		newServe(),
+		newHealth(),
 		newVerify(),
 		newInspect(),
 		newKeys(),
