@@ -166,9 +166,11 @@ func (s *sender) hangUp() {
 	}
 }
 
-// Pin pins count new deployers, 10,000 to a request.
-func (s *Server) Pin(count int) workload.Deployers {
-	deployers := workload.NewDeployers(count)
+// Pin pins count new deployers.
+func (s *Server) Pin(count int) workload.Deployers { return s.PinAll(workload.NewDeployers(count)) }
+
+// PinAll pins deployers, 10,000 to a request, and returns them.
+func (s *Server) PinAll(deployers workload.Deployers) workload.Deployers {
 	for some := range slices.Chunk(deployers.Facts().Keys, 10_000) {
 		var keys api.ApplyKeys
 		for _, key := range some {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"runtime/debug"
@@ -17,7 +16,6 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/datadir"
@@ -89,9 +87,7 @@ func (b *bench) grow() []row {
 	if b.start = time.Now().Add(-6 * 24 * time.Hour); first.Valid {
 		b.start = ledger.TimeOf(first.Bytes)
 	}
-	for _, signer := range signers {
-		workload.Must(0, b.server.Call("POST", "/admin/keys", map[string]any{"deployer": signer.Deployer(), "public_key": api.PublicKey(signer.PublicKey())}, io.Discard))
-	}
+	b.server.PinAll(signers)
 	histories, began, before := b.histories(), time.Now(), b.server.Usage()
 	fill(b.ctx, b.pool, b.start, stored, b.size)
 	for busy, quiet := false, 0; quiet < 10; quiet++ { // until the indexer rests

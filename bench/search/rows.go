@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/receipt"
@@ -78,13 +78,10 @@ func (b *bench) impacts() []row {
 	return []row{{"impact of a key in a tenth", of(2)}, {"impact of a key in half", of(0)}}
 }
 
-// histories deposits two chains of 100 receipts.
+// histories deposits two chains of 100 receipts, co-signed at every edge.
 func (b *bench) histories() (rows []row) {
 	for _, piece := range []int{100, 1} {
-		var chain *attest.Chain
-		for range 100 {
-			chain = workload.Must(signers[0].Sign(b.ctx, attest.Statement{System: "deep", Parent: chain}))
-		}
+		chain, _ := workload.Deployers(signers).Chain(workload.Shape{Receipts: 100})
 		for part := range slices.Chunk(chain.Bundle().Chain, piece) {
 			workload.Must(0, b.server.Call("POST", "/receipts", api.Request{Bundle: &receipt.Bundle{Chain: part}}, io.Discard))
 		}
@@ -96,14 +93,13 @@ func (b *bench) histories() (rows []row) {
 
 // timed returns the median and the 95th percentile as table cells. Preparing is not timed.
 func (b *bench) timed(prepare func() (run func())) string {
-	times := make([]float64, b.runs)
+	times := make(rig.Timings, b.runs)
 	for i := range times {
 		run, began := prepare(), time.Now()
 		run()
-		times[i] = time.Since(began).Seconds() * 1000
+		times[i] = time.Since(began)
 	}
-	slices.Sort(times)
-	return fmt.Sprintf("%.1f | %.1f", times[len(times)/2], times[(len(times)*95+99)/100-1])
+	return fmt.Sprintf("%.1f | %.1f", times.Percentile(50).Seconds()*1000, times.Percentile(95).Seconds()*1000)
 }
 
 func (b *bench) table(rows ...[]row) {
