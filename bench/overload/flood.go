@@ -26,7 +26,7 @@ func (b *bench) flood() {
 		peak = max(peak, m.Rate())
 	}
 	b.floodWith("ten times the connections, which obey Retry-After", peak, time.Second)
-	b.floodWith("the same, retrying at once so as to offer ten times the peak", peak, time.Duration(float64(8*busyConnections*time.Second)/(10*peak)))
+	b.floodWith("the same, ignoring it and trying to offer ten times the peak", peak, time.Duration(float64(8*busyConnections*time.Second)/(10*peak)))
 	fmt.Printf("the server's peak memory: %d MiB\n", b.server.PeakMiB())
 }
 

@@ -62,6 +62,8 @@ const (
 // Gate admits one replica's requests.
 type Gate struct {
 	Limits
+	Brake Brake
+
 	requests, admins, reads, bodies, work *budget
 	shed                                  atomic.Int64
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -98,6 +99,22 @@ func TestCallersTakeTurnsAtACore(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
+	var brake Brake
+	now := time.Now()
+	for range 10_000 {
+		if now = now.Add(time.Millisecond); brake.Delay(now) != 0 {
+			t.Fatal("a thousand refusals a second were slowed")
+		}
+	}
+	for range 2 * refusalsPerCore * runtime.GOMAXPROCS(0) {
+		brake.Delay(now)
+	}
+	if during, after := brake.Delay(now), brake.Delay(now.Add(time.Second)); during != brakeSpan || after != 0 {
+		t.Errorf("the delay is %s in a flood, and %s a second later", during, after)
+	}
 }
 
 // dialer returns a function that opens a connection, and gives both of its ends.

@@ -101,6 +101,7 @@ func bodyProblem(what string, err error) error {
 // body and keeps the connection. On a large one it would hang up, and a client
 // that reads only once it has sent would get a reset in place of the answer.
 func (a *API) shed(w http.ResponseWriter, r *http.Request) {
+	time.Sleep(a.Gate.Brake.Delay(time.Now()))
 	if r.ContentLength >= 0 && r.ContentLength <= admission.SmallBody {
 		a.fail(w, r, admission.ErrShed)
 		return
