@@ -1,0 +1,71 @@
+//go:build chaos
+
+package chaos
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/faulttest"
+)
+
+// finalReads is how many verdicts are fetched over HTTP, beside the comparison of them all.
+const finalReads = 1000
+
+// lostVerdicts compares the bytes of every answered verdict with the database's.
+func (l *load) lostVerdicts() (lost []string) {
+	conn, err := pgx.Connect(l.t.Context(), faulttest.URL(l.primary.Address))
+	if err != nil {
+		l.t.Fatal(err)
+	}
+	defer conn.Close(l.t.Context())
+	var (
+		id     [16]byte
+		answer []byte
+		stored = map[uuid.UUID]uint64{}
+	)
+	rows, _ := conn.Query(l.t.Context(), "SELECT id, answer FROM verdicts")
+	if _, err := pgx.ForEachRow(rows, []any{&id, &answer}, func() error {
+		stored[id] = digestOf(answer)
+		return nil
+	}); err != nil {
+		l.t.Fatal(err)
+	}
+	for i, s := range l.stories {
+		for j, a := range s.attempts {
+			switch {
+			case !a.answered():
+			case stored[a.id] != a.digest:
+				lost = append(lost, fmt.Sprint("the database lacks this verdict as it was answered:", a))
+			case j == 0 && i%(1+len(l.stories)/finalReads) == 0:
+				faulttest.Await(l.t, "a verdict to be read", func() bool { return l.readBack(l.replicas[i%len(l.replicas)], a) })
+			}
+		}
+	}
+	return lost
+}
+
+// audit runs the command once the log holds every verdict, so that it checks them all.
+func (s *site) audit() (report audit.Report, findings []string) {
+	s.primary.Await("NOT EXISTS (SELECT FROM log_queue)")
+	time.Sleep(time.Second) // for the last checkpoint
+	cmd := binarytest.Command(s.t, "verifierd", "audit", "--json", "--database-url", faulttest.URL(s.primary.Address))
+	cmd.Stderr = s.t.Output()
+	output, exit := cmd.Output()
+	if err := json.Unmarshal(output, &report); err != nil {
+		s.t.Fatalf("verifierd audit: %v: %s", exit, output)
+	}
+	for _, finding := range report.Findings {
+		findings = append(findings, fmt.Sprintf("audit: %s %s: %s", finding.Kind, finding.Verdict, finding.Detail))
+	}
+	if exit != nil && len(findings) == 0 {
+		s.t.Fatalf("verifierd audit: %v: %s", exit, output)
+	}
+	return report, findings
+}
