@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [image]
+  build-tags: [chaos, image]
 
 linters:
   default: standard

@@ -17,6 +17,15 @@ test:
 test-image:
 	.ci/image/run
 
+SEED ?= 1
+CHAOS = go test -tags chaos -count 1 -v -timeout 40m ./integration/chaos -seed '$(SEED)'
+
+.PHONY: chaos chaos-short
+chaos:
+	$(CHAOS) -operations 1000000 -faults 100 -recovery 5s
+chaos-short:
+	$(CHAOS)
+
 .PHONY: lint
 lint:
 	$(GOLANGCI_LINT) run ./...

@@ -86,16 +86,23 @@ func (a *author) write(key *signingKey, shape shape, shortLived bool) *script {
 
 func (a *author) oneIn(n int) bool { return a.IntN(n) == 0 }
 
+// shapes has each as often as it is drawn.
+var shapes = []shape{family, stream, single, single, single, single, single, single}
+
 // A shelf holds the latest scripts, for any worker to present again.
 type shelf []atomic.Pointer[script]
 
 // nextLines begins a story, or comes back to one: most often to one that
 // another worker has in flight, and otherwise to one old enough to be pruned.
 func (a *author) nextLines(consumer int) (lines []line) {
-	if a.oneIn(3) {
-		s := a.write(a.signers[a.IntN(len(a.signers))].Load(), [...]shape{family, stream, single, single, single, single, single, single}[a.IntN(8)], a.oneIn(3))
+	if a.oneIn(4) {
+		key, shortLived := a.signers[a.IntN(len(a.signers))].Load(), a.oneIn(3)
+		if shortLived {
+			key = a.steady // any other would be revoked before the story is pruned
+		}
+		s := a.write(key, shapes[a.IntN(len(shapes))], shortLived)
 		a.recent[a.IntN(len(a.recent))].Store(s)
-		if a.oneIn(4) {
+		if shortLived {
 			a.old[a.IntN(len(a.old))].Store(s)
 		}
 		for leaf := range s.requests[:1+a.IntN(len(s.requests))] {
