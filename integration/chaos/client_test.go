@@ -26,11 +26,14 @@ var (
 
 func digestOf(answer []byte) uint64 { return maphash.Bytes(digestSeed, bytes.TrimSpace(answer)) }
 
+// notSent stands for a status when the replica is known to be down. That is no operation.
+const notSent = 0
+
 // send returns 503 if there was no answer. If that was cut short, the body is what came of it.
 func (r *replica) send(token, method, path string, body []byte) (status int, answer []byte) {
 	url := r.url.Load()
 	if url == nil {
-		return http.StatusServiceUnavailable, nil
+		return notSent, nil
 	}
 	request, err := http.NewRequest(method, *url+path, bytes.NewReader(body))
 	if err != nil {
@@ -80,9 +83,10 @@ func (l *load) present(to *replica, lines []line) {
 		if i < len(answers) && l.readVerdict(answers[i], status, &a) {
 			a.ret, outcome = ret, string(cmp.Or(a.reason, "accepted"))
 		}
-		lines[i].attempt = a
-		lines[i].record(a)
-		l.count(outcome)
+		if lines[i].attempt = a; status != notSent {
+			lines[i].record(a)
+			l.count(outcome)
+		}
 	}
 }
 
@@ -116,6 +120,9 @@ func (l *load) do(to *replica, outcome, method, path string, body any) (answer [
 		sent = issuertest.JSON(body)
 	}
 	status, answer := to.send(l.adminToken, method, path, sent)
+	if status == notSent {
+		return nil, false
+	}
 	if answered = status/100 == 2; !answered {
 		if outcome = ""; status != http.StatusServiceUnavailable {
 			l.surprise(method+" "+path, status, answer)
