@@ -146,13 +146,15 @@ func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer,
 func encode(body any) ([]byte, error) {
 	if body == nil {
 		return nil, nil
+	} else if f, ok := body.(*form); ok {
+		return f.Bytes(), nil
 	}
 	text, err := json.Marshal(body)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("encode the request: %w", err)
 	case len(text) > api.MaxBodyBytes:
-		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "a request may be at most %d MiB, with its output in base64", api.MaxBodyBytes>>20)
+		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "a request may be at most %d MiB of JSON", api.MaxBodyBytes>>20)
 	}
 	return text, nil
 }

@@ -104,7 +104,15 @@ func (c *Client) Verdict(ctx context.Context, id uuid.UUID) (api.StoredVerdict, 
 }
 
 func (c *Client) judge(ctx context.Context, path string, request api.Request) (*answer, error) {
-	return c.exchange(ctx, Call{Method: http.MethodPost, Path: path, Body: request, Repeatable: true}, http.StatusUnprocessableEntity)
+	call := Call{Method: http.MethodPost, Path: path, Body: request, Repeatable: true}
+	if output := takeLargeOutput(&request); output != nil {
+		f, err := newForm(request, output)
+		if err != nil {
+			return nil, err
+		}
+		call.Body, call.contentType = f, f.contentType
+	}
+	return c.exchange(ctx, call, http.StatusUnprocessableEntity)
 }
 
 // leafID is zero if there is no leaf that could be accepted.

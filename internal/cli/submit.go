@@ -104,7 +104,7 @@ func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err er
 	case int64(len(start)) <= limit:
 		return client.NewRequest(bundle, start), nil
 	case o.retain:
-		return none, fmt.Errorf("%s is too large for --retain: a request may be at most %d MiB", *o.output, api.MaxBodyBytes>>20)
+		return none, fmt.Errorf("%s is too large for --retain: the service keeps at most %d MiB", *o.output, api.MaxBodyBytes>>20)
 	}
 	digest := sha256.New()
 	_, err = io.Copy(digest, io.MultiReader(bytes.NewReader(start), file))
