@@ -2,7 +2,6 @@ package cli
 
 import (
 	"errors"
-	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -32,19 +31,29 @@ func newKeysImpact() *cobra.Command {
 	})
 }
 
-// showRevoked shows the key even if there is no report, since the revocation stands.
+// showRevoked succeeds without a report too: a script must not take a revocation that stands for one that failed.
 func (s *session) showRevoked(cmd *cobra.Command, key api.Key) error {
-	impact, err := s.client.Impact(s.ctx, key.KeyID, nil)
+	if !s.asJSON { // at once, since the report may take a while
+		if err := s.showKey(key, nil); err != nil {
+			return err
+		}
+	}
+	var report *api.Impact
+	if impact, err := s.client.Impact(s.ctx, key.KeyID, nil); err == nil {
+		report = &impact
+	} else {
+		_ = printer{out: cmd.ErrOrStderr()}.linef("The key is revoked. Only its report failed, so run `verifierd keys impact %s`: %v", key.KeyID, err)
+	}
 	switch {
-	case err != nil:
-		return errors.Join(s.showKey(key, nil), fmt.Errorf("the key is revoked, but for its report run `verifierd keys impact %s`: %w", key.KeyID, err))
 	case s.asJSON:
 		return s.json(struct {
 			api.Key
-			Impact api.Impact `json:"impact"`
-		}{key, impact})
+			Impact *api.Impact `json:"impact"`
+		}{key, report})
+	case report == nil:
+		return nil
 	}
-	return errors.Join(s.showKey(key, nil), s.linef(""), s.showImpact(&impact, listCommand(cmd, key.KeyID, nil)))
+	return errors.Join(s.linef(""), s.showImpact(report, listCommand(cmd, key.KeyID, nil)))
 }
 
 func (p printer) showImpact(impact *api.Impact, command string) error {

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -89,7 +91,7 @@ func TestInvestigation(t *testing.T) {
 			}
 			return nil
 		},
-		Cmds: map[string]func(*testscript.TestScript, bool, []string){"capture": capture, "exits": exits, "sign": sign, "cutter": cutter},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){"capture": capture, "exits": exits, "sign": sign, "cutter": cutter, "unreadable": unreadable},
 	})
 }
 
@@ -110,6 +112,20 @@ func cutter(ts *testscript.TestScript, _ bool, args []string) {
 		_, _ = fmt.Fprintln(w, strings.Split(string(body), "\n")[0])
 		w.(http.Flusher).Flush()
 		panic(http.ErrAbortHandler)
+	}))
+	ts.Defer(proxy.Close)
+	ts.Setenv(args[0], proxy.URL)
+}
+
+// unreadable VARIABLE starts a proxy of $URL that passes changes on, and fails every GET.
+func unreadable(ts *testscript.TestScript, _ bool, args []string) {
+	server := httputil.NewSingleHostReverseProxy(must(url.Parse(ts.Getenv("URL"))))
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		server.ServeHTTP(w, r)
 	}))
 	ts.Defer(proxy.Close)
 	ts.Setenv(args[0], proxy.URL)
