@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/receipt"
 )
 
 type acceptKey struct{}
@@ -65,8 +64,7 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
 	// The service would accept the start of a stream, which a handler would take for the whole.
-	leaf := message.Bundle.Chain.Leaf()
-	if piece := leaf.Segment; piece != nil && leaf.BindingScope == receipt.PerNTokens && (piece.Index > 0 || !piece.Final) {
+	if message.Bundle.Chain.Leaf().IsPiece() {
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}
 	return message, nil

@@ -173,3 +173,8 @@ func decodeSegment(value field) (s Segment) {
 	members.refuseOthers()
 	return s
 }
+
+// IsPiece reports whether the output is only part of a stream. A turn of a session is whole.
+func (p *Payload) IsPiece() bool {
+	return p.BindingScope == PerNTokens && p.Segment != nil && (p.Segment.Index > 0 || !p.Segment.Final)
+}

@@ -1,18 +1,29 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/mcp"
 )
 
+// The local admin token would show a model every caller's retained content.
+var errAgentNeedsToken = errors.New("an agent is not lent the admin's token: set VERIFIERD_TOKEN to one of its own for this server, " +
+	"from `verifierd tokens create NAME` to verify, or with `--role responder` to investigate")
+
 func newMCP() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "mcp", Short: "Offer verification and investigation to an agent, over MCP on standard input and output",
 		Long: `Offer the tools verify_output, get_decision_history, replay_decision, search_verdicts and
-key_impact. The agent can do what the token can, so give it one of its own in VERIFIERD_TOKEN.`,
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+key_impact. The agent can do what the token can, so it needs one of its own in VERIFIERD_TOKEN:
+a consumer's to verify, or a responder's to investigate.`,
+		Example: "  VERIFIERD_TOKEN=$(verifierd tokens create assistant) verifierd mcp",
+		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if _, token := chosenService(cmd); token == "" {
+				return errAgentNeedsToken
+			}
 			c, err := connect(cmd)
 			if err != nil {
 				return err

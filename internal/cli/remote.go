@@ -52,10 +52,7 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 	if urlFlag.Changed && urlFlag.Value.String() == "" || dirFlag.Changed && dirFlag.Value.String() == "" {
 		return nil, errors.New("--url and --data-dir must not be empty")
 	}
-	url, token := cmp.Or(urlFlag.Value.String(), os.Getenv("VERIFIERD_URL")), os.Getenv("VERIFIERD_TOKEN")
-	if dirFlag.Changed && url != "" {
-		url, token = "", "" // the flag wins, and that token is the other server's
-	}
+	url, token := chosenService(cmd)
 	switch {
 	case url == "":
 		return connectLocally(storage{dataDir: cmp.Or(dirFlag.Value.String(), os.Getenv("VERIFIERD_DATA_DIR"))}, token, options)
@@ -67,6 +64,15 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 		return nil, err
 	}
 	return client.New(url, token, options...)
+}
+
+// chosenService returns the URL and the token that the user gave, either of which may be empty.
+func chosenService(cmd *cobra.Command) (url, token string) {
+	url = cmp.Or(cmd.Flag("url").Value.String(), os.Getenv("VERIFIERD_URL"))
+	if cmd.Flag("data-dir").Changed && url != "" {
+		return "", "" // the flag wins, and that token is the other server's
+	}
+	return url, os.Getenv("VERIFIERD_TOKEN")
 }
 
 func connectLocally(where storage, token string, options []client.Option) (*client.Client, error) {

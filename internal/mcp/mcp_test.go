@@ -12,6 +12,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/doctest"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
@@ -146,6 +147,11 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	consumer.call("verify_output", arguments{"bundle": repeated, "output": "pay 10"}, false, "deployer")
 	verify(arguments{"bundle": jsontext.Value(bundle), "output": "pay 10"}, nil, "planner")
 	verify(arguments{"bundle": bundle, "output": "pay 10"}, "nonce_replayed")
+
+	for _, final := range []bool{false, true} {
+		piece := must(server.Admin.Pin("globex").Sign(t.Context(), attest.Statement{System: "writer", Segment: &attest.Segment{Final: final}}))
+		consumer.want(consumer.call("verify_output", arguments{"bundle": piece.Bundle(), "output": ""}, true), "whole_output", final)
+	}
 
 	history := responder.call("get_decision_history", about, true, injection)
 	responder.want(history, "valid", true)

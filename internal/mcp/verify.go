@@ -51,12 +51,13 @@ func (t tools) verify(ctx context.Context, in verifyArguments) (Result, error) {
 		return Result{}, err
 	}
 	summary := "Accepted. That shows who released these bytes, and not that they are true or safe."
-	if segment := accept.Segment; segment != nil && (segment.Index > 0 || !segment.Final) {
+	leaf := in.Bundle.bundle.Chain.Leaf()
+	if leaf.IsPiece() {
 		summary += " They are only one segment of a stream."
 	}
 	return Result{
 		Summary:   summary,
-		Findings:  map[string]any{"accepted": true, "verdict_id": accept.ID, "receipt_id": in.Bundle.bundle.Chain.Leaf().ID},
+		Findings:  map[string]any{"accepted": true, "whole_output": !leaf.IsPiece(), "verdict_id": accept.ID, "receipt_id": leaf.ID},
 		Untrusted: map[string]any{"chain": accept.Chain, "segment": accept.Segment},
 	}, nil
 }
