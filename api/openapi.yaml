@@ -694,8 +694,25 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Healthy"}
         "4XX": {$ref: "#/components/responses/Problem"}
+    head:
+      operationId: healthStatus
+      tags: [Service]
+      summary: The same, without a body
+      security: []
+      responses:
+        "200": {description: It is.}
+        "4XX": {description: The request is wrong.}
 
   /readyz:
+    head:
+      operationId: readyStatus
+      tags: [Service]
+      summary: The status of a GET, without its body
+      security: []
+      responses:
+        "200": {description: It gives verdicts.}
+        "4XX": {description: The request is wrong.}
+        "503": {description: It does not.}
     get:
       operationId: ready
       tags: [Service]

@@ -42,6 +42,9 @@ func TestEachRouteAdmitsExactlyItsRoles(t *testing.T) {
 			}
 		}
 	}
+	for _, path := range []string{"/healthz", "/readyz"} {
+		s.Admin.Do("HEAD", path, nil, "Authorization", "").Want(200)
+	}
 	for _, path := range []string{"/healthz", "/readyz", "/openapi.yaml"} {
 		s.Admin.Do("GET", path, nil, "Authorization", "").Want(200)
 	}

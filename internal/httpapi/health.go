@@ -11,7 +11,9 @@ import (
 func (a *API) healthRoutes() []route {
 	return []route{
 		{method: "GET", path: "/healthz", handle: alive},
+		{method: "HEAD", path: "/healthz", handle: alive},
 		{method: "GET", path: "/readyz", handle: a.ready},
+		{method: "HEAD", path: "/readyz", handle: a.ready},
 		{method: "GET", path: "/openapi.yaml", handle: describe},
 	}
 }

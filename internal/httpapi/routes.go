@@ -75,7 +75,7 @@ func (a *API) Handler() *chi.Mux {
 		a.fail(w, r, api.Problemf(http.StatusNotFound, "there is no such route: /openapi.yaml lists them"))
 	})
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
-		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete} {
+		for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPatch, http.MethodDelete} {
 			if router.Match(chi.NewRouteContext(), method, r.URL.EscapedPath()) {
 				w.Header().Add("Allow", method)
 			}
