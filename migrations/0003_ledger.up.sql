@@ -24,10 +24,11 @@ CREATE TABLE deposits (
     id        uuid  PRIMARY KEY, -- UUIDv7 that holds deposited_at
     depositor text  NOT NULL,
     leaf      bytea NOT NULL,    -- the id of its last receipt
+    parent    bytea,             -- the id that its first receipt names, if that is no root
     bundle    bytea NOT NULL
 );
 
--- History follows links that were deposited one by one through this, a single probe for each.
+-- History follows links that were deposited one by one through this, all in one query.
 CREATE INDEX ON deposits (leaf, id);
 
 -- Outputs that a caller asked us to keep. Erasing one leaves the evidence whole.

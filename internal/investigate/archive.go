@@ -140,14 +140,12 @@ func (a *archive) holdersOldestFirst(id receipt.Hash) iter.Seq2[search.Hit, erro
 }
 
 // link reads a bundle that holds a receipt, unless one was read. It returns nil if there is none.
-func (a *archive) link(id receipt.Hash) (*link, error) {
+// The caller means to go on to as many ancestors, so their deposits are read too.
+func (a *archive) link(id receipt.Hash, ancestors int) (*link, error) {
 	if l := a.links[id]; l != nil {
 		return l, nil
 	}
-	deposit, text, err := ledger.DepositEndingIn(a.ctx, a.view.DB, id)
-	if text != nil {
-		_, err = a.add(deposit, text)
-	}
+	err := a.readDeposits(id, 1+ancestors)
 	if l := a.links[id]; l != nil || err != nil {
 		return l, err
 	}
@@ -160,6 +158,22 @@ func (a *archive) link(id receipt.Hash) (*link, error) {
 		}
 	}
 	return nil, nil
+}
+
+// readDeposits reads the deposits that lead up from a leaf, until they hold count receipts.
+func (a *archive) readDeposits(leaf receipt.Hash, count int) error {
+	deposits, err := ledger.DepositsUpFrom(a.ctx, a.view.DB, leaf, count)
+	for _, deposit := range deposits {
+		if count <= 0 || a.bundles[deposit.ID] != nil {
+			break
+		}
+		bundle, err := a.add(deposit.ID, deposit.Bundle)
+		if err != nil {
+			return err
+		}
+		count -= len(bundle.Chain)
+	}
+	return err
 }
 
 // earlierThan bounds the search for older holders of these links, so that its

@@ -79,7 +79,7 @@ func (a *archive) pageOf(places []place, limit int) (page api.Page[api.StoredRec
 // hold the origin show every descendant, and are read only as far as the page
 // goes. The exceptions hang on deposits that start below their root.
 func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]place, error) {
-	if l, err := a.link(origin); err != nil {
+	if l, err := a.link(origin, 0); err != nil {
 		return nil, err
 	} else if l == nil {
 		return nil, noReceipt(origin)
@@ -126,7 +126,7 @@ func (d *descent) placesOf(depths map[receipt.Hash]int, after *place) (places []
 	}
 	unplaced := slices.DeleteFunc(slices.Collect(maps.Keys(depths)), func(id receipt.Hash) bool { return d.placed[id] != uuid.Nil })
 	for ids := range slices.Chunk(unplaced, api.DefaultPageSize) {
-		if err := d.prefetch(search.Query{}, search.Holding, ids); err != nil {
+		if err := d.prefetch(search.Query{Kinds: search.Evidence}, search.Holding, ids); err != nil {
 			return nil, err
 		}
 		for _, id := range ids {

@@ -5,9 +5,12 @@ import (
 	"encoding/csv"
 	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
@@ -96,4 +99,59 @@ func TestAnExportThatBreaksOffIsAborted(t *testing.T) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	c.equal([]any{response.StatusCode, err, bytes.Count(body, []byte("\n"))}, []any{http.StatusOK, io.ErrUnexpectedEOF, 1 + api.MaxPageSize})
+}
+
+// A hurried is a response whose write deadline the test can bring forward, once the handler has set one.
+type hurried struct {
+	http.ResponseWriter
+	bounded chan<- *http.ResponseController
+	set     bool
+}
+
+func (h *hurried) Unwrap() http.ResponseWriter { return h.ResponseWriter }
+
+func (h *hurried) SetWriteDeadline(deadline time.Time) error {
+	if !h.set && !deadline.IsZero() && time.Until(deadline) <= time.Minute {
+		h.set = true
+		h.bounded <- http.NewResponseController(h.ResponseWriter)
+	}
+	return nil
+}
+
+func TestStalledExportsStarveNothingAndEnd(t *testing.T) {
+	c := openCasebook(t)
+	c.storeRejections(300, strings.Repeat("x", 10_000), nil)
+	stalled := int(c.API.Reads.Config().MaxConns) + 1
+	bounded := make(chan *http.ResponseController, stalled)
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		c.Handler.ServeHTTP(&hurried{ResponseWriter: w, bounded: bounded}, r)
+	}))
+	front.Config.ConnState = func(conn net.Conn, _ http.ConnState) { _ = conn.(*net.TCPConn).SetWriteBuffer(4096) }
+	front.Start()
+	defer front.Close()
+
+	var bodies []io.Reader
+	for range stalled {
+		request, err := http.NewRequest("GET", front.URL+"/verdicts?format=ndjson", nil)
+		c.check(err)
+		request.Header.Set("Authorization", "Bearer "+c.responder.Token)
+		response, err := front.Client().Do(request)
+		c.check(err)
+		defer response.Body.Close()
+		c.equal(response.StatusCode, http.StatusOK)
+		bodies = append(bodies, response.Body)
+	}
+	chain := c.delegate(c.acme, c.globex)
+	c.accept(chain)
+	c.wantHistory(chain.Leaf(), "", "holds", "holds", "valid")
+	c.equal([]bool{c.API.Gate.Usage().Requests >= int64(stalled), len(bounded) == stalled}, []bool{true, true})
+
+	for range stalled {
+		c.check((<-bounded).SetWriteDeadline(time.Now()))
+	}
+	front.Close() // which waits for the handlers, with nobody reading
+	for _, body := range bodies {
+		_, err := io.Copy(io.Discard, body)
+		c.equal(err != nil, true)
+	}
 }

@@ -1,13 +1,20 @@
 package investigate_test
 
 import (
+	"context"
 	"net/http"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/receipt"
@@ -73,6 +80,66 @@ func TestHistoryChecksWhatADepositCouldNot(t *testing.T) {
 	c.deposit(unapproved)
 	c.wantHistory(unapproved, "?limit=1", "cosignature_required", "incomplete")
 	c.equal(c.descendants(parent.Leaf(), 10), c.leaves())
+}
+
+func TestAnUnapprovedEdgeAboveALongDeposit(t *testing.T) {
+	c := openCasebook(t)
+	for _, parentFirst := range []bool{true, false} {
+		parent := c.delegate(c.acme, c.acme)
+		unapproved := c.sign(c.globex, parent, attest.Statement{Design: receipt.LinkedList})
+		middle := c.sign(c.globex, unapproved)
+		leaf := c.sign(c.initech, middle)
+		below := c.sign(c.initech, leaf)
+		if parentFirst {
+			c.accept(parent)
+		}
+		c.deposit(leaf.Bundle().Chain[2:]...)
+		c.deposit(below.Leaf())
+		if !parentFirst {
+			c.wantHistory(leaf.Leaf(), "", "holds", "holds", "holds", "missing", "incomplete")
+			c.accept(parent)
+		}
+		c.wantHistory(below.Leaf(), "", "holds", "holds", "holds", "cosignature_required", "holds", "holds", "complete")
+		c.wantHistory(leaf.Leaf(), "?limit=3", "holds", "holds", "cosignature_required", "incomplete")
+		c.equal(c.descendants(parent.Bundle().Chain[0], 1), c.leaves(parent))
+		c.equal(c.descendants(parent.Leaf(), 1), c.leaves())
+		c.equal(c.descendants(unapproved.Leaf(), 1), c.leaves(below, leaf, middle))
+	}
+}
+
+type queryCounter struct{ atomic.Int64 }
+
+func (q *queryCounter) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.TraceQueryStartData) context.Context {
+	q.Add(1)
+	return ctx
+}
+
+func (*queryCounter) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+func TestHistoryTakesNoQueryForEachDeposit(t *testing.T) {
+	c := openCasebook(t)
+	links := c.delegate(slices.Repeat([]*attest.Signer{c.acme}, 40)...).Bundle().Chain
+	for _, r := range links {
+		c.deposit(r)
+		c.storeRejections(64, "", nil) // a page of the index
+	}
+	indexer := search.Indexer{Pool: c.API.Reads, Log: c.Config.Log, Sizes: search.Sizes{SegmentBytes: 64 << 20}}
+	for queued := true; queued; {
+		_, err := indexer.Flush(t.Context())
+		c.check(err)
+		c.check(c.API.Reads.QueryRow(t.Context(), "SELECT EXISTS (SELECT FROM search_queue)").Scan(&queued))
+	}
+
+	investigator, config, queries := *c.API.Investigator, c.API.Reads.Config(), new(queryCounter)
+	config.ConnConfig.Tracer = queries
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	c.check(err)
+	defer pool.Close()
+	investigator.Pool = pool
+	history, err := investigator.History(t.Context(), nil, links.Leaf().ID, 100)
+	if err != nil || !history.Valid || history.Depth != len(links) || queries.Load() > 10 {
+		t.Fatalf("%d queries gave %d receipts, valid %v: %v", queries.Load(), history.Depth, history.Valid, err)
+	}
 }
 
 func TestHistoryShowsTheEnvelopesThatHold(t *testing.T) {

@@ -108,7 +108,7 @@ func (a *archive) checkErasable(caller *api.Token, id receipt.Hash) error {
 	if err != nil || len(sizes) > 0 {
 		return err
 	}
-	l, err := a.link(id)
+	l, err := a.link(id, 0)
 	if err == nil && l == nil {
 		return noReceipt(id)
 	}

@@ -28,7 +28,7 @@ func (a *archive) trail(id receipt.Hash, length int) (*trail, error) {
 	a.makeRoom()
 	t := new(trail)
 	for next := &id; next != nil && len(t.links) < length; {
-		l, err := a.link(*next)
+		l, err := a.link(*next, length-len(t.links)-1)
 		if err != nil {
 			return nil, err
 		} else if l == nil {

@@ -27,13 +27,26 @@ func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []
 	return bundle, err
 }
 
-// DepositEndingIn returns the first deposit whose leaf is this receipt. Its bundle is nil if there is none.
-func DepositEndingIn(ctx context.Context, db postgres.Querier, leaf receipt.Hash) (id uuid.UUID, bundle []byte, err error) {
-	err = db.QueryRow(ctx, "SELECT id, bundle FROM deposits WHERE leaf = $1::bytea ORDER BY leaf, id LIMIT 1", leaf[:]).Scan(&id, &bundle)
-	if errors.Is(err, pgx.ErrNoRows) {
-		err = nil
-	}
-	return id, bundle, err
+// StoredBundle is the receipts of one deposit.
+type StoredBundle struct {
+	ID     uuid.UUID
+	Bundle []byte
+}
+
+// trailBytes is where DepositsUpFrom stops, since its caller may need only the first few.
+const trailBytes = 1 << 20
+
+// DepositsUpFrom returns the first deposit whose leaf is this receipt, then the
+// first whose leaf is that one's parent, and so on. It returns at most limit.
+func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash, limit int) ([]StoredBundle, error) {
+	rows, _ := db.Query(ctx, `WITH RECURSIVE trail (step, size, parent, id, bundle) AS (
+			SELECT 0, 0, $1::bytea, NULL::uuid, NULL::bytea
+			UNION ALL
+			SELECT step + 1, size + octet_length(above.bundle), above.parent, above.id, above.bundle
+			FROM trail, LATERAL (SELECT parent, id, bundle FROM deposits WHERE leaf = trail.parent ORDER BY leaf, id LIMIT 1) AS above
+			WHERE step < $2::integer AND size < $3::integer
+		) SELECT id, bundle FROM trail WHERE step > 0 ORDER BY step`, leaf[:], limit, trailBytes)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[StoredBundle])
 }
 
 // Has reports whether a verdict or a deposit is stored.

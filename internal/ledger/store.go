@@ -23,6 +23,7 @@ type Deposit struct {
 	ID        uuid.UUID
 	Depositor string
 	Leaf      receipt.Hash
+	Parent    []byte // the id above its first receipt, or nil
 	Bundle    []byte
 }
 
@@ -53,8 +54,8 @@ func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
 
 // AppendDeposit queues the insertion of a deposit.
 func AppendDeposit(tx *postgres.Tx, d *Deposit) {
-	tx.Queue("INSERT INTO deposits (id, depositor, leaf, bundle) VALUES ($1, $2, $3, $4)",
-		pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Leaf[:], d.Bundle)
+	tx.Queue("INSERT INTO deposits (id, depositor, leaf, parent, bundle) VALUES ($1, $2, $3, $4, $5)",
+		pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Leaf[:], d.Parent, d.Bundle)
 }
 
 // Retain queues the insertion of content. Of each output, an owner has one copy.

@@ -161,7 +161,7 @@ func TestFindAgreesWithANaiveFilter(t *testing.T) {
 			for _, s := range view.segments {
 				deepest = max(deepest, s.level)
 			}
-			must(t, view.Prefetch(ctx, Query{}, serialTerm(0), multipleOf(7)))
+			must(t, view.Prefetch(ctx, Query{Kinds: Evidence}, serialTerm(0), multipleOf(7)))
 			for range scansBeforeInverting + 4 {
 				q := drawQuery(t, models)
 				got, err := collect(ctx, view, q)

@@ -2,6 +2,7 @@ package search
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -43,23 +44,44 @@ func Read(ctx context.Context, pool *pgxpool.Pool, use func(*View) error) error 
 	})
 }
 
-// Prefetch reads in one round trip what Find would read for each of a hundred or so rare terms,
-// within the bounds of a query.
+// Prefetch reads in two round trips what Find would read for each of a hundred or so rare terms,
+// within the bounds of a query. With no kinds, it reads just where the terms occur.
 func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error {
-	var keys []int64
-	for _, s := range v.segments {
-		if !within.overlaps(s.first, s.last) {
-			continue
-		}
-		for _, term := range terms {
-			keys = append(keys, s.termKey(term))
-		}
-	}
 	// What does not fit would be forgotten before it was used.
 	const pagesThatFit = cacheBytes / (termsPerPage * 16)
-	_, err := v.pages(ctx, keys[:min(len(keys), pagesThatFit)])
+	var segments []*segment
+	var keys []int64
+	for _, s := range v.segments {
+		if within.overlaps(s.first, s.last) {
+			segments = append(segments, s)
+			for _, term := range terms {
+				keys = append(keys, s.termKey(term))
+			}
+		}
+	}
+	pages, err := v.pages(ctx, keys[:min(len(keys), pagesThatFit)])
+	if err != nil {
+		return err
+	}
+	keys = keys[:0]
+	for i, page := range pages {
+		s := segments[i/len(terms)]
+		// Find reports a damaged page, and reads a common term's hits as it needs them.
+		if encoded, _ := postingsIn(page, terms[i%len(terms)]); len(encoded) <= rarePostingBytes {
+			postings, _ := decodePostings(nil, encoded, within.Kinds)
+			for _, p := range postings {
+				keys = append(keys, s.key(fenceSection, 0), s.key(hitSection, p.page()))
+			}
+		}
+	}
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+	_, err = v.pages(ctx, keys[:min(len(keys), pagesThatFit/4)])
 	return err
 }
+
+// rarePostingBytes hold a handful of postings.
+const rarePostingBytes = 8
 
 // pages returns the page for each key, which is empty if there is none.
 func (v *View) pages(ctx context.Context, keys []int64) ([][]byte, error) {
