@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
@@ -40,7 +41,10 @@ func openTab(t *testing.T, url string) *tab {
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
-	return &tab{t, ctx, url}
+	b := &tab{t, ctx, url}
+	b.load(chromedp.Navigate(url + "/console"))
+	must(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})) // a headless window has none
+	return b
 }
 
 func run[T any](b *tab, action chromedp.Action[T]) T {
@@ -69,7 +73,7 @@ func (b *tab) load(action chromedp.Action[chromedp.Void]) int {
 
 func (b *tab) visit(path string) int { return b.load(chromedp.Navigate(b.url + path)) }
 
-// signIn types into the field that has the focus.
+// signIn opens a page, which must ask for a token.
 func (b *tab) signIn(caller *servertest.Caller, path string) {
 	b.t.Helper()
 	b.visit(path)

@@ -61,7 +61,7 @@ func pages() []page {
 		{"POST", "/inspect", "POST /inspect", form(inspect, showInspect)},
 		{"GET", "/keys", "GET /admin/keys", listKeys},
 		{"POST", "/keys", "POST /admin/keys", form(pinKey, listKeys)},
-		{"GET", "/keys/{id}", "GET /keys/{key_id}/impact", showKey("")},
+		{"GET", "/keys/{id}", "GET /admin/keys/{key_id}", showKey("")},
 		{"GET", "/keys/{id}/retire", "POST /admin/keys/{key_id}/retire", showKey("retire")},
 		{"POST", "/keys/{id}/retire", "POST /admin/keys/{key_id}/retire", form(retireKey, showKey("retire"))},
 		{"GET", "/keys/{id}/revoke", "POST /admin/keys/{key_id}/revoke", showKey("revoke")},
@@ -117,8 +117,12 @@ func (c *Console) refuse(status int, why string) http.HandlerFunc {
 // open serves a handler to anybody, and turns its error into a page.
 func (c *Console) open(handle func(*visit) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{Console: c, w: w, r: r, Query: r.URL.Query()}
-		switch err := handle(v); {
+		v := &visit{Console: c, w: w, r: r}
+		err := v.readQuery()
+		if err == nil {
+			err = handle(v)
+		}
+		switch {
 		case errors.Is(err, service.ErrUnauthorized):
 			v.askToSignIn()
 		case err != nil:
@@ -171,7 +175,9 @@ func link(path string, pairs ...string) string { return linkWith(path, nil, pair
 func linkWith(path string, base url.Values, pairs ...string) string {
 	query := url.Values{}
 	for name := range base {
-		pairs = append([]string{name, base.Get(name)}, pairs...)
+		if value := base.Get(name); value != "" {
+			query.Set(name, value)
+		}
 	}
 	for i := 0; i < len(pairs); i += 2 {
 		if query.Set(pairs[i], pairs[i+1]); pairs[i+1] == "" {

@@ -131,6 +131,9 @@ func (b *branch) end() int {
 // Starts reports whether the receipt is the first of a branch.
 func (n *node) Starts() bool { return n.branch != nil && n.branch.nodes[0] == n }
 
+// Captioned is false for an edge about which there is nothing to say.
+func (n *node) Captioned() bool { return n.Edge() != "plain" || n.Starts() || n.Joins != nil }
+
 // Cosigned reports whether the receipt carries co-signatures, sound or not.
 func (n *node) Cosigned() bool {
 	return n.ChainProof.Design == receipt.SignedDAG && len(n.ChainProof.CoSigners) > 0

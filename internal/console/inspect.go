@@ -16,10 +16,17 @@ import (
 func showInspect(v *visit) error { return v.render("inspect", "Inspect a bundle", nil) }
 
 func inspect(v *visit) (err error) {
+	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
+	if len(pasted) > maxFormBytes {
+		v.Form.Del("bundle") // too large to send back for editing
+	}
+	if err := v.admitted.HoldWork(pasted); err != nil {
+		return err
+	}
 	var f *finding
 	v.api.Service.Compute(v.r.Context(), v.Caller, "judge", func() {
 		var sub *submission.Submission
-		if sub, err = v.submission(); err == nil {
+		if sub, err = v.submission(pasted); err == nil {
 			report := v.api.Service.Inspect(v.admitted.Snapshot, sub)
 			leftOut := map[int]bool{outputCheck: len(sub.Outputs) == 0, expectationCheck: sub.Expect == nil, replayCheck: true}
 			f = v.finding(report, sub.Bundle, failedPlace(&report), 0, leftOut)
@@ -33,8 +40,7 @@ func inspect(v *visit) (err error) {
 
 // submission reads a pasted bundle, or a whole request. The output comes as a
 // file, because a browser changes the line ends of pasted text.
-func (v *visit) submission() (*submission.Submission, error) {
-	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
+func (v *visit) submission(pasted []byte) (*submission.Submission, error) {
 	if len(pasted) == 0 {
 		return nil, badRequest("paste a bundle first")
 	}

@@ -17,7 +17,7 @@ import (
 
 // Unasked, a page counts only so many verdicts for so long, so that a busy key can be revoked without a wait.
 const (
-	impactBudget   = 50_000
+	impactBudget   = 20_000
 	impactPatience = 3 * time.Second
 )
 

@@ -95,6 +95,7 @@ func TestOneBoxFindsAnything(t *testing.T) {
 		t.Errorf("a form leads to %s", to)
 	}
 	u.get("/console/search?q=acme&since=yesterday").want(400, "RFC 3339")
+	u.get("/console/export?format=csv&deployer=100%").want(400, "malformed")
 	u.get("/console/search?deplyer=acme").want(400, "nknown filter")
 	u.get("/console/export?format=csv&accepted=false").want(200, "cosignature_required").lacks(strings.TrimPrefix(s.accepted, "/console/verdicts/"))
 

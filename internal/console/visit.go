@@ -16,8 +16,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// pageSize is how many rows a list shows at once.
-const pageSize = 50
+const (
+	// pageSize is how many rows a list shows at once.
+	pageSize = 50
+	// maxParameters is more than any page takes.
+	maxParameters = 32
+)
 
 // A visit is one request. Templates see its exported members.
 type visit struct {
@@ -32,6 +36,16 @@ type visit struct {
 	Problem     *api.Problem
 	Title       string
 	Data        any
+}
+
+// readQuery refuses a damaged address, which would otherwise lose a filter and show more than was meant.
+func (v *visit) readQuery() (err error) {
+	if v.Query, err = url.ParseQuery(v.r.URL.RawQuery); err != nil {
+		return badRequest("the address is malformed: %.200v", err)
+	} else if len(v.Query) > maxParameters {
+		return badRequest("the address has more than %d parameters", maxParameters)
+	}
+	return nil
 }
 
 // enter runs a page for the holder of a live session whose role allows it.

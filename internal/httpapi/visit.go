@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/submission"
 )
 
 // An Operation is one of the API's routes. The console does its work in the
@@ -48,6 +49,7 @@ type Visit struct {
 
 	call      *call
 	operation *Operation
+	size      int64 // of the body
 }
 
 // Admit runs handle if there is room for the caller in the route's lane. It leaves Permit to handle.
@@ -56,20 +58,26 @@ func (o *Operation) Admit(w http.ResponseWriter, r *http.Request, caller *api.To
 	bare.URL = &url.URL{Path: r.URL.Path}
 	return o.api.admit(&call{w: w, Request: &bare, caller: caller, patience: o.api.Gate.Patience}, &route{
 		method: o.route.method, path: o.route.path,
-		handle: func(c *call) error { return handle(&Visit{c.snapshot, c, o}) },
+		handle: func(c *call) error { return handle(&Visit{Snapshot: c.snapshot, call: c, operation: o}) },
 	})
 }
 
 // WithBody passes the body to use, which must not keep it. The token may have
 // ended while the body was on its way, so it is checked again.
 func (v *Visit) WithBody(limit int64, use func(body []byte) error) error {
-	return v.call.withBody("a form", limit, func(body []byte) error {
+	return v.call.withRawBody("a form", limit, func(body []byte) error {
 		if err := v.operation.api.confirm(v.call); err != nil {
 			return err
 		}
-		v.Snapshot = v.call.snapshot
+		v.Snapshot, v.size = v.call.snapshot, int64(len(body))
 		return use(body)
 	})
+}
+
+// HoldWork waits for room to parse the JSON that a form held.
+func (v *Visit) HoldWork(json []byte) error {
+	const copies = 3 // made in reading it from the form
+	return v.call.ticket.HoldWork(submission.Cost(json) + copies*v.size)
 }
 
 // Forward lets the route's own handler answer, with this query.
