@@ -40,6 +40,17 @@ func wantOneAccept(t *testing.T, curl string) {
 	}
 }
 
+// wantConsole signs in as the demo's output says.
+func wantConsole(t *testing.T, output string) {
+	t.Helper()
+	console := regexp.MustCompile(`(?m)^  (http\S+/console)$`).FindStringSubmatch(output)[1]
+	cat := regexp.MustCompile(`(?m)^  (cat .*)$`).FindStringSubmatch(output)[1]
+	page, err := shell(`curl -sSL -b /dev/null -d "token=$(` + cat + `)" ` + console + "/sign-in").Output()
+	if err != nil || !strings.Contains(string(page), "segment_out_of_order") {
+		t.Errorf("the console shows %s, %v", page, err)
+	}
+}
+
 func TestTheDemoRunsTwiceAndWhatItPrintsWorks(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -64,6 +75,7 @@ func TestTheDemoRunsTwiceAndWhatItPrintsWorks(t *testing.T) {
 	restart := regexp.MustCompile(`(?m)^  (.* serve .* --listen )(\S+)$`).FindStringSubmatch(string(output))
 	server := binarytest.Start(t, shell(restart[1]+"127.0.0.1:0"), filepath.Join(dir, "data"))
 	wantOneAccept(t, strings.Replace(curlLine.FindStringSubmatch(string(output))[1], "http://"+restart[2], server.URL, 1))
+	wantConsole(t, strings.ReplaceAll(string(output), "http://"+restart[2], server.URL))
 	if err := server.Stop(); err != nil {
 		t.Fatal(err)
 	}

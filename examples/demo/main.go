@@ -1,5 +1,5 @@
 // Command demo starts verifierd, shows one accept and five rejections, and
-// leaves a chain for you to verify yourself.
+// leaves a chain for you to verify yourself and a console to explore.
 package main
 
 import (
@@ -53,6 +53,8 @@ func run(program string, files datadir.Dir, listen string, stay bool) (err error
 	}
 	fmt.Printf("  curl -H \"Authorization: Bearer $(cat %s)\" -F %s -F %s %s/verify\n",
 		quote(files.Path(tokenFile)), quote("bundle=@"+files.Path(bundleFile)), quote("output=@"+files.Path(outputFile)), service.url)
+	fmt.Printf("\nSee all this in the console, with tool traces, a join, a stream and more rejections:\n\n  %s/console\n\n", service.url)
+	fmt.Printf("Sign in with the token that this prints:\n\n  cat %s\n", quote(service.dir.Path(datadir.AdminToken)))
 	if stay {
 		fmt.Println("\nThe service is running. Ctrl-C stops it.")
 		select {

@@ -70,6 +70,7 @@ func tell(ctx context.Context, service *service, files datadir.Dir) error {
 
 	fmt.Print("\ninitech pins a new key:\n\n")
 	initech = s.pin("initech")
+	s.stock(acme, globex, initech)
 	s.leave(bill(), files)
 	return s.err
 }
@@ -121,19 +122,27 @@ func (s *story) show(what string, chain *attest.Chain, output string, want api.R
 	}
 }
 
-// showBundle prints the service's verdict, which must have the reason that is wanted.
+// showBundle prints the service's verdict.
 func (s *story) showBundle(what string, bundle *receipt.Bundle, output string, want api.Reason) {
-	var got api.Reason
-	_, err := s.billing.Verify(s.ctx, client.NewRequest(bundle, []byte(output)))
-	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
-		got = rejection.Reason
-		fmt.Printf("  REJECTED  %s\n            %s at receipt %d: %s\n", what, got, *rejection.Position, rejection.Detail)
-	} else if s.err = err; err == nil {
+	if rejection := s.verify(what, client.NewRequest(bundle, []byte(output)), want); rejection != nil {
+		fmt.Printf("  REJECTED  %s\n            %s at receipt %d: %s\n", what, rejection.Reason, *rejection.Position, rejection.Detail)
+	} else if s.err == nil {
 		fmt.Printf("  ACCEPTED  %s\n", what)
 	}
-	if s.err == nil && got != want {
+}
+
+// verify asks for a verdict, which must have the reason that is wanted.
+func (s *story) verify(what string, request api.Request, want api.Reason) *client.Rejection {
+	var got api.Reason
+	_, err := s.billing.Verify(s.ctx, request)
+	rejection, rejected := errors.AsType[*client.Rejection](err)
+	if rejected {
+		got, err = rejection.Reason, nil
+	}
+	if s.err = err; err == nil && got != want {
 		s.err = fmt.Errorf("%s: the reason is %q, but should be %q", what, got, want)
 	}
+	return rejection
 }
 
 func (s *story) leave(chain *attest.Chain, files datadir.Dir) {
