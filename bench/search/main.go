@@ -1,5 +1,5 @@
 // Command search fills a database to several sizes, and at each times searches,
-// impact reports, histories and exports over HTTP.
+// impact reports, histories, exports and console pages over HTTP.
 package main
 
 import (
@@ -56,6 +56,7 @@ func main() {
 				b.exports()
 				b.table(b.searches(), histories, b.impacts())
 				b.activity()
+				b.console(histories)
 			})
 		}
 	}

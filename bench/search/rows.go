@@ -51,13 +51,7 @@ func (b *bench) searches() (rows []row) {
 	varied("trace_id", func(i int) string { return "trace_id=" + name("trace", i/4) })
 	varied("request_id", func(i int) string { return "request_id=" + name("request", i) })
 	varied("output_hash", func(i int) string { return "output_hash=" + digest("output", 5*i).String() })
-	varied("receipt_id", func(i int) string {
-		var answer bytes.Buffer
-		var page api.Page[api.Verdict]
-		b.get("/verdicts?request_id="+name("request", i), &answer)
-		workload.Must(0, json.Unmarshal(answer.Bytes(), &page))
-		return "receipt_id=" + page.Items[0].Chain[2].ReceiptID.String()
-	})
+	varied("receipt_id", func(i int) string { return "receipt_id=" + b.verdict(i).Chain[2].ReceiptID.String() })
 	varied("since and until", func(i int) string { return "since=" + at(i-1000) + "&until=" + at(i) })
 	varied("half and until", func(i int) string { return half + "&until=" + at(i) })
 	fixed("half and a quarter", half+"&tool=tool-0")
