@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [chaos, image]
+  build-tags: [browser, chaos, image]
 
 linters:
   default: standard

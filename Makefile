@@ -13,6 +13,11 @@ demo: build
 test:
 	go test -race -timeout 30m ./...
 
+# make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
+.PHONY: test-browser
+test-browser:
+	go test -tags browser -count=1 -run Browser ./internal/console -screenshots '$(SCREENSHOTS)'
+
 .PHONY: test-image
 test-image:
 	.ci/image/run
