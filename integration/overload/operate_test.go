@@ -143,6 +143,7 @@ func TestTLSFollowsARenewedCertificate(t *testing.T) {
 	}
 	const listed = `"name":`
 	run(listed, "tokens", "list", "--json", "--data-dir", dir)
+	run(`"status":"ok"`, "health", "--data-dir", dir)
 
 	must(0, os.WriteFile(keyFile, nil, 0o600))
 	s.AwaitLog(regexp.MustCompile("keeping the TLS certificate"))

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -48,8 +47,13 @@ func askReady(where storage) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("no server is running on %s: %w", dir, err)
 	}
-	// A certificate seldom names the server's local address, and nothing secret is sent.
-	probe := http.Client{Timeout: healthTimeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
+	transport := new(http.Transport)
+	if strings.HasPrefix(url, "https:") {
+		if transport.TLSClientConfig, err = trustLocalServer(dir); err != nil {
+			return "", err
+		}
+	}
+	probe := http.Client{Timeout: healthTimeout, Transport: transport}
 	response, err := probe.Get(url + "/readyz")
 	if err != nil {
 		return "", err

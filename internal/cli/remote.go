@@ -91,7 +91,7 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 		if err != nil {
 			return nil, err
 		}
-		options = append(options, trust)
+		options = append(options, client.WithTLS(trust))
 	}
 	if token == "" {
 		if token, err = dir.Read(datadir.AdminToken); err != nil {

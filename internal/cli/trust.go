@@ -36,7 +36,7 @@ func trustCAFile(cmd *cobra.Command, options []client.Option) ([]client.Option, 
 
 // trustLocalServer trusts only the certificate that the server left in its data
 // directory, under one of its own names: those seldom include the loopback address.
-func trustLocalServer(dir datadir.Dir) (client.Option, error) {
+func trustLocalServer(dir datadir.Dir) (*tls.Config, error) {
 	text, err := dir.Read(datadir.Certificate)
 	if err != nil {
 		return nil, err
@@ -59,5 +59,5 @@ func trustLocalServer(dir datadir.Dir) (client.Option, error) {
 	default:
 		return nil, errors.New("the server's certificate has no subject alternative name, so no client can verify it")
 	}
-	return client.WithTLS(config), nil
+	return config, nil
 }
