@@ -1288,7 +1288,7 @@ components:
         version: {$ref: "#/components/schemas/Count"}
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
-        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped]}
+        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored]}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}

@@ -155,7 +155,10 @@ const (
 	ContentReadAction     Action = "content_read"
 	ContentErasedAction   Action = "content_erased"
 	// EvidenceDroppedAction has an RFC 3339 time as its subject. An audit excuses missing verdicts from before it.
+	// Its reason is the log key's signature on that time.
 	EvidenceDroppedAction Action = "evidence_dropped"
+	// DatabaseRestoredAction has the log's former key as its subject, and as its reason the last checkpoint known under it.
+	DatabaseRestoredAction Action = "database_restored"
 )
 
 // Event says who changed what in the registry, when and why. Key, Deployer or

@@ -1,6 +1,7 @@
 -- The log's public key, as a note verifier key. Its name is the log's origin.
+-- Each restore from a backup adds a name, and the last one counts.
 CREATE TABLE log_identity (
-    only_row     boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    restores     integer PRIMARY KEY DEFAULT 0,
     verifier_key text    NOT NULL
 );
 
@@ -31,12 +32,17 @@ ALTER TABLE log_queue ALTER leaves SET STORAGE EXTERNAL;
 ALTER TABLE log_batches ALTER leaves SET STORAGE EXTERNAL, ALTER hashes SET STORAGE EXTERNAL;
 
 CREATE TABLE log_checkpoints (
-    size bigint PRIMARY KEY,
-    note text   NOT NULL
+    size     bigint  NOT NULL,
+    note     text    NOT NULL,
+    restores integer NOT NULL DEFAULT 0, -- set on the first under a new name, whose size may be taken
+    PRIMARY KEY (size, restores)
 );
 
 -- These stop accidents and cost an insert nothing. An owner can lift them, which is what the audit is for.
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    IF TG_OP = 'DELETE' AND current_setting('verifierd.dropping', true) = TG_TABLE_NAME THEN
+        RETURN NULL; -- see drop_evidence
+    END IF;
     RAISE EXCEPTION '% is insert-only: it holds evidence', TG_TABLE_NAME USING ERRCODE = 'insufficient_privilege';
 END $$;
 

@@ -118,7 +118,9 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 }
 
 func (w *world) drop(before time.Time) {
-	must(0, w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, before.Format(time.RFC3339Nano), nil))
+	must(0, w.API.Registry.Announce(w.Context(), func(*postgres.Tx) (*api.Event, error) {
+		return w.API.Translog.DropEvent(w.Context(), w.API.Reads, before)
+	}))
 	w.await(8)
 }
 
@@ -179,6 +181,12 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
 			return w.accepted
 		}, kinds{audit.VerdictMissing}},
+		"a deletion under a drop that was written without the log's key": {func(w *world) any {
+			must(0, w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, time.Now().Format(time.RFC3339Nano), nil))
+			w.await(8)
+			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.EventChanged, audit.VerdictMissing}},
 		"an altered receipt": {func(w *world) any {
 			w.tamper(`UPDATE verdicts SET bundle = overlay(bundle PLACING 'other' FROM position('agent' IN bundle)) WHERE id = $accepted`)
 			return w.accepted

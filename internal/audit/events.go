@@ -21,6 +21,7 @@ type events struct {
 	snapshot *registry.Snapshot
 	unmet    map[int64]storedEvent // by version, those whose leaf the walk has not met
 	version  int64                 // of the last that it met
+	first    uuid.UUID
 }
 
 type storedEvent struct {
@@ -65,15 +66,31 @@ func (a *auditor) checkEvent(leaf translog.Leaf, logged *api.Event) {
 		a.findings.add(EventChanged, uuid.Nil, "registry event %d is not the one that the log holds (%s %s)", logged.Version, logged.Action, logged.Subject)
 	case logged.Action == api.EvidenceDroppedAction && a.leaves < a.report.Signed:
 		a.noteDrop(stored.Event)
+	case logged.Action == api.DatabaseRestoredAction:
+		a.noteRestore(stored.Event)
+	}
+	if exists && logged.Version == 1 {
+		a.events.first = stored.ID
 	}
 }
 
 // noteDrop excuses missing verdicts, but never any that were yet to be decided.
+// Whoever can write to the database can get an event into the log, so that is not enough.
 func (a *auditor) noteDrop(event *api.Event) {
-	before, err := time.Parse(time.RFC3339, event.Subject)
-	if err == nil && !before.After(event.At) && before.Before(time.Now()) && before.After(a.report.DroppedBefore) {
+	before, signed := a.Key.OpenDrop(a.events.first, event)
+	if !signed {
+		a.findings.add(EventChanged, uuid.Nil, "registry event %d says that evidence was dropped, but no holder of the log's key wrote it", event.Version)
+	} else if !before.After(event.At) && before.Before(time.Now()) && before.After(a.report.DroppedBefore) {
 		a.report.DroppedBefore = before
 	}
+}
+
+func (a *auditor) noteRestore(event *api.Event) {
+	restore := Restore{At: event.At, FormerKey: event.Subject, Leaves: a.leaves}
+	if head, err := a.Key.OpenUnderAnyName(event.Reason); err == nil {
+		restore.FormerCheckpoint, restore.FormerLeaves = event.Reason, head.N
+	}
+	a.report.Restores = append(a.report.Restores, restore)
 }
 
 func (a *auditor) reportUnloggedEvents() {

@@ -42,6 +42,17 @@ type Finding struct {
 	Detail  string    `json:"detail"`
 }
 
+// Restore is a point at which the database was restored from a backup, and the log took a new name.
+type Restore struct {
+	At time.Time `json:"at"`
+	// Leaves is how many the backup had.
+	Leaves    int64  `json:"leaves"`
+	FormerKey string `json:"former_key"`
+	// FormerCheckpoint is the last that was at hand under the former key, and FormerLeaves its size.
+	FormerCheckpoint string `json:"former_checkpoint,omitzero"`
+	FormerLeaves     int64  `json:"former_leaves"`
+}
+
 // Report is the result of an audit.
 type Report struct {
 	// Clean is set if there are no findings.
@@ -61,6 +72,7 @@ type Report struct {
 	// Dropped counts verdicts that are gone, as the log says that those before DroppedBefore may be.
 	Dropped       int64     `json:"dropped"`
 	DroppedBefore time.Time `json:"dropped_before,omitzero"`
+	Restores      []Restore `json:"restores,omitzero"`
 
 	Findings []Finding      `json:"findings"`
 	Counts   map[Kind]int64 `json:"counts"`

@@ -85,7 +85,7 @@ func (a *auditor) checkHead(checkpoints map[int64]string) {
 	if !stored {
 		return
 	}
-	if head, err := a.Key.Open(note); err != nil {
+	if head, err := a.Key.OpenUnderAnyName(note); err != nil {
 		a.findings.add(CheckpointInvalid, uuid.Nil, "at size %d, %v", size, err)
 	} else if head != a.tree.Head() {
 		a.findings.add(TreeDamaged, uuid.Nil, "the first %d leaves are not those that their checkpoint signs", size)

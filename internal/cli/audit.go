@@ -108,6 +108,10 @@ func (p printer) showAudit(report *audit.Report, options *audit.Options) error {
 	if !report.DroppedBefore.IsZero() {
 		lines = append(lines, fmt.Sprintf("The log says that evidence before %s was dropped: %s could not be checked.", timeCell(&report.DroppedBefore), plural(report.Dropped, "verdict")))
 	}
+	for _, restore := range report.Restores {
+		lines = append(lines, fmt.Sprintf("The database was restored at %s, with %d leaves; the log had reached at least %d. Until then its key was %s",
+			timeCell(&restore.At), restore.Leaves, max(restore.Leaves, restore.FormerLeaves), restore.FormerKey))
+	}
 	if options.Key == nil {
 		lines = append(lines, "The log's key was taken from the database; --log-key checks it too: "+report.LogKey)
 	}

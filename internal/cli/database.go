@@ -19,14 +19,20 @@ func quietLog() *slog.Logger {
 }
 
 // withDatabase connects to the database, whether or not a server is running on it.
-func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) error) (err error) {
+func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) error) error {
+	return s.openDatabase(ctx, embedded.Attach, use)
+}
+
+type embeddedOpener func(context.Context, string, *slog.Logger) (*embedded.Server, error)
+
+func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use func(*pgxpool.Pool) error) (err error) {
 	url := s.databaseURL
 	if url == "" {
 		dir, dirErr := s.dir()
 		if dirErr != nil {
 			return dirErr
 		}
-		database, attachErr := embedded.Attach(ctx, string(dir), quietLog())
+		database, attachErr := open(ctx, string(dir), quietLog())
 		if attachErr != nil {
 			return attachErr
 		}

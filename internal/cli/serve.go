@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/retention"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/verify"
 )
@@ -37,6 +38,9 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 			if config.Limits.Leeway < 0 || config.Limits.MaxLifetime <= 0 {
 				return errors.New("--leeway must not be negative, and --max-lifetime must be positive")
 			}
+			if err := retention.Check(config.Retention, config.Limits); err != nil {
+				return err
+			}
 			if config.Log, err = newLogger(logLevel, logFormat); err != nil {
 				return err
 			}
@@ -57,6 +61,7 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")
 	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
 	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "the longest that a receipt may be valid")
+	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	bindEnvironment(cmd)

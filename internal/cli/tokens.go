@@ -12,7 +12,7 @@ import (
 )
 
 func newTokens() *cobra.Command {
-	return group("tokens", "Create and delete API tokens", newTokensCreate(), newTokensList(), newTokensDelete())
+	return group("tokens", "Create and delete API tokens", newTokensCreate(), newTokensList(), newTokensDelete(), newTokensRecover())
 }
 
 func newTokensCreate() *cobra.Command {

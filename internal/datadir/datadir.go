@@ -74,6 +74,11 @@ func (d Dir) write(name, line string, beforeRename func(temporary string) error)
 	if err := os.Rename(file.Name(), d.Path(name)); err != nil {
 		return err
 	}
+	return d.Sync()
+}
+
+// Sync puts the directory's list of files on disk.
+func (d Dir) Sync() error {
 	dir, err := os.Open(string(d))
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ func (p *Proven) Output() (sum receipt.Hash) {
 func (p *Proven) Explain() (proven, unproven []string) {
 	proven = []string{
 		fmt.Sprintf("The log's key signed a tree of %d leaves, and this verdict is leaf %d of it.", p.Head.N, p.Index),
-		fmt.Sprintf("The verifier gave consumer %q %s, at %s by its own clock.", p.Consumer, outcome(p.Report()), p.DecidedAt.Format(time.RFC3339)),
+		fmt.Sprintf("The log records that consumer %q was given %s, at %s by the verifier's clock.", p.Consumer, outcome(p.Report()), p.DecidedAt.Format(time.RFC3339)),
 		fmt.Sprintf("The output that was presented has the SHA-256 %s.", p.Output()),
 	}
 	switch {
@@ -39,5 +39,6 @@ func (p *Proven) Explain() (proven, unproven []string) {
 	}
 	return proven, append(unproven,
 		"That the keys belong to the deployers they were pinned for, or have not been revoked since.",
+		"That the verdict was really given, and at that time: whoever can write to the database can add one to the log.",
 		"That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
 }

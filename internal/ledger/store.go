@@ -67,12 +67,14 @@ func Retain(tx *postgres.Tx, contents []Content) {
 	slices.SortFunc(contents, func(a, b Content) int {
 		return cmp.Or(bytes.Compare(a.ReceiptID[:], b.ReceiptID[:]), cmp.Compare(a.Owner, b.Owner))
 	})
+	contents = slices.CompactFunc(contents, func(a, b Content) bool { return a.ReceiptID == b.ReceiptID && a.Owner == b.Owner })
 	ids, owners, bodies := make([][]byte, len(contents)), make([]string, len(contents)), make([][]byte, len(contents))
 	for i := range contents {
 		ids[i], owners[i], bodies[i] = contents[i].ReceiptID[:], contents[i].Owner, contents[i].Bytes
 	}
 	tx.Queue(`INSERT INTO contents (receipt_id, owner, content)
-		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]) ON CONFLICT DO NOTHING`, ids, owners, bodies)
+		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[])
+		ON CONFLICT (receipt_id, owner) DO UPDATE SET kept_at = greatest(contents.kept_at, now())`, ids, owners, bodies)
 }
 
 // getTimeout bounds the wait for a database that does not answer.

@@ -150,6 +150,18 @@ func (r *Registry) logChange(c *change) {
 	}
 }
 
+// Announce records what the service itself does to the database. act runs under
+// the lock, and commits with the event that it returns, which may be nil.
+func (r *Registry) Announce(ctx context.Context, act func(*postgres.Tx) (*api.Event, error)) error {
+	return r.change(ctx, serviceActor, func(c *change) error {
+		event, err := act(c.tx)
+		if event != nil {
+			c.add(*event)
+		}
+		return err
+	})
+}
+
 // Note records an admin's act on retained content. act, which may be nil,
 // queues statements that commit with the record or not at all.
 func (r *Registry) Note(ctx context.Context, actor string, action api.Action, subject string, act func(*postgres.Tx)) error {

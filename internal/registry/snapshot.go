@@ -110,6 +110,14 @@ func (s *Snapshot) At(version int64) *Snapshot {
 	return &Snapshot{Version: min(version, s.Version), history: s.history}
 }
 
+// ChangedAt returns the time of the newest event, or zero if there is none.
+func (s *Snapshot) ChangedAt() time.Time {
+	if len(s.events) == 0 {
+		return time.Time{}
+	}
+	return s.events[len(s.events)-1].At
+}
+
 // Key returns nil for an id that was never pinned. The caller must not change the key.
 func (s *Snapshot) Key(id receipt.KeyID) *api.Key { return s.keys.get(id, s.Version) }
 

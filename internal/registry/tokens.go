@@ -58,6 +58,16 @@ func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error))
 	})
 }
 
+// RecoverAdmin makes an admin token for someone who has the database, but no token.
+func (r *Registry) RecoverAdmin(ctx context.Context) (token api.NewToken, err error) {
+	err = r.change(ctx, serviceActor, func(c *change) error {
+		token = c.createToken(&api.CreateToken{Name: "admin", Role: api.RoleAdmin}, NewSecret())
+		c.records[0].Reason = "recovered through the database, without a token"
+		return nil
+	})
+	return token, err
+}
+
 // DeleteToken ends a token on every replica, unless it is the last admin's.
 func (r *Registry) DeleteToken(ctx context.Context, actor string, id uuid.UUID) error {
 	return r.change(ctx, actor, func(c *change) error {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/backup"
 	"github.com/verifierd/verifierd/internal/console"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/httpapi"
@@ -18,6 +19,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/retention"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -66,6 +68,9 @@ func (r *Replica) open(ctx context.Context) (err error) {
 		r.closers = append(r.closers, (*pool).Close)
 	}
 	r.inBackground(link.Watch)
+	if err := backup.CheckFinished(ctx, background); err != nil {
+		return err
+	}
 	if err := postgres.Migrate(ctx, background); err != nil {
 		return err
 	}
@@ -83,6 +88,12 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.inBackground(merkle.Run) // before the service, so that it stops after the last commit
 	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
 		return err
+	}
+	if keep := r.config.Retention; keep > 0 {
+		if err := retention.Claim(ctx, background, keep); err != nil {
+			return err
+		}
+		r.inBackground((&retention.Dropper{Pool: background, Registry: keys, Translog: merkle, Keep: keep, Log: r.config.Log}).Run)
 	}
 	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now, Telemetry: r.config.Telemetry})
 	r.closers = append(r.closers, verifier.Stop)

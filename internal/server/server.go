@@ -32,6 +32,8 @@ type Config struct {
 	LogKeyFile string
 	Limits     verify.Limits
 	Log        *slog.Logger
+	// Retention is zero to keep evidence for ever.
+	Retention time.Duration
 	// Admission is zero for the default limits.
 	Admission admission.Limits
 	// Telemetry is nil if there are neither metrics nor traces. Run sets it.

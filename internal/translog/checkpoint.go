@@ -2,6 +2,7 @@ package translog
 
 import (
 	"crypto/ed25519"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
@@ -28,6 +29,20 @@ func ParseKey(text string) (*Key, error) {
 
 func (k *Key) String() string { return k.text }
 
+// public cannot fail on a text that ParseKey took.
+func (k *Key) public() ed25519.PublicKey {
+	raw, _ := base64.StdEncoding.DecodeString(strings.SplitN(k.text, "+", 3)[2])
+	return raw[1:] // after the algorithm
+}
+
+func namedKey(name string, public ed25519.PublicKey) (*Key, error) {
+	text, err := note.NewEd25519VerifierKey(name, public)
+	if err != nil {
+		return nil, err
+	}
+	return ParseKey(text)
+}
+
 // A C2SP checkpoint is the origin, the size and the root.
 const checkpointFormat = "%s\n%d\n%s\n"
 
@@ -53,18 +68,14 @@ func (k *Key) Open(checkpoint string) (head tlog.Tree, err error) {
 	return head, nil
 }
 
-// A signer is a note.Signer that signs checkpoints and nothing else.
+// A signer is a note.Signer that signs checkpoints.
 type signer struct {
 	*Key
 	private ed25519.PrivateKey
 }
 
 func newSigner(origin string, private ed25519.PrivateKey) (*signer, error) {
-	text, err := note.NewEd25519VerifierKey(origin, private.Public().(ed25519.PublicKey))
-	if err != nil {
-		return nil, err
-	}
-	key, err := ParseKey(text)
+	key, err := namedKey(origin, private.Public().(ed25519.PublicKey))
 	return &signer{key, private}, err
 }
 

@@ -23,13 +23,15 @@ import (
 // second database begins another log, and does not fork the first.
 const originPrefix = "verifierd/"
 
+func newName() string { return originPrefix + strings.ToLower(rand.Text()[:16]) }
+
 // ErrNoLog means that no server has started on the database yet.
 var ErrNoLog = errors.New("this database has no log: `verifierd serve` begins one")
 
 // ReadKey returns the public key that the database names.
 func ReadKey(ctx context.Context, db postgres.Querier) (*Key, error) {
 	var text string
-	err := db.QueryRow(ctx, "SELECT verifier_key FROM log_identity").Scan(&text)
+	err := db.QueryRow(ctx, "SELECT verifier_key FROM log_identity ORDER BY restores DESC LIMIT 1").Scan(&text)
 	if errors.Is(err, pgx.ErrNoRows) || postgres.NoSuchTable(err) {
 		return nil, ErrNoLog
 	}
@@ -51,16 +53,26 @@ func loadSigner(ctx context.Context, config *Config) (*signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	private, err := readKeyFile(config.KeyFile)
+	return key.signerIn(config.KeyFile)
+}
+
+// CheckFile fails unless the file holds this key's private half.
+func (k *Key) CheckFile(path string) error {
+	_, err := k.signerIn(path)
+	return err
+}
+
+func (k *Key) signerIn(path string) (*signer, error) {
+	private, err := readKeyFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("this database has a log, but the log key %s is missing: copy it from another replica or a backup, or name it with --log-key-file", config.KeyFile)
+		return nil, fmt.Errorf("this database has a log, but the log key %s is missing: copy it from another replica or a backup, or name it with --log-key-file", path)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s, err := newSigner(key.Name(), private)
-	if err == nil && s.String() != key.String() {
-		return nil, fmt.Errorf("the log key %s is not the key of this database's log (%s): name the right one with --log-key-file", config.KeyFile, key)
+	s, err := newSigner(k.Name(), private)
+	if err == nil && s.String() != k.String() {
+		return nil, fmt.Errorf("the log key %s is not the key of this database's log (%s): name the right one with --log-key-file", path, k)
 	}
 	return s, err
 }
@@ -87,7 +99,7 @@ func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 	if err != nil {
 		return err
 	}
-	s, err := newSigner(originPrefix+strings.ToLower(rand.Text()[:16]), private)
+	s, err := newSigner(newName(), private)
 	if err != nil {
 		return err
 	}

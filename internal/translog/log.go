@@ -63,6 +63,9 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 	if l.sequencer.seenNote, l.sequencer.seen, err = l.Key.Saved(config.DataDir); err != nil {
 		return nil, err
 	}
+	if l.sequencer.ended, err = l.Key.recallEnded(ctx, &config); err != nil {
+		return nil, err
+	}
 	l.saved = l.sequencer.seen.N
 	l.advance(ctx, roundTimeout)
 	return l, nil

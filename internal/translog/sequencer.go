@@ -26,6 +26,8 @@ type sequencer struct {
 	*Config
 	signer *signer
 
+	// ended is set if this replica knows that a restore put an end to the signer's name.
+	ended bool
 	// seen is the largest checkpoint that this replica has signed or read, and seenNote its text.
 	seen     tlog.Tree
 	seenNote string
@@ -108,12 +110,18 @@ func takeQueued(ctx context.Context, db postgres.Querier, horizon int64) (leaves
 // check loads the database's tree, if that extends both its own newest
 // checkpoint and the last that this replica saw.
 func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
+	if s.ended {
+		return fmt.Errorf("%w: the database is from before the log's last change of name. %s", ErrFork, unfenced)
+	}
 	stored, err := ReadStored(ctx, db)
 	if err != nil || stored == s.checked && stored.Checkpoint != "" {
 		return err
 	}
 	newest, err := s.signer.Open(stored.Checkpoint)
 	if err != nil {
+		if _, renamed := s.signer.OpenUnderAnyName(stored.Checkpoint); renamed == nil {
+			return fmt.Errorf("%w: the log has another name now, as after `verifierd restored`: restart this replica", ErrFork)
+		}
 		return fmt.Errorf("%w: in the database, %w", ErrFork, err)
 	}
 	hashes := storedHashes(ctx, db)
@@ -146,7 +154,7 @@ func checkExtends(head, earlier tlog.Tree, hashes tlog.HashReader) error {
 			return err
 		}
 	}
-	return fmt.Errorf("%w: the database's tree of %d leaves does not extend the checkpoint of %d", ErrFork, head.N, earlier.N)
+	return fmt.Errorf("%w: the database's tree of %d leaves does not extend the checkpoint of %d. %s", ErrFork, head.N, earlier.N, unfenced)
 }
 
 func (s *sequencer) sign(ctx context.Context, tree *Frontier) error {

@@ -33,7 +33,7 @@ type Stored struct {
 func ReadStored(ctx context.Context, db postgres.Querier) (s Stored, err error) {
 	err = db.QueryRow(ctx, `SELECT
 		coalesce((SELECT first_leaf + leaf_count FROM log_batches ORDER BY first_leaf DESC LIMIT 1), 0),
-		coalesce((SELECT note FROM log_checkpoints ORDER BY size DESC LIMIT 1), '')`).Scan(&s.Size, &s.Checkpoint)
+		coalesce((SELECT note FROM log_checkpoints ORDER BY size DESC, restores DESC LIMIT 1), '')`).Scan(&s.Size, &s.Checkpoint)
 	return s, err
 }
 
@@ -85,7 +85,7 @@ func ReadCheckpoints(ctx context.Context, db postgres.Querier, from, to int64) (
 		note  string
 		notes = map[int64]string{}
 	)
-	rows, _ := db.Query(ctx, "SELECT size, note FROM log_checkpoints WHERE size BETWEEN $1 AND $2", from, to)
+	rows, _ := db.Query(ctx, "SELECT size, note FROM log_checkpoints WHERE size BETWEEN $1 AND $2 ORDER BY size, restores", from, to)
 	_, err := pgx.ForEachRow(rows, []any{&size, &note}, func() error {
 		notes[size] = note
 		return nil

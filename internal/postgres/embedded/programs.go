@@ -36,6 +36,21 @@ var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 // that a new embedded server would use. It downloads nothing.
 func Program(name string) (string, error) { return program(name, anyMajor) }
 
+// ClientProgram returns the path of a program such as pg_dump, to use with any
+// server of this major version. It prefers that version's own.
+func ClientProgram(name string, major int) (path string, err error) {
+	if path, err = program(name, major); err != nil {
+		path, err = exec.LookPath(name)
+	}
+	if err != nil {
+		path, err = Program(name)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s was not found: install the client programs of PostgreSQL %d, and put them on PATH", name, major)
+	}
+	return path, nil
+}
+
 // Program returns the path of a program whose version matches this server's.
 func (s *Server) Program(name string) (string, error) {
 	major, err := clusterMajor(s.dataPath())

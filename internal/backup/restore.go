@@ -1,0 +1,133 @@
+package backup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+// unfinished is a table that stands from before the data arrives until it is fenced.
+const unfinished = "restore_unfinished"
+
+// CheckFinished keeps a replica off a database whose restore is under way, or was cut short.
+func CheckFinished(ctx context.Context, db postgres.Querier) error {
+	var found bool
+	if err := db.QueryRow(ctx, "SELECT to_regclass('"+unfinished+"') IS NOT NULL").Scan(&found); err != nil || !found {
+		return err
+	}
+	return errors.New("a restore into this database has not finished: run `verifierd restore` again, or `verifierd restored` if the data is there")
+}
+
+// Source is a backup's directory.
+type Source string
+
+// Check refuses what is not a backup, and a restore that would lack the log key.
+func (s Source) Check(keyFile string) error {
+	if _, err := os.Stat(s.path(dumpFile)); err != nil {
+		return fmt.Errorf("%s is not a directory that `verifierd backup` made: %w", s, err)
+	}
+	if _, err := os.Stat(s.keyOr(keyFile)); err != nil {
+		return fmt.Errorf("the backup holds no log key, so name it with --log-key-file: %w", err)
+	}
+	return nil
+}
+
+func (s Source) path(name string) string { return filepath.Join(string(s), name) }
+
+// keyOr returns keyFile if that exists, and otherwise the backup's key.
+func (s Source) keyOr(keyFile string) string {
+	if _, err := os.Lstat(keyFile); errors.Is(err, fs.ErrNotExist) {
+		return s.path(datadir.LogKey)
+	}
+	return keyFile
+}
+
+// Restore loads the backup into an empty database, and fences that. It copies
+// the backup's log key to config.KeyFile, unless a file is there.
+func (s Source) Restore(ctx context.Context, config translog.Config) (*Fenced, error) {
+	if empty, err := isEmpty(ctx, config.Pool); err != nil {
+		return nil, err
+	} else if !empty {
+		return nil, errors.Join(errors.New("the database is not empty, and a restore replaces nothing: name a new data directory or database"), CheckFinished(ctx, config.Pool))
+	}
+	if _, err := config.Pool.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+unfinished+" ()"); err != nil {
+		return nil, err
+	}
+	if err := runClient(ctx, config.Pool, "pg_restore", "--single-transaction", "--no-owner", "--no-privileges", "--", s.path(dumpFile)); err != nil {
+		return nil, err
+	}
+	if from := s.keyOr(config.KeyFile); from != config.KeyFile {
+		if err := copyKey(from, config.KeyFile); err != nil {
+			return nil, err
+		}
+	}
+	fenced, err := Fence(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("the data is back, but no replica will start until `verifierd restored` succeeds: %w", err)
+	}
+	_, err = config.Pool.Exec(ctx, "ANALYZE") // a dump holds no statistics
+	return fenced, err
+}
+
+func isEmpty(ctx context.Context, pool *pgxpool.Pool) (empty bool, err error) {
+	err = pool.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = ANY (current_schemas(false)) AND tablename <> '"+unfinished+"')").Scan(&empty)
+	return empty, err
+}
+
+// Fenced is what Fence did.
+type Fenced struct {
+	At        time.Time `json:"restored_at"`
+	Key       string    `json:"log_key"`
+	FormerKey string    `json:"former_log_key"`
+	// LastEvent is the newest registry change that survived. Later ones must be made again.
+	LastEvent time.Time `json:"last_event_at"`
+	// FormerCheckpoint is the last one in the data directory, if any.
+	FormerCheckpoint string `json:"former_checkpoint,omitzero"`
+}
+
+// Fence makes a restored database safe to serve, in one transaction: leaves that
+// were signed before now are refused, and the log takes a new name and says why.
+func Fence(ctx context.Context, config translog.Config) (*Fenced, error) {
+	former, err := translog.ReadKey(ctx, config.Pool)
+	if err != nil {
+		return nil, err
+	}
+	if err := postgres.Migrate(ctx, config.Pool); err != nil {
+		return nil, err
+	}
+	f := &Fenced{FormerKey: former.String()}
+	if f.FormerCheckpoint, _, err = former.Saved(config.DataDir); err != nil {
+		return nil, err
+	}
+	keys, err := registry.Open(ctx, config.Pool, config.Log)
+	if err != nil {
+		return nil, err
+	}
+	f.LastEvent = keys.Cached().ChangedAt()
+	return f, keys.Announce(ctx, func(tx *postgres.Tx) (*api.Event, error) {
+		key, err := translog.Rename(ctx, tx, config.KeyFile)
+		if err != nil {
+			return nil, err
+		}
+		f.Key = key.String()
+		// The later of two clocks, since a fence that is too early lets a replay in.
+		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
+		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
+		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
+		return &api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, nil
+	})
+}

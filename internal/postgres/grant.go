@@ -1,0 +1,111 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	appends = "SELECT, INSERT"
+	cycles  = "SELECT, INSERT, DELETE"
+	changes = "SELECT, INSERT, UPDATE, DELETE"
+)
+
+// replicaPrivileges is all that a replica may do. A test fails for a table that is not here.
+var replicaPrivileges = map[string]string{
+	"verdicts":          appends,
+	"deposits":          appends,
+	"registry_events":   appends,
+	"log_batches":       appends,
+	"log_checkpoints":   "SELECT, INSERT (size, note)",
+	"log_identity":      "SELECT, INSERT (verifier_key)", // the first name, and no other
+	"log_queue":         cycles,
+	"contents":          cycles + ", UPDATE (kept_at)",
+	"commit_barriers":   cycles,
+	"replay_claims":     changes,
+	"replay_positions":  changes,
+	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // and not the fence
+	"replay_sweeps":     "SELECT, UPDATE",
+	"retention_floor":   "SELECT",
+	"retention_notices": appends,
+	"search_queue":      cycles,
+	"search_segments":   cycles,
+	"search_pages":      cycles,
+	"search_counts":     changes,
+	"console_sessions":  changes,
+	"schema_migrations": "SELECT",
+}
+
+// excessPower names a role that $1 can act as, and how that one could get at evidence.
+const excessPower = `
+	SELECT rolname, power FROM pg_roles r, pg_class c, pg_namespace n, pg_database d, LATERAL (SELECT CASE
+		WHEN rolsuper THEN 'is a superuser'
+		WHEN rolcreaterole THEN 'may create and join roles'
+		WHEN rolname IN ('pg_write_server_files', 'pg_execute_server_program') THEN 'may write the server''s files'
+		WHEN r.oid IN (relowner, nspowner, datdba) THEN 'owns the database, its schema or its tables'
+		WHEN has_schema_privilege(r.oid, n.oid, 'CREATE') THEN 'may create objects in the schema'
+		WHEN has_table_privilege(r.oid, c.oid, 'DELETE, TRUNCATE, TRIGGER') OR has_any_column_privilege(r.oid, c.oid, 'UPDATE')
+			THEN 'may change ' || relname
+		END AS power) AS found
+	WHERE pg_has_role($1::name, r.oid, 'MEMBER') AND n.oid = relnamespace AND datname = current_database() AND power IS NOT NULL
+	  AND (c.oid = 'retention_floor'::regclass OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'refuse_change'::regproc))
+	ORDER BY rolname = $1::name DESC LIMIT 1`
+
+// Grant leaves a role with just what a replica needs on the current schema. It
+// changes nothing if the role could still alter or delete evidence.
+func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
+	return Transact(ctx, pool, func(tx *Tx) error {
+		db, err := tx.Querier(ctx)
+		if err != nil {
+			return err
+		}
+		var (
+			exists, owner, canMaintain bool
+			schema, sequence           string
+		)
+		err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_roles WHERE rolname::text = $1::text), pg_has_role(relowner, 'USAGE'),
+			current_setting('server_version_num')::int >= 170000, relnamespace::regnamespace::text, pg_get_serial_sequence('search_segments', 'id')
+			FROM pg_class WHERE oid = 'verdicts'::regclass`, role).Scan(&exists, &owner, &canMaintain, &schema, &sequence)
+		switch {
+		case err != nil:
+			return err
+		case !exists:
+			return fmt.Errorf("there is no role %q: make it first, with CREATE ROLE", role)
+		case !owner:
+			return errors.New("only the owner of the tables can grant: connect as that role")
+		}
+		grantee := pgx.Identifier{role}.Sanitize()
+		statements := []string{"GRANT USAGE ON SCHEMA " + schema + " TO " + grantee, "GRANT USAGE ON SEQUENCE " + sequence + " TO " + grantee}
+		for _, table := range slices.Sorted(maps.Keys(replicaPrivileges)) {
+			statements = append(statements, "REVOKE ALL ON "+table+" FROM "+grantee, "GRANT "+replicaPrivileges[table]+" ON "+table+" TO "+grantee)
+		}
+		if canMaintain { // the indexer vacuums its queue
+			statements = append(statements, "GRANT MAINTAIN ON search_queue TO "+grantee)
+		}
+		if _, err := db.Exec(ctx, strings.Join(statements, ";")); err != nil {
+			return err
+		}
+		return checkPowerless(ctx, db, role)
+	})
+}
+
+func checkPowerless(ctx context.Context, db Querier, role string) error {
+	var holder, power string
+	err := db.QueryRow(ctx, excessPower, role).Scan(&holder, &power)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return nil
+	case err != nil:
+		return err
+	case holder != role:
+		power = fmt.Sprintf("is a member of %q, which %s", holder, power)
+	}
+	return fmt.Errorf("nothing was granted, since the role %q could alter or delete evidence: it %s", role, power)
+}

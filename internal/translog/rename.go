@@ -1,0 +1,88 @@
+package translog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+)
+
+// A restored tree grows differently from the one that was lost, so it goes on
+// under a new name. That takes the private key: a replica follows a name only
+// from a checkpoint that was signed under it.
+
+const unfenced = "If it was restored from a backup, outputs can be accepted twice until you run `verifierd restored`"
+
+// endedSuffix marks, in the data directory, a name that must never sign again.
+const endedSuffix = ".ended"
+
+// Rename queues what gives the log a new name, and returns its key.
+func Rename(ctx context.Context, tx *postgres.Tx, keyFile string) (*Key, error) {
+	tx.Queue("SELECT pg_advisory_xact_lock(" + lockKey + ")")
+	db, err := tx.Querier(ctx)
+	if err != nil {
+		return nil, err
+	}
+	former, err := ReadKey(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	var s sequencer
+	if s.signer, err = former.signerIn(keyFile); err != nil {
+		return nil, err
+	}
+	if err := s.check(ctx, db); errors.Is(err, ErrFork) {
+		return nil, errors.New("the restored log does not match its own checkpoint: run verifierd audit, and restore another backup")
+	} else if err != nil {
+		return nil, err
+	}
+	next, err := newSigner(newName(), s.signer.private)
+	if err != nil {
+		return nil, err
+	}
+	// Signing before the commit is safe here: if it fails, the name is never used again.
+	checkpoint, err := next.checkpoint(s.tree.Head())
+	tx.Queue(`WITH named AS (INSERT INTO log_identity (restores, verifier_key) SELECT max(restores) + 1, $1::text FROM log_identity RETURNING restores)
+		INSERT INTO log_checkpoints (size, note, restores) SELECT $2::bigint, $3::text, restores FROM named`, next.String(), s.tree.Size(), checkpoint)
+	return next.Key, err
+}
+
+// OpenUnderAnyName is Open for a checkpoint that may be from before or after a restore.
+func (k *Key) OpenUnderAnyName(checkpoint string) (tlog.Tree, error) {
+	origin, _, _ := strings.Cut(checkpoint, "\n")
+	if renamed, err := namedKey(origin, k.public()); err == nil {
+		k = renamed
+	}
+	return k.Open(checkpoint)
+}
+
+// recallEnded notes the log's former names in the data directory, and reports
+// whether its present one was noted before: the database is then an old copy.
+func (k *Key) recallEnded(ctx context.Context, config *Config) (bool, error) {
+	var text string
+	rows, _ := config.Pool.Query(ctx, "SELECT verifier_key FROM log_identity WHERE restores < (SELECT restores FROM log_identity WHERE verifier_key = $1 ORDER BY restores LIMIT 1)", k.String())
+	_, err := pgx.ForEachRow(rows, []any{&text}, func() error {
+		former, err := ParseKey(text)
+		if err == nil {
+			err = config.DataDir.Write(former.checkpointFile()+endedSuffix, k.String())
+		}
+		if err != nil {
+			config.Log.Warn("this replica may not notice a database from before the last restore", "error", err)
+		}
+		return nil
+	})
+	if err != nil {
+		return false, fmt.Errorf("reading the log's former names: %w", err)
+	}
+	if _, err = os.Stat(config.DataDir.Path(k.checkpointFile() + endedSuffix)); errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
