@@ -1,0 +1,104 @@
+package operations_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+func TestTheRunbook(t *testing.T) {
+	page, dir := doctest.Read(t, "../../docs/backup.md"), t.TempDir()
+	shell := func(script string) string {
+		return doctest.Shell(t, dir, script, "PATH="+filepath.Dir(binarytest.Path(t, "verifierd"))+":"+os.Getenv("PATH"),
+			"VERIFIERD_DATA_DIR=old", "VERIFIERD_URL=", "VERIFIERD_TOKEN=", "VERIFIERD_DATABASE_URL=")
+	}
+	old := binarytest.Serve(t, filepath.Join(dir, "old"))
+	acme, stolen := old.Admin.Pin("acme"), old.Admin.Pin("globex")
+	survivor, lost := sign(t, acme, attest.Statement{}), sign(t, acme, attest.Statement{})
+	kept := old.Admin.Verify(survivor, "text")
+	backUp := page.Under("Back up").Code(t, "sh")
+	shell(backUp[0])
+
+	late := old.Admin.Pin("initech")
+	old.Admin.Do("POST", "/admin/keys/"+stolen.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
+	lostFile := old.Admin.Do("GET", "/verdicts/"+old.Admin.Verify(lost, "text").ID.String()+"/evidence", nil).Want(200).Body
+	formerKey := must(translog.ParseKey(shell("verifierd log key")))
+	shell(backUp[1])
+	must(0, old.Stop())
+	must(0, os.WriteFile(filepath.Join(dir, "old.log"), []byte(old.Log()), 0o600))
+
+	runbook := strings.ReplaceAll(strings.Join(page.Under("Restore").Code(t, "sh"), ""), "127.0.0.1:8099", "127.0.0.1:0")
+	wantText(t, shell(runbook+"kill $!; wait"), "had reached at least 7. Until then its key was "+formerKey.String(), "CLEAN")
+
+	restored := binarytest.Serve(t, filepath.Join(dir, "new"), "--leeway", "0s")
+	for want, chain := range map[api.Reason]*attest.Chain{
+		api.NonceReplayed: survivor, api.PredatesRestore: lost, api.KeyRevoked: sign(t, stolen, attest.Statement{}), "": sign(t, late, attest.Statement{}),
+	} {
+		if verdict := restored.Admin.Verify(chain, "text"); verdict.Reason != want {
+			t.Errorf("got %q (%s), want %q", verdict.Reason, verdict.Detail, want)
+		}
+	}
+	key := must(translog.ParseKey(shell("cat log-key.txt")))
+	if key.Name() == formerKey.Name() {
+		t.Error("the log kept its name")
+	}
+	must(must(evidence.Parse(lostFile)).Check(formerKey))
+	must(must(evidence.Parse(restored.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200).Body)).Check(key))
+}
+
+func TestAReplicaSaysThatARestoreWasNotFenced(t *testing.T) {
+	for name, renamed := range map[string]bool{"behind its checkpoint": false, "under a name that has ended": true} {
+		t.Run(name, func(t *testing.T) {
+			var warnings logBuffer
+			first := servertest.Start(t, warnings.attach)
+			dataDir, copyPath, copyURL := string(first.Config.DataDir), filepath.Join(t.TempDir(), "copy"), pgtest.URL(t)
+			chain := sign(t, first.Admin.Pin("acme"), attest.Statement{})
+			first.Close()
+			verifierd(t, 0, "backup", copyPath, "--database-url", first.Config.DatabaseURL, "--data-dir", dataDir)
+			if renamed {
+				verifierd(t, 0, "restored", "--database-url", first.Config.DatabaseURL, "--data-dir", dataDir)
+			}
+			last := first.Another()
+			last.Admin.Verify(chain, "text")
+			last.Close()
+			doctest.Shell(t, copyPath, `"$PROGRAM" --no-owner --dbname "$URL" database.dump`, "PROGRAM="+must(embedded.Program("pg_restore")), "URL="+copyURL)
+
+			onCopy := func(c *server.Config) { c.DatabaseURL = copyURL }
+			unfenced := first.Another(onCopy)
+			wantText(t, string(unfenced.Admin.Do("GET", "/readyz", nil).Body), "degraded", "verifierd restored")
+			wantText(t, warnings.String(), "level=ERROR", "accepted twice")
+
+			verifierd(t, 0, "restored", "--database-url", copyURL, "--data-dir", dataDir)
+			verdict := unfenced.Admin.Verify(chain, "text")
+			if verdict.Reason != api.PredatesRestore {
+				t.Errorf("after the fence, a lost accept got %+v", verdict)
+			}
+			restarted := first.Another(onCopy)
+			restarted.Admin.Do("GET", "/verdicts/"+verdict.ID.String()+"/evidence", nil).Want(200)
+			if report := wantCleanAudit(t, restarted.API.Reads, audit.Options{Key: restarted.API.Translog.Key}); len(report.Restores) != 1 {
+				t.Errorf("the audit reports %+v", report.Restores)
+			}
+		})
+	}
+}
+
+func TestOnlyTheKeysHolderCanRenameTheLog(t *testing.T) {
+	s := servertest.Start(t, new(logBuffer).attach)
+	other := s.Another(func(c *server.Config) { c.DatabaseURL = pgtest.URL(t) }) // the same key, under another name
+	must(s.API.Reads.Exec(t.Context(), "INSERT INTO log_identity VALUES (1, $1)", other.API.Translog.Key.String()))
+	wantText(t, string(s.Another().Admin.Do("GET", "/readyz", nil).Body), "degraded")
+	wantText(t, verifierd(t, 2, "restored", "--database-url", s.Config.DatabaseURL, "--data-dir", string(s.Config.DataDir)), "does not match its own checkpoint")
+}
