@@ -272,7 +272,7 @@ func TestOnlyTheLogsKeyStartsAReplica(t *testing.T) {
 func TestEvidenceTablesAreInsertOnly(t *testing.T) {
 	f := newFixture(t)
 	for table, column := range map[string]string{
-		"verdicts": "id", "deposits": "id", "registry_events": "id", "log_identity": "only_row", "log_batches": "leaves", "log_checkpoints": "note",
+		"verdicts": "id", "deposits": "id", "registry_events": "id", "log_identity": "restores", "log_batches": "leaves", "log_checkpoints": "note",
 	} {
 		for _, sql := range []string{"DELETE FROM " + table, "TRUNCATE " + table, "UPDATE " + table + " SET " + column + " = " + column} {
 			if _, err := f.Pool.Exec(t.Context(), sql); err == nil || !strings.Contains(err.Error(), "insert-only") {
