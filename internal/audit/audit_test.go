@@ -222,6 +222,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 		}, kinds{audit.EventUnlogged}},
 		"a key accepted once its revocation was removed": {func(w *world) any {
 			w.tamper("DELETE FROM registry_events WHERE " + revocation)
+			w.Server = w.Another() // the first replica remembers the revocation
 			return w.accept(w.sign(w.stolen, attest.Statement{}))
 		}, kinds{audit.AcceptedAfterRevocation, audit.EventMissing}},
 		"a key accepted under a stale registry": {func(w *world) any {
