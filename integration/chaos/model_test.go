@@ -74,10 +74,17 @@ func (s *story) refusal(state *spent, a *attempt) api.Reason {
 }
 
 func (s *story) linearizable() bool {
-	operations := make([]porcupine.Operation, len(s.attempts))
+	var operations []porcupine.Operation
 	for i := range s.attempts {
 		a := &s.attempts[i]
-		operations[i] = porcupine.Operation{Input: a, Call: a.call, Return: a.ret}
+		// Of like attempts with unknown outcomes at most one took effect, and the
+		// earliest could have in its place. Each one kept doubles the search.
+		precedes := func(b attempt) bool {
+			return !b.answered() && b.call < a.call && b.leaf == a.leaf && b.consumer == a.consumer && b.keyed == a.keyed
+		}
+		if a.answered() || !slices.ContainsFunc(s.attempts, precedes) {
+			operations = append(operations, porcupine.Operation{Input: a, Call: a.call, Return: a.ret})
+		}
 	}
 	return porcupine.CheckOperations(porcupine.Model{
 		Init: func() any { return spent{} },
@@ -96,8 +103,11 @@ func (k *keyHistory) linearizable() bool {
 	}
 	add(k.lastLive, func(revoked bool) (bool, bool) { return !revoked, revoked })
 	add(k.firstRevoked, func(revoked bool) (bool, bool) { return revoked, revoked })
-	for _, revocation := range k.revocations {
-		add(&revocation, func(bool) (bool, bool) { return true, true })
+	for i := range k.revocations {
+		// All but the last try had an unknown outcome, and the first stands for those.
+		if i == 0 || i == len(k.revocations)-1 {
+			add(&k.revocations[i], func(bool) (bool, bool) { return true, true })
+		}
 	}
 	return porcupine.CheckOperations(porcupine.Model{
 		Init: func() any { return false },

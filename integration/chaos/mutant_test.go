@@ -15,7 +15,7 @@ import (
 
 func TestTheCheckerFailsWithoutTheEpochCheck(t *testing.T) {
 	// A commit still takes the lock, but trusts the registry that it has.
-	mutant := buildMutant(t, "../../internal/registry/lock.go", 
+	mutant := buildMutant(t, "../../internal/registry/lock.go",
 		"snapshot, err := locked(ctx)", "_ = locked; snapshot, err := r.Cached(), tx.Flush(ctx)")
 	l := startLoad(newSite(t, [3]string{mutant, mutant, mutant}), 1)
 	// Other requests bring a replica up to date too, so not every revocation shows it.
