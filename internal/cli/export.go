@@ -37,14 +37,27 @@ func (s *session) export(query url.Values, format api.Format) error {
 	return errors.Join(err, out.Flush())
 }
 
+type lastByte byte
+
+func (b *lastByte) Write(data []byte) (int, error) {
+	if len(data) > 0 {
+		*b = lastByte(data[len(data)-1])
+	}
+	return len(data), nil
+}
+
 func copyCSV(out io.Writer, body io.Reader) error {
-	records, writer := csv.NewReader(body), csv.NewWriter(out)
+	var last lastByte
+	records, writer := csv.NewReader(io.TeeReader(body, &last)), csv.NewWriter(out)
 	defer writer.Flush()
 	for {
 		record, err := records.Read()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF) && last == '\n':
 			return nil
-		} else if err != nil {
+		case errors.Is(err, io.EOF): // a record that is cut in its last cell still parses
+			return io.ErrUnexpectedEOF
+		case err != nil:
 			return err
 		}
 		for i, cell := range record {

@@ -106,7 +106,7 @@ func cutter(ts *testscript.TestScript, _ bool, args []string) {
 		defer response.Body.Close()
 		body := must(io.ReadAll(response.Body))
 		if args[1] == "hide" {
-			_, _ = w.Write(body[:len(body)-100])
+			_, _ = w.Write(body[:len(body)-10])
 			return
 		}
 		_, _ = fmt.Fprintln(w, strings.Split(string(body), "\n")[0])
