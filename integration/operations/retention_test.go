@@ -44,16 +44,28 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 
 	wantText(t, verifierd(t, 2, "serve", "--database-url", roleURL, "--data-dir", string(s.Config.DataDir), "--listen", "127.0.0.1:0", "--retention", "2160h"), "has not allowed")
 	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--retention", "2160h")
+	roleName := role.Config().ConnConfig.User
+	must(owner.Exec(t.Context(), `REVOKE DELETE ON log_queue FROM "`+roleName+`"`)) // which stalls the log
 	s.Another(func(c *server.Config) { c.Retention = 90 * day })
 	eventually(t, "the announcement", func() bool { return count(t, owner, "retention_notices") == 1 })
 	dropper := retention.Dropper{Pool: role, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
-	eventually(t, "its checkpoint", func() bool { return must(s.API.Translog.DropsAreSigned(t.Context(), role)) })
-	must(0, dropper.Pass(t.Context()))
-	if n := count(t, owner, "verdicts"); n != 3 {
-		t.Fatalf("%d verdicts are left just after the announcement", n)
+	announced := func(ago time.Duration) {
+		must(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = $1", time.Now().Add(-ago)))
 	}
+	wantNothingDropped := func(when string) {
+		must(0, dropper.Pass(t.Context()))
+		if n := count(t, owner, "verdicts"); n != 3 {
+			t.Fatalf("%d verdicts are left %s", n, when)
+		}
+	}
+	announced(13 * time.Hour)
+	wantNothingDropped("before the announcement is signed")
+	announced(11 * time.Hour)
+	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--grant", roleName)
+	eventually(t, "its checkpoint", func() bool { return must(s.API.Translog.DropsAreSigned(t.Context(), role)) })
+	wantNothingDropped("while an earlier audit may still run")
 
-	must(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
+	announced(13 * time.Hour)
 	eventually(t, "the index to follow", func() bool {
 		must(0, dropper.Pass(t.Context()))
 		return count(t, owner, "search_segments") == 0

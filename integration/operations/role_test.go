@@ -93,7 +93,9 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 
 	browser := http.Client{Jar: must(cookiejar.New(nil))}
 	for sessions, path := range []string{"/console/sign-in", "/console/sign-out"} {
-		_ = must(browser.PostForm(s.URL+path, url.Values{"token": {s.Admin.Token}})).Body.Close()
+		response, err := browser.PostForm(s.URL+path, url.Values{"token": {s.Admin.Token}})
+		must(0, err)
+		_ = response.Body.Close()
 		if got := count(t, owner, "console_sessions"); got != 1-sessions {
 			t.Errorf("%d sessions after %s", got, path)
 		}

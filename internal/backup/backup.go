@@ -31,6 +31,9 @@ func Write(ctx context.Context, pool *pgxpool.Pool, keyFile, path string) error 
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 		return errors.Join(err, fmt.Errorf("%s exists, and a backup replaces nothing: name a new directory", path))
 	}
+	if err := CheckFinished(ctx, pool); err != nil {
+		return err
+	}
 	key, err := translog.ReadKey(ctx, pool)
 	if err != nil {
 		return err
