@@ -117,7 +117,7 @@ func (q *queryCounter) TraceQueryStart(ctx context.Context, _ *pgx.Conn, _ pgx.T
 func (*queryCounter) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
 
 func TestHistoryTakesNoQueryForEachDeposit(t *testing.T) {
-	c := openCasebook(t)
+	c := openCasebook(t, func(config *server.Config) { config.DatabaseURL += "&default_query_exec_mode=exec" })
 	links := c.delegate(slices.Repeat([]*attest.Signer{c.acme}, 40)...).Bundle().Chain
 	for _, r := range links {
 		c.deposit(r)
