@@ -70,9 +70,10 @@ func Command(t testing.TB, program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Environ is the environment less the programs' own variables.
+// Environ is the environment less the programs' own variables, but for the one that says which PostgreSQL is under test.
 func Environ() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, "VERIFIERD_") || strings.HasPrefix(variable, "ATTEST_")
+		own := strings.HasPrefix(variable, "VERIFIERD_") || strings.HasPrefix(variable, "ATTEST_")
+		return own && !strings.HasPrefix(variable, "VERIFIERD_POSTGRES_BIN=")
 	})
 }
