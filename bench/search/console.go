@@ -41,7 +41,7 @@ func (b *bench) pages(histories []row) (rows []row) {
 	return append(rows,
 		row{"search for a hash", func(i int) string { return "/search?q=" + digest("output", 5*i).String() }},
 		row{"a verdict", func(i int) string { return "/verdicts/" + b.verdict(i).ID.String() }},
-		row{"a root receipt", func(i int) string { return "/receipts/" + b.verdict(i-i%21).Chain[0].ReceiptID.String() }}, // of an accept
+		row{"a root receipt", func(i int) string { return "/receipts/" + b.verdict(i - i%21).Chain[0].ReceiptID.String() }}, // of an accept
 	)
 }
 

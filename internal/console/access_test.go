@@ -27,7 +27,7 @@ func TestASessionWorksOnEveryReplicaUntilItEnds(t *testing.T) {
 	first := servertest.Start(t, func(c *server.Config) {
 		c.Now = func() time.Time { return time.Now().Add(time.Duration(ahead.Load())) }
 	})
-	second := first.Another()
+	second := first.Another(func(c *server.Config) { c.DatabaseURL += "&default_query_exec_mode=exec" }) // as behind PgBouncer
 	begin := func(expiry *time.Time) (here, there user, token api.NewToken) {
 		token = servertest.Decode[api.NewToken](first.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: "x", Role: api.RoleResponder, ExpiresAt: expiry}), 201)
 		here = signedIn(t, &servertest.Caller{URL: first.URL, Token: " " + token.Secret + "\r\n"})
@@ -37,7 +37,7 @@ func TestASessionWorksOnEveryReplicaUntilItEnds(t *testing.T) {
 	}
 
 	here, there, token := begin(nil)
-	sibling := signedIn(t, &servertest.Caller{URL: first.URL, Token: token.Secret})
+	sibling := signedIn(t, &servertest.Caller{URL: second.URL, Token: token.Secret})
 	there.post("/console/sign-out").want(303)
 	here.wantSignedOut()
 	sibling.get("/console").want(200)

@@ -53,7 +53,7 @@ func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt plac
 		}
 		return v.Here("show", fmt.Sprint(n.Index)) + "#receipt"
 	})
-	f.Drawing.Claimed = !report.Valid
+	f.Drawing.Claimed, f.Timeline.Claimed = !report.Valid, !report.Valid
 	return f
 }
 
@@ -73,6 +73,7 @@ func failedPlace(report *api.Report) place {
 type timeline struct {
 	Steps   []step
 	Earlier int
+	Claimed bool
 }
 
 type step struct {

@@ -56,7 +56,7 @@ func TestAVerdictShowsItsChain(t *testing.T) {
 
 	s.Admin.Do("POST", "/admin/keys/"+s.initech.KeyID.String()+"/revoke", Object{"reason": "leak"}).Want(200)
 	u.get(s.accepted).want(200, "Revoked since: this accept rested on "+s.initech.KeyID.String())
-	u.get("/console/receipts/"+s.invoice.ID).want(200, "Does not hold", "the receipt is intact")
+	u.get("/console/receipts/"+s.invoice.ID).want(200, "Does not hold", "History, as claimed", "the receipt is intact")
 }
 
 func TestALongChainIsFolded(t *testing.T) {

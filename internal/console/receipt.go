@@ -47,6 +47,7 @@ func showReceipt(v *visit) (err error) {
 	g := newGraph(bundle, bundle.Chain[0].AncestryDepth, faults)
 	page.Receipt, page.Timeline = g.main[len(g.main)-1], timelineOf(g.main)
 	page.Drawing = v.draw(g, page.Receipt, func(n *node) string { return receiptLink(n.ID) })
+	page.Drawing.Claimed, page.Timeline.Claimed = page.Broken != nil, page.Broken != nil
 	if len(g.main) == api.DefaultHistoryDepth && !page.History.Complete {
 		page.Above = g.main[0]
 	}
