@@ -70,7 +70,7 @@ func (l *Link) config(maxConns int32) (*pgxpool.Config, error) {
 }
 
 // Watch keeps up the heartbeat until ctx ends. When a beat gets no answer, it
-// closes every connection that has been silent for as long.
+// closes every connection that has been silent for half as long.
 func (l *Link) Watch(ctx context.Context) {
 	config, err := l.config(0)
 	if err != nil {
@@ -80,7 +80,8 @@ func (l *Link) Watch(ctx context.Context) {
 	for beats := time.Tick(heartbeatInterval); ctx.Err() == nil; {
 		start := time.Since(l.opened)
 		// It closes the heartbeat's own socket too, which ends the wait below.
-		alarm := time.AfterFunc(linkPatience, func() { l.closeSilentSince(start) })
+		// Another may have had its last answer just after this beat began.
+		alarm := time.AfterFunc(linkPatience, func() { l.closeSilentSince(start + linkPatience/2) })
 		if heart == nil {
 			heart, err = pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
 		} else if err = heart.Ping(ctx); err != nil {
