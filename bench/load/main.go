@@ -20,11 +20,12 @@ func main() {
 	requests := flag.Int("requests", 60_000, "requests in the first row; the others scale with it")
 	stored := flag.Int("stored", 1_000_000, "verdicts to store before the row \"stored\"")
 	rows := flag.String("rows", "single,batch,keys", "rows to add to the first, of single, batch, keys, wide and stored")
+	metrics := flag.String("metrics-listen", "127.0.0.1:0", "where the server offers its metrics and profiles during the run")
 	flag.Parse()
 
 	dir := workload.Must(os.MkdirTemp("", "verifierd-bench-"))
 	defer os.RemoveAll(dir)
-	server := workload.Must(rig.Start(*binary, datadir.Dir(dir)))
+	server := workload.Must(rig.Start(*binary, datadir.Dir(dir), "--metrics-listen", *metrics))
 	defer func() { workload.Must(0, server.Stop()) }()
 
 	fmt.Printf("%d cores, shared by the server, PostgreSQL and the load; %s\n\n", runtime.GOMAXPROCS(0), runtime.Version())
