@@ -9,6 +9,12 @@ CREATE TABLE replay_claims (
     value      bytea       NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.05, vacuum_truncate = off);
 
+-- Statistics on random bytes tell the planner nothing, and gathering them is not free.
+ALTER TABLE replay_claims
+    ALTER key SET STATISTICS 1,
+    ALTER expires_at SET STATISTICS 1,
+    ALTER value SET STATISTICS 0;
+
 -- State that moves: a parent's count of children, a consumer's place in a stream.
 CREATE TABLE replay_positions (
     key        uuid        PRIMARY KEY,

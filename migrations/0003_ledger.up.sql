@@ -12,6 +12,14 @@ ALTER TABLE verdicts
     ALTER inputs SET STORAGE MAIN,
     ALTER bundle SET STORAGE EXTERNAL;
 
+-- Rows are only ever found by id, so sampling and sorting the rest would be waste.
+ALTER TABLE verdicts
+    ALTER id SET STATISTICS 5,
+    ALTER consumer SET STATISTICS 0,
+    ALTER answer SET STATISTICS 0,
+    ALTER inputs SET STATISTICS 0,
+    ALTER bundle SET STATISTICS 0;
+
 -- The default compression is several times slower, but not every build has lz4.
 DO $$ BEGIN
     ALTER TABLE verdicts

@@ -48,6 +48,12 @@ func (n Nonce) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, n[:]
 // MarshalText writes lower-case hex.
 func (s Signature) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, s[:]), nil }
 
+// AppendText appends lower-case hex.
+func (k KeyID) AppendText(dst []byte) ([]byte, error) { return hex.AppendEncode(dst, k[:]), nil }
+
+// AppendText appends lower-case hex.
+func (h Hash) AppendText(dst []byte) ([]byte, error) { return hex.AppendEncode(dst, h[:]), nil }
+
 // UnmarshalText reads hex in either case.
 func (h *Hash) UnmarshalText(text []byte) error { return decodeHex(h[:], text) }
 

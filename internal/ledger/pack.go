@@ -39,16 +39,27 @@ var hexValues = func() (values [256]byte) {
 	return values
 }()
 
-type packBuffers struct{ text, raw, compressed []byte }
+type packBuffers struct{ whole, text, raw, compressed []byte }
 
 var packPool = sync.Pool{New: func() any { return new(packBuffers) }}
 
 // Pack takes valid JSON.
 func Pack(valid []byte) Packed {
+	b := packPool.Get().(*packBuffers)
+	defer b.release()
+	return b.pack(valid)
+}
+
+func (b *packBuffers) release() {
+	if cap(b.whole)+cap(b.text)+cap(b.raw) <= 512<<10 {
+		packPool.Put(b)
+	}
+}
+
+func (b *packBuffers) pack(valid []byte) Packed {
 	if len(valid) == 0 {
 		return Packed{}
 	}
-	b := packPool.Get().(*packBuffers)
 	text, raw, copied := b.text[:0], b.raw[:0], 0
 	for at := 0; at+hexRun <= len(valid); {
 		// From the far end, so that plain text is passed in long strides.
@@ -68,9 +79,6 @@ func Pack(valid []byte) Packed {
 	b.compressed = s2.Encode(b.compressed[:cap(b.compressed)], b.text)
 	packed := make(Packed, 0, binary.MaxVarintLen32+len(raw)+len(b.compressed))
 	packed = append(append(binary.AppendUvarint(packed, uint64(len(raw))), raw...), b.compressed...)
-	if len(valid) <= 256<<10 {
-		packPool.Put(b)
-	}
 	return packed
 }
 

@@ -52,7 +52,10 @@ type Inputs struct {
 
 // Encode makes the row for a verdict. It fills in the digests of the receipts.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
-	kept := bundle.AppendJSON(nil)
+	buffers := packPool.Get().(*packBuffers)
+	defer buffers.release()
+	buffers.whole = bundle.AppendJSON(buffers.whole[:0])
+	kept := buffers.whole
 	inputs.ReceiptsSHA256 = Digest(bundle)
 	if !result.Valid && len(kept) > MaxRejectedBytes {
 		remnant := &receipt.Bundle{}
@@ -63,7 +66,7 @@ func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *
 		}
 		inputs.RemnantSHA256 = new(Digest(remnant))
 	}
-	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: Pack(kept)}
+	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: buffers.pack(kept)}
 	if row.Answer, err = json.Marshal(answer); err == nil {
 		row.Inputs, err = json.Marshal(&inputs)
 	}

@@ -23,13 +23,14 @@ type Tx struct {
 //   - The commit is durable whatever the server's default; a stronger default stands.
 //   - The warning that it is not on the standby reaches us.
 //   - A replica that is cut off does not keep its locks, nor does anyone wait for them without end.
-//   - A plan that was cached while a table was empty must still use its index.
+//   - A plan that was cached while a table was empty must still use its index, and none is made twice.
 const settings = `SELECT
 	set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
 	set_config('client_min_messages', 'warning', true),
 	set_config('idle_in_transaction_session_timeout', '5s', true),
 	set_config('lock_timeout', '3s', true),
 	set_config('enable_seqscan', 'off', true),
+	set_config('plan_cache_mode', 'force_generic_plan', true),
 	set_config('jit', 'off', true)`
 
 // Transact runs fn in a transaction, and commits along with whatever fn left

@@ -30,6 +30,7 @@ var errStale = errors.New("the registry changed")
 func (s *Service) runCommitter() {
 	for group := s.queue.take(); group != nil; group = s.queue.take() {
 		s.commit(group)
+		s.queue.finish()
 	}
 }
 

@@ -16,6 +16,9 @@ const (
 	maxQueueTime = 5 * time.Second
 	// maxGroupWeight bounds a transaction, and so how long a revocation waits for one.
 	maxGroupWeight = 4 << 20
+	// overtakingWeight, about 32 usual requests, is worth a transaction beside one that is in flight.
+	// Smaller groups would spend more on their transactions than the overlap saves.
+	overtakingWeight = 180 << 10
 )
 
 var (
@@ -35,12 +38,14 @@ type job struct {
 }
 
 // The queue needs no timer: a lone job is taken at once, and those that arrive
-// while the committers are busy go together.
+// while a transaction is in flight go together.
 type queue struct {
-	mu     sync.Mutex
-	ready  *sync.Cond
-	jobs   []*job
-	closed bool
+	mu       sync.Mutex
+	ready    *sync.Cond
+	jobs     []*job
+	weight   int // of the jobs
+	inFlight int // groups that were taken and are not finished
+	closed   bool
 }
 
 func newQueue() *queue {
@@ -83,16 +88,29 @@ func (q *queue) put(j *job) error {
 	case len(q.jobs) >= maxQueued:
 		return errOverloaded
 	}
-	q.jobs = append(q.jobs, j)
-	q.ready.Signal()
+	q.jobs, q.weight = append(q.jobs, j), q.weight+j.weight
+	if q.isRipe() {
+		q.ready.Signal()
+	}
 	return nil
+}
+
+func (q *queue) isRipe() bool {
+	return len(q.jobs) > 0 && (q.inFlight == 0 || q.weight >= overtakingWeight)
+}
+
+// finish follows each group that take returned.
+func (q *queue) finish() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.inFlight--
 }
 
 // take returns the next group, or nil once the queue is closed and empty.
 func (q *queue) take() []*job {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for len(q.jobs) == 0 && !q.closed {
+	for !q.isRipe() && !q.closed {
 		q.ready.Wait()
 	}
 	count, weight := 0, 0
@@ -104,6 +122,7 @@ func (q *queue) take() []*job {
 		return nil
 	}
 	group := q.jobs[:count]
+	q.weight, q.inFlight = q.weight-weight, q.inFlight+1
 	q.jobs = append([]*job(nil), q.jobs[count:]...)
 	return group
 }
