@@ -59,7 +59,7 @@ func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, queue: newQueue(), cores: admission.NewCores(ncores + 0*runtime.NumCPU())}
+	s := &Service{Config: config, queue: newQueue(), cores: admission.NewCores(runtime.GOMAXPROCS(0))}
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	s.clock.Now = config.Now
 	for range Committers {
