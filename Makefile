@@ -56,6 +56,10 @@ bench-search: build
 bench-overload: build
 	go run ./bench/overload
 
+.PHONY: bench-callers
+bench-callers: build
+	go run ./bench/callers
+
 .PHONY: bench-peers
 bench-peers:
 	go run -C bench/peers .
