@@ -28,8 +28,10 @@ const (
 
 // A batchPage is some lines of a batch, and the requests of those that are well formed.
 type batchPage struct {
-	lines    []batchLine
-	requests []api.Request
+	lines      []batchLine
+	requests   []api.Request
+	lastNumber int
+	end        error // why no page follows
 }
 
 type batchLine struct {
@@ -46,13 +48,23 @@ func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error
 	defer file.Close()
 	t := &tally{printer: newPrinter(cmd), counts: map[string]int{}, progress: newProgressLine(file, cmd.ErrOrStderr())}
 	lines := textfile.NewLineReader(textfile.Decode(t.progress), api.MaxBodyBytes)
+	// The next page is parsed while the service decides this one.
+	ahead := make(chan batchPage, 1)
+	readAhead := func() {
+		page, err := o.readPage(lines, key)
+		page.end, page.lastNumber = err, lines.Number
+		ahead <- page
+	}
+	go readAhead()
 	for err == nil {
-		var page batchPage
-		page, err = o.readPage(lines, key)
+		page := <-ahead
+		if err = page.end; err == nil {
+			go readAhead()
+		}
 		if failure := t.judgePage(page, decide); failure != nil {
 			err = failure
 		} else if err == nil && cmd.Context().Err() != nil {
-			err = fmt.Errorf("after line %d: %w: %w", lines.Number, client.ErrBatchStopped, cmd.Context().Err())
+			err = fmt.Errorf("after line %d: %w: %w", page.lastNumber, client.ErrBatchStopped, cmd.Context().Err())
 		}
 	}
 	t.progress.clear()

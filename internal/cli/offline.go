@@ -12,9 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/sigcheck"
 	"github.com/verifierd/verifierd/internal/submission"
 	"github.com/verifierd/verifierd/internal/verify"
 )
+
+// offlineTableBytes bounds the tables that keys earn in a long chain or a batch.
+const offlineTableBytes = 64 << 20
 
 // An offlineJudge runs the service's predicate on exported keys.
 type offlineJudge struct {
@@ -37,7 +41,8 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	j := offlineJudge{verify.Verifier{Limits: o.limits, Memo: new(verify.Memo)}, file.facts().Registry(), o.at}
+	verifier := verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)}
+	j := offlineJudge{verifier, file.facts().Registry(), o.at}
 	o.at = nil // it is the judge's clock here, and no member of a request
 	if o.batch != nil {
 		return o.runBatch(cmd, "", func(requests []api.Request) iter.Seq2[finding, error] {

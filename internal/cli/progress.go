@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/term"
@@ -13,11 +14,12 @@ const redrawEvery = 100 * time.Millisecond
 
 // A progressLine reads a file, and shows on a terminal how far the work on it has come.
 type progressLine struct {
-	source     io.Reader
-	terminal   io.Writer // nil if there is none
-	read, size int64
-	drawnAt    time.Time
-	visible    bool
+	source   io.Reader
+	terminal io.Writer // nil if there is none
+	read     atomic.Int64
+	size     int64
+	drawnAt  time.Time
+	visible  bool
 }
 
 func newProgressLine(source io.Reader, status io.Writer) *progressLine {
@@ -35,7 +37,7 @@ func newProgressLine(source io.Reader, status io.Writer) *progressLine {
 
 func (p *progressLine) Read(into []byte) (int, error) {
 	n, err := p.source.Read(into)
-	p.read += int64(n)
+	p.read.Add(int64(n))
 	return n, err
 }
 
@@ -47,7 +49,7 @@ func (p *progressLine) showf(format string, args ...any) {
 	}
 	fmt.Fprintf(p.terminal, "\r\x1b[K"+format, args...)
 	if p.size > 0 {
-		fmt.Fprintf(p.terminal, ", %d%% read", 100*p.read/p.size)
+		fmt.Fprintf(p.terminal, ", %d%% read", 100*p.read.Load()/p.size)
 	}
 	p.drawnAt, p.visible = time.Now(), true
 }
