@@ -125,7 +125,7 @@ func TestManyConnectionsOfOneCallerAreAllServed(t *testing.T) {
 			r := must(http.NewRequest("POST", s.URL+"/verify", body))
 			r.Header.Set("Authorization", "Bearer "+s.Admin.Token)
 			<-start
-			response := must(http.DefaultClient.Do(r))
+			response := must(http.DefaultClient.Do(r)) //nolint:bodyclose // it is closed below
 			defer response.Body.Close()
 			if response.StatusCode != http.StatusOK {
 				t.Errorf("got %s: %s", response.Status, must(io.ReadAll(response.Body)))

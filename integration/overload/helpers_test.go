@@ -65,7 +65,7 @@ func length(bytes int) string { return fmt.Sprint("Content-Length: ", bytes) }
 
 func (u upload) want(t *testing.T, status int) string {
 	t.Helper()
-	response := must(http.ReadResponse(bufio.NewReader(u), nil))
+	response := must(http.ReadResponse(bufio.NewReader(u), nil)) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
 	body := must(io.ReadAll(response.Body))
 	if response.StatusCode != status || status == http.StatusServiceUnavailable && response.Header.Get("Retry-After") == "" {

@@ -29,7 +29,7 @@ import (
 )
 
 func get(url string) (int, string) {
-	response := must(http.Get(url))
+	response := must(http.Get(url)) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
 	return response.StatusCode, string(must(io.ReadAll(response.Body)))
 }

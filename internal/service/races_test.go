@@ -10,7 +10,6 @@ import (
 	. "github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
-	"github.com/verifierd/verifierd/internal/service"
 )
 
 func TestAVerdictThatWaitedForARevocationSeesIt(t *testing.T) {
@@ -125,13 +124,10 @@ func TestAJobThatTheDatabaseRefusesFailsAloneAndSpendsNothing(t *testing.T) {
 	unlucky := s.Admin.Enrol("unlucky", api.RoleConsumer)
 	s.exec("ALTER TABLE verdicts ADD CONSTRAINT refusal CHECK (consumer <> 'unlucky')")
 
-	// With every committer busy, the next requests go in one group.
+	// With a commit in flight, the next requests go in one group.
 	resume := s.pauseInserts("verdicts")
-	var neighbours []func() *servertest.Reply
-	for busy := 1; busy <= service.Committers; busy++ {
-		neighbours = append(neighbours, verifying(s.billing, s.under(s.acme)))
-		s.awaitWaiting(busy, paused)
-	}
+	neighbours := []func() *servertest.Reply{verifying(s.billing, s.under(s.acme))}
+	s.awaitWaiting(1, paused)
 	request := s.under(s.acme)
 	refused := verifying(unlucky, request)
 	for range 4 {

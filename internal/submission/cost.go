@@ -14,7 +14,7 @@ const (
 	// A value, however short, takes an entry in a list or in a set of names.
 	costOfValue = 96
 	// A receipt, however short, takes a struct and a line in the verdict.
-	costOfReceipt = 1536
+	costOfReceipt = 2048
 )
 
 // Cost bounds the memory that deciding a JSON request takes, without parsing
