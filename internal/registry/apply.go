@@ -36,9 +36,9 @@ func (r *Registry) Apply(ctx context.Context, actor string, request *api.ApplyKe
 				continue
 			}
 			swept[key.Deployer] = true
-			for _, other := range c.KeysOf(key.Deployer) {
-				if !listed[other.KeyID] {
-					c.applyRetirement(other, c.now, &applied)
+			for _, other := range c.keyIDsOf(key.Deployer) {
+				if !listed[other] {
+					c.applyRetirement(c.Key(other), c.now, &applied)
 				}
 			}
 		}

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -21,9 +22,11 @@ type Paging struct {
 func (s *Snapshot) Keys(deployer string, paging Paging) (api.Page[api.Key], error) {
 	ids, now := s.keyIDs, time.Now()
 	if deployer != "" {
-		ids = s.keysOf.get(deployer, s.Version)
+		ids = s.keyIDsOf(deployer)
+		slices.Reverse(ids)
 	}
-	return page(ids, paging, func(id receipt.KeyID) *api.Key { return new(Shown(s.Key(id), now)) })
+	// Not through Key, since listing a key is no use of it.
+	return page(ids, paging, func(id receipt.KeyID) *api.Key { return new(Shown(s.event(s.keys.get(id, s.Version)).Key, now)) })
 }
 
 // Shown returns the key as admins see it: one whose window has run out is retired.
@@ -37,7 +40,7 @@ func Shown(key *api.Key, now time.Time) api.Key {
 
 // Deployers lists the deployers.
 func (s *Snapshot) Deployers(paging Paging) (api.Page[api.Deployer], error) {
-	return page(s.deployers, paging, func(name string) *api.Deployer { return s.policies.get(name, s.Version) })
+	return page(s.deployers, paging, func(first span) *api.Deployer { return new(s.Deployer(deployerOf(s.event(first)))) })
 }
 
 // Tokens lists the tokens that have not been deleted.
@@ -47,7 +50,8 @@ func (s *Snapshot) Tokens(paging Paging) (api.Page[api.Token], error) {
 
 // Events lists the events that a role may see: those about tokens are for admins.
 func (s *Snapshot) Events(role api.Role, paging Paging) (api.Page[api.Event], error) {
-	return page(s.events, paging, func(event *api.Event) *api.Event {
+	return page(s.events, paging, func(at span) *api.Event {
+		event := s.event(at)
 		if event.Token != nil && role != api.RoleAdmin {
 			return nil
 		}

@@ -119,7 +119,8 @@ func Scan(ctx context.Context, db postgres.Querier, from int64, fn func(version 
 		id      uuid.UUID
 		event   []byte
 	)
-	rows, _ := db.Query(ctx, "SELECT version, id, event FROM registry_events WHERE version >= $1 ORDER BY version", from)
+	// Planned each time: a plan kept from when there were few events would go on reading them all.
+	rows, _ := db.Query(ctx, "SELECT version, id, event FROM registry_events WHERE version >= $1::bigint ORDER BY version", pgx.QueryExecModeExec, from)
 	_, err := pgx.ForEachRow(rows, []any{&version, &id, &event}, func() error { return fn(version, id, event) })
 	return err
 }

@@ -25,8 +25,13 @@ func (s *Snapshot) SameHistory(other *Snapshot) bool { return s.history == other
 func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 	next := Build(records)
 	next.owed = slices.Clone(s.owed)
-	for _, event := range s.events {
-		suspends := event.Deployer != nil && event.Deployer.Suspended && s.policies.get(event.Deployer.Name, s.Version) == event.Deployer
+	suspended := map[string]bool{}
+	for _, at := range s.events {
+		event := s.event(at)
+		suspends := event.Deployer != nil && s.Deployer(event.Deployer.Name).Suspended && !suspended[event.Deployer.Name]
+		if suspends {
+			suspended[event.Deployer.Name] = true
+		}
 		if suspends || event.Action == api.KeyRevokedAction || event.Action == api.TokenDeletedAction {
 			next.owed = append(next.owed, event)
 		}

@@ -1,9 +1,11 @@
 package registry
 
 import (
-	"sync"
+	"fmt"
+	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
@@ -18,54 +20,14 @@ type Snapshot struct {
 
 	*history
 	// These only grow, so successive snapshots share them.
-	events    []*api.Event
+	text      []byte // the events as JSON
+	events    []span
 	keyIDs    []receipt.KeyID
-	deployers []string
+	deployers []span // the event that first names each
 	tokenIDs  []uuid.UUID
 
 	// owed are restrictions from a history that was rolled back, which this one still lacks.
 	owed []*api.Event
-}
-
-// history holds every state that anything ever had, so that a change costs the
-// same with 100,000 keys as with one, and old verdicts can be judged again.
-type history struct {
-	keys     versions[receipt.KeyID, *api.Key]
-	keysOf   versions[string, []receipt.KeyID]
-	policies versions[string, *api.Deployer]
-	tokens   versions[uuid.UUID, *api.Token] // nil once deleted
-	secrets  versions[receipt.Hash, uuid.UUID]
-}
-
-// versions maps a key to its values, newest first. Reads take no lock; there is one writer at a time.
-type versions[K comparable, V any] struct{ newest sync.Map }
-
-type version[V any] struct {
-	since    int64
-	value    V
-	previous *version[V]
-}
-
-func (m *versions[K, V]) head(key K) *version[V] {
-	stored, _ := m.newest.Load(key)
-	head, _ := stored.(*version[V])
-	return head
-}
-
-func (m *versions[K, V]) get(key K, at int64) (value V) {
-	for v := m.head(key); v != nil; v = v.previous {
-		if v.since <= at {
-			return v.value
-		}
-	}
-	return value
-}
-
-// set reports whether the key is new.
-func (m *versions[K, V]) set(key K, since int64, value V) bool {
-	previous := m.head(key)
-	m.newest.Store(key, &version[V]{since, value, previous})
-	return previous == nil
 }
 
 // Build returns the registry that these events, oldest first, leave.
@@ -83,17 +45,19 @@ func (s *Snapshot) extend(records []*Record) *Snapshot {
 
 func (s *Snapshot) apply(record *Record) {
 	s.Epoch, s.Version = record.ID, record.Version
-	s.events = append(s.events, &record.Event)
-	policy := record.Deployer
-	if key := record.Key; key != nil && s.keys.set(key.KeyID, s.Version, key) {
-		s.keyIDs = append(s.keyIDs, key.KeyID)
-		s.keysOf.set(key.Deployer, s.Version, append(s.keysOf.get(key.Deployer, s.Version), key.KeyID))
-		if !s.HasDeployer(key.Deployer) {
-			policy = new(api.DefaultDeployer(key.Deployer))
-		}
+	encoded, err := json.Marshal(&record.Event)
+	mustConvert(err)
+	event := span{len(s.text), len(s.text) + len(encoded)}
+	s.text, s.events = append(s.text, encoded...), append(s.events, event)
+	if name := deployerOf(&record.Event); name != "" && !s.HasDeployer(name) {
+		s.deployers = append(s.deployers, event)
 	}
-	if policy != nil && s.policies.set(policy.Name, s.Version, policy) {
-		s.deployers = append(s.deployers, policy.Name)
+	if key := record.Key; key != nil && s.keys.set(key.KeyID, s.Version, event) {
+		s.keyIDs = append(s.keyIDs, key.KeyID)
+		s.pins.set(receipt.Sum([]byte(key.Deployer)), s.Version, key.KeyID)
+	}
+	if policy := record.Deployer; policy != nil {
+		s.policies.set(policy.Name, s.Version, policy)
 	}
 	switch record.Action {
 	case api.TokenCreatedAction:
@@ -105,9 +69,32 @@ func (s *Snapshot) apply(record *Record) {
 	}
 }
 
+func deployerOf(event *api.Event) string {
+	switch {
+	case event.Key != nil:
+		return event.Key.Deployer
+	case event.Deployer != nil:
+		return event.Deployer.Name
+	}
+	return ""
+}
+
+func (s *Snapshot) event(at span) *api.Event {
+	event := new(api.Event)
+	mustConvert(json.Unmarshal(s.text[at.start:at.end], event))
+	return event
+}
+
+// mustConvert is for events, which were read from JSON and so convert both ways.
+func mustConvert(err error) {
+	if err != nil {
+		panic(fmt.Sprintf("a registry event does not convert: %v", err))
+	}
+}
+
 // At returns keys and policies as they stood at an earlier version. Its lists are empty.
 func (s *Snapshot) At(version int64) *Snapshot {
-	return &Snapshot{Version: min(version, s.Version), history: s.history}
+	return &Snapshot{Version: min(version, s.Version), history: s.history, text: s.text}
 }
 
 // ChangedAt returns the time of the newest event, or zero if there is none.
@@ -115,24 +102,39 @@ func (s *Snapshot) ChangedAt() time.Time {
 	if len(s.events) == 0 {
 		return time.Time{}
 	}
-	return s.events[len(s.events)-1].At
+	return s.event(s.events[len(s.events)-1]).At
 }
 
 // Key returns nil for an id that was never pinned. The caller must not change the key.
-func (s *Snapshot) Key(id receipt.KeyID) *api.Key { return s.keys.get(id, s.Version) }
+func (s *Snapshot) Key(id receipt.KeyID) *api.Key {
+	at, pinned := s.keys.find(id, s.Version)
+	if !pinned {
+		return nil
+	}
+	key, used := s.usedKeys.Load(at)
+	if !used {
+		key, _ = s.usedKeys.LoadOrStore(at, s.event(at).Key)
+	}
+	return key.(*api.Key)
+}
+
+func (s *Snapshot) keyIDsOf(deployer string) []receipt.KeyID {
+	return slices.Collect(s.pins.all(receipt.Sum([]byte(deployer)), s.Version))
+}
 
 // KeysOf returns a deployer's keys, newest first.
-func (s *Snapshot) KeysOf(deployer string) []*api.Key {
-	ids := s.keysOf.get(deployer, s.Version)
-	keys := make([]*api.Key, len(ids))
-	for i, id := range ids {
-		keys[len(ids)-1-i] = s.Key(id)
+func (s *Snapshot) KeysOf(deployer string) (keys []*api.Key) {
+	for _, id := range s.keyIDsOf(deployer) {
+		keys = append(keys, s.Key(id))
 	}
 	return keys
 }
 
 // HasDeployer reports whether a key was ever pinned, or a policy set, for the name.
-func (s *Snapshot) HasDeployer(name string) bool { return s.policies.get(name, s.Version) != nil }
+func (s *Snapshot) HasDeployer(name string) bool {
+	_, pinned := s.pins.find(receipt.Sum([]byte(name)), s.Version)
+	return pinned || s.policies.get(name, s.Version) != nil
+}
 
 // Deployer returns the default policy for a name that has none.
 func (s *Snapshot) Deployer(name string) api.Deployer {
