@@ -83,6 +83,7 @@ func (b *bench) manyKeys(count int) {
 		}
 		m := drive(b.server, b.load(standard, b.requests, 64))
 		fmt.Printf("%d pinned keys, 20 in use: %.0f a second; a revocation %s; peak memory %d MiB\n", keys, m.Rate(), spread(changes), b.server.PeakMiB())
+		fmt.Printf("  CPU: server %s, PostgreSQL %s\n", m.Usage.Server, m.Usage.PostgreSQL)
 		return m
 	}
 	few := measure(20)

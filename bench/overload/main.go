@@ -25,7 +25,7 @@ type bench struct {
 
 func main() {
 	binary := flag.String("binary", "bin/verifierd", "the server to measure")
-	requests := flag.Int("requests", 16_000, "requests in each run of a load")
+	requests := flag.Int("requests", 24_000, "requests in each run of a load")
 	keys := flag.Int("keys", 100_000, "keys to pin for the row \"keys\"")
 	pruning := flag.Duration("pruning", 30*time.Second, "how long the row \"prune\" runs")
 	rows := flag.String("rows", "output,flood,bodies,prune,keys", "rows to run, each on a new server")

@@ -112,8 +112,8 @@ func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
 	for range 2 * refusalsPerCore * runtime.GOMAXPROCS(0) {
 		brake.Delay(now)
 	}
-	if during, after := brake.Delay(now), brake.Delay(now.Add(time.Second)); during != brakeSpan || after != 0 {
-		t.Errorf("the delay is %s in a flood, and %s a second later", during, after)
+	if during, after := brake.Delay(now), brake.Delay(now.Add(2*brakeSpan)); during != brakeSpan || after != 0 {
+		t.Errorf("the delay is %s in a flood, and %s after it", during, after)
 	}
 }
 

@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// refusalsPerCore a second take about a twentieth of it.
-	refusalsPerCore = 2000
+	// refusalsPerCore a second take under a tenth of it.
+	refusalsPerCore = 1000
 	// brakeSpan is both the burst that goes unslowed and the longest delay.
-	brakeSpan = 500 * time.Millisecond
+	brakeSpan = time.Second
 )
 
 // A Brake paces refusals. Callers that ignored Retry-After would otherwise keep
