@@ -156,7 +156,7 @@ func TestOneReplicaSweepsAndTheNextCarriesOn(t *testing.T) {
 		t.Error("two replicas are sweeping")
 	}
 	must(db.Exec(t.Context(), "UPDATE replay_sweeps SET swept_at = now() - interval '1m'"))
-	if must(second.Step(t.Context(), "replay_claims")).Deleted == 0 || count(t, db, page) != 2*reached {
+	if must(second.Step(t.Context(), "replay_claims")).Deleted == 0 || count(t, db, page) != reached-32 {
 		t.Errorf("the second replica did not carry on from page %d", reached)
 	}
 }

@@ -117,8 +117,9 @@ func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, 
 		return err
 	}
 	var page int64
+	// From the last page back to the first. Going forwards, a pass would never end on a table that grows faster.
 	err = db.QueryRow(ctx, `
-		UPDATE replay_sweeps SET sweeper = $2, swept_at = now(), page = CASE WHEN page + $3 < size.pages THEN page + $3 ELSE 0 END
+		UPDATE replay_sweeps SET sweeper = $2, swept_at = now(), page = least(nullif(page, 0) - $3, size.pages / $3 * $3)
 		FROM (SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint AS pages) AS size
 		WHERE name = $1::text AND (sweeper = $2 OR abs(extract(epoch FROM now() - swept_at)) > $4::float8)
 		RETURNING page, size.pages`, table, p.id, int64(stepPages), takeover.Seconds()).Scan(&page, &step.TablePages)
