@@ -35,7 +35,9 @@ func startService(ctx context.Context, program string, files datadir.Dir, listen
 	s := &service{dir: datadir.Dir(files.Path("data")), exited: make(chan struct{})}
 	cmd := exec.Command(program, "serve", "--data-dir", string(s.dir), "--listen", listen, "--log-format", "json")
 	// The demo pins and revokes keys, so it must never find a real database.
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "VERIFIERD_") })
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, "VERIFIERD_") && !strings.HasPrefix(variable, "VERIFIERD_POSTGRES_BIN=")
+	})
 	// Ctrl-C would otherwise reach it too, and a second signal cuts its drain short.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	log, err := cmd.StderrPipe()

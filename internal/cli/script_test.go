@@ -56,6 +56,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			server := localServer(env.T().(testing.TB))
 			env.Setenv("GORACE", os.Getenv("GORACE"))
+			env.Setenv("VERIFIERD_POSTGRES_BIN", os.Getenv("VERIFIERD_POSTGRES_BIN"))
 			env.Setenv("VERIFIERD_DATA_DIR", string(server.Config.DataDir))
 			env.Setenv("URL", server.URL)
 			env.Setenv("ADMIN_TOKEN", server.Admin.Token)
