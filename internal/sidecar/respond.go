@@ -1,7 +1,6 @@
 package sidecar
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -44,7 +44,7 @@ func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) 
 	} else if err != nil {
 		return fmt.Errorf("read the body: %w", err)
 	}
-	err = json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), request, json.RejectUnknownMembers(true))
+	err = json.Unmarshal(strictjson.TrimBOM(body), request, json.RejectUnknownMembers(true))
 	fault, semantic := errors.AsType[*json.SemanticError](err)
 	switch {
 	case err == nil:
