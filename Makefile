@@ -35,9 +35,11 @@ chaos-short:
 lint:
 	$(GOLANGCI_LINT) run ./...
 
+VULNDB ?= https://vuln.go.dev
+
 .PHONY: vuln
 vuln:
-	go run golang.org/x/vuln/cmd/govulncheck@v1.11.0 ./...
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 -db '$(VULNDB)' ./...
 
 # make bench ROWS=single,batch,keys,wide,stored runs every row.
 ROWS ?= single,batch,keys
