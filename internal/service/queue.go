@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -113,17 +114,44 @@ func (q *queue) take() []*job {
 	for !q.isRipe() && !q.closed {
 		q.ready.Wait()
 	}
-	count, weight := 0, 0
-	for count < len(q.jobs) && (count == 0 || weight+q.jobs[count].weight <= maxGroupWeight) {
-		weight += q.jobs[count].weight
-		count++
-	}
-	if count == 0 {
+	if len(q.jobs) == 0 {
 		return nil
 	}
-	group := q.jobs[:count]
-	q.weight, q.inFlight = q.weight-weight, q.inFlight+1
-	q.jobs = append([]*job(nil), q.jobs[count:]...)
+	q.inFlight++
+	if q.weight > maxGroupWeight {
+		return q.takeTurn()
+	}
+	group := q.jobs
+	q.jobs, q.weight = nil, 0
+	return group
+}
+
+// takeTurn takes a group from the front, and sends the other jobs of its callers
+// to the back, so that nobody waits out another's backlog. Overdue jobs come
+// along from anywhere, since they are only to be refused.
+func (q *queue) takeTurn() (group []*job) {
+	var (
+		ahead, behind []*job
+		served        = map[string]bool{}
+		now           = time.Now()
+		weight, full  = 0, false
+	)
+	for _, j := range q.jobs {
+		overdue := now.Sub(j.queued) > maxQueueTime
+		full = full || !overdue && len(served) > 0 && weight+j.weight > maxGroupWeight
+		switch {
+		case overdue:
+			group, q.weight = append(group, j), q.weight-j.weight
+		case !full:
+			group, q.weight = append(group, j), q.weight-j.weight
+			served[j.caller.Name], weight = true, weight+j.weight
+		case served[j.caller.Name]:
+			behind = append(behind, j)
+		default:
+			ahead = append(ahead, j)
+		}
+	}
+	q.jobs = slices.Concat(ahead, behind)
 	return group
 }
 
