@@ -77,7 +77,7 @@ func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot,
 	}
 }
 
-// advance returns nil if another history was loaded in the meantime.
+// advance returns nil if another history was loaded in the meantime, or events that the records do not continue.
 func (r *Registry) advance(base *Snapshot, records []*Record, continues bool) *Snapshot {
 	r.writer.Lock()
 	defer r.writer.Unlock()
@@ -88,7 +88,11 @@ func (r *Registry) advance(base *Snapshot, records []*Record, continues bool) *S
 	case !continues:
 		current = current.replacedBy(records)
 	case len(records) > 0 && records[len(records)-1].Version > current.Version:
-		current = current.extend(records[current.Version+1-records[0].Version:])
+		known := current.Version + 1 - records[0].Version
+		if known > 0 && records[known-1].ID != current.Epoch {
+			return nil
+		}
+		current = current.extend(records[known:])
 	}
 	r.current.Store(current)
 	return current

@@ -1,0 +1,25 @@
+package registry
+
+import (
+	"testing"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+// One read begins, a second brings a change, and the first is then answered by a database that lost that change.
+func TestASlowReadDoesNotSpliceTwoHistories(t *testing.T) {
+	event := func(version int64) *Record { return &Record{Event: api.Event{ID: uuid.New(), Version: version}} }
+	first, second := event(1), event(2)
+	r, base := new(Registry), Build([]*Record{first})
+	r.current.Store(base)
+	seen := r.advance(base, []*Record{first, second}, true)
+
+	if r.advance(base, []*Record{first, event(2), event(3)}, true) != nil || r.Cached() != seen {
+		t.Error("event 3 of one history was put on event 2 of another")
+	}
+	if next := r.advance(base, []*Record{first, second, event(3)}, true); next == nil || next.Version != 3 {
+		t.Error("a slow read of the same history was not used")
+	}
+}
