@@ -65,23 +65,25 @@ func (d *Dropper) Pass(ctx context.Context) error {
 	if err == nil && !ripe.IsZero() {
 		err = d.drop(ctx, ripe)
 	}
-	if err != nil {
+	if err != nil || cutoff.IsZero() {
 		return err
 	}
 	return d.announce(ctx, cutoff)
 }
 
-// plan returns the time before which evidence is old, and the one before which it may go now, if any.
+// plan returns the time before which evidence is old, and the one before which it may go now.
+// Either is zero if there is none. The owner may have raised the floor since this replica started.
 func (d *Dropper) plan(ctx context.Context) (cutoff, ripe time.Time, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	var announced pgtype.Timestamptz
+	var old, announced pgtype.Timestamptz
 	// This replica's clock can only hold the database's back, so that one wrong clock drops nothing early.
 	err = d.Pool.QueryRow(ctx, `
 		SELECT cutoff, (SELECT max(least(drop_before, cutoff)) FROM retention_notices WHERE announced_at < now() - make_interval(secs => $3::float8))
-		FROM date_trunc('second', least(now(), $1::timestamptz) - make_interval(secs => $2::float8)) AS cutoff`,
-		time.Now(), d.Keep.Seconds(), grace.Seconds()).Scan(&cutoff, &announced)
-	if err != nil || !announced.Valid {
+		FROM date_trunc('second', least(now(), $1::timestamptz) -
+			(SELECT greatest(keep_for, make_interval(secs => $2::float8)) FROM retention_floor WHERE keep_for IS NOT NULL)) AS cutoff`,
+		time.Now(), d.Keep.Seconds(), grace.Seconds()).Scan(&old, &announced)
+	if cutoff = old.Time; err != nil || !old.Valid || !announced.Valid {
 		return cutoff, ripe, err
 	}
 	signed, err := d.Translog.DropsAreSigned(ctx, d.Pool)
@@ -126,8 +128,10 @@ func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
 // drop takes content first, so that none is left that no receipt leads to.
 func (d *Dropper) drop(ctx context.Context, before time.Time) error {
 	err := inSteps(ctx, func(ctx context.Context) (bool, error) {
+		// The database does not hold content to the floor, since those who supplied it may erase it.
 		tag, err := d.Pool.Exec(ctx, `DELETE FROM contents WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM contents WHERE kept_at < $1::timestamptz ORDER BY kept_at LIMIT $2::int FOR UPDATE SKIP LOCKED))`, before, stepContents)
+			SELECT ctid FROM contents WHERE kept_at < $1::timestamptz AND kept_at < (SELECT now() - keep_for FROM retention_floor)
+			ORDER BY kept_at LIMIT $2::int FOR UPDATE SKIP LOCKED))`, before, stepContents)
 		return tag.RowsAffected() > 0, err
 	})
 	for _, table := range []string{"verdicts", "deposits"} {
