@@ -71,6 +71,9 @@ func follow(t *testing.T, sub *submission.Submission) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if kept, err := row.Bundle.JSON(); err != nil || !bytes.Contains(row.Inputs, []byte("remnant")) && !bytes.Equal(kept, sub.Bundle.AppendJSON(nil)) {
+		t.Fatalf("the bundle came back as %q, %v", kept, err)
+	}
 	stored, err := row.Decode()
 	if err != nil || stored.Inputs.RemnantSHA256 == nil && ledger.Digest(&stored.Bundle) != stored.Inputs.ReceiptsSHA256 {
 		t.Fatalf("the bundle does not read back: %v", err)
@@ -86,6 +89,10 @@ func FuzzParse(f *testing.F) {
 		f.Add(JSON(leaf.Request(members)), uint8(verify.Inspect))
 	}
 	f.Add([]byte(`{"bundle":{"chain":[{"payload":{"schema_version":"v2-jcs","event":{"type":"output"}}}]},"output":""}`), uint8(verify.Act))
+	// The ledger packs hex behind the byte 0x01, so that must never get through as itself.
+	for _, mark := range []string{"\x01", `\u0001`} {
+		f.Add([]byte(`{"bundle":{"chain":[ "0123456789abcdef`+mark+`" ]},"output":""}`), uint8(verify.Act))
+	}
 	f.Fuzz(func(t *testing.T, body []byte, purpose uint8) {
 		sub, err := submission.Parse(body, verify.Purpose(purpose)%(verify.Deposit+1))
 		if err == nil {
