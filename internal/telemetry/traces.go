@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -32,6 +33,9 @@ func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.
 		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || os.Getenv("OTEL_TRACES_EXPORTER") == "none" {
 		return nil, func() {}, nil
 	}
+	if err := checkEndpoints(); err != nil {
+		return nil, nil, err
+	}
 	report := func(err error) { log.Warn("tracing failed", "error", err) }
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
 	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "verifierd")), resource.WithFromEnv())
@@ -50,6 +54,18 @@ func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.
 			report(err)
 		}
 	}, nil
+}
+
+// checkEndpoints refuses what the exporter would pass over, to send spans to its default address.
+func checkEndpoints() error {
+	for _, variable := range []string{"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"} {
+		text := os.Getenv(variable)
+		endpoint, err := url.Parse(strings.TrimSpace(text))
+		if text != "" && (err != nil || endpoint.Host == "" || endpoint.Scheme != "http" && endpoint.Scheme != "https") {
+			return fmt.Errorf("%s must be a URL that begins with http:// or https://", variable)
+		}
+	}
+	return nil
 }
 
 // Span starts a step of the request in ctx. The caller ends it.
