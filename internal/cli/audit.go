@@ -41,7 +41,7 @@ It exits 0 if all is well, and 1 if it found something.`,
 				}
 			}
 			var report *audit.Report
-			err = where.withDatabase(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
+			err = where.withKnownSchema(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
 				if options.Since == "" {
 					options.Since, err = savedCheckpoint(cmd.Context(), &where, pool)
 				}

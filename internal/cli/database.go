@@ -23,6 +23,16 @@ func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) erro
 	return s.openDatabase(ctx, embedded.Attach, use)
 }
 
+// withKnownSchema is withDatabase for work that a newer schema could make wrong.
+func (s *storage) withKnownSchema(ctx context.Context, use func(*pgxpool.Pool) error) error {
+	return s.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+		if err := postgres.RefuseNewer(ctx, pool); err != nil {
+			return err
+		}
+		return use(pool)
+	})
+}
+
 type embeddedOpener func(context.Context, string, *slog.Logger) (*embedded.Server, error)
 
 func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use func(*pgxpool.Pool) error) (err error) {

@@ -25,7 +25,7 @@ Given a database URL and no data directory, it goes to standard output instead.`
 		Args: exactly(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			return where.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+			return where.withKnownSchema(ctx, func(pool *pgxpool.Pool) error {
 				if _, err := translog.ReadKey(ctx, pool); err != nil {
 					return err
 				}

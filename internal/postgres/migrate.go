@@ -10,6 +10,7 @@ import (
 	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/migrations"
@@ -21,19 +22,42 @@ const OldestMajor = 15
 // Migrate brings the schema up to date in one transaction, so a failure leaves
 // it as it was. Replicas may call it at once. On a current schema it only reads.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
-	return migrateFrom(ctx, pool, migrations.Files)
+	err := migrateFrom(ctx, pool, migrations.Files)
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == "42501" {
+		return fmt.Errorf("%w: as the database's owner, run `verifierd migrate --grant` with this role's name", err)
+	}
+	return err
+}
+
+// RefuseNewer is for a command that uses the schema without migrating it.
+func RefuseNewer(ctx context.Context, pool *pgxpool.Pool) error {
+	src, latest, err := readMigrations(migrations.Files)
+	if err != nil {
+		return err
+	}
+	defer src.Close()
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		_, _, err := (&txDriver{ctx: ctx, tx: tx, latest: latest}).Version()
+		return err
+	})
+}
+
+func readMigrations(files fs.FS) (src source.Driver, latest int, err error) {
+	if src, err = iofs.New(files, "."); err == nil {
+		latest, err = latestVersion(src)
+	}
+	if err != nil {
+		return nil, 0, fmt.Errorf("read the migrations: %w", err)
+	}
+	return src, latest, nil
 }
 
 func migrateFrom(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
-	src, err := iofs.New(files, ".")
+	src, latest, err := readMigrations(files)
 	if err != nil {
-		return fmt.Errorf("read the migrations: %w", err)
+		return err
 	}
 	defer src.Close()
-	latest, err := latestVersion(src)
-	if err != nil {
-		return fmt.Errorf("read the migrations: %w", err)
-	}
 	// A stricter default isolation would hide what the lock's last holder committed.
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		if err := checkServer(ctx, tx); err != nil {
