@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode/utf16"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -136,10 +137,11 @@ func (w *canonicalWriter) number(n *node) bool {
 	if number == 0 {
 		number = 0 // drops the sign of -0
 	}
-	start := len(w.out)
-	w.out = jsontext.AppendFloat(w.out, number, 64)
-	if math.Abs(number) > maxInteger && significantDigits(n.raw) != significantDigits(string(w.out[start:])) {
-		field{w.doc, n}.fail("would be rounded to %s: send it as a string", w.out[start:])
+	// Not jsontext.AppendFloat, which the library lacks under Go 1.27.
+	text, _ := json.Marshal(number) // it is finite, so this cannot fail
+	w.out = append(w.out, text...)
+	if math.Abs(number) > maxInteger && significantDigits(n.raw) != significantDigits(string(text)) {
+		field{w.doc, n}.fail("would be rounded to %s: send it as a string", text)
 		return false
 	}
 	return true
