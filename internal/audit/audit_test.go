@@ -1,6 +1,7 @@
 package audit_test
 
 import (
+	"fmt"
 	"log/slog"
 	"net/http"
 	"os"
@@ -188,7 +189,8 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return w.accepted
 		}, kinds{audit.EventChanged, audit.VerdictMissing}},
 		"an altered receipt": {func(w *world) any {
-			w.tamper(`UPDATE verdicts SET bundle = overlay(bundle PLACING 'other' FROM position('agent' IN bundle)) WHERE id = $accepted`)
+			altered := strings.Replace(string(w.child.Bundle().AppendJSON(nil)), `"agent"`, `"other"`, 1)
+			w.tamper(fmt.Sprintf(`UPDATE verdicts SET bundle = decode('%x', 'hex') WHERE id = $accepted`, ledger.Pack([]byte(altered))))
 			return w.accepted
 		}, kinds{audit.ReceiptsChanged}},
 		"receipts that are not JSON": {func(w *world) any {
