@@ -47,6 +47,13 @@ var stateScenes = scenes{
 		s.accepts(s.under(root, All()).Request())
 		s.rejects(s.root(nonceOf(root)).Request(), api.NonceConflict, 0).Consumer = "audit"
 	},
+	"a nonce copied by another tenant's key": func(s *scene) {
+		south := s.NewKey("acme")
+		south.TenantID = new("south")
+		honest := s.root(Set("context.tenant_id", "north"))
+		s.accepts(s.Sign(south, nil, list, Set("context.tenant_id", "south"), nonceOf(honest)).Request())
+		s.accepts(honest.Request())
+	},
 	"one nonce in two chains of a request": func(s *scene) {
 		side := s.root()
 		s.rejects(s.root().Request(joining(side, s.root(nonceOf(side)))), api.NonceConflict, 0).Auxiliary = new(1)
