@@ -91,7 +91,10 @@ func TestNoJobIsLeftWaiting(t *testing.T) {
 					return
 				}
 				select {
-				case <-j.done:
+				case err := <-j.done:
+					if err != nil {
+						t.Error(err)
+					}
 				case <-time.After(time.Minute):
 					t.Error("no committer woke for a job")
 					return
