@@ -716,7 +716,7 @@ paths:
     get:
       operationId: ready
       tags: [Service]
-      summary: Whether this replica can reach its database
+      summary: Whether this replica gives verdicts
       security: []
       responses:
         "200":
@@ -788,7 +788,9 @@ components:
         408: the body came too slowly. 409: a conflict. 413: over a limit.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Unavailable:
-      description: Overloaded, or the database did not confirm. Try again, with the same idempotency key.
+      description: >-
+        Overloaded, or the database did not confirm. Try again, with the same idempotency key.
+        If `detail` says that verdicts have stopped, the database may have lost commits, and that lasts until its operator acts.
       headers:
         Retry-After: {required: true, description: Seconds., schema: {type: integer}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}

@@ -8,13 +8,10 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/doctest"
 	"github.com/verifierd/verifierd/internal/evidence"
-	"github.com/verifierd/verifierd/internal/postgres/embedded"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
-	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -59,45 +56,9 @@ func TestTheRunbook(t *testing.T) {
 	must(must(evidence.Parse(restored.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200).Body)).Check(key))
 }
 
-func TestAReplicaSaysThatARestoreWasNotFenced(t *testing.T) {
-	for name, renamed := range map[string]bool{"behind its checkpoint": false, "under a name that has ended": true} {
-		t.Run(name, func(t *testing.T) {
-			var warnings logBuffer
-			first := servertest.Start(t, warnings.attach)
-			dataDir, copyPath, copyURL := string(first.Config.DataDir), filepath.Join(t.TempDir(), "copy"), pgtest.URL(t)
-			chain := sign(t, first.Admin.Pin("acme"), attest.Statement{})
-			first.Close()
-			verifierd(t, 0, "backup", copyPath, "--database-url", first.Config.DatabaseURL, "--data-dir", dataDir)
-			if renamed {
-				verifierd(t, 0, "restored", "--database-url", first.Config.DatabaseURL, "--data-dir", dataDir)
-			}
-			last := first.Another()
-			last.Admin.Verify(chain, "text")
-			last.Close()
-			doctest.Shell(t, copyPath, `"$PROGRAM" --no-owner --dbname "$URL" database.dump`, "PROGRAM="+must(embedded.Program("pg_restore")), "URL="+copyURL)
-
-			onCopy := func(c *server.Config) { c.DatabaseURL = copyURL }
-			unfenced := first.Another(onCopy)
-			wantText(t, string(unfenced.Admin.Do("GET", "/readyz", nil).Body), "degraded", "verifierd restored")
-			wantText(t, warnings.String(), "level=ERROR", "accepted twice")
-
-			verifierd(t, 0, "restored", "--database-url", copyURL, "--data-dir", dataDir)
-			verdict := unfenced.Admin.Verify(chain, "text")
-			if verdict.Reason != api.PredatesRestore {
-				t.Errorf("after the fence, a lost accept got %+v", verdict)
-			}
-			restarted := first.Another(onCopy)
-			restarted.Admin.Do("GET", "/verdicts/"+verdict.ID.String()+"/evidence", nil).Want(200)
-			if report := wantCleanAudit(t, restarted.API.Reads, audit.Options{Key: restarted.API.Translog.Key}); len(report.Restores) != 1 {
-				t.Errorf("the audit reports %+v", report.Restores)
-			}
-		})
-	}
-}
-
 func TestOnlyTheKeysHolderCanRenameTheLog(t *testing.T) {
 	s := servertest.Start(t, new(logBuffer).attach)
-	other := s.Another(func(c *server.Config) { c.DatabaseURL = pgtest.URL(t) }) // the same key, under another name
+	other := s.Another(on(pgtest.URL(t)), forgetful(t)) // the same key, under another name
 	must(s.API.Reads.Exec(t.Context(), "INSERT INTO log_identity VALUES (1, $1)", other.API.Translog.Key.String()))
 	wantText(t, string(s.Another().Admin.Do("GET", "/readyz", nil).Body), "degraded")
 	wantText(t, verifierd(t, 2, "restored", "--database-url", s.Config.DatabaseURL, "--data-dir", string(s.Config.DataDir)), "does not match its own checkpoint")

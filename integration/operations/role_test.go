@@ -117,10 +117,11 @@ func TestTheRoleCannotTouchEvidence(t *testing.T) {
 	statements := []string{
 		"SET session_replication_role = replica", "DROP FUNCTION refuse_change CASCADE", "DROP SCHEMA public CASCADE",
 		"UPDATE replay_bounds SET restored_at = NULL", "UPDATE retention_floor SET keep_for = '24 hours'", "UPDATE schema_migrations SET version = 1",
-		"INSERT INTO log_identity (restores, verifier_key) VALUES (1, '')",
+		"INSERT INTO log_identity (restores, verifier_key) VALUES (1, '')", "UPDATE replay_bounds SET home = NULL", "DROP SEQUENCE home_marker",
 	}
 	for table, column := range map[string]string{
 		"verdicts": "answer", "deposits": "bundle", "registry_events": "event", "log_batches": "leaves", "log_checkpoints": "note", "log_identity": "verifier_key",
+		"commit_losses": "log_key",
 	} {
 		statements = append(statements, "UPDATE "+table+" SET "+column+" = ''", "DELETE FROM "+table, "TRUNCATE "+table, "DROP TABLE "+table,
 			"SET LOCAL verifierd.dropping = "+table+"; DELETE FROM "+table, "ALTER TABLE "+table+" DROP "+column,

@@ -269,10 +269,14 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 		}, kinds{audit.LogForked}},
 		"another history, signed by the same key": {func(w *world) any {
 			w.options.Since = w.await(7)
+			w.Close() // it would notice, and stop the next
+			w.API.Reads = must(postgres.Connect(w.Context(), w.Config.DatabaseURL, 1))
+			defer w.API.Reads.Close()
 			w.tamper("TRUNCATE verdicts, registry_events, log_batches; DELETE FROM log_checkpoints WHERE size > 0")
 			forgetful := w.Another(func(c *server.Config) {
 				c.LogKeyFile, c.DataDir = c.DataDir.Path(datadir.LogKey), datadir.Dir(w.TempDir())
 			})
+			w.Server = forgetful
 			for range 7 {
 				forgetful.Admin.Pin("acme")
 			}

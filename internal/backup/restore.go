@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -100,6 +101,7 @@ type Fenced struct {
 
 // Fence makes a restored database safe to serve, in one transaction: leaves that
 // were signed before now are refused, and the log takes a new name and says why.
+// A loss that was recorded under the former name then stops nobody.
 func Fence(ctx context.Context, config translog.Config) (*Fenced, error) {
 	former, err := translog.ReadKey(ctx, config.Pool)
 	if err != nil {
@@ -126,6 +128,7 @@ func Fence(ctx context.Context, config translog.Config) (*Fenced, error) {
 		// The later of two clocks, since a fence that is too early lets a replay in.
 		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
+		continuity.Rehome(tx)
 		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
 		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
 		return &api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, nil

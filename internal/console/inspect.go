@@ -16,6 +16,9 @@ import (
 func showInspect(v *visit) error { return v.render("inspect", "Inspect a bundle", nil) }
 
 func inspect(v *visit) (err error) {
+	if err := v.admitted.Snapshot.Stopped; err != nil {
+		return err
+	}
 	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
 	if len(pasted) > maxFormBytes {
 		v.Form.Del("bundle") // too large to send back for editing

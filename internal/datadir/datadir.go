@@ -26,6 +26,8 @@ const (
 	LogKey = "log-key"
 	// CheckpointPrefix, and then a log's name, holds the last checkpoint of it that was seen here.
 	CheckpointPrefix = "checkpoint-"
+	// MarksPrefix, and then a log's name, holds the marks of the last commits that were made from here.
+	MarksPrefix = "marks-"
 )
 
 // Dir is the path of a data directory.

@@ -66,6 +66,14 @@ func (a *API) confirm(c *call) error {
 	return err
 }
 
+// confirmToJudge is confirm for a call that may say that something is valid.
+func (a *API) confirmToJudge(c *call) error {
+	if err := a.confirm(c); err != nil {
+		return err
+	}
+	return c.snapshot.Stopped
+}
+
 // callerName is whose share the call counts against. Those without a token have one between them.
 func (c *call) callerName() string {
 	if c.caller == nil {

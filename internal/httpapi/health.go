@@ -30,6 +30,9 @@ func (a *API) ready(c *call) error {
 		a.Log.Warn("not ready", "error", err)
 		return api.Problemf(http.StatusServiceUnavailable, "the registry cannot be read from the database")
 	}
+	if c.snapshot.Stopped != nil {
+		return c.snapshot.Stopped
+	}
 	// Still 200: a balancer that took every replica out would stop the verdicts too.
 	if err := a.Translog.Trouble(); errors.Is(err, translog.ErrFork) {
 		return c.reply(http.StatusOK, health{Status: "degraded", Log: err.Error()}, nil)

@@ -53,7 +53,7 @@ func (a *API) inspect(c *call) error {
 		return err
 	}
 	// Only now, since a revocation may have returned while the body was on its way.
-	if err := a.confirm(c); err != nil {
+	if err := a.confirmToJudge(c); err != nil {
 		return err
 	}
 	var report api.Report
@@ -134,7 +134,7 @@ func (a *API) batch(c *call, decide func(lines [][]byte) iter.Seq[[]service.Line
 			err = c.ticket.HoldWork(service.BatchCost(lines))
 		}
 		if err == nil {
-			err = a.confirm(c)
+			err = a.confirmToJudge(c)
 		}
 		if err != nil {
 			return err

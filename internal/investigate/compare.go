@@ -23,7 +23,7 @@ func (inv *Investigator) Compare(ctx context.Context, caller *api.Token, left, r
 	comparison := api.Comparison{Valid: true}
 	err := inv.inArchive(ctx, func(a *archive) error {
 		for side, id := range []receipt.Hash{left, right} {
-			t, err := a.trail(id, api.MaxHistoryDepth)
+			t, err := a.judgedTrail(id, api.MaxHistoryDepth)
 			if err != nil {
 				return err
 			}

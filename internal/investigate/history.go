@@ -56,7 +56,7 @@ func (inv *Investigator) History(ctx context.Context, _ *api.Token, id receipt.H
 
 func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error) {
 	// One more than is shown, so that the last item's link to its parent is checked too.
-	t, err := a.trail(id, limit+1)
+	t, err := a.judgedTrail(id, limit+1)
 	if err != nil {
 		return h, err
 	}

@@ -39,7 +39,7 @@ func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay,
 	if !retained {
 		return replay, api.Problemf(http.StatusNotFound, "no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
 	}
-	t, err := a.trail(id, api.MaxHistoryDepth)
+	t, err := a.judgedTrail(id, api.MaxHistoryDepth)
 	if err != nil {
 		return replay, err
 	}

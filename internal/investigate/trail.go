@@ -23,6 +23,14 @@ func (t *trail) valid() bool {
 	return t.above() == nil && !slices.ContainsFunc(t.findings, func(f verify.Finding) bool { return f.Reason != "" })
 }
 
+// judgedTrail is trail for an answer that says whether it holds.
+func (a *archive) judgedTrail(id receipt.Hash, length int) (*trail, error) {
+	if a.registry.Stopped != nil {
+		return nil, a.registry.Stopped
+	}
+	return a.trail(id, length)
+}
+
 // trail follows parents from a receipt until it has length receipts, the root, or one that is not stored.
 func (a *archive) trail(id receipt.Hash, length int) (*trail, error) {
 	a.makeRoom()

@@ -29,6 +29,8 @@ var replicaPrivileges = map[string]string{
 	"log_queue":         cycles,
 	"contents":          cycles + ", UPDATE (kept_at)",
 	"commit_barriers":   cycles,
+	"commit_marks":      cycles,
+	"commit_losses":     "SELECT, INSERT (log_key, cause)",
 	"replay_claims":     changes,
 	"replay_positions":  changes,
 	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // and not the fence

@@ -4,6 +4,11 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/verifierd/verifierd/internal/continuity"
+	"github.com/verifierd/verifierd/internal/postgres"
 )
 
 // readTimeout bounds a shared read, and so how long a dead connection holds up the next.
@@ -47,10 +52,32 @@ func (r *Registry) Fresh(ctx context.Context) (*Snapshot, error) {
 func (r *Registry) readWhileWanted() {
 	for shared := r.readings.begin(); shared != nil; shared = r.readings.begin() {
 		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		shared.snapshot, shared.err = r.readMended(ctx)
+		shared.snapshot, shared.err = r.readChecked(ctx)
 		cancel()
 		close(shared.done)
 	}
+}
+
+// readChecked takes one round trip if nothing has changed.
+func (r *Registry) readChecked(ctx context.Context) (*Snapshot, error) {
+	var (
+		epoch      *pgtype.UUID
+		continuous *continuity.Check
+	)
+	err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, check *continuity.Check) error {
+		epoch, continuous = queueEpoch(tx), check
+		return nil
+	})
+	snapshot := r.Cached()
+	if err == nil && (snapshot.Epoch != epoch.Bytes || len(snapshot.owed) > 0) {
+		snapshot, err = r.readMended(ctx)
+	}
+	if err != nil || continuous.Err() == nil {
+		return snapshot, err
+	}
+	stopped := *snapshot
+	stopped.Stopped = continuous.Err()
+	return &stopped, nil
 }
 
 func (r *readings) begin() (shared *reading) {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -43,11 +44,9 @@ func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error
 }
 
 func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context) (*Snapshot, error) {
-	var epoch pgtype.UUID
 	tx.Queue(statement)
 	// In the statement that waits for the lock, this would read the epoch from before the wait.
-	tx.Queue("SELECT (SELECT id FROM registry_events ORDER BY version DESC LIMIT 1)").
-		QueryRow(func(row pgx.Row) error { return row.Scan(&epoch) })
+	epoch := queueEpoch(tx)
 	return func(ctx context.Context) (*Snapshot, error) {
 		db, err := tx.Querier(ctx)
 		snapshot := r.Cached()
@@ -59,6 +58,13 @@ func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context)
 		}
 		return snapshot, err
 	}
+}
+
+func queueEpoch(tx *postgres.Tx) *pgtype.UUID {
+	epoch := new(pgtype.UUID)
+	tx.Queue("SELECT (SELECT id FROM registry_events ORDER BY version DESC LIMIT 1)").
+		QueryRow(func(row pgx.Row) error { return row.Scan(epoch) })
+	return epoch
 }
 
 // A change is the events that one transaction adds.
@@ -81,13 +87,14 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 	defer cancel()
 	for {
 		var c *change
-		err := postgres.Transact(ctx, r.pool, func(tx *postgres.Tx) error {
+		err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
 			// Verdicts queue up behind a waiting change, so it steps back often.
 			tx.Queue("SELECT set_config('lock_timeout', '1s', true)")
 			snapshot, err := r.lock(tx, "SELECT pg_advisory_xact_lock("+lockKey+")")(ctx)
 			if err != nil {
 				return err
 			}
+			continuous.Mark() // its Err stops no change, so that keys can still be revoked
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
 			if len(c.owed) > 0 {
 				c.repeatOwed()

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -34,6 +35,8 @@ type Record struct {
 type Registry struct {
 	// LogKey cannot be pinned, so that no checkpoint passes for a receipt. Set it before the first change.
 	LogKey api.PublicKey
+	// Guard notices a database that has lost commits. A replica sets it before the first change or Fresh.
+	Guard *continuity.Guard
 
 	pool    *pgxpool.Pool
 	log     *slog.Logger

@@ -12,6 +12,9 @@ import (
 // revocation. A replica that saw it does not: it refuses to use that registry
 // until it has written the revocation again, which then holds for every
 // replica. The same goes for a deleted token and a suspension.
+//
+// This alone stops no verdicts: a replica can see a change whose commit was never
+// confirmed, which even a synchronous standby may lack. The guard knows which were.
 
 // ErrRolledBack means that the database lacks restrictions that this replica has seen. Mend puts them back.
 var ErrRolledBack = errors.New("the database has lost revocations that this replica saw")

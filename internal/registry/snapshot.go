@@ -17,6 +17,8 @@ type Snapshot struct {
 	// Epoch is the id of that event, and Version its number.
 	Epoch   uuid.UUID
 	Version int64
+	// Stopped is set by Fresh if the database may have lost revocations. Nothing may then be called valid.
+	Stopped error
 
 	*history
 	// These only grow, so successive snapshots share them.

@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/search"
@@ -27,6 +28,14 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 	add, gate := promauto.With(registry), r.API.Gate
 	gauge := func(name, help string, value func() int64) {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
+	}
+	flag := func(name, help string, holds func() bool) {
+		gauge(name, help, func() int64 {
+			if holds() {
+				return 1
+			}
+			return 0
+		})
 	}
 	queried := func(name, help string, query func(context.Context, postgres.Querier) (int64, error)) {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
@@ -47,12 +56,9 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 	gauge("verifierd_work_bytes", "Memory set aside for parsing, judging and committing.", func() int64 { return gate.Usage().WorkBytes })
 	gauge("verifierd_commit_queue_depth", "Requests that wait for a transaction.", func() int64 { return int64(r.API.Service.Queued()) })
 	gauge("verifierd_registry_version", "The newest registry event that this replica has seen.", func() int64 { return r.API.Registry.Cached().Version })
-	gauge("verifierd_log_stuck", "1 while the log cannot advance.", func() int64 {
-		if r.API.Translog.Trouble() != nil {
-			return 1
-		}
-		return 0
-	})
+	flag("verifierd_log_stuck", "1 while the log cannot advance.", func() bool { return r.API.Translog.Trouble() != nil })
+	flag("verifierd_verdicts_stopped", "1 while no verdict is given, since the database may have lost commits.",
+		func() bool { return continuity.IsStop(r.API.Translog.Trouble()) })
 	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
 	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)
 	queried("verifierd_prune_floor_timestamp_seconds", "Replay state that expired before this time may be gone.",

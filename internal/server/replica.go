@@ -84,7 +84,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	keys.LogKey = merkle.PublicKey()
+	keys.LogKey, keys.Guard = merkle.PublicKey(), merkle.Guard
 	r.inBackground(merkle.Run) // before the service, so that it stops after the last commit
 	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
 		return err

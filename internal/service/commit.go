@@ -1,11 +1,13 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -80,11 +82,11 @@ func (s *Service) transact(group []*job) (err error) {
 	spends := spendsOf(group)
 	for range maxAttempts {
 		var reservation *replaystore.Reservation
-		err = postgres.Transact(ctx, s.Pool, func(tx *postgres.Tx) error {
+		err = s.Registry.Guard.Transact(ctx, s.Pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
 			held := s.Registry.Hold(tx)
 			reservation = replaystore.Reserve(tx, spends)
 			snapshot, err := held(ctx)
-			if err != nil {
+			if err = cmp.Or(err, continuous.Err()); err != nil {
 				return err
 			}
 			state, err := reservation.Load(ctx, tx)
@@ -97,6 +99,7 @@ func (s *Service) transact(group []*job) (err error) {
 			}
 			reservation.Settle(tx)
 			store(tx, decided)
+			continuous.Mark()
 			return nil
 		})
 		var obstacle error
@@ -173,7 +176,4 @@ func store(tx *postgres.Tx, decided []*decision) {
 	ledger.AppendVerdicts(tx, verdicts)
 	translog.Enqueue(tx, leaves)
 	search.Enqueue(tx, documents)
-	if len(verdicts) == 0 && len(decided) > 0 {
-		tx.Barrier()
-	}
 }

@@ -1,12 +1,17 @@
 package service_test
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
+	restore "github.com/verifierd/verifierd/internal/backup"
+	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/faulttest"
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func TestAnswersSurviveACrashThoughTheDefaultIsAsynchronousCommit(t *testing.T) {
@@ -90,29 +95,38 @@ func TestAfterARollbackAReplicaRepeatsWhatWasLostAndSeesAnEpochComeRound(t *test
 			revoke(s.Admin, leaked).Want(200)
 
 			// On the backup, other changes bring the registry to the same version.
-			fresh := s.Another(at(backup.Address))
+			fresh := s.Another(at(backup.Address), func(c *server.Config) {
+				c.LogKeyFile, c.DataDir = c.DataDir.Path(datadir.LogKey), datadir.Dir(t.TempDir())
+			})
 			revoke(fresh.Admin, s.acme).Want(200)
 			for fresh.API.Registry.Cached().Version < s.API.Registry.Cached().Version {
 				fresh.Admin.Enrol("filler", api.RoleConsumer)
 			}
 			wire.Redirect(backup.Address)
 
-			report := servertest.Decode[api.Report](s.served(s.billing, "POST", path, s.under(leaked)), 200, 422)
-			if report.Reason != api.KeyRevoked {
-				t.Fatalf("the key whose revocation was lost got %q", report.Reason)
+			faulttest.Await(t, "the replica to stop", func() bool {
+				return bytes.Contains(s.billing.Do("POST", path, s.under(leaked)).Want(503).Body, []byte("verifierd restored"))
+			})
+			if _, err := restore.Fence(t.Context(), translog.Config{
+				Pool: s.db, KeyFile: s.Config.DataDir.Path(datadir.LogKey), DataDir: s.Config.DataDir, Log: s.Config.Log,
+			}); err != nil {
+				t.Fatal(err)
 			}
-			for _, url := range []string{fresh.URL, s.URL} {
-				for key, want := range map[*Key]api.Reason{
-					s.acme: api.KeyRevoked, leaked: api.KeyRevoked, neverPinned: api.KeyRevoked, doubted: api.DeployerSuspended,
-				} {
-					s.want(want, s.served(s.billing.At(url), "POST", "/verify", s.under(key)))
-				}
-				s.served(&servertest.Caller{T: t, URL: url, Token: token.Secret}, "POST", "/verify", s.under(doubted)).Want(401)
+			restarted := s.Another()
+			billing := s.billing.At(restarted.URL)
+			for key, want := range map[*Key]api.Reason{
+				s.acme: api.KeyRevoked, leaked: api.KeyRevoked, neverPinned: api.KeyRevoked, doubted: api.DeployerSuspended,
+			} {
+				s.want(want, billing.Do("POST", "/verify", s.under(key)))
 			}
+			(&servertest.Caller{T: t, URL: restarted.URL, Token: token.Secret}).Do("POST", "/verify", s.under(doubted)).Want(401)
 
 			// What was repeated once can be lifted for good.
-			fresh.Admin.Do("PATCH", "/admin/deployers/core", Object{"suspended": false}).Want(200)
-			s.want(accepted, s.served(s.billing, "POST", "/verify", s.under(doubted)))
+			restarted.Admin.Do("PATCH", "/admin/deployers/core", Object{"suspended": false}).Want(200)
+			s.billing.Do("POST", path, s.under(doubted)).Want(503)
+			if report := servertest.Decode[api.Report](billing.Do("POST", "/inspect", s.under(doubted)), 200); !report.Valid {
+				t.Errorf("after the suspension was lifted, its key got %q", report.Reason)
+			}
 		})
 	}
 }

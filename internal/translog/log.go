@@ -1,13 +1,13 @@
 package translog
 
 import (
+	"cmp"
 	"context"
 	"crypto/ed25519"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -16,6 +16,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
 )
 
@@ -45,6 +46,8 @@ type Config struct {
 // Log is one replica's part in the log.
 type Log struct {
 	Key *Key
+	// Guard is for every transaction that needs the database to have lost nothing.
+	Guard *continuity.Guard
 
 	sequencer  sequencer
 	wake       chan struct{}
@@ -53,8 +56,12 @@ type Log struct {
 	saveFailed bool
 }
 
-// Open begins the log if the database has none. It fails without the log's key.
+// Open begins the log if the database has none. It fails without the log's key,
+// and unless it could compare the database with what the data directory remembers.
 func Open(ctx context.Context, config Config) (*Log, error) {
+	if err := checkDataDir(ctx, &config); err != nil {
+		return nil, err
+	}
 	signer, err := loadSigner(ctx, &config)
 	if err != nil {
 		return nil, err
@@ -63,11 +70,14 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 	if l.sequencer.seenNote, l.sequencer.seen, err = l.Key.Saved(config.DataDir); err != nil {
 		return nil, err
 	}
-	if l.sequencer.ended, err = l.Key.recallEnded(ctx, &config); err != nil {
+	if l.Guard, err = l.Key.openGuard(ctx, &config); err != nil {
 		return nil, err
 	}
-	l.saved = l.sequencer.seen.N
+	l.sequencer.guard, l.saved = l.Guard, l.sequencer.seen.N
 	l.advance(ctx, roundTimeout)
+	if err := cmp.Or(ctx.Err(), l.Trouble()); l.sequencer.checked.Checkpoint == "" && !errors.Is(err, ErrFork) {
+		return nil, fmt.Errorf("comparing the database with this replica's last checkpoint: %w", err)
+	}
 	return l, nil
 }
 
@@ -95,6 +105,7 @@ func (l *Log) Run(ctx context.Context) {
 			l.advance(ctx, roundTimeout)
 		case <-saves:
 			l.save()
+			l.tidy(ctx)
 		case <-sweeps:
 			l.sequencer.horizon = 0
 		case <-ctx.Done():
@@ -124,6 +135,10 @@ func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 	switch before := l.Trouble(); {
 	case ctx.Err() != nil:
 		return
+	case continuity.IsStop(err):
+		if before == nil || before.Error() != err.Error() {
+			l.sequencer.Log.Error("this replica gives no verdicts", "error", err)
+		}
 	case errors.Is(err, ErrFork) && !errors.Is(before, ErrFork):
 		l.sequencer.Log.Error("the log has stopped, though verdicts go on: run verifierd audit", "error", err)
 	case err != nil && before == nil:
@@ -132,10 +147,6 @@ func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 		l.sequencer.Log.Info("the log goes on")
 	}
 	l.trouble.Store(&err)
-}
-
-func (k *Key) checkpointFile() string {
-	return datadir.CheckpointPrefix + url.PathEscape(strings.TrimPrefix(k.Name(), originPrefix))
 }
 
 // Saved returns the last checkpoint that a replica saved in dir, or "" if none did.
@@ -155,12 +166,23 @@ func (k *Key) Saved(dir datadir.Dir) (checkpoint string, head tlog.Tree, err err
 
 func (l *Log) save() {
 	s := &l.sequencer
-	if s.seen.N <= l.saved {
-		return
+	err := l.Guard.Save()
+	if err == nil && s.seen.N > l.saved {
+		if err = s.DataDir.Write(l.Key.checkpointFile(), strings.TrimSpace(s.seenNote)); err == nil {
+			l.saved = s.seen.N
+		}
 	}
-	err := s.DataDir.Write(l.Key.checkpointFile(), strings.TrimSpace(s.seenNote))
 	if err != nil && !l.saveFailed {
-		s.Log.Warn("after a restart, this replica will not notice a log that was rolled back", "error", err)
+		s.Log.Warn("after a restart, this replica will not notice a database that was rolled back", "error", err)
 	}
-	l.saved, l.saveFailed = s.seen.N, err != nil
+	l.saveFailed = err != nil
+}
+
+// tidy leaves a database that does not answer for the rounds to report.
+func (l *Log) tidy(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, lastRoundTimeout)
+	defer cancel()
+	if err := l.Guard.Tidy(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.Trouble() == nil {
+		l.sequencer.Log.Warn("could not delete old commit marks", "error", err)
+	}
 }

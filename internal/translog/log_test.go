@@ -259,7 +259,7 @@ func TestOnlyTheLogsKeyStartsAReplica(t *testing.T) {
 	}
 
 	second := newFixture(t)
-	second.KeyFile, second.DataDir = f.KeyFile, f.DataDir
+	second.KeyFile = f.KeyFile
 	if second.open().Key.String() == key {
 		t.Error("a second database under the same key file forks the first's log")
 	}

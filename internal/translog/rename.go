@@ -3,12 +3,8 @@ package translog
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -17,11 +13,6 @@ import (
 // A restored tree grows differently from the one that was lost, so it goes on
 // under a new name. That takes the private key: a replica follows a name only
 // from a checkpoint that was signed under it.
-
-const unfenced = "If it was restored from a backup, outputs can be accepted twice until you run `verifierd restored`"
-
-// endedSuffix marks, in the data directory, a name that must never sign again.
-const endedSuffix = ".ended"
 
 // Rename queues what gives the log a new name, and returns its key.
 func Rename(ctx context.Context, tx *postgres.Tx, keyFile string) (*Key, error) {
@@ -61,28 +52,4 @@ func (k *Key) OpenUnderAnyName(checkpoint string) (tlog.Tree, error) {
 		k = renamed
 	}
 	return k.Open(checkpoint)
-}
-
-// recallEnded notes the log's former names in the data directory, and reports
-// whether its present one was noted before: the database is then an old copy.
-func (k *Key) recallEnded(ctx context.Context, config *Config) (bool, error) {
-	var text string
-	rows, _ := config.Pool.Query(ctx, "SELECT verifier_key FROM log_identity WHERE restores < (SELECT restores FROM log_identity WHERE verifier_key = $1 ORDER BY restores LIMIT 1)", k.String())
-	_, err := pgx.ForEachRow(rows, []any{&text}, func() error {
-		former, err := ParseKey(text)
-		if err == nil {
-			err = config.DataDir.Write(former.checkpointFile()+endedSuffix, k.String())
-		}
-		if err != nil {
-			config.Log.Warn("this replica may not notice a database from before the last restore", "error", err)
-		}
-		return nil
-	})
-	if err != nil {
-		return false, fmt.Errorf("reading the log's former names: %w", err)
-	}
-	if _, err = os.Stat(config.DataDir.Path(k.checkpointFile() + endedSuffix)); errors.Is(err, fs.ErrNotExist) {
-		return false, nil
-	}
-	return err == nil, err
 }

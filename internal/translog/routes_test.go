@@ -64,7 +64,7 @@ func TestAReplicaThatRefusesToSignSaysSoAndGoesOnGivingVerdicts(t *testing.T) {
 	tamper("UPDATE verdicts SET inputs = inputs || ' '")
 	s.Admin.Do("GET", path, nil).Want(http.StatusInternalServerError)
 
-	tamper("DELETE FROM log_batches; DELETE FROM log_checkpoints WHERE size > 0")
+	tamper("UPDATE log_checkpoints SET note = 'damaged'")
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(20 * time.Millisecond) {
 		ready := servertest.Decode[map[string]string](s.Admin.Do("GET", "/readyz", nil), http.StatusOK)
 		if ready["status"] == "degraded" && strings.Contains(ready["log"], "fork") {
@@ -73,5 +73,5 @@ func TestAReplicaThatRefusesToSignSaysSoAndGoesOnGivingVerdicts(t *testing.T) {
 			t.Fatalf("/readyz says %v", ready)
 		}
 	}
-	s.Admin.Do("GET", acceptOne(t, s.Admin, acme), nil).Want(http.StatusServiceUnavailable)
+	acceptOne(t, s.Admin, acme)
 }

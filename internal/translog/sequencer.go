@@ -1,6 +1,7 @@
 package translog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
@@ -21,20 +23,28 @@ const maxRoundBytes = 4 << 20
 // ErrFork means that the database's tree is not one that this replica may sign.
 var ErrFork = errors.New("refusing to sign, which would fork the log")
 
+// errBehind is the kind of ErrFork that shows a loss of commits.
+var errBehind = errors.New("its log does not extend a checkpoint that a replica had seen")
+
+// stoppedLog is an ErrFork in the words of its continuity.Stop.
+type stoppedLog struct{ error }
+
+func (e stoppedLog) Unwrap() []error { return []error{e.error, ErrFork} }
+
 // A sequencer is one replica's turn-taking at the head of the log. It is not for concurrent use.
 type sequencer struct {
 	*Config
 	signer *signer
+	guard  *continuity.Guard
 
-	// ended is set if this replica knows that a restore put an end to the signer's name.
-	ended bool
 	// seen is the largest checkpoint that this replica has signed or read, and seenNote its text.
 	seen     tlog.Tree
 	seenNote string
 	// tree is the frontier that was last checked, when the database stood at checked.
 	tree    Frontier
 	checked Stored
-	signed  int64 // the size of checked's checkpoint
+	signed  int64  // the size of checked's checkpoint
+	marked  Stored // what had been checked at the last mark
 
 	// Every transaction before horizon has ended, and its leaves have left the queue.
 	horizon  int64
@@ -52,17 +62,33 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		locked  bool
 		horizon int64
 		tree    Frontier
+		stop    error
 	)
-	err = postgres.Transact(ctx, s.Pool, func(tx *postgres.Tx) error {
+	err = s.guard.Transact(ctx, s.Pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
 		tx.Queue(`SELECT pg_try_advisory_xact_lock(` + lockKey + `), pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
 			set_config('idle_in_transaction_session_timeout', '1500ms', true)`).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&locked, &horizon, nil) })
 		db, err := tx.Querier(ctx)
-		if err == nil {
+		if err != nil {
+			return err
+		}
+		if continuous.Err() == nil {
 			err = s.check(ctx, db)
 		}
-		if err != nil || !locked {
+		if errors.Is(err, errBehind) {
+			continuous.Record(errBehind.Error())
+		}
+		if stop = continuous.Err(); stop != nil {
+			return nil
+		}
+		if err != nil {
 			return err
+		}
+		if s.checked != s.marked { // so that verdicts insist on other replicas' leaves too
+			continuous.Mark()
+		}
+		if !locked {
+			return nil
 		}
 		if horizon < s.horizon { // this is another server than before
 			s.horizon = 0
@@ -71,16 +97,19 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		leaves, more, err = takeQueued(ctx, db, s.horizon)
 		tree = s.tree
 		appendBatches(tx, &tree, leaves)
-		if len(leaves) == 0 && tree.Size() > s.signed {
-			tx.Barrier()
+		if tree.Size() > s.signed { // what gets signed must be on the standby
+			continuous.Mark()
 		}
 		return err
 	})
-	if err != nil {
+	if err == nil && continuity.IsStop(stop) {
+		err = stoppedLog{stop}
+	}
+	if err = cmp.Or(err, stop); err != nil {
 		s.horizon = 0
 		return false, err
 	}
-	if !locked {
+	if s.marked = s.checked; !locked {
 		return false, s.evictStalled(ctx)
 	}
 	if s.lockedAt = time.Now(); !more {
@@ -110,32 +139,26 @@ func takeQueued(ctx context.Context, db postgres.Querier, horizon int64) (leaves
 // check loads the database's tree, if that extends both its own newest
 // checkpoint and the last that this replica saw.
 func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
-	if s.ended {
-		return fmt.Errorf("%w: the database is from before the log's last change of name. %s", ErrFork, unfenced)
-	}
 	stored, err := ReadStored(ctx, db)
 	if err != nil || stored == s.checked && stored.Checkpoint != "" {
 		return err
 	}
-	newest, err := s.signer.Open(stored.Checkpoint)
-	if err != nil {
-		if _, renamed := s.signer.OpenUnderAnyName(stored.Checkpoint); renamed == nil {
-			return fmt.Errorf("%w: the log has another name now, as after `verifierd restored`: restart this replica", ErrFork)
-		}
-		return fmt.Errorf("%w: in the database, %w", ErrFork, err)
-	}
 	hashes := storedHashes(ctx, db)
 	tree, err := loadFrontier(stored.Size, hashes)
-	for _, earlier := range []tlog.Tree{s.seen, newest} {
-		if err == nil {
-			err = checkExtends(tree.Head(), earlier, hashes)
-		}
+	if err == nil {
+		err = checkExtends(tree.Head(), s.seen, hashes)
 	}
-	if errors.Is(err, errMissingHashes) {
-		return fmt.Errorf("%w: %w", ErrFork, err)
-	}
-	if err != nil {
+	if err = asFork(err); errors.Is(err, ErrFork) && s.seen.N > 0 {
+		return errors.Join(err, errBehind)
+	} else if err != nil {
 		return err
+	}
+	newest, err := s.signer.Open(stored.Checkpoint)
+	if err != nil {
+		return fmt.Errorf("%w: in the database, %w", ErrFork, err)
+	}
+	if err := checkExtends(tree.Head(), newest, hashes); err != nil {
+		return asFork(err)
 	}
 	s.tree, s.checked, s.signed = tree, stored, newest.N
 	if newest.N >= s.seen.N {
@@ -154,7 +177,14 @@ func checkExtends(head, earlier tlog.Tree, hashes tlog.HashReader) error {
 			return err
 		}
 	}
-	return fmt.Errorf("%w: the database's tree of %d leaves does not extend the checkpoint of %d. %s", ErrFork, head.N, earlier.N, unfenced)
+	return fmt.Errorf("%w: the database's tree of %d leaves does not extend the checkpoint of %d", ErrFork, head.N, earlier.N)
+}
+
+func asFork(err error) error {
+	if errors.Is(err, errMissingHashes) {
+		return fmt.Errorf("%w: %w", ErrFork, err)
+	}
+	return err
 }
 
 func (s *sequencer) sign(ctx context.Context, tree *Frontier) error {

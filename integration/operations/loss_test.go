@@ -1,0 +1,200 @@
+package operations_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/cookiejar"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/faulttest"
+	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/servertest"
+)
+
+func on(url string) func(*server.Config) { return func(c *server.Config) { c.DatabaseURL = url } }
+
+// forgetful gives a replica the log key, and a new data directory.
+func forgetful(t *testing.T) func(*server.Config) {
+	return func(c *server.Config) {
+		c.LogKeyFile, c.DataDir = c.DataDir.Path(datadir.LogKey), datadir.Dir(t.TempDir())
+	}
+}
+
+func requestFor(chain *attest.Chain) api.Request {
+	return api.Request{Bundle: chain.Bundle(), Output: new("text")}
+}
+
+func wantStopped(t *testing.T, s *servertest.Server, chain *attest.Chain, cause string) {
+	t.Helper()
+	wantText(t, string(s.Admin.Do("POST", "/verify", requestFor(chain)).Want(503).Body), cause, "verifierd restored")
+}
+
+func fence(t *testing.T, s *servertest.Server, url string) {
+	verifierd(t, 0, "restored", "--database-url", url, "--data-dir", string(s.Config.DataDir))
+}
+
+// snapshot returns a server with what the primary has now.
+func snapshot(primary *faulttest.Postgres) *faulttest.Postgres {
+	copied := primary.Standby(primary.Address)
+	copied.Promote()
+	return copied
+}
+
+func loadDump(t *testing.T, from, to string) {
+	doctest.Shell(t, t.TempDir(), `"$DUMP" -Fc -f dump "$FROM" && "$RESTORE" --no-owner --dbname "$TO" dump`,
+		"DUMP="+must(embedded.Program("pg_dump")), "RESTORE="+must(embedded.Program("pg_restore")), "FROM="+from, "TO="+to)
+}
+
+func TestARunningReplicaMissesWhateverItAnswered(t *testing.T) {
+	for name, lose := range map[string]func(*servertest.Caller, *attest.Signer, *attest.Chain){
+		"an accept": func(c *servertest.Caller, _ *attest.Signer, chain *attest.Chain) { retain(c, "/verify", chain) },
+		"a deposit": func(c *servertest.Caller, _ *attest.Signer, chain *attest.Chain) { retain(c, "/receipts", chain) },
+		"a revocation": func(c *servertest.Caller, key *attest.Signer, _ *attest.Chain) {
+			c.Do("POST", "/admin/keys/"+key.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			primary := faulttest.StartPostgres(t)
+			wire := faulttest.NewWire(t, primary.Address)
+			s := servertest.Start(t, on(faulttest.URL(faulttest.StartBouncer(t, wire.Address).Address)+faulttest.ExecMode))
+			acme := s.Admin.Pin("acme")
+			chain, old := sign(t, acme, attest.Statement{}), snapshot(primary)
+			// While the log stands still, only the verdict's own transaction can tell.
+			for _, database := range []*faulttest.Postgres{primary, old} {
+				database.Exec("ALTER TABLE log_batches RENAME TO away")
+			}
+			lose(s.Admin, acme, chain)
+			wire.Redirect(old.Address)
+			eventually(t, "the replica to stop", func() bool {
+				return strings.Contains(string(s.Admin.Do("POST", "/verify", requestFor(chain)).Want(503).Body), "lacks a commit")
+			})
+			old.Exec("ALTER TABLE away RENAME TO log_batches")
+			wantStopped(t, s.Another(on(faulttest.URL(old.Address)), forgetful(t)), chain, "lacks a commit")
+
+			primary.Exec("ALTER TABLE away RENAME TO log_batches")
+			wire.Redirect(primary.Address)
+			eventually(t, "service on the newer data", func() bool { return s.Admin.Do("POST", "/verify", requestFor(chain)).Status != 503 })
+		})
+	}
+}
+
+func TestAReplicaThatStartsOnAnOldSnapshotStopsEveryReplica(t *testing.T) {
+	for _, c := range []struct{ name, forget, cause string }{
+		{"by its checkpoint", datadir.MarksPrefix, "does not extend a checkpoint"},
+		{"by its marks", datadir.CheckpointPrefix, "lacks a commit"},
+		{"by a name that has ended", "", "before the last restore"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			primary := faulttest.StartPostgres(t)
+			first := servertest.Start(t, on(faulttest.URL(primary.Address)))
+			acme, oldURL := first.Admin.Pin("acme"), faulttest.URL(snapshot(primary).Address)
+			chain := sign(t, acme, attest.Statement{})
+			if first.Close(); c.forget == "" {
+				fence(t, first, first.Config.DatabaseURL)
+			}
+			last := first.Another()
+			last.Admin.Verify(chain, "text")
+			if last.Close(); c.forget != "" {
+				must(0, os.Remove(must(filepath.Glob(first.Config.DataDir.Path(c.forget + "*")))[0]))
+			}
+
+			role, roleURL := "replica", strings.Replace(oldURL, "postgres@", "replica@", 1)
+			must(connect(t, oldURL).Exec(t.Context(), "CREATE ROLE "+role+" LOGIN"))
+			verifierd(t, 0, "migrate", "--database-url", oldURL, "--grant", role)
+			unaware := first.Another(on(roleURL), forgetful(t))
+			unaware.Admin.Do("GET", "/readyz", nil).Want(200)
+			aware := first.Another(on(roleURL))
+			wantStopped(t, aware, chain, c.cause)
+			aware.Close()
+			wantStopped(t, unaware, chain, c.cause)
+
+			fence(t, first, oldURL)
+			wantStopped(t, unaware, chain, "restart this replica")
+			restarted := first.Another(on(roleURL))
+			verdict := restarted.Admin.Verify(chain, "text")
+			if verdict.Reason != api.PredatesRestore {
+				t.Errorf("after the fence, a lost accept got %+v", verdict)
+			}
+			restarted.Admin.Do("GET", "/verdicts/"+verdict.ID.String()+"/evidence", nil).Want(200)
+			if report := wantCleanAudit(t, restarted.API.Reads, audit.Options{Key: restarted.API.Translog.Key}); len(report.Restores) != 1 {
+				t.Errorf("the audit reports %+v", report.Restores)
+			}
+		})
+	}
+}
+
+func TestNothingIsValidOnADumpThatWasLoadedByHand(t *testing.T) {
+	first, copyURL := servertest.Start(t), pgtest.URL(t)
+	acme := first.Admin.Pin("acme")
+	kept, lost := sign(t, acme, attest.Statement{}), sign(t, acme, attest.Statement{})
+	evidence := "/verdicts/" + servertest.Decode[api.Verdict](retain(first.Admin, "/verify", kept), 200).ID.String() + "/evidence"
+	first.Admin.Do("GET", evidence, nil).Want(200)
+	loadDump(t, first.Config.DatabaseURL, copyURL)
+	retain(first.Admin, "/verify", lost)
+
+	s := binarytest.Serve(t, t.TempDir(), "--database-url", copyURL, "--log-key-file", first.Config.DataDir.Path(datadir.LogKey), "--metrics-listen", "127.0.0.1:0")
+	admin, request, receipt := first.Admin.At(s.URL), must(json.Marshal(requestFor(lost))), "/receipts/"+kept.Leaf().ID.String()
+	for _, path := range []string{"/verify", "/receipts", "/inspect"} {
+		wantText(t, string(admin.Do("POST", path, request).Want(503).Body), "loaded from a dump", "verifierd restored")
+	}
+	for _, path := range []string{"/verify/batch", "/inspect/batch"} {
+		admin.Do("POST", path, request, "Content-Type", "application/x-ndjson").Want(503)
+	}
+	for _, path := range []string{"/readyz", receipt + "/history", receipt + "/replay"} {
+		wantText(t, string(admin.Do("GET", path, nil).Want(503).Body), "loaded from a dump")
+	}
+	browser := http.Client{Jar: must(cookiejar.New(nil))}
+	text := func(response *http.Response, err error) string {
+		defer func() { _ = must(response, err).Body.Close() }()
+		return string(must(io.ReadAll(response.Body)))
+	}
+	text(browser.PostForm(s.URL+"/console/sign-in", url.Values{"token": {admin.Token}}))
+	wantText(t, text(browser.PostForm(s.URL+"/console/inspect", url.Values{"bundle": {string(request)}})), "loaded from a dump")
+	wantText(t, text(browser.Get(s.AwaitLog(regexp.MustCompile(`http://\S+/metrics`))[0])), "\nverifierd_verdicts_stopped 1")
+
+	admin.Do("GET", evidence, nil).Want(200)
+	admin.Do("GET", receipt, nil).Want(200)
+	admin.Do("POST", "/admin/keys/"+acme.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
+	if log := s.Log(); strings.Count(log, "level=ERROR") != 1 || !strings.Contains(log, "gives no verdicts") {
+		t.Errorf("want one error in:\n%s", log)
+	}
+
+	fence(t, first, copyURL)
+	if verdict := first.Another(on(copyURL), forgetful(t)).Admin.Verify(lost, "text"); verdict.Reason != api.KeyRevoked {
+		t.Errorf("after the fence, got %+v", verdict)
+	}
+}
+
+func TestAnotherDatabasesDataDirectoryStopsNobodyElse(t *testing.T) {
+	stranger := servertest.Start(t)
+	healthy := stranger.Another(on(pgtest.URL(t)), forgetful(t)) // with the same private key
+	stranger.Close()
+	for _, url := range []string{healthy.Config.DatabaseURL, pgtest.URL(t)} {
+		config := stranger.Config
+		config.DatabaseURL = url
+		if replica, err := server.Open(t.Context(), &config); err == nil {
+			replica.Close()
+			t.Error("it started")
+		} else {
+			wantText(t, err.Error(), "belongs to another database")
+		}
+	}
+	retain(healthy.Admin, "/verify", sign(t, healthy.Admin.Pin("acme"), attest.Statement{}))
+}
