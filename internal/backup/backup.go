@@ -101,6 +101,7 @@ func forLibpq(connection string) (string, error) {
 	}
 	u.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(parameter string) bool {
 		name, _, _ := strings.Cut(parameter, "=")
+		name, _ = url.QueryUnescape(name)
 		return strings.HasPrefix(name, "pool_") || strings.HasSuffix(name, "password") ||
 			strings.HasSuffix(name, "_cache_capacity") || name == "default_query_exec_mode"
 	}), "&")
