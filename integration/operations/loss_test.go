@@ -161,13 +161,17 @@ func TestNothingIsValidOnADumpThatWasLoadedByHand(t *testing.T) {
 		wantText(t, string(admin.Do("GET", path, nil).Want(503).Body), "loaded from a dump")
 	}
 	browser := http.Client{Jar: must(cookiejar.New(nil))}
-	text := func(response *http.Response, err error) string {
-		defer func() { _ = must(response, err).Body.Close() }()
+	text := func(method, address string, form url.Values) string {
+		request := must(http.NewRequest(method, address, strings.NewReader(form.Encode())))
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		response, err := browser.Do(request)
+		must(0, err)
+		defer func() { _ = response.Body.Close() }()
 		return string(must(io.ReadAll(response.Body)))
 	}
-	text(browser.PostForm(s.URL+"/console/sign-in", url.Values{"token": {admin.Token}}))
-	wantText(t, text(browser.PostForm(s.URL+"/console/inspect", url.Values{"bundle": {string(request)}})), "loaded from a dump")
-	wantText(t, text(browser.Get(s.AwaitLog(regexp.MustCompile(`http://\S+/metrics`))[0])), "\nverifierd_verdicts_stopped 1")
+	text("POST", s.URL+"/console/sign-in", url.Values{"token": {admin.Token}})
+	wantText(t, text("POST", s.URL+"/console/inspect", url.Values{"bundle": {string(request)}}), "loaded from a dump")
+	wantText(t, text("GET", s.AwaitLog(regexp.MustCompile(`http://\S+/metrics`))[0], nil), "\nverifierd_verdicts_stopped 1")
 
 	admin.Do("GET", evidence, nil).Want(200)
 	admin.Do("GET", receipt, nil).Want(200)
