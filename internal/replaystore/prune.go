@@ -17,12 +17,6 @@ import (
 )
 
 const (
-	// stepPages is about 3,000 rows, which take milliseconds to delete.
-	stepPages = 32
-	// idlePause is the longest wait between steps.
-	idlePause = time.Second
-	// sweepTime is how long a pass over a large table should take, however little it finds.
-	sweepTime = 10 * time.Minute
 	// takeover is how long a replica must have left off sweeping before another carries on.
 	takeover    = 5 * time.Second
 	stepTimeout = 10 * time.Second
@@ -53,6 +47,7 @@ func (p *Pruner) Run(ctx context.Context) {
 }
 
 func (p *Pruner) sweep(ctx context.Context, table string) {
+	var pace pace
 	for pause := idlePause; ; {
 		select {
 		case <-ctx.Done():
@@ -61,7 +56,7 @@ func (p *Pruner) sweep(ctx context.Context, table string) {
 		}
 		start := time.Now()
 		step, err := p.Step(ctx, table)
-		if pause = step.pause(time.Since(start)); err != nil && ctx.Err() == nil {
+		if pause = pace.pause(step, time.Since(start)); err != nil && ctx.Err() == nil {
 			p.log.Warn("could not prune replay state", "table", table, "error", err)
 			pause = idlePause
 		}
@@ -72,15 +67,10 @@ func (p *Pruner) sweep(ctx context.Context, table string) {
 type Step struct {
 	Deleted, TablePages int64
 	pages               pageRange
+	// written is PostgreSQL's count of the rows inserted into the table, a second or so behind.
+	written int64
 	// expiredBefore is just after the last expiry among the rows that are due. It is zero if none is.
 	expiredBefore time.Time
-}
-
-// pause shrinks as steps find more, until they keep up with what expires. A
-// sweep still rests most of the time, and the longer when the database is slow.
-func (s Step) pause(took time.Duration) time.Duration {
-	idle := min(idlePause, sweepTime/time.Duration(1+s.TablePages/stepPages))
-	return max(idle/time.Duration(1+s.Deleted/10), min(4*took, stepTimeout/4))
 }
 
 type pageRange struct{ from, to string }
@@ -122,7 +112,7 @@ func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, 
 		UPDATE replay_sweeps SET sweeper = $2, swept_at = now(), page = least(nullif(page, 0) - $3, size.pages / $3 * $3)
 		FROM (SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint AS pages) AS size
 		WHERE name = $1::text AND (sweeper = $2 OR abs(extract(epoch FROM now() - swept_at)) > $4::float8)
-		RETURNING page, size.pages`, table, p.id, int64(stepPages), takeover.Seconds()).Scan(&page, &step.TablePages)
+		RETURNING page, size.pages, pg_stat_get_tuples_inserted($1::text::regclass)`, table, p.id, int64(stepPages), takeover.Seconds()).Scan(&page, &step.TablePages, &step.written)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	} else if err != nil {
