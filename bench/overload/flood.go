@@ -15,45 +15,89 @@ import (
 	"github.com/verifierd/verifierd/client"
 )
 
-// busyConnections is what one caller may use without ever being shed.
-const busyConnections = 256
+const (
+	// busyConnections is what one caller may use without ever being shed.
+	busyConnections = 256
+	// floodConnections is just under what a replica keeps open.
+	floodConnections       = 4000
+	floodRamp, floodLength = 2 * time.Second, 5 * time.Second
+	// floodRounds alternate the peak and the floods, so that the machine's drift falls on all alike.
+	floodRounds = 3
+)
 
+// A flood is one way of sending too much, and what it did to the server.
+type flood struct {
+	name string
+	send func(m *rig.Measurement, load rig.Load, peak float64)
+
+	rig.Measurement
+	revocations, quietCalls rig.Timings
+	quietFailures           int
+}
+
+// flood needs the cores split: ten times the peak takes the load most of a core to send.
 func (b *bench) flood() {
-	var peak float64
-	for _, connections := range []int{64, busyConnections} {
-		m := drive(b.server, b.load(standard, b.requests, connections))
-		fmt.Printf("%d connections, none shed: %.0f a second, %s\n", connections, m.Rate(), spread(m.Answered))
-		peak = max(peak, m.Rate())
+	byClock := func(m *rig.Measurement, load rig.Load, peak float64) {
+		load.Connections = floodConnections
+		m.Offer(b.server, rig.Offer{Load: load, PerSecond: 10 * peak, Ramp: floodRamp, Length: floodLength})
 	}
-	b.floodWith("ten times the connections, which obey Retry-After", peak, time.Second)
-	b.floodWith("the same, ignoring it and trying to offer ten times the peak", peak, time.Duration(float64(8*busyConnections*time.Second)/(10*peak)))
+	retrying := func(pause time.Duration) func(*rig.Measurement, rig.Load, float64) {
+		return func(m *rig.Measurement, load rig.Load, _ float64) {
+			load.Retry = pause
+			m.Drive(b.server, load)
+		}
+	}
+	floods := []*flood{
+		{name: "ten times the peak, by the clock", send: byClock},
+		{name: "ten times the connections, which obey Retry-After", send: retrying(time.Second)},
+		{name: "ten times the connections, which retry at once", send: retrying(time.Nanosecond)},
+	}
+	quiet := b.enrol("quiet")
+	var few, many rig.Measurement
+	peak := func() float64 { return max(few.Rate(), many.Rate()) }
+	for range floodRounds {
+		few.Drive(b.server, b.load(standard, b.requests/3, 64))
+		many.Drive(b.server, b.load(standard, b.requests/3, busyConnections))
+		for _, f := range floods {
+			load := b.load(standard, int(1.2*peak()*(floodRamp+floodLength).Seconds())+floodConnections, 10*busyConnections)
+			stop := b.standBy(f, quiet)
+			f.send(&f.Measurement, load, peak())
+			stop()
+		}
+	}
+	fmt.Printf("the peak: %.0f a second on 64 connections, and %.0f on %d\n", few.Rate(), many.Rate(), busyConnections)
+	for _, f := range floods {
+		f.report(peak())
+	}
 	fmt.Printf("the server's peak memory: %d MiB\n", b.server.PeakMiB())
 }
 
-func (b *bench) floodWith(name string, peak float64, retry time.Duration) {
-	greedy := b.load(standard, b.requests, 10*busyConnections)
-	greedy.Retry = retry
-	quiet, quietShed, doomed := b.enrol("quiet"), 0, b.server.Pin(100)
-	stopQuiet := repeat(50*time.Millisecond, func() {
+// standBy revokes keys and verifies as another caller, while a flood is on.
+func (b *bench) standBy(f *flood, quiet *client.Client) (stop func()) {
+	doomed := b.server.Pin(100)
+	stopQuiet := repeat(200*time.Millisecond, func() {
 		chain, output := b.deployers.Chain(standard)
 		call := client.Call{Method: "POST", Path: "/verify", Body: api.Request{Bundle: chain.Bundle(), Output: &output}}
-		if _, err := client.Do[api.Verdict](context.Background(), quiet, call); err != nil {
-			quietShed++
+		if verdict, err := client.Do[api.Verdict](context.Background(), quiet, call); err != nil || !verdict.Accepted {
+			f.quietFailures++
 		}
 	})
-	stopRevoking := repeat(300*time.Millisecond, func() {
+	stopRevoking := repeat(500*time.Millisecond, func() {
 		b.revoke(doomed[0].KeyID().String())
-		doomed = append(doomed[1:], doomed[0])
+		doomed = doomed[1:]
 	})
-	m := drive(b.server, greedy)
-	quietCalls, revocations := stopQuiet(), stopRevoking()
+	return func() {
+		f.quietCalls, f.revocations = append(f.quietCalls, stopQuiet()...), append(f.revocations, stopRevoking()...)
+	}
+}
 
-	offered := float64(len(m.Answered)+len(m.Shed)) / m.Elapsed.Seconds()
-	fmt.Printf("%s\n  offered %.1f× the peak; goodput %.0f a second, %.0f%% of the peak\n", name, offered/peak, m.Rate(), 100*m.Rate()/peak)
-	fmt.Printf("  CPU: server %s, PostgreSQL %s, load %s\n", m.Usage.Server, m.Usage.PostgreSQL, m.Usage.Load)
-	fmt.Printf("  %d verdicts: %s\n  %d 503s: %s\n", len(m.Answered), spread(m.Answered), len(m.Shed), spread(m.Shed))
-	fmt.Printf("  %d revocations: %s\n", len(revocations), spread(revocations))
-	fmt.Printf("  a quiet caller: %d of %d accepted, %s\n", len(quietCalls)-quietShed, len(quietCalls), spread(quietCalls))
+func (f *flood) report(peak float64) {
+	answers := float64(len(f.Answered)+len(f.Shed)) / f.Elapsed.Seconds()
+	fmt.Printf("%s\n  answered %.1f× the peak; goodput %.0f a second, %.0f%% of the peak\n", f.name, answers/peak, f.Rate(), 100*f.Rate()/peak)
+	fmt.Printf("  CPU in %s: server %s, PostgreSQL %s, load %s\n", f.Elapsed.Round(time.Second), f.Usage.Server, f.Usage.PostgreSQL, f.Usage.Load)
+	fmt.Printf("  %d verdicts: %s\n  %d 503s: %s\n", len(f.Answered), spread(f.Answered), len(f.Shed), spread(f.Shed))
+	fmt.Printf("  %d revocations: %s\n", len(f.revocations), spread(f.revocations))
+	fmt.Printf("  a quiet caller: %d of %d accepted, %s\n", len(f.quietCalls)-f.quietFailures, len(f.quietCalls), spread(f.quietCalls))
 }
 
 func (b *bench) revoke(keyID string) {
@@ -73,21 +117,4 @@ func (b *bench) newToken(name string) string {
 // enrol returns a new consumer, which does not retry.
 func (b *bench) enrol(name string) *client.Client {
 	return workload.Must(client.New(b.server.URL, b.newToken(name), client.WithAttempts(1)))
-}
-
-func (b *bench) manyKeys(count int) {
-	measure := func(keys int) *rig.Measurement {
-		var changes rig.Timings
-		for _, signer := range b.server.Pin(20) {
-			changes = append(changes, timed(func() { b.revoke(signer.KeyID().String()) }))
-		}
-		m := drive(b.server, b.load(standard, b.requests, 64))
-		fmt.Printf("%d pinned keys, 20 in use: %.0f a second; a revocation %s; peak memory %d MiB\n", keys, m.Rate(), spread(changes), b.server.PeakMiB())
-		fmt.Printf("  CPU: server %s, PostgreSQL %s\n", m.Usage.Server, m.Usage.PostgreSQL)
-		return m
-	}
-	few := measure(20)
-	b.server.Pin(count)
-	time.Sleep(2 * time.Second) // for the log to take in the events
-	fmt.Printf("  %.0f%% of the rate with 20\n", 100*measure(count).Rate()/few.Rate())
 }

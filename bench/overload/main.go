@@ -17,7 +17,10 @@ import (
 
 var standard = workload.Shape{Receipts: 5}
 
+var metrics = flag.String("metrics-listen", "127.0.0.1:0", "where the server offers its profiler")
+
 type bench struct {
+	binary    string
 	server    *rig.Server
 	deployers workload.Deployers
 	requests  int
@@ -27,29 +30,38 @@ func main() {
 	binary := flag.String("binary", "bin/verifierd", "the server to measure")
 	requests := flag.Int("requests", 24_000, "requests in each run of a load")
 	keys := flag.Int("keys", 100_000, "keys to pin for the row \"keys\"")
-	pruning := flag.Duration("pruning", 30*time.Second, "how long the row \"prune\" runs")
-	rows := flag.String("rows", "output,flood,bodies,prune,keys", "rows to run, each on a new server")
+	pruning := flag.Duration("pruning", 5*time.Minute, "how long the row \"prune\" runs")
+	old := flag.Int("old", 200_000, "verdicts for the row \"retention\" to drop")
+	rows := flag.String("rows", "output,flood,bodies,prune,retention,keys", "rows to run, each on a new server")
 	flag.Parse()
 
-	fmt.Printf("%d cores, shared by the server, PostgreSQL and the load; %s\n", runtime.GOMAXPROCS(0), runtime.Version())
-	b := &bench{requests: *requests}
+	fmt.Printf("%d cores; %s\n", runtime.GOMAXPROCS(0), runtime.Version())
+	b := &bench{binary: *binary, requests: *requests}
 	known := map[string]func(){
 		"output": b.output, "flood": b.flood, "bodies": b.bodies,
 		"prune": func() { b.prune(*pruning) }, "keys": func() { b.manyKeys(*keys) },
+		"retention": func() { b.retention(*old) },
 	}
 	for row := range strings.SplitSeq(*rows, ",") {
 		if known[row] == nil {
 			panic("there is no row " + row)
 		}
 		fmt.Println()
-		b.onNewServer(*binary, known[row])
+		b.onNewServer(row == "flood", known[row])
 	}
 }
 
-func (b *bench) onNewServer(binary string, row func()) {
+func (b *bench) onNewServer(splitCores bool, row func()) {
 	dir := workload.Must(os.MkdirTemp("", "verifierd-bench-"))
 	defer os.RemoveAll(dir)
-	b.server = workload.Must(rig.Start(binary, datadir.Dir(dir)))
+	start := func() {
+		b.server = workload.Must(rig.Start(b.binary, datadir.Dir(dir), "--metrics-listen", *metrics, "--retention", keepFor))
+	}
+	if splitCores {
+		defer rig.SplitCores(start)()
+	} else {
+		start()
+	}
 	defer func() { workload.Must(0, b.server.Stop()) }()
 	b.deployers = b.server.Pin(20)
 	drive(b.server, b.load(standard, b.requests/10, 64)) // to warm up

@@ -6,33 +6,48 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 )
 
-func (b *bench) prune(duration time.Duration) {
-	const lifetime, reports = 4 * time.Second, 10
-	ctx := context.Background()
-	database := workload.Must(embedded.Attach(ctx, string(b.server.Dir), slog.New(slog.DiscardHandler)))
-	defer func() { workload.Must(0, database.Stop()) }()
-	db := workload.Must(postgres.Connect(ctx, database.URL(), 1))
-	defer db.Close()
+// steadyRate leaves the load room to sign each request as it falls due.
+const steadyRate = 1000
 
-	fmt.Printf("receipts that live %s, at a steady rate\n", lifetime)
-	shape, ticks := workload.Shape{Receipts: 5, Lifetime: lifetime}, time.Tick(time.Second/4)
-	start, written := time.Now(), 0
-	for report := range time.Duration(reports) {
-		m := new(rig.Measurement)
-		for time.Since(start) < duration*(report+1)/reports {
-			<-ticks
-			m.Drive(b.server, b.load(shape, b.requests/64, 8))
-		}
-		var rows, bytes int64
-		workload.Must(0, db.QueryRow(ctx, "SELECT count(*), pg_total_relation_size('replay_claims') FROM replay_claims").Scan(&rows, &bytes))
+// steady times requests from when they were due, their signing included.
+func (b *bench) steady(m *rig.Measurement, shape workload.Shape, length time.Duration) {
+	m.Offer(b.server, rig.Offer{
+		Load: b.load(shape, 0, busyConnections), Body: func() []byte { return b.deployers.Request(shape) }, PerSecond: steadyRate, Length: length,
+	})
+}
+
+func (b *bench) connect() (db *pgxpool.Pool, disconnect func()) {
+	database := workload.Must(embedded.Attach(context.Background(), string(b.server.Dir), slog.New(slog.DiscardHandler)))
+	db = workload.Must(postgres.Connect(context.Background(), database.URL(), 1))
+	return db, func() {
+		db.Close()
+		workload.Must(0, database.Stop())
+	}
+}
+
+func (b *bench) prune(duration time.Duration) {
+	const lifetime = 30 * time.Second
+	db, disconnect := b.connect()
+	defer disconnect()
+
+	fmt.Printf("%d requests a second, whose receipts live %s: nothing expires before the second line\n", steadyRate, lifetime)
+	shape, written := workload.Shape{Receipts: 5, Lifetime: lifetime}, 0
+	for elapsed := lifetime; elapsed <= duration; elapsed += lifetime {
+		var m rig.Measurement
+		b.steady(&m, shape, lifetime)
+		var rows, live, bytes int64
+		workload.Must(0, db.QueryRow(context.Background(),
+			"SELECT count(*), count(*) FILTER (WHERE expires_at > now()), pg_total_relation_size('replay_claims') FROM replay_claims").Scan(&rows, &live, &bytes))
 		written += m.Verdicts * (shape.Receipts + 1)
-		fmt.Printf("  %3.0f s: %7d rows written, %6d in the table, %5.1f MiB with its index; %s\n",
-			time.Since(start).Seconds(), written, rows, float64(bytes)/(1<<20), spread(m.Answered))
+		fmt.Printf("  %3.0f s: %7d rows written, %6d in the table, %6d live, %5.1f MiB with its index; %s\n",
+			elapsed.Seconds(), written, rows, live, float64(bytes)/(1<<20), spread(m.Answered))
 	}
 }

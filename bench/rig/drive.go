@@ -78,9 +78,8 @@ func (m *Measurement) Drive(server *Server, l Load) {
 	before, start, end := server.Usage(), time.Now(), time.Now()
 	for range l.Connections {
 		senders.Go(func() error {
-			s := &sender{Load: &l, host: strings.TrimPrefix(server.URL, "http://"), next: &next}
-			s.head = "POST " + l.Path + " HTTP/1.1\r\nHost: " + s.host + "\r\nAuthorization: Bearer " + cmp.Or(l.Token, server.Token) + "\r\nContent-Length: %d\r\n\r\n"
-			err := s.run()
+			s := newSender(server, &l)
+			err := s.run(&next)
 			mu.Lock()
 			defer mu.Unlock()
 			m.Verdicts += len(s.answered) * l.Lines
@@ -93,17 +92,13 @@ func (m *Measurement) Drive(server *Server, l Load) {
 	}
 	workload.Must(0, senders.Wait())
 	m.Elapsed += end.Sub(start)
-	after := server.Usage()
-	m.Usage.Server += after.Server - before.Server
-	m.Usage.PostgreSQL += after.PostgreSQL - before.PostgreSQL
-	m.Usage.Load += after.Load - before.Load
+	m.Usage.add(before, server.Usage())
 }
 
 // A sender is one connection of a load.
 type sender struct {
 	*Load
 	host, head string
-	next       *atomic.Int64
 
 	conn    net.Conn
 	reader  *bufio.Reader
@@ -114,23 +109,34 @@ type sender struct {
 	last           time.Time // when the last answer came
 }
 
-func (s *sender) run() error {
+func newSender(server *Server, l *Load) *sender {
+	s := &sender{Load: l, host: strings.TrimPrefix(server.URL, "http://")}
+	s.head = "POST " + l.Path + " HTTP/1.1\r\nHost: " + s.host + "\r\nAuthorization: Bearer " + cmp.Or(l.Token, server.Token) + "\r\nContent-Length: %d\r\n\r\n"
+	return s
+}
+
+func (s *sender) run(next *atomic.Int64) error {
 	defer s.hangUp()
-	for i := int(s.next.Add(1)) - 1; i < len(s.Bodies); {
+	for i := int(next.Add(1)) - 1; i < len(s.Bodies); {
 		status, took, err := s.post(s.Bodies[i])
-		switch {
-		case err != nil:
-			return err
-		case status == http.StatusServiceUnavailable && s.Retry > 0:
+		if err == nil && status == http.StatusServiceUnavailable && s.Retry > 0 {
 			s.shed = append(s.shed, took)
-			if time.Sleep(s.Retry); int(s.next.Load()) >= len(s.Bodies) {
+			if time.Sleep(s.Retry); int(next.Load()) >= len(s.Bodies) {
 				return nil
 			}
-		case s.Want != "" && bytes.Count(s.answer.Bytes(), []byte(s.Want)) != s.Lines:
-			return fmt.Errorf("wanted %s, but got %d: %.500s", s.Want, status, s.answer.Bytes())
-		default:
-			s.answered, i = append(s.answered, took), int(s.next.Add(1))-1
+			continue
 		}
+		if err = cmp.Or(err, s.checkAnswer(status)); err != nil {
+			return err
+		}
+		s.answered, i = append(s.answered, took), int(next.Add(1))-1
+	}
+	return nil
+}
+
+func (s *sender) checkAnswer(status int) error {
+	if s.Want != "" && bytes.Count(s.answer.Bytes(), []byte(s.Want)) != s.Lines {
+		return fmt.Errorf("wanted %s, but got %d: %.500s", s.Want, status, s.answer.Bytes())
 	}
 	return nil
 }

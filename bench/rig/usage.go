@@ -11,6 +11,12 @@ import (
 // Usage is processor time so far. It comes from /proc, and is zero without that.
 type Usage struct{ Server, PostgreSQL, Load time.Duration }
 
+func (u *Usage) add(before, after Usage) {
+	u.Server += after.Server - before.Server
+	u.PostgreSQL += after.PostgreSQL - before.PostgreSQL
+	u.Load += after.Load - before.Load
+}
+
 // Usage returns the time used by the server, the processes under it, and this one.
 func (s *Server) Usage() Usage {
 	pid := s.process.Process.Pid

@@ -53,16 +53,16 @@ func (d Deployers) Facts() (facts verify.Facts) {
 // Shape describes a kind of request. With only Receipts set, every edge is
 // co-signed across deployers, so five receipts have 13 signatures.
 type Shape struct {
-	Receipts    int
-	Design      receipt.Design
-	Version     receipt.Version
-	OneDeployer bool
-	NonASCII    bool
-	Indented    bool
-	OutputBytes int
-	WrongOutput bool
-	Idempotent  bool
-	Lifetime    time.Duration
+	Receipts      int
+	Design        receipt.Design
+	Version       receipt.Version
+	OneDeployer   bool
+	NonASCII      bool
+	Indented      bool
+	OutputBytes   int
+	WrongOutput   bool
+	Idempotent    bool
+	Lifetime, Age time.Duration
 	// AttributeBytes pads each receipt.
 	AttributeBytes int
 }
@@ -76,6 +76,9 @@ func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 		output = fmt.Sprintf("step %d quotes %d cents for order %016x.", depth, rand.IntN(1e6), rand.Uint64()) + strings.Repeat(" ", shape.OutputBytes)
 		statement := attest.Statement{
 			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version, Lifetime: shape.Lifetime,
+		}
+		if shape.Age > 0 {
+			statement.CreatedAt = time.Now().Add(-shape.Age)
 		}
 		if shape.AttributeBytes > 0 {
 			statement.Attributes = fmt.Appendf(nil, `{"padding":"%*s"}`, shape.AttributeBytes, "")

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"time"
+
+	"github.com/verifierd/verifierd/bench/rig"
+	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+const (
+	keepFor = "720h"
+	oldAge  = 100 * 24 * time.Hour
+)
+
+func (b *bench) retention(old int) {
+	ctx := context.Background()
+	db, disconnect := b.connect()
+	defer disconnect()
+	ask := func(query string) (yes bool) {
+		workload.Must(0, db.QueryRow(ctx, query).Scan(&yes))
+		return yes
+	}
+	oldest := func() (id string) {
+		workload.Must(0, db.QueryRow(ctx, "SELECT id::text FROM verdicts ORDER BY id LIMIT 1").Scan(&id))
+		return id
+	}
+	firstKept := oldest()
+	b.verifyLongAgo(db.Config().ConnString(), old)
+	for !ask("SELECT EXISTS (SELECT FROM retention_notices)") {
+		time.Sleep(time.Second)
+	}
+	workload.Must(db.Exec(ctx, "CHECKPOINT"))
+
+	var before, during, after rig.Measurement
+	b.steady(&before, standard, 30*time.Second)
+	workload.Must(db.Exec(ctx, "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
+	for was := oldest(); was != firstKept; was = oldest() {
+		var m rig.Measurement
+		if b.steady(&m, standard, time.Second); oldest() != was {
+			during.Answered, during.Elapsed = append(during.Answered, m.Answered...), during.Elapsed+m.Elapsed
+		}
+	}
+	b.steady(&after, standard, 30*time.Second)
+	fmt.Printf("retention drops %d verdicts in %s, under %d requests a second\n", old, during.Elapsed, steadyRate)
+	fmt.Printf("  before: %s\n  meanwhile: %s\n  after, with their vacuum: %s\n", spread(before.Answered), spread(during.Answered), spread(after.Answered))
+
+	audit := exec.Command(b.binary, "audit", "--data-dir", string(b.server.Dir))
+	audit.Stdout, audit.Stderr = os.Stdout, os.Stderr
+	workload.Must(0, audit.Run())
+}
+
+// verifyLongAgo has a second replica, whose clock is far behind, accept count chains.
+func (b *bench) verifyLongAgo(databaseURL string, count int) {
+	// They outlive the run, so that the pruning floor stays below them.
+	shape, limits := workload.Shape{Receipts: 5, Age: oldAge, Lifetime: 2 * oldAge}, verify.DefaultLimits
+	limits.MaxLifetime = shape.Lifetime
+	replica := workload.Must(server.Open(context.Background(), &server.Config{
+		DatabaseURL: databaseURL, DataDir: b.server.Dir, Limits: limits, Log: slog.New(slog.DiscardHandler),
+		Now: func() time.Time { return time.Now().Add(-oldAge) },
+	}))
+	defer replica.Close()
+	listener := httptest.NewServer(replica.Handler)
+	defer listener.Close()
+	past := *b.server
+	past.URL = listener.URL
+	for ; count > 0; count -= b.requests {
+		drive(&past, b.load(shape, min(count, b.requests), 64))
+	}
+}
