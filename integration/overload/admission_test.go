@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -43,7 +44,14 @@ func TestACallerWithItsShareInUseIsShedAndNobodyElseIs(t *testing.T) {
 	awaitUsage(t, s, 4, 0)
 
 	body := request(t, signer)
-	s.Admin.Do("POST", "/verify", body).Want(http.StatusServiceUnavailable)
+	// The door refuses the first, and the router the second.
+	var refusals []*servertest.Reply
+	for _, path := range []string{"/verify", "/verify?"} {
+		refusals = append(refusals, s.Admin.Do("POST", path, body).Want(http.StatusServiceUnavailable))
+	}
+	if refusals[1].Header.Del("Date"); !reflect.DeepEqual(refusals[0].Header, refusals[1].Header) || !bytes.Equal(refusals[0].Body, refusals[1].Body) {
+		t.Errorf("the refusals differ: %+v and %+v", refusals[0], refusals[1])
+	}
 	quiet.Do("POST", "/verify", request(t, signer)).Want(http.StatusOK)
 	s.Admin.Do("GET", "/readyz", nil).Want(http.StatusOK)
 	other := s.Admin.Pin("bolt")

@@ -118,6 +118,15 @@ func (g *Gate) Enter(ctx context.Context, caller string, lane Lane) (*Ticket, er
 	return t, nil
 }
 
+// Refuses reports whether Enter would now refuse the caller a submission, and if so counts one as shed.
+func (g *Gate) Refuses(caller string) bool {
+	if g.requests.hasRoom(caller, 1) {
+		return false
+	}
+	g.shed.Add(1)
+	return true
+}
+
 func (t *Ticket) places() *budget {
 	if t.lane == Admin {
 		return t.gate.admins

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -41,6 +42,12 @@ func newBudget(capacity, backlog int64) *budget {
 func (b *budget) fits(a *account, amount int64) bool {
 	left := b.capacity - b.used - amount
 	return left >= 0 && (b.brief || a.held == 0 || a.held+amount <= left)
+}
+
+func (b *budget) hasRoom(caller string, amount int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.fits(cmp.Or(b.accounts[caller], &account{}), amount)
 }
 
 // take reports whether the caller got the amount in time.

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"context"
-	"crypto/tls"
 	"math"
 	"net"
 	"slices"
@@ -39,8 +38,8 @@ type connKey struct{}
 
 // ConnContext is for http.Server. It lets the gate mark a connection as busy.
 func ConnContext(ctx context.Context, c net.Conn) context.Context {
-	if secured, ok := c.(*tls.Conn); ok {
-		c = secured.NetConn()
+	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok { // the door, or TLS
+		return ConnContext(ctx, wrapper.NetConn())
 	}
 	return context.WithValue(ctx, connKey{}, c)
 }

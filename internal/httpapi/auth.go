@@ -21,14 +21,21 @@ func (a *API) authorize(c *call, route *route) error {
 	if route.roles == nil {
 		return nil
 	}
-	scheme, secret, _ := strings.Cut(c.Header.Get("Authorization"), " ")
-	if secret = strings.TrimSpace(secret); !strings.EqualFold(scheme, "Bearer") || secret == "" {
+	secret := bearerSecret(c.Header.Get("Authorization"))
+	if secret == "" {
 		return service.ErrUnauthorized
 	}
 	if err := a.identify(c, func(s *registry.Snapshot, now time.Time) *api.Token { return s.TokenFor(secret, now) }); err != nil {
 		return err
 	}
 	return route.permit(c.caller)
+}
+
+func bearerSecret(authorization string) string {
+	if scheme, secret, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Bearer") {
+		return strings.TrimSpace(secret)
+	}
+	return ""
 }
 
 func (a *API) identify(c *call, find func(*registry.Snapshot, time.Time) *api.Token) error {

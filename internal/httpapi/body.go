@@ -14,9 +14,6 @@ import (
 	"github.com/verifierd/verifierd/internal/submission"
 )
 
-// lingerTime bounds how long the body of a shed request is read and thrown away.
-const lingerTime = 5 * time.Second
-
 // A pacedBody fails once the sender falls below the least rate, whatever the body's size.
 type pacedBody struct {
 	io.ReadCloser
@@ -95,22 +92,4 @@ func bodyProblem(what string, err error) error {
 		return api.Problemf(http.StatusRequestTimeout, "the body arrived too slowly")
 	}
 	return badRequest("the body is malformed or was cut short: %.200v", err)
-}
-
-// shed answers a request for which there is no room. net/http skips a small
-// body and keeps the connection. On a large one it would hang up, and a client
-// that reads only once it has sent would get a reset in place of the answer.
-func (a *API) shed(w http.ResponseWriter, r *http.Request) {
-	time.Sleep(a.Gate.Brake.Delay(time.Now()))
-	if r.ContentLength >= 0 && r.ContentLength <= admission.SmallBody {
-		a.fail(w, r, admission.ErrShed)
-		return
-	}
-	controller := http.NewResponseController(w)
-	_ = controller.EnableFullDuplex()
-	w.Header().Set("Connection", "close")
-	a.fail(w, r, admission.ErrShed)
-	if controller.Flush() == nil && controller.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
-		_, _ = io.CopyN(io.Discard, r.Body, api.MaxBatchBytes)
-	}
 }

@@ -33,19 +33,32 @@ func listen(address, flag string, certificate *certificate) (*port, error) {
 	return &port{Listener: &admission.Listener{Listener: listener, MaxConnections: maxConnections, Patience: readerPatience}, certificate: certificate}, nil
 }
 
-// serve speaks HTTP/1.1 alone. Under HTTP/2, a bound on connections would bound
+func (p *port) serve(server *http.Server, listener net.Listener, ended chan<- error) {
+	p.server = server
+	go func() { ended <- server.Serve(listener) }()
+}
+
+// secured speaks HTTP/1.1 alone. Under HTTP/2, a bound on connections would bound
 // neither requests nor buffers, and a body that waits for room would stall its neighbours.
-func (p *port) serve(handler http.Handler, log *slog.Logger, ended chan<- error) {
-	p.server = &http.Server{
+func (p *port) secured() net.Listener {
+	if p.certificate == nil {
+		return p.Listener
+	}
+	return tls.NewListener(p.Listener, &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}, GetCertificate: p.certificate.get})
+}
+
+func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
 		Handler: handler, ConnContext: admission.ConnContext, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ReadTimeout: 20 * time.Second, // for a body that no handler reads; those that do extend it
 	}
-	var listener net.Listener = p.Listener
-	if p.certificate != nil {
-		listener = tls.NewListener(listener, &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}, GetCertificate: p.certificate.get})
-	}
-	go func() { ended <- p.server.Serve(listener) }()
+}
+
+// HTTPServer returns the replica's server, and the listener for it to serve in place of the given one.
+func (r *Replica) HTTPServer(listener net.Listener) (*http.Server, net.Listener) {
+	server := newHTTPServer(r.Handler, r.config.Log)
+	return server, admission.NewDoor(listener, server, r.API.Refusal())
 }
 
 // close cuts off whatever is still open.

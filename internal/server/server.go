@@ -92,10 +92,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	serveFailed := make(chan error, 2)
 	if metrics != nil {
-		metrics.serve(replica.metricsHandler(public), config.Log, serveFailed)
+		metrics.serve(newHTTPServer(replica.metricsHandler(public), config.Log), metrics, serveFailed)
 		config.Log.Info("serving metrics", "at", metrics.localURL()+"/metrics")
 	}
-	public.serve(replica.Handler, config.Log, serveFailed)
+	server, door := replica.HTTPServer(public.secured())
+	public.serve(server, door, serveFailed)
 	defer announce(&config, public.localURL())()
 
 	select {
@@ -106,7 +107,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	config.Log.Info("draining")
 	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 	defer cancel()
-	if public.server.Shutdown(drain) != nil {
+	if server.Shutdown(drain) != nil {
 		config.Log.Warn("some requests did not finish in time, and were cut off")
 		public.close()
 	}

@@ -58,7 +58,9 @@ func start(t testing.TB, config server.Config, edits []func(*server.Config)) *Se
 		t.Fatal(err)
 	}
 	t.Cleanup(s.Close)
-	listener := httptest.NewServer(s.Handler)
+	listener := httptest.NewUnstartedServer(nil)
+	listener.Config, listener.Listener = s.HTTPServer(listener.Listener)
+	listener.Start()
 	t.Cleanup(listener.Close)
 	s.URL = listener.URL
 	s.Admin = &Caller{T: t, URL: s.URL, Token: config.AdminToken, Name: "admin"}

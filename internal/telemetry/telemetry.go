@@ -55,6 +55,13 @@ func New(tracer trace.Tracer) *Telemetry {
 	}
 }
 
+// Answered counts an answer. Middleware does so for those of its router.
+func (t *Telemetry) Answered(method, route string, status int) {
+	if t != nil {
+		t.requests.WithLabelValues(method, route, strconv.Itoa(status)).Inc()
+	}
+}
+
 // Verdict counts a verdict. An accept has no reason.
 func (t *Telemetry) Verdict(reason api.Reason) {
 	if t != nil {
@@ -88,7 +95,7 @@ func (t *Telemetry) Middleware(next http.Handler) http.Handler {
 			if pattern := chi.RouteContext(r.Context()).RoutePattern(); pattern != "" {
 				method, route = r.Method, pattern // chi matches only the standard methods
 			}
-			t.requests.WithLabelValues(method, route, strconv.Itoa(answer.status)).Inc()
+			t.Answered(method, route, answer.status)
 			if answer.status != http.StatusServiceUnavailable { // quick refusals would make overload look fast
 				t.latency.WithLabelValues(method, route).Observe(time.Since(start).Seconds())
 			}
