@@ -21,8 +21,6 @@ const (
 	// floodConnections is just under what a replica keeps open.
 	floodConnections       = 4000
 	floodRamp, floodLength = 2 * time.Second, 5 * time.Second
-	// floodRounds alternate the peak and the floods, so that the machine's drift falls on all alike.
-	floodRounds = 3
 )
 
 // A flood is one way of sending too much, and what it did to the server.
@@ -36,7 +34,8 @@ type flood struct {
 }
 
 // flood needs the cores split: ten times the peak takes the load most of a core to send.
-func (b *bench) flood() {
+// The rounds alternate the peak and the floods, so that the machine's drift falls on all alike.
+func (b *bench) flood(shape workload.Shape, rounds int) {
 	byClock := func(m *rig.Measurement, load rig.Load, peak float64) {
 		load.Connections = floodConnections
 		m.Offer(b.server, rig.Offer{Load: load, PerSecond: 10 * peak, Ramp: floodRamp, Length: floodLength})
@@ -53,19 +52,20 @@ func (b *bench) flood() {
 		{name: "ten times the connections, which retry at once", send: retrying(time.Nanosecond)},
 	}
 	quiet := b.enrol("quiet")
+	drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections)) // for the keys to earn their tables
 	var few, many rig.Measurement
 	peak := func() float64 { return max(few.Rate(), many.Rate()) }
-	for range floodRounds {
-		few.Drive(b.server, b.load(standard, b.requests/3, 64))
-		many.Drive(b.server, b.load(standard, b.requests/3, busyConnections))
+	for range rounds {
+		few.Drive(b.server, b.load(shape, b.requests/shape.Receipts, 64))
+		many.Drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections))
 		for _, f := range floods {
-			load := b.load(standard, int(1.2*peak()*(floodRamp+floodLength).Seconds())+floodConnections, 10*busyConnections)
+			load := b.load(shape, int(1.5*peak()*(floodRamp+floodLength).Seconds())+floodConnections, 10*busyConnections)
 			stop := b.standBy(f, quiet)
 			f.send(&f.Measurement, load, peak())
 			stop()
 		}
 	}
-	fmt.Printf("the peak: %.0f a second on 64 connections, and %.0f on %d\n", few.Rate(), many.Rate(), busyConnections)
+	fmt.Printf("the peak for %d receipts: %.0f a second on 64 connections, and %.0f on %d\n", shape.Receipts, few.Rate(), many.Rate(), busyConnections)
 	for _, f := range floods {
 		f.report(peak())
 	}

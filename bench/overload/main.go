@@ -31,15 +31,18 @@ func main() {
 	requests := flag.Int("requests", 24_000, "requests in each run of a load")
 	keys := flag.Int("keys", 100_000, "keys to pin for the row \"keys\"")
 	pruning := flag.Duration("pruning", 5*time.Minute, "how long the row \"prune\" runs")
+	rounds := flag.Int("rounds", 3, "how often the row \"flood\" runs each load")
 	old := flag.Int("old", 200_000, "verdicts for the row \"retention\" to drop")
-	rows := flag.String("rows", "output,flood,bodies,prune,retention,keys", "rows to run, each on a new server")
+	rows := flag.String("rows", "output,flood,flood-long,bodies,prune,retention,keys", "rows to run, each on a new server")
 	flag.Parse()
 
 	fmt.Printf("%d cores; %s\n", runtime.GOMAXPROCS(0), runtime.Version())
 	b := &bench{binary: *binary, requests: *requests}
 	known := map[string]func(){
-		"output": b.output, "flood": b.flood, "bodies": b.bodies,
-		"prune": func() { b.prune(*pruning) }, "keys": func() { b.manyKeys(*keys) },
+		"output": b.output, "flood": func() { b.flood(standard, *rounds) },
+		"flood-long": func() { b.flood(workload.Shape{Receipts: 40}, *rounds) },
+		"bodies":     b.bodies,
+		"prune":      func() { b.prune(*pruning) }, "keys": func() { b.manyKeys(*keys) },
 		"retention": func() { b.retention(*old) },
 	}
 	for row := range strings.SplitSeq(*rows, ",") {
@@ -47,7 +50,7 @@ func main() {
 			panic("there is no row " + row)
 		}
 		fmt.Println()
-		b.onNewServer(row == "flood", known[row])
+		b.onNewServer(strings.HasPrefix(row, "flood"), known[row])
 	}
 }
 

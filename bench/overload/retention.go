@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	keepFor = "720h"
+	keepFor = "2160h"
 	oldAge  = 100 * 24 * time.Hour
 )
 

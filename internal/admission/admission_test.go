@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -102,18 +103,50 @@ func TestCallersTakeTurnsAtACore(t *testing.T) {
 }
 
 func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	const rate = 2 * refusalsPerCore
 	var brake Brake
 	now := time.Now()
+	after := func(refusals int) (delay time.Duration) {
+		for range refusals {
+			delay = brake.Delay(now)
+		}
+		return delay.Round(5 * releaseTick)
+	}
 	for range 10_000 {
-		if now = now.Add(time.Millisecond); brake.Delay(now) != 0 {
-			t.Fatal("a thousand refusals a second were slowed")
+		if now = now.Add(time.Second / rate); brake.Delay(now) != 0 {
+			t.Fatal("refusals at the rate were slowed")
 		}
 	}
-	for range 2 * refusalsPerCore * runtime.GOMAXPROCS(0) {
-		brake.Delay(now)
+	for range 2 { // the second flood finds it as the first did
+		if paced := after(rate + rate/4); paced != time.Second/4 {
+			t.Errorf("with a quarter of a second's refusals waiting, the delay is %s", paced)
+		}
+		if overrun := after(mostHeld); overrun != shortHold {
+			t.Errorf("with too many waiting, the delay is %s", overrun)
+		}
+		now = now.Add(2 * burst)
 	}
-	if during, after := brake.Delay(now), brake.Delay(now.Add(burst)); during <= 0 && runtime.GOMAXPROCS(0) < 20 || during > longestHold || after != 0 {
-		t.Errorf("the delay is %s in a flood, and %s after it", during, after)
+}
+
+func TestReadyConnectionsAreServedBetweenSlices(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	client, server := dialer(t, &Listener{MaxConnections: 1, Patience: time.Hour})()
+	var served atomic.Int64
+	go func() {
+		for _, err := server.Read([]byte{0}); err == nil; _, err = server.Read([]byte{0}) {
+			served.Add(1)
+		}
+	}()
+	const slices = 200
+	cores := NewCores(1)
+	for range slices {
+		must(client.Write([]byte{0}))
+		cores.computed.Store(int64(2 * computeSlice))
+		cores.Run("a", func() {})
+	}
+	if served.Load() < slices/2 {
+		t.Errorf("the connection was read %d times in %d slices", served.Load(), slices)
 	}
 }
 

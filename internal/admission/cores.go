@@ -3,17 +3,25 @@ package admission
 import (
 	"context"
 	"math"
+	"sync/atomic"
+	"time"
 )
 
+// computeSlice is how much computing goes on between two looks at the network.
+const computeSlice = 2 * time.Millisecond
+
 // Cores lets only so much computing go on at once, with callers taking turns.
-// Without it, a commit or a revocation would wait a time slice for every large request.
-type Cores struct{ budget *budget }
+// Without it, a commit or a revocation would wait behind every request that has arrived.
+type Cores struct {
+	budget   *budget
+	computed *atomic.Int64 // nanoseconds, since the last look
+}
 
 // NewCores returns count cores.
 func NewCores(count int) Cores {
 	b := newBudget(int64(count), math.MaxInt64)
 	b.brief = true
-	return Cores{b}
+	return Cores{b, new(atomic.Int64)}
 }
 
 // Run calls compute, which must not block, in the caller's turn. It waits
@@ -21,5 +29,10 @@ func NewCores(count int) Cores {
 func (c Cores) Run(caller string, compute func()) {
 	c.budget.take(context.Background(), caller, 1, math.MaxInt64)
 	defer c.budget.give(caller, 1)
+	if computed := c.computed.Load(); computed > int64(computeSlice) && c.computed.CompareAndSwap(computed, 0) {
+		yieldToNetwork()
+	}
+	start := time.Now()
 	compute()
+	c.computed.Add(int64(time.Since(start)))
 }
