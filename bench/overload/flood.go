@@ -38,7 +38,7 @@ type flood struct {
 func (b *bench) flood(shape workload.Shape, rounds int) {
 	byClock := func(m *rig.Measurement, load rig.Load, peak float64) {
 		load.Connections = floodConnections
-		m.Offer(b.server, rig.Offer{Load: load, PerSecond: 10 * peak, Ramp: floodRamp, Length: floodLength})
+		m.Offer(b.server, rig.Offer{Load: load, Body: func() []byte { return b.deployers.Request(shape) }, PerSecond: 10 * peak, Ramp: floodRamp, Length: floodLength})
 	}
 	retrying := func(pause time.Duration) func(*rig.Measurement, rig.Load, float64) {
 		return func(m *rig.Measurement, load rig.Load, _ float64) {
@@ -52,14 +52,15 @@ func (b *bench) flood(shape workload.Shape, rounds int) {
 		{name: "ten times the connections, which retry at once", send: retrying(time.Nanosecond)},
 	}
 	quiet := b.enrol("quiet")
-	drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections)) // for the keys to earn their tables
+	// Every run is about as long, so that each pays its share of indexing and checkpoints.
+	count := int(drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections)).Rate() * (floodRamp + floodLength).Seconds())
 	var few, many rig.Measurement
 	peak := func() float64 { return max(few.Rate(), many.Rate()) }
 	for range rounds {
-		few.Drive(b.server, b.load(shape, b.requests/shape.Receipts, 64))
-		many.Drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections))
+		few.Drive(b.server, b.load(shape, count, 64))
+		many.Drive(b.server, b.load(shape, count, busyConnections))
 		for _, f := range floods {
-			load := b.load(shape, int(1.5*peak()*(floodRamp+floodLength).Seconds())+floodConnections, 10*busyConnections)
+			load := b.load(shape, count+floodConnections, 10*busyConnections)
 			stop := b.standBy(f, quiet)
 			f.send(&f.Measurement, load, peak())
 			stop()

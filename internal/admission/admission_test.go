@@ -104,7 +104,7 @@ func TestCallersTakeTurnsAtACore(t *testing.T) {
 
 func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-	const rate = 2 * refusalsPerCore
+	const rate = 2 * pacedRate
 	var brake Brake
 	now := time.Now()
 	after := func(refusals int) (delay time.Duration) {
@@ -122,8 +122,11 @@ func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
 		if paced := after(rate + rate/4); paced != time.Second/4 {
 			t.Errorf("with a quarter of a second's refusals waiting, the delay is %s", paced)
 		}
-		if overrun := after(mostHeld); overrun != shortHold {
+		if overrun := after(mostHeld); overrun != 0 {
 			t.Errorf("with too many waiting, the delay is %s", overrun)
+		}
+		if most := after(3 * overrunRate); most != 50*time.Millisecond {
+			t.Errorf("past the second rate, the delay is %s", most)
 		}
 		now = now.Add(2 * burst)
 	}

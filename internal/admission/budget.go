@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -18,6 +19,8 @@ type budget struct {
 	backlog int64
 	// brief is for what is given back within moments, so that none need be left free.
 	brief bool
+
+	wanted atomic.Int64 // by all waiters
 
 	mu       sync.Mutex
 	used     int64
@@ -95,6 +98,7 @@ func (b *budget) takeOrQueue(caller string, amount int64) (a *account, w *waiter
 	}
 	w = &waiter{amount, make(chan struct{})}
 	a.waiters, a.wanted = append(a.waiters, w), a.wanted+amount
+	b.wanted.Add(amount)
 	return a, w, false
 }
 
@@ -128,6 +132,7 @@ func (b *budget) grant() {
 
 func (b *budget) dequeue(a *account, at int) {
 	a.wanted -= a.waiters[at].amount
+	b.wanted.Add(-a.waiters[at].amount)
 	if a.waiters = slices.Delete(a.waiters, at, at+1); len(a.waiters) == 0 {
 		b.waiting = slices.DeleteFunc(b.waiting, func(other *account) bool { return other == a })
 	}

@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// computeSlice is how much computing goes on between two looks at the network.
-const computeSlice = 2 * time.Millisecond
+const (
+	// computeSlice is how much computing goes on between two looks at the network.
+	computeSlice = 2 * time.Millisecond
+	// crowd is enough waiting steps to keep the cores busy through a commit.
+	crowd = 32
+)
 
 // Cores lets only so much computing go on at once, with callers taking turns.
 // Without it, a commit or a revocation would wait behind every request that has arrived.
@@ -23,6 +27,9 @@ func NewCores(count int) Cores {
 	b.brief = true
 	return Cores{b, new(atomic.Int64)}
 }
+
+// Crowded reports whether so much is waiting that the cores limit the replica.
+func (c Cores) Crowded() bool { return c.budget.wanted.Load() >= crowd }
 
 // Run calls compute, which must not block, in the caller's turn. It waits
 // without a limit, since the gate has bounded the work ahead of it.

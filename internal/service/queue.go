@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"math"
 	"net/http"
 	"slices"
 	"sync"
@@ -20,6 +21,8 @@ const (
 	// overtakingWeight, about 32 usual requests, is worth a transaction beside one that is in flight.
 	// Smaller groups would spend more on their transactions than the overlap saves.
 	overtakingWeight = 180 << 10
+	// gatherTime is how long a group fills while the cores are crowded, when fewer transactions mean more verdicts.
+	gatherTime = 20 * time.Millisecond
 )
 
 var (
@@ -38,7 +41,7 @@ type job struct {
 	done      chan error
 }
 
-// The queue needs no timer: a lone job is taken at once, and those that arrive
+// A queue forms groups. A lone job is taken at once, and those that arrive
 // while a transaction is in flight go together.
 type queue struct {
 	mu       sync.Mutex
@@ -47,11 +50,18 @@ type queue struct {
 	weight   int // of the jobs
 	inFlight int // groups that were taken and are not finished
 	closed   bool
+	crowded  func() bool
+	alarm    *time.Timer
 }
 
-func newQueue() *queue {
-	q := new(queue)
+func newQueue(crowded func() bool) *queue {
+	q := &queue{crowded: crowded}
 	q.ready = sync.NewCond(&q.mu)
+	q.alarm = time.AfterFunc(math.MaxInt64, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.ready.Signal()
+	})
 	return q
 }
 
@@ -96,8 +106,17 @@ func (q *queue) put(j *job) error {
 	return nil
 }
 
+// isRipe sets the alarm if only time is wanting.
 func (q *queue) isRipe() bool {
-	return len(q.jobs) > 0 && (q.inFlight == 0 || q.weight >= overtakingWeight)
+	if len(q.jobs) == 0 || q.inFlight > 0 && q.weight < overtakingWeight {
+		return false
+	}
+	left := gatherTime - time.Since(q.jobs[0].queued)
+	if left <= 0 || q.weight >= maxGroupWeight || !q.crowded() {
+		return true
+	}
+	q.alarm.Reset(left)
+	return false
 }
 
 // finish follows each group that take returned.
@@ -166,5 +185,6 @@ func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
+	q.alarm.Stop()
 	q.ready.Broadcast()
 }

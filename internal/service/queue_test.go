@@ -6,7 +6,9 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -23,7 +25,7 @@ func TestAJobThatWaitedTooLongIsRefusedUnsent(t *testing.T) {
 
 // queued returns a queue of jobs, each written as its caller's name and its weight in quarters of a group.
 func queued(t *testing.T, jobs string) *queue {
-	q := newQueue()
+	q := newQueue(func() bool { return false })
 	for word := range strings.FieldsSeq(jobs) {
 		// An hour ahead, so that none is overdue however slow the test is.
 		j := &job{caller: &api.Token{Name: word[:1]}, weight: int(word[1]-'0') * maxGroupWeight / 4, queued: time.Now().Add(time.Hour)}
@@ -69,7 +71,7 @@ func TestAnOverdueJobDoesNotWaitForItsCallersTurn(t *testing.T) {
 }
 
 func TestNoJobIsLeftWaiting(t *testing.T) {
-	q := newQueue()
+	q := newQueue(func() bool { return false })
 	var committers, callers sync.WaitGroup
 	for range Committers {
 		committers.Go(func() {
@@ -105,4 +107,31 @@ func TestNoJobIsLeftWaiting(t *testing.T) {
 	callers.Wait()
 	q.close()
 	committers.Wait()
+}
+
+func TestAGroupFillsForAWhileIfTheCoresAreCrowded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var crowded atomic.Bool
+		q := newQueue(crowded.Load)
+		defer q.close()
+		for _, row := range []struct {
+			crowded bool
+			jobs    int
+			wait    time.Duration
+		}{{false, 1, 0}, {true, 2, gatherTime}} {
+			crowded.Store(row.crowded)
+			start := time.Now()
+			go func() {
+				for range row.jobs {
+					_ = q.put(&job{queued: time.Now()})
+					time.Sleep(gatherTime / 4)
+				}
+			}()
+			if group := q.take(); len(group) != row.jobs || time.Since(start) != row.wait {
+				t.Errorf("%+v: got %d jobs after %s", row, len(group), time.Since(start))
+			}
+			q.finish()
+			time.Sleep(gatherTime)
+		}
+	})
 }

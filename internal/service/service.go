@@ -59,7 +59,8 @@ func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, queue: newQueue(), cores: admission.NewCores(runtime.GOMAXPROCS(0))}
+	s := &Service{Config: config, cores: admission.NewCores(runtime.GOMAXPROCS(0))}
+	s.queue = newQueue(s.cores.Crowded)
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	s.clock.Now = config.Now
 	for range Committers {
