@@ -20,7 +20,7 @@ const (
 	busyConnections = 256
 	// floodConnections is just under what a replica keeps open.
 	floodConnections       = 4000
-	floodRamp, floodLength = 2 * time.Second, 5 * time.Second
+	floodRamp, floodLength = 2 * time.Second, 10 * time.Second
 )
 
 // A flood is one way of sending too much, and what it did to the server.
