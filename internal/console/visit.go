@@ -10,6 +10,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/admission"
 	"github.com/verifierd/verifierd/internal/httpapi"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
@@ -59,17 +60,27 @@ func (v *visit) enter(p page) error {
 	if err != nil {
 		return err
 	}
+	if err := v.checkSession(caller, session); err != nil {
+		return err
+	}
 	operation := v.operations[p.operation]
 	return operation.Admit(v.w, v.r, caller, func(admitted *httpapi.Visit) error {
-		if err := v.sessions.check(v.r.Context(), session, v.now()); err != nil {
-			return err
-		}
 		v.Caller, v.admitted = caller, admitted
 		if err := operation.Permit(caller); err != nil {
 			return err
 		}
 		return p.handle(v)
 	})
+}
+
+// checkSession has a share of its own, so that a cookie that has ended takes nothing of its token's.
+func (v *visit) checkSession(caller *api.Token, s session) error {
+	ticket, err := v.api.Gate.Enter(v.r.Context(), "\x00"+caller.Name, admission.Admin)
+	if err != nil {
+		return err
+	}
+	defer ticket.Leave()
+	return v.sessions.check(v.r.Context(), s, v.now())
 }
 
 // May reports whether the caller's role has one of the API's routes.
