@@ -9,9 +9,11 @@ demo: build
 	go build -o bin/ ./examples/demo
 	@bin/demo
 
+SEED ?= 1
+
 .PHONY: test
 test:
-	go test -race -timeout 30m ./...
+	RAPID_SEED='$(SEED)' go test -race -timeout 30m ./...
 
 # make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
 .PHONY: test-browser
@@ -22,7 +24,6 @@ test-browser:
 test-image:
 	.ci/image/run
 
-SEED ?= 1
 CHAOS = go test -tags chaos -count 1 -v -timeout 40m ./integration/chaos -seed '$(SEED)'
 
 .PHONY: chaos chaos-short
