@@ -2,6 +2,7 @@ package admission
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 )
 
@@ -28,7 +29,7 @@ func readHead(data []byte) (head Head, ok bool) {
 		}
 		name, value, _ := bytes.Cut(line, []byte(":"))
 		switch value = bytes.Trim(value, " \t"); {
-		case bytes.IndexByte(name, ' ') >= 0 || line[0] == '\t': // it may continue the line above
+		case slices.ContainsFunc(name, isBlank): // it may continue the line above, or be another name to a proxy
 			return head, false
 		case is(name, "Transfer-Encoding"), is(name, "Expect"), is(name, "Connection") && !is(value, "keep-alive"):
 			return head, false
@@ -44,10 +45,12 @@ func readHead(data []byte) (head Head, ok bool) {
 	}
 }
 
-// cutLine returns no line unless it ends with CRLF.
+func isBlank(b byte) bool { return b <= ' ' }
+
+// cutLine returns no line unless its first CR or LF begins a CRLF.
 func cutLine(data []byte) (line, rest []byte, ok bool) {
 	end := bytes.IndexByte(data, '\n')
-	if end < 1 || data[end-1] != '\r' {
+	if end < 1 || bytes.IndexByte(data[:end], '\r') != end-1 {
 		return nil, nil, false
 	}
 	return data[:end-1], data[end+1:], true

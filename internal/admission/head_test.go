@@ -28,6 +28,10 @@ var heads = map[string]bool{
 	plainStart + "Transfer-Encoding: chunked\r\n\r\n":                false,
 	plainStart + "Expect: 100-continue\r\nContent-Length: 1\r\n\r\n": false,
 	plainStart + "Connection: close\r\n\r\n":                         false,
+	plainStart + "Content-Length\t: 1\r\n\r\n":                       false,
+	plainStart + "\vTransfer-Encoding: chunked\r\n\r\n":              false,
+	plainStart + "X: a\rContent-Length: 1\r\n\r\n":                   false,
+	plainStart + "X: a\r\n\tb: c\r\n\r\n":                            false,
 	plainStart + "Content-Length : 1\r\n\r\n":                        false,
 }
 
@@ -39,7 +43,7 @@ func TestOnlyAWholePlainHeadIsRead(t *testing.T) {
 	}
 }
 
-// A head that net/http refuses ends the connection, so there is nothing to agree on.
+// On a head that net/http refuses, there is nothing to agree on.
 func FuzzAHeadIsReadAsNetHTTPReadsIt(f *testing.F) {
 	for text := range heads {
 		f.Add([]byte(text))
