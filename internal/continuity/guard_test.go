@@ -95,6 +95,20 @@ func TestTidyingLeavesOneMark(t *testing.T) {
 	}
 }
 
+func TestTheNextRunTidiesWhatAStoppedOneLeft(t *testing.T) {
+	f := newFixture(t)
+	for range 5 {
+		f.must(f.commit(nil))
+	}
+	next, err := continuity.Open(f.guard.Config) // nothing was saved, as after a crash
+	f.must(err)
+	f.must(next.Tidy(t.Context(), f.pool))
+	if rows := f.exec("SELECT FROM commit_marks"); rows != 1 {
+		t.Errorf("%d marks are left", rows)
+	}
+	f.must(f.commit(nil))
+}
+
 // BenchmarkCommit leaves out the wait for the disk, which would hide the difference.
 func BenchmarkCommit(b *testing.B) {
 	for _, name := range []string{"unguarded", "guarded"} {

@@ -1,15 +1,18 @@
 package continuity
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -42,7 +45,8 @@ type memory struct {
 	// untidy has, for each lane that may hold rows to delete, the step from which it does.
 	untidy marks
 
-	saved marks // Save's alone
+	saved    marks // Save's alone
+	surveyed bool  // Tidy's alone
 }
 
 // A turn is one transaction's use of a lane.
@@ -97,9 +101,7 @@ func Open(config Config) (*Guard, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("reading %s: %w", config.DataDir.Path(config.File), err)
 	}
-	for id, step := range g.saved {
-		g.known[id], g.untidy[id] = step, 0
-	}
+	maps.Copy(g.known, g.saved)
 	return g, nil
 }
 
@@ -121,8 +123,28 @@ func (g *Guard) Save() error {
 	return err
 }
 
-// Tidy deletes all but the newest mark of each lane that has moved.
+// survey finds the lanes that replicas left untidy when they stopped. The last
+// mark of each stays for ever, since some data directory may remember it.
+func (g *Guard) survey(ctx context.Context, pool *pgxpool.Pool) error {
+	rows, _ := pool.Query(ctx, "SELECT lane FROM commit_marks GROUP BY lane HAVING count(*) > 1")
+	lanes, err := pgx.CollectRows(rows, pgx.RowTo[pgtype.UUID])
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, id := range lanes {
+		g.untidy[id.Bytes] = 0
+	}
+	g.surveyed = err == nil
+	return err
+}
+
+// Tidy deletes all but the newest mark of each lane that has moved, and the
+// first time of every lane. It is not for concurrent use.
 func (g *Guard) Tidy(ctx context.Context, pool *pgxpool.Pool) error {
+	if !g.surveyed {
+		if err := g.survey(ctx, pool); err != nil {
+			return err
+		}
+	}
 	g.mu.Lock()
 	untidy := g.untidy
 	g.untidy = marks{}
@@ -131,9 +153,10 @@ func (g *Guard) Tidy(ctx context.Context, pool *pgxpool.Pool) error {
 		return nil
 	}
 	err := postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
-		for id, from := range untidy {
+		// In order, so that replicas cannot deadlock.
+		for _, id := range slices.SortedFunc(maps.Keys(untidy), func(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) }) {
 			tx.Queue(`DELETE FROM commit_marks WHERE lane = $1::uuid AND step >= $2::bigint
-				AND step < (SELECT max(step) FROM commit_marks WHERE lane = $1::uuid)`, pgtype.UUID{Bytes: id, Valid: true}, from)
+				AND step < (SELECT max(step) FROM commit_marks WHERE lane = $1::uuid)`, pgtype.UUID{Bytes: id, Valid: true}, untidy[id])
 		}
 		return nil
 	})
