@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func TestTheLargestOutputIsRetained(t *testing.T) {
@@ -16,7 +17,7 @@ func TestTheLargestOutputIsRetained(t *testing.T) {
 	if accept, err := c.Verify(t.Context(), request); err != nil || !accept.Repeated {
 		t.Fatalf("a retry must carry the same idempotency key: %v, %v", accept, err)
 	}
-	if replay := must(w.Replay(t.Context(), request.Bundle.Chain.Leaf().ID)); string(replay.Output) != output {
+	if replay := must.Get(w.Replay(t.Context(), request.Bundle.Chain.Leaf().ID)); string(replay.Output) != output {
 		t.Errorf("%d other bytes were retained", len(replay.Output))
 	}
 	request = w.request(output + "!")
@@ -38,5 +39,5 @@ func TestALargeOutputKeepsTheRestOfItsRequest(t *testing.T) {
 	if _, err := w.Verify(t.Context(), api.Request{Bundle: bundle, OutputBase64: &output}); err == nil || !strings.Contains(err.Error(), "output_base64") {
 		t.Errorf("bad base64 got %v", err)
 	}
-	must(w.Verify(t.Context(), api.Request{Bundle: bundle, Output: &output}))
+	must.Get(w.Verify(t.Context(), api.Request{Bundle: bundle, Output: &output}))
 }

@@ -12,18 +12,12 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // A world is a real server that has pinned the deployer acme, and an admin's client of it.
 type world struct {
@@ -41,13 +35,13 @@ func newWorld(t testing.TB) *world {
 }
 
 func (w *world) clientAt(url string, options ...client.Option) *client.Client {
-	c := must(client.New(url, w.server.Admin.Token, options...))
+	c := must.Get(client.New(url, w.server.Admin.Token, options...))
 	w.t.Cleanup(c.Close)
 	return c
 }
 
 func (w *world) request(output string) api.Request {
-	chain := must(w.acme.Sign(w.t.Context(), attest.Statement{System: "writer", Output: []byte(output)}))
+	chain := must.Get(w.acme.Sign(w.t.Context(), attest.Statement{System: "writer", Output: []byte(output)}))
 	return client.NewRequest(chain.Bundle(), []byte(output))
 }
 

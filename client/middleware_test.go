@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func TestRequire(t *testing.T) {
@@ -36,8 +37,10 @@ func TestRequire(t *testing.T) {
 		}
 	}
 	message := func(signer *attest.Signer, segment *attest.Segment) func(rest string) string {
-		chain := must(signer.Sign(t.Context(), attest.Statement{System: "writer", Output: []byte("pay\r\n"), Segment: segment}))
-		return func(rest string) string { return fmt.Sprintf(`{"bundle": %s, %s}`, must(chain.MarshalJSON()), rest) }
+		chain := must.Get(signer.Sign(t.Context(), attest.Statement{System: "writer", Output: []byte("pay\r\n"), Segment: segment}))
+		return func(rest string) string {
+			return fmt.Sprintf(`{"bundle": %s, %s}`, must.Get(chain.MarshalJSON()), rest)
+		}
 	}
 	const output = `"output": "pay\r\n"`
 	honest := message(w.acme, nil)

@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // stream returns a line for each piece, and one for the final segment.
@@ -22,9 +23,9 @@ func (w *world) stream(pieces ...string) []string {
 	var lines bytes.Buffer
 	stream := w.acme.Stream(w.t.Context(), attest.Statement{System: "writer"}, attest.NDJSON(&lines))
 	for _, piece := range pieces {
-		must(io.WriteString(stream, piece))
+		must.Get(io.WriteString(stream, piece))
 	}
-	must(0, stream.Close())
+	must.Do(stream.Close())
 	return slices.Collect(strings.Lines(lines.String()))
 }
 
@@ -106,7 +107,7 @@ func BenchmarkStream(b *testing.B) {
 	}
 	read := func(reader io.Reader, count int64) time.Duration {
 		start := time.Now()
-		must(io.CopyN(io.Discard, reader, count))
+		must.Get(io.CopyN(io.Discard, reader, count))
 		return time.Since(start)
 	}
 	var first, last time.Duration

@@ -17,6 +17,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func TestVerifyInspectAndDeposit(t *testing.T) {
@@ -33,14 +34,14 @@ func TestVerifyInspectAndDeposit(t *testing.T) {
 	if ids, err := w.Deposit(ctx, bad); ids != nil || reasonOf(err) != api.OutputMismatch {
 		t.Errorf("deposit: %v, %v", ids, err)
 	}
-	if !must(w.Inspect(ctx, good)).Valid || must(w.Deposit(ctx, good))[0] != good.Bundle.Chain[0].ID {
+	if !must.Get(w.Inspect(ctx, good)).Valid || must.Get(w.Deposit(ctx, good))[0] != good.Bundle.Chain[0].ID {
 		t.Error("an honest chain did not pass")
 	}
 
 	named := good
 	named.IdempotencyKey = new("job-1")
-	first, again := must(w.Verify(ctx, named)), must(w.Verify(ctx, named))
-	if first.Repeated || !again.Repeated || first.ID != again.ID || !must(w.Verdict(ctx, first.ID)).Accepted {
+	first, again := must.Get(w.Verify(ctx, named)), must.Get(w.Verify(ctx, named))
+	if first.Repeated || !again.Repeated || first.ID != again.ID || !must.Get(w.Verdict(ctx, first.ID)).Accepted {
 		t.Errorf("one key gave %+v and %+v", first, again)
 	}
 	if _, err := w.Verify(ctx, good); reasonOf(err) != api.NonceReplayed {
@@ -142,7 +143,7 @@ func TestConnectionsAreReused(t *testing.T) {
 	for range rounds {
 		var round sync.WaitGroup
 		for range callers {
-			round.Go(func() { must(w.Verify(ctx, w.request("x"))) })
+			round.Go(func() { must.Get(w.Verify(ctx, w.request("x"))) })
 		}
 		round.Wait()
 	}
@@ -156,13 +157,13 @@ func TestListReadsEveryPage(t *testing.T) {
 	w.server.Admin.Pin("globex")
 	w.server.Admin.Pin("initech")
 	var names []string
-	for _, deployer := range must(client.Collect(client.List[api.Deployer](t.Context(), w.Client, "/admin/deployers", map[string][]string{"limit": {"1"}}))) {
+	for _, deployer := range must.Get(client.Collect(client.List[api.Deployer](t.Context(), w.Client, "/admin/deployers", map[string][]string{"limit": {"1"}}))) {
 		names = append(names, deployer.Name)
 	}
 	if !slices.Equal(names, []string{"initech", "globex", "acme"}) {
 		t.Errorf("got %q", names)
 	}
-	if events := must(client.Collect(w.Events(t.Context()))); events[0].Key.Deployer != "initech" {
+	if events := must.Get(client.Collect(w.Events(t.Context()))); events[0].Key.Deployer != "initech" {
 		t.Errorf("the newest event is %+v", events[0])
 	}
 }
@@ -170,9 +171,9 @@ func TestListReadsEveryPage(t *testing.T) {
 func TestOpenRetriesAndStreams(t *testing.T) {
 	w := newWorld(t)
 	c, _ := w.behind([]fault{loseAnswer})
-	body := must(c.Open(t.Context(), "/openapi.yaml", nil))
+	body := must.Get(c.Open(t.Context(), "/openapi.yaml", nil))
 	defer body.Close()
-	if text := string(must(io.ReadAll(body))); text != api.OpenAPI {
+	if text := string(must.Get(io.ReadAll(body))); text != api.OpenAPI {
 		t.Errorf("got %.100s", text)
 	}
 	if _, err := c.Open(t.Context(), "/nowhere", nil); statusOf(err) != http.StatusNotFound {
@@ -189,7 +190,7 @@ func TestNewRefusesWhatCannotWork(t *testing.T) {
 }
 
 func TestClientLinksNeitherSignerNorServer(t *testing.T) {
-	for name := range strings.Lines(string(must(exec.Command("go", "list", "-deps", ".").Output()))) {
+	for name := range strings.Lines(string(must.Get(exec.Command("go", "list", "-deps", ".").Output()))) {
 		if strings.Contains(name, "/attest") || strings.Contains(name, "jackc") || strings.Contains(name, "internal/verify") {
 			t.Errorf("client links %s", name)
 		}

@@ -21,6 +21,7 @@ import (
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -35,10 +36,10 @@ type bench struct {
 func main() {
 	bin := flag.String("bin", "bin", "where verifierd and attest are")
 	flag.Parse()
-	b := &bench{bin: workload.Must(filepath.Abs(*bin)), dir: workload.Must(os.MkdirTemp("", "verifierd-bench-"))}
+	b := &bench{bin: must.Get(filepath.Abs(*bin)), dir: must.Get(os.MkdirTemp("", "verifierd-bench-"))}
 	defer os.RemoveAll(b.dir)
-	b.server = workload.Must(rig.Start(filepath.Join(b.bin, "verifierd"), datadir.Dir(filepath.Join(b.dir, "data"))))
-	defer func() { workload.Must(0, b.server.Stop()) }()
+	b.server = must.Get(rig.Start(filepath.Join(b.bin, "verifierd"), datadir.Dir(filepath.Join(b.dir, "data"))))
+	defer func() { must.Do(b.server.Stop()) }()
 	b.deployers = b.server.Pin(20)
 	b.commands()
 	b.libraries()
@@ -63,11 +64,11 @@ func (b *bench) command(program string, args ...string) *exec.Cmd {
 }
 
 func (b *bench) run(program string, args ...string) []byte {
-	return workload.Must(b.command(program, args...).Output())
+	return must.Get(b.command(program, args...).Output())
 }
 
 func (b *bench) write(name string, content []byte) {
-	workload.Must(0, os.WriteFile(filepath.Join(b.dir, name), content, 0o600))
+	must.Do(os.WriteFile(filepath.Join(b.dir, name), content, 0o600))
 }
 
 func (b *bench) commands() {
@@ -80,7 +81,7 @@ func (b *bench) commands() {
 	newChain := func(shape workload.Shape) func() {
 		return func() {
 			chain, output := b.deployers.Chain(shape)
-			b.write("bundle.json", workload.Must(json.Marshal(chain)))
+			b.write("bundle.json", must.Get(json.Marshal(chain)))
 			b.write("output", []byte(output))
 		}
 	}
@@ -109,19 +110,19 @@ func (b *bench) commands() {
 
 func (b *bench) libraries() {
 	ctx := context.Background()
-	verifier := workload.Must(client.New(b.server.URL, b.server.Token))
+	verifier := must.Get(client.New(b.server.URL, b.server.Token))
 	row("client.Verify, 13 signatures", 300, func() func() {
 		chain, output := b.deployers.Chain(standard)
-		return func() { workload.Must(verifier.Verify(ctx, api.Request{Bundle: chain.Bundle(), Output: &output})) }
+		return func() { must.Get(verifier.Verify(ctx, api.Request{Bundle: chain.Bundle(), Output: &output})) }
 	})
 
 	agent := mcp.NewClient(&mcp.Implementation{Name: "bench"}, nil)
-	session := workload.Must(agent.Connect(ctx, &mcp.CommandTransport{Command: b.command("verifierd", "mcp")}, nil))
+	session := must.Get(agent.Connect(ctx, &mcp.CommandTransport{Command: b.command("verifierd", "mcp")}, nil))
 	defer session.Close()
 	row("MCP verify_output, 13 signatures", 300, func() func() {
 		call := &mcp.CallToolParams{Name: "verify_output", Arguments: jsontext.Value(b.deployers.Request(standard))}
 		return func() {
-			if workload.Must(session.CallTool(ctx, call)).IsError {
+			if must.Get(session.CallTool(ctx, call)).IsError {
 				panic("verify_output did not accept")
 			}
 		}

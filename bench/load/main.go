@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/verifierd/verifierd/bench/rig"
-	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func main() {
@@ -23,10 +23,10 @@ func main() {
 	metrics := flag.String("metrics-listen", "127.0.0.1:0", "where the server offers its metrics and profiles during the run")
 	flag.Parse()
 
-	dir := workload.Must(os.MkdirTemp("", "verifierd-bench-"))
+	dir := must.Get(os.MkdirTemp("", "verifierd-bench-"))
 	defer os.RemoveAll(dir)
-	server := workload.Must(rig.Start(*binary, datadir.Dir(dir), "--metrics-listen", *metrics))
-	defer func() { workload.Must(0, server.Stop()) }()
+	server := must.Get(rig.Start(*binary, datadir.Dir(dir), "--metrics-listen", *metrics))
+	defer func() { must.Do(server.Stop()) }()
 
 	fmt.Printf("%d cores, shared by the server, PostgreSQL and the load; %s\n\n", runtime.GOMAXPROCS(0), runtime.Version())
 	b := &bench{server: server, requests: *requests}

@@ -13,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 const (
@@ -102,7 +103,7 @@ func (f *flood) report(peak float64) {
 }
 
 func (b *bench) revoke(keyID string) {
-	workload.Must(0, b.server.Call("POST", "/admin/keys/"+keyID+"/revoke", api.RevokeKey{Reason: "benchmark"}, io.Discard))
+	must.Do(b.server.Call("POST", "/admin/keys/"+keyID+"/revoke", api.RevokeKey{Reason: "benchmark"}, io.Discard))
 }
 
 func (b *bench) newToken(name string) string {
@@ -110,12 +111,12 @@ func (b *bench) newToken(name string) string {
 		answer bytes.Buffer
 		token  api.NewToken
 	)
-	workload.Must(0, b.server.Call("POST", "/admin/tokens", api.CreateToken{Name: name, Role: api.RoleConsumer}, &answer))
-	workload.Must(0, json.Unmarshal(answer.Bytes(), &token))
+	must.Do(b.server.Call("POST", "/admin/tokens", api.CreateToken{Name: name, Role: api.RoleConsumer}, &answer))
+	must.Do(json.Unmarshal(answer.Bytes(), &token))
 	return token.Secret
 }
 
 // enrol returns a new consumer, which does not retry.
 func (b *bench) enrol(name string) *client.Client {
-	return workload.Must(client.New(b.server.URL, b.newToken(name), client.WithAttempts(1)))
+	return must.Get(client.New(b.server.URL, b.newToken(name), client.WithAttempts(1)))
 }

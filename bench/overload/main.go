@@ -13,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 var standard = workload.Shape{Receipts: 5}
@@ -55,17 +56,17 @@ func main() {
 }
 
 func (b *bench) onNewServer(splitCores bool, row func()) {
-	dir := workload.Must(os.MkdirTemp("", "verifierd-bench-"))
+	dir := must.Get(os.MkdirTemp("", "verifierd-bench-"))
 	defer os.RemoveAll(dir)
 	start := func() {
-		b.server = workload.Must(rig.Start(b.binary, datadir.Dir(dir), "--metrics-listen", *metrics, "--retention", keepFor))
+		b.server = must.Get(rig.Start(b.binary, datadir.Dir(dir), "--metrics-listen", *metrics, "--retention", keepFor))
 	}
 	if splitCores {
 		defer rig.SplitCores(start)()
 	} else {
 		start()
 	}
-	defer func() { workload.Must(0, b.server.Stop()) }()
+	defer func() { must.Do(b.server.Stop()) }()
 	b.deployers = b.server.Pin(20)
 	drive(b.server, b.load(standard, b.requests/10, 64)) // to warm up
 	row()

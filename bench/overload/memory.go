@@ -17,6 +17,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -29,10 +30,10 @@ func (zeros) Read(into []byte) (int, error) {
 
 func (b *bench) output() {
 	digest := sha256.New()
-	workload.Must(io.CopyN(digest, zeros{}, api.MaxOutputBytes))
-	chain := workload.Must(b.deployers[0].Sign(context.Background(), attest.Statement{System: "writer", OutputHash: new(receipt.Hash(digest.Sum(nil)))}))
+	must.Get(io.CopyN(digest, zeros{}, api.MaxOutputBytes))
+	chain := must.Get(b.deployers[0].Sign(context.Background(), attest.Statement{System: "writer", OutputHash: new(receipt.Hash(digest.Sum(nil)))}))
 	const part = "\r\n--edge\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s"
-	request := workload.Must(http.NewRequest("POST", b.server.URL+"/verify", io.MultiReader(
+	request := must.Get(http.NewRequest("POST", b.server.URL+"/verify", io.MultiReader(
 		strings.NewReader(fmt.Sprintf(part+part, "bundle", chain.Bundle().AppendJSON(nil), "output", "")),
 		io.LimitReader(zeros{}, api.MaxOutputBytes), strings.NewReader("\r\n--edge--\r\n"))))
 	request.Header.Set("Authorization", "Bearer "+b.server.Token)
@@ -40,7 +41,7 @@ func (b *bench) output() {
 
 	before, start := b.server.ResidentMiB(), time.Now()
 	response, err := http.DefaultClient.Do(request)
-	workload.Must(0, err)
+	must.Do(err)
 	defer response.Body.Close()
 	fmt.Printf("a 1 GiB multipart output: %s in %s; peak memory is %d MiB above the %d MiB before it\n",
 		response.Status, time.Since(start).Round(time.Millisecond), b.server.PeakMiB()-before, before)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 )
@@ -25,11 +26,11 @@ func (b *bench) steady(m *rig.Measurement, shape workload.Shape, length time.Dur
 }
 
 func (b *bench) connect() (db *pgxpool.Pool, disconnect func()) {
-	database := workload.Must(embedded.Attach(context.Background(), string(b.server.Dir), slog.New(slog.DiscardHandler)))
-	db = workload.Must(postgres.Connect(context.Background(), database.URL(), 1))
+	database := must.Get(embedded.Attach(context.Background(), string(b.server.Dir), slog.New(slog.DiscardHandler)))
+	db = must.Get(postgres.Connect(context.Background(), database.URL(), 1))
 	return db, func() {
 		db.Close()
-		workload.Must(0, database.Stop())
+		must.Do(database.Stop())
 	}
 }
 
@@ -44,7 +45,7 @@ func (b *bench) prune(duration time.Duration) {
 		var m rig.Measurement
 		b.steady(&m, shape, lifetime)
 		var rows, live, bytes int64
-		workload.Must(0, db.QueryRow(context.Background(),
+		must.Do(db.QueryRow(context.Background(),
 			"SELECT count(*), count(*) FILTER (WHERE expires_at > now()), pg_total_relation_size('replay_claims') FROM replay_claims").Scan(&rows, &live, &bytes))
 		written += m.Verdicts * (shape.Receipts + 1)
 		fmt.Printf("  %3.0f s: %7d rows written, %6d in the table, %6d live, %5.1f MiB with its index; %s\n",

@@ -11,6 +11,7 @@ import (
 
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/verify"
 )
@@ -25,11 +26,11 @@ func (b *bench) retention(old int) {
 	db, disconnect := b.connect()
 	defer disconnect()
 	ask := func(query string) (yes bool) {
-		workload.Must(0, db.QueryRow(ctx, query).Scan(&yes))
+		must.Do(db.QueryRow(ctx, query).Scan(&yes))
 		return yes
 	}
 	oldest := func() (id string) {
-		workload.Must(0, db.QueryRow(ctx, "SELECT id::text FROM verdicts ORDER BY id LIMIT 1").Scan(&id))
+		must.Do(db.QueryRow(ctx, "SELECT id::text FROM verdicts ORDER BY id LIMIT 1").Scan(&id))
 		return id
 	}
 	firstKept := oldest()
@@ -37,11 +38,11 @@ func (b *bench) retention(old int) {
 	for !ask("SELECT EXISTS (SELECT FROM retention_notices)") {
 		time.Sleep(time.Second)
 	}
-	workload.Must(db.Exec(ctx, "CHECKPOINT"))
+	must.Get(db.Exec(ctx, "CHECKPOINT"))
 
 	var before, during, after rig.Measurement
 	b.steady(&before, standard, 30*time.Second)
-	workload.Must(db.Exec(ctx, "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
+	must.Get(db.Exec(ctx, "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
 	for was := oldest(); was != firstKept; was = oldest() {
 		var m rig.Measurement
 		if b.steady(&m, standard, time.Second); oldest() != was {
@@ -54,7 +55,7 @@ func (b *bench) retention(old int) {
 
 	audit := exec.Command(b.binary, "audit", "--data-dir", string(b.server.Dir))
 	audit.Stdout, audit.Stderr = os.Stdout, os.Stderr
-	workload.Must(0, audit.Run())
+	must.Do(audit.Run())
 }
 
 // verifyLongAgo has a second replica, whose clock is far behind, accept count chains.
@@ -62,7 +63,7 @@ func (b *bench) verifyLongAgo(databaseURL string, count int) {
 	// They outlive the run, so that the pruning floor stays below them.
 	shape, limits := workload.Shape{Receipts: 5, Age: oldAge, Lifetime: 2 * oldAge}, verify.DefaultLimits
 	limits.MaxLifetime = shape.Lifetime
-	replica := workload.Must(server.Open(context.Background(), &server.Config{
+	replica := must.Get(server.Open(context.Background(), &server.Config{
 		DatabaseURL: databaseURL, DataDir: b.server.Dir, Limits: limits, Log: slog.New(slog.DiscardHandler),
 		Now: func() time.Time { return time.Now().Add(-oldAge) },
 	}))

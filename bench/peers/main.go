@@ -13,6 +13,7 @@ import (
 	"github.com/biscuit-auth/biscuit-go/v2"
 
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/sigcheck"
 	"github.com/verifierd/verifierd/internal/submission"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -41,7 +42,7 @@ func timeVerifierd(name string, deployers workload.Deployers, shape workload.Sha
 	with := func(checker *sigcheck.Checker) func(int) {
 		verifier := verify.Verifier{Limits: verify.DefaultLimits, Signatures: checker}
 		return func(i int) {
-			sub := workload.Must(submission.Parse(requests[i], verify.Act))
+			sub := must.Get(submission.Parse(requests[i], verify.Act))
 			if result := verifier.Judge(&verify.Request{Bundle: sub.Bundle, Outputs: sub.Outputs, Now: time.Now()}, registry); !result.Valid {
 				panic(result.Detail)
 			}
@@ -60,23 +61,23 @@ func timeVerifierd(name string, deployers workload.Deployers, shape workload.Sha
 
 func timeBiscuit(fiveSignatures [][]workload.Signature) {
 	public, private, err := ed25519.GenerateKey(nil)
-	workload.Must(0, err)
+	must.Do(err)
 	fact := func(name string) biscuit.Fact {
 		return biscuit.Fact{Predicate: biscuit.Predicate{Name: name, IDs: []biscuit.Term{biscuit.String(rand.Text())}}}
 	}
 	tokens := workload.Generate(inputs, func(int) []byte {
 		builder := biscuit.NewBuilder(private)
-		workload.Must(0, builder.AddAuthorityFact(fact("output")))
-		token := workload.Must(builder.Build())
+		must.Do(builder.AddAuthorityFact(fact("output")))
+		token := must.Get(builder.Build())
 		for range 4 {
 			block := token.CreateBlock()
-			workload.Must(0, block.AddFact(fact("output")))
-			token = workload.Must(token.Append(rand.Reader, block.Build()))
+			must.Do(block.AddFact(fact("output")))
+			token = must.Get(token.Append(rand.Reader, block.Build()))
 		}
-		return workload.Must(token.Serialize())
+		return must.Get(token.Serialize())
 	})
 	// Making the authorizer checks the signatures. No Datalog is run, which favours biscuit.
-	compare("biscuit-go, 5 blocks", func(i int) { workload.Must(workload.Must(biscuit.Unmarshal(tokens[i])).Authorizer(public)) },
+	compare("biscuit-go, 5 blocks", func(i int) { must.Get(must.Get(biscuit.Unmarshal(tokens[i])).Authorizer(public)) },
 		"5 signatures in crypto/ed25519", func(i int) { workload.Stdlib(fiveSignatures[i]) })
 }
 

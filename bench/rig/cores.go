@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"strconv"
 
-	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // SplitCores gives the first half of the cores to the processes that start
@@ -15,7 +15,7 @@ import (
 func SplitCores(start func()) (rejoin func()) {
 	use := func(first, end int) {
 		cores := fmt.Sprintf("%d-%d", first, end-1)
-		workload.Must(0, exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", cores, strconv.Itoa(os.Getpid())).Run())
+		must.Do(exec.Command("taskset", "--all-tasks", "--pid", "--cpu-list", cores, strconv.Itoa(os.Getpid())).Run())
 		runtime.GOMAXPROCS(end - first)
 	}
 	all := runtime.NumCPU()

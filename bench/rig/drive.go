@@ -21,6 +21,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // A Load is bodies to post, each at most once with success.
@@ -90,7 +91,7 @@ func (m *Measurement) Drive(server *Server, l Load) {
 			return err
 		})
 	}
-	workload.Must(0, senders.Wait())
+	must.Do(senders.Wait())
 	m.Elapsed += end.Sub(start)
 	m.Usage.add(before, server.Usage())
 }
@@ -182,7 +183,7 @@ func (s *Server) PinAll(deployers workload.Deployers) workload.Deployers {
 		for _, key := range some {
 			keys.Keys = append(keys.Keys, api.PinKey{Deployer: key.Deployer, PublicKey: []byte(strconv.Quote(key.PublicKey.String()))})
 		}
-		workload.Must(0, s.Call("POST", "/admin/keys/apply", &keys, io.Discard))
+		must.Do(s.Call("POST", "/admin/keys/apply", &keys, io.Discard))
 	}
 	return deployers
 }

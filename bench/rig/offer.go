@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // An Offer is a load that arrives by the clock, however the server is doing.
@@ -87,10 +87,10 @@ func (o *offering) send(s *sender, body []byte, due time.Time) {
 		body = o.Body()
 	}
 	status, _, err := s.post(body)
-	workload.Must(0, err)
+	must.Do(err)
 	shed, counted := status == http.StatusServiceUnavailable, s.last.After(o.from) && s.last.Before(o.until)
 	if !shed {
-		workload.Must(0, s.checkAnswer(status))
+		must.Do(s.checkAnswer(status))
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()

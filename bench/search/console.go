@@ -13,14 +13,14 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func (b *bench) verdict(i int) api.Verdict {
 	var answer bytes.Buffer
 	var page api.Page[api.Verdict]
 	b.get("/verdicts?request_id="+name("request", i), &answer)
-	workload.Must(0, json.Unmarshal(answer.Bytes(), &page))
+	must.Do(json.Unmarshal(answer.Bytes(), &page))
 	return page.Items[0]
 }
 
@@ -47,13 +47,13 @@ func (b *bench) pages(histories []row) (rows []row) {
 
 // console times its pages as an admin.
 func (b *bench) console(histories []row) {
-	browser, root := &http.Client{Jar: workload.Must(cookiejar.New(nil))}, b.server.URL+"/console"
+	browser, root := &http.Client{Jar: must.Get(cookiejar.New(nil))}, b.server.URL+"/console"
 	read := func(response *http.Response, err error) int64 {
-		defer workload.Must(response, err).Body.Close()
+		defer must.Get(response, err).Body.Close()
 		if response.StatusCode != http.StatusOK || strings.HasSuffix(response.Request.URL.Path, "/sign-in") {
 			panic(fmt.Sprint(response.Request.URL, ": ", response.Status))
 		}
-		return workload.Must(io.Copy(io.Discard, response.Body))
+		return must.Get(io.Copy(io.Discard, response.Body))
 	}
 	read(browser.PostForm(root+"/sign-in", url.Values{"token": {b.server.Token}})) //nolint:bodyclose // read closes it
 	fmt.Print("| console page | KiB | median ms | p95 ms |\n| --- | --- | --- | --- |\n")

@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -33,7 +34,7 @@ const (
 // Deployer 2 is in one of ten, and the others are drawn evenly.
 var signers = workload.Generate(deployers, func(i int) *attest.Signer {
 	seed := digest("key", i)
-	return workload.Must(attest.NewSigner(name("deployer", i), ed25519.NewKeyFromSeed(seed[:])))
+	return must.Get(attest.NewSigner(name("deployer", i), ed25519.NewKeyFromSeed(seed[:])))
 })
 
 func name(kind string, i int) string         { return fmt.Sprint(kind, "-", i) }
@@ -70,7 +71,7 @@ func chainOf(i int, at time.Time) (chain receipt.Chain) {
 				Policy: receipt.Policy{ID: "p", Version: "1", Decision: receipt.Allow}, References: []receipt.Reference{{SHA256: digest("document", i%1000)}},
 			}
 		}
-		chain = append(chain, workload.Must(receipt.NewDraft(&p)).Seal(signers[who].KeyID(), signatures[0]))
+		chain = append(chain, must.Get(receipt.NewDraft(&p)).Seal(signers[who].KeyID(), signatures[0]))
 		ancestry.Add(chain.Leaf().ID)
 	}
 	return chain
@@ -88,7 +89,7 @@ func verdictOf(i int, at time.Time) (*ledger.Verdict, search.Document) {
 		Accepted: report.Valid, Reason: report.Reason, Position: report.Position, Detail: report.Detail, Chain: report.Chain, Consumer: name("consumer", i%6),
 	}
 	verdict.DecidedAt, verdict.ID = (&ledger.Clock{Now: func() time.Time { return at }}).Next()
-	return new(workload.Must(ledger.Encode(&verdict, ledger.Inputs{}, bundle, result))), search.OfVerdict(verdict.ID, verdict.Consumer, bundle, result)
+	return new(must.Get(ledger.Encode(&verdict, ledger.Inputs{}, bundle, result))), search.OfVerdict(verdict.ID, verdict.Consumer, bundle, result)
 }
 
 // fill stores verdicts as a commit does, and leaves the indexing to the server.
@@ -102,11 +103,12 @@ func fill(ctx context.Context, pool *pgxpool.Pool, start time.Time, from, to int
 				row, document := verdictOf(i, start.Add(time.Duration(i)*interval))
 				rows, documents = append(rows, row), append(documents, document)
 			}
-			return workload.Must(0, postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
+			must.Do(postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
 				ledger.AppendVerdicts(tx, rows)
 				search.Enqueue(tx, documents)
 				return nil
 			}))
+			return group
 		})
 	}
 }

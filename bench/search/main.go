@@ -17,9 +17,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/bench/rig"
-	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 )
@@ -42,12 +42,12 @@ func main() {
 	debug.SetGCPercent(2000) // filling makes much garbage, and keeps little
 
 	if *dir == "" {
-		*dir = workload.Must(os.MkdirTemp("", "verifierd-bench-"))
+		*dir = must.Get(os.MkdirTemp("", "verifierd-bench-"))
 		defer os.RemoveAll(*dir)
 	}
 	b := &bench{ctx: context.Background(), runs: *runs}
 	for size := range strings.SplitSeq(*sizes, ",") {
-		b.size = workload.Must(strconv.Atoi(size))
+		b.size = must.Get(strconv.Atoi(size))
 		var histories []row
 		b.serve(*binary, *dir, func() { histories = b.grow() })
 		if histories != nil {
@@ -63,17 +63,17 @@ func main() {
 }
 
 func (b *bench) serve(binary, dir string, use func()) {
-	b.server = workload.Must(rig.Start(binary, datadir.Dir(dir)))
-	defer func() { workload.Must(0, b.server.Stop()) }()
-	database := workload.Must(embedded.Attach(b.ctx, dir, slog.New(slog.DiscardHandler)))
-	defer func() { workload.Must(0, database.Stop()) }()
-	b.pool = workload.Must(postgres.Connect(b.ctx, database.URL(), 0))
+	b.server = must.Get(rig.Start(binary, datadir.Dir(dir)))
+	defer func() { must.Do(b.server.Stop()) }()
+	database := must.Get(embedded.Attach(b.ctx, dir, slog.New(slog.DiscardHandler)))
+	defer func() { must.Do(database.Stop()) }()
+	b.pool = must.Get(postgres.Connect(b.ctx, database.URL(), 0))
 	defer b.pool.Close()
 	use()
 }
 
 func (b *bench) query(sql string, into ...any) {
-	workload.Must(0, b.pool.QueryRow(b.ctx, sql).Scan(into...))
+	must.Do(b.pool.QueryRow(b.ctx, sql).Scan(into...))
 }
 
 // grow fills the database, and returns the histories that lie under the new verdicts. It returns nil if there are too many.
@@ -97,7 +97,7 @@ func (b *bench) grow() []row {
 			quiet = 0
 		}
 	}
-	workload.Must(b.pool.Exec(b.ctx, "CHECKPOINT"))
+	must.Get(b.pool.Exec(b.ctx, "CHECKPOINT"))
 
 	var segments, queued, bytes int
 	b.query(`SELECT (SELECT count(*) FROM search_segments), (SELECT coalesce(sum(octet_length(documents)), 0) FROM search_queue),

@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -25,7 +26,7 @@ type row struct {
 }
 
 func (b *bench) get(path string, out io.Writer) {
-	workload.Must(0, b.server.Call("GET", path, nil, out))
+	must.Do(b.server.Call("GET", path, nil, out))
 }
 
 func (b *bench) searches() (rows []row) {
@@ -77,7 +78,7 @@ func (b *bench) histories() (rows []row) {
 	for _, piece := range []int{100, 1} {
 		chain, _ := workload.Deployers(signers).Chain(workload.Shape{Receipts: 100})
 		for part := range slices.Chunk(chain.Bundle().Chain, piece) {
-			workload.Must(0, b.server.Call("POST", "/receipts", api.Request{Bundle: &receipt.Bundle{Chain: part}}, io.Discard))
+			must.Do(b.server.Call("POST", "/receipts", api.Request{Bundle: &receipt.Bundle{Chain: part}}, io.Discard))
 		}
 		path := "/receipts/" + chain.Leaf().ID.String() + "/history"
 		rows = append(rows, row{fmt.Sprintf("100-deep history, %d to a deposit", piece), func(int) string { return path }})
@@ -109,7 +110,7 @@ func (b *bench) table(rows ...[]row) {
 			Items    []jsontext.Value `json:"items"`
 			Accepted int              `json:"accepted_verdicts"`
 		}
-		workload.Must(0, json.Unmarshal(answer.Bytes(), &found))
+		must.Do(json.Unmarshal(answer.Bytes(), &found))
 		fmt.Printf("| %s | %d | %s |\n", r.label, len(found.Items)+found.Accepted, times)
 	}
 }
@@ -120,7 +121,7 @@ func (b *bench) activity() {
 	var week *investigate.Activity
 	times := b.timed(func() func() {
 		return func() {
-			week = workload.Must(investigator.Activity(b.ctx, &api.Token{Role: api.RoleAdmin}, time.Now(), time.Hour, 7*24))
+			week = must.Get(investigator.Activity(b.ctx, &api.Token{Role: api.RoleAdmin}, time.Now(), time.Hour, 7*24))
 		}
 	})
 	fmt.Printf("| a week's counts, in process | %d | %s |\n\n", week.Accepted+week.Rejected, times)

@@ -17,17 +17,10 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// Must stops a benchmark that cannot go on.
-func Must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // Deployers are signers with one key each.
 type Deployers []*attest.Signer
@@ -36,7 +29,7 @@ type Deployers []*attest.Signer
 func NewDeployers(count int) Deployers {
 	run := rand.Uint32()
 	return Generate(count, func(i int) *attest.Signer {
-		return Must(attest.GenerateSigner(fmt.Sprintf("company-%08x-%d", run, i)))
+		return must.Get(attest.GenerateSigner(fmt.Sprintf("company-%08x-%d", run, i)))
 	})
 }
 
@@ -95,7 +88,7 @@ func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 			}
 			at = (at + 1 + rand.IntN(len(d)-1)) % len(d)
 		}
-		chain = Must(d[at].Sign(context.Background(), statement))
+		chain = must.Get(d[at].Sign(context.Background(), statement))
 	}
 	return chain, output
 }
@@ -111,9 +104,9 @@ func (d Deployers) Request(shape Shape) []byte {
 		request.IdempotencyKey = new(fmt.Sprintf("job-%016x", rand.Uint64()))
 	}
 	if shape.Indented {
-		return Must(json.Marshal(&request, jsontext.WithIndent("  ")))
+		return must.Get(json.Marshal(&request, jsontext.WithIndent("  ")))
 	}
-	return Must(json.Marshal(&request))
+	return must.Get(json.Marshal(&request))
 }
 
 // Stream returns the requests for one stream's segments, under a new chain of five receipts.
@@ -121,13 +114,13 @@ func (d Deployers) Stream(segments int) (requests [][]byte) {
 	parent, _ := d.Chain(Shape{Receipts: 5})
 	signer := d[slices.IndexFunc(d, func(s *attest.Signer) bool { return s.KeyID() == parent.Leaf().KeyID })]
 	stream := signer.Stream(context.Background(), attest.Statement{System: "writer", Parent: parent}, func(segment *attest.Chain, output []byte) error {
-		requests = append(requests, Must(json.Marshal(&api.Request{Bundle: segment.Bundle(), Output: new(string(output))})))
+		requests = append(requests, must.Get(json.Marshal(&api.Request{Bundle: segment.Bundle(), Output: new(string(output))})))
 		return nil
 	})
 	for i := range segments - 1 {
-		Must(fmt.Fprintf(stream, "token %d of the answer, ", i))
+		must.Get(fmt.Fprintf(stream, "token %d of the answer, ", i))
 	}
-	Must(0, stream.Close())
+	must.Do(stream.Close())
 	return requests
 }
 
@@ -145,7 +138,7 @@ func (d Deployers) Signatures(requests [][]byte) [][]Signature {
 	}
 	return Generate(len(requests), func(i int) (signatures []Signature) {
 		var request api.Request
-		Must(0, json.Unmarshal(requests[i], &request))
+		must.Do(json.Unmarshal(requests[i], &request))
 		chain := request.Bundle.Chain
 		for position, r := range chain {
 			signatures = append(signatures, Signature{keys[r.Deployer], r.SignedBytes(), r.Signature[:]})

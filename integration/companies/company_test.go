@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
@@ -23,13 +24,6 @@ import (
 func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 
 type object = map[string]any
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func run(t *testing.T, cmd *exec.Cmd) string {
 	t.Helper()
@@ -58,7 +52,7 @@ func startCompany(t *testing.T, admin *servertest.Caller, name string, parents .
 	dir := datadir.Dir(t.TempDir())
 	c := &company{name: name, key: dir.Path("key"), certificate: dir.Path("tls.crt")}
 	run(t, binarytest.Command(t, "attest", "keygen", "--out", c.key))
-	admin.Do("POST", "/admin/keys", object{"deployer": name, "public_key": must(dir.Read("key.pub"))}).Want(http.StatusCreated)
+	admin.Do("POST", "/admin/keys", object{"deployer": name, "public_key": must.Get(dir.Read("key.pub"))}).Want(http.StatusCreated)
 	run(t, exec.Command("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN="+name,
 		"-addext", "subjectAltName=IP:127.0.0.1", "-keyout", dir.Path("tls.key"), "-out", c.certificate))
 	c.serve(t, parents, "--partner-listen", "127.0.0.1:0", "--tls-cert", c.certificate, "--tls-key", dir.Path("tls.key"))
@@ -73,7 +67,7 @@ func (c *company) serve(t *testing.T, parents []*company, flags ...string) {
 		flags = append(flags, "--partner", parent.name+"="+parent.partnerURL, "--partner-ca", parent.name+"="+parent.certificate)
 	}
 	c.sidecar = binarytest.Start(t, binarytest.Command(t, "attest", flags...), string(dir))
-	c.token = must(dir.Read("token"))
+	c.token = must.Get(dir.Read("token"))
 }
 
 // An answer has the members that these tests read, from any route of a sidecar.
@@ -85,7 +79,7 @@ type answer struct {
 
 func (c *company) post(t *testing.T, path string, body object, wantStatus int) (a answer) {
 	t.Helper()
-	request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, c.sidecar.URL+path, bytes.NewReader(must(json.Marshal(body)))))
+	request := must.Get(http.NewRequestWithContext(t.Context(), http.MethodPost, c.sidecar.URL+path, bytes.NewReader(must.Get(json.Marshal(body)))))
 	request.Header.Set("Authorization", "Bearer "+c.token)
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -55,7 +56,7 @@ func TestStolenChildKey(t *testing.T) {
 	}
 
 	// Without a sidecar, the thief can sign anything that the key allows.
-	stolen := must(attest.LoadSigner("globex", globex.key))
+	stolen := must.Get(attest.LoadSigner("globex", globex.key))
 	copied := func(context.Context, *receipt.Receipt, *receipt.Draft) (receipt.Signature, error) {
 		return honest.Leaf().ChainProof.Signatures[0], nil
 	}
@@ -73,7 +74,7 @@ func TestStolenChildKey(t *testing.T) {
 			c.statement.System, c.statement.Output, c.statement.Parent = "writer", []byte(forged), plan
 			asking := *consumer
 			asking.T = t
-			verdict := asking.Verify(must(stolen.Sign(t.Context(), c.statement)), forged)
+			verdict := asking.Verify(must.Get(stolen.Sign(t.Context(), c.statement)), forged)
 			if verdict.Accepted || verdict.Reason != c.want || *verdict.Position != 1 {
 				t.Errorf("the verdict is %+v, want %s at 1", verdict, c.want)
 			}

@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
@@ -25,21 +26,14 @@ func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 
 const day = 24 * time.Hour
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func connect(t *testing.T, url string) *pgxpool.Pool {
-	pool := must(postgres.Connect(t.Context(), url, 4))
+	pool := must.Get(postgres.Connect(t.Context(), url, 4))
 	t.Cleanup(pool.Close)
 	return pool
 }
 
 func count(t *testing.T, pool *pgxpool.Pool, from string) (n int) {
-	must(0, pool.QueryRow(t.Context(), "SELECT count(*) FROM "+from).Scan(&n))
+	must.Do(pool.QueryRow(t.Context(), "SELECT count(*) FROM "+from).Scan(&n))
 	return n
 }
 
@@ -76,18 +70,18 @@ func wantText(t *testing.T, text string, parts ...string) {
 func newRole(t *testing.T, ownerURL, options string) (name, roleURL string) {
 	name = "Replica-" + rand.Text()
 	owner := connect(t, ownerURL)
-	must(owner.Exec(t.Context(), `CREATE ROLE "`+name+`" LOGIN PASSWORD 'secret' `+options))
+	must.Get(owner.Exec(t.Context(), `CREATE ROLE "`+name+`" LOGIN PASSWORD 'secret' `+options))
 	t.Cleanup(func() {
-		must(owner.Exec(context.Background(), `DROP OWNED BY "`+name+`"; DROP ROLE "`+name+`"`))
+		must.Get(owner.Exec(context.Background(), `DROP OWNED BY "`+name+`"; DROP ROLE "`+name+`"`))
 	})
-	u := must(url.Parse(ownerURL))
+	u := must.Get(url.Parse(ownerURL))
 	u.User = url.UserPassword(name, "secret")
 	return name, u.String()
 }
 
 func sign(t *testing.T, signer *attest.Signer, statement attest.Statement) *attest.Chain {
 	statement.System, statement.Output = "agent", []byte("text")
-	return must(signer.Sign(t.Context(), statement))
+	return must.Get(signer.Sign(t.Context(), statement))
 }
 
 // retain verifies or deposits a chain, and has its output kept.
@@ -97,9 +91,9 @@ func retain(caller *servertest.Caller, path string, chain *attest.Chain) *server
 
 func wantCleanAudit(t *testing.T, pool *pgxpool.Pool, options audit.Options) *audit.Report {
 	t.Helper()
-	report := must(audit.Run(t.Context(), pool, options))
+	report := must.Get(audit.Run(t.Context(), pool, options))
 	if !report.Clean {
-		t.Fatalf("the audit found %s", must(json.Marshal(report.Findings)))
+		t.Fatalf("the audit found %s", must.Get(json.Marshal(report.Findings)))
 	}
 	return report
 }

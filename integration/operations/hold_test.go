@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/retention"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
@@ -16,12 +17,12 @@ func TestRaisingTheFloorHoldsBackAReplicaThatIsRunning(t *testing.T) {
 	longAgo := func() time.Time { return time.Now().Add(-100 * day) }
 	s := servertest.Start(t, func(c *server.Config) { c.DatabaseURL, c.Now = roleURL, longAgo })
 	retain(s.Admin, "/verify", sign(t, s.Admin.Pin("acme"), attest.Statement{CreatedAt: longAgo()}))
-	must(owner.Exec(t.Context(), "UPDATE contents SET kept_at = $1", longAgo()))
+	must.Get(owner.Exec(t.Context(), "UPDATE contents SET kept_at = $1", longAgo()))
 
 	dropper := retention.Dropper{Pool: role, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
 	pass := func(floor time.Duration, wantNotices, wantKept int) {
 		t.Helper()
-		must(0, retention.SetFloor(t.Context(), owner, floor))
+		must.Do(retention.SetFloor(t.Context(), owner, floor))
 		err := dropper.Pass(t.Context())
 		notices, verdicts, contents := count(t, owner, "retention_notices"), count(t, owner, "verdicts"), count(t, owner, "contents")
 		if err != nil || notices != wantNotices || verdicts != wantKept || contents != wantKept {
@@ -32,8 +33,8 @@ func TestRaisingTheFloorHoldsBackAReplicaThatIsRunning(t *testing.T) {
 	pass(200*day, 0, 1)
 	pass(90*day, 1, 1)
 
-	must(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = now() - interval '13h'"))
-	eventually(t, "its checkpoint", func() bool { return must(s.API.Translog.DropsAreSigned(t.Context(), role)) })
+	must.Get(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = now() - interval '13h'"))
+	eventually(t, "its checkpoint", func() bool { return must.Get(s.API.Translog.DropsAreSigned(t.Context(), role)) })
 	pass(0, 1, 1)
 	pass(200*day, 1, 1)
 	pass(95*day, 1, 0)
@@ -42,8 +43,8 @@ func TestRaisingTheFloorHoldsBackAReplicaThatIsRunning(t *testing.T) {
 func TestRaisingTheFloorStopsADropThatIsUnderWay(t *testing.T) {
 	s := servertest.Start(t)
 	owner := connect(t, s.Config.DatabaseURL)
-	must(0, retention.SetFloor(t.Context(), owner, 90*day))
-	must(owner.Exec(t.Context(), `
+	must.Do(retention.SetFloor(t.Context(), owner, 90*day))
+	must.Get(owner.Exec(t.Context(), `
 		INSERT INTO contents (receipt_id, owner, content, kept_at) SELECT sha256(''), n, '', now() - interval '100 days' FROM generate_series(1, 500) n;
 		INSERT INTO retention_notices VALUES (now() - interval '13h', now() - interval '91 days');
 		CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE retention_floor SET keep_for = NULL; RETURN NULL; END $$;

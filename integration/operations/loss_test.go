@@ -20,6 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/doctest"
 	"github.com/verifierd/verifierd/internal/faulttest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
@@ -57,7 +58,7 @@ func snapshot(primary *faulttest.Postgres) *faulttest.Postgres {
 
 func loadDump(t *testing.T, from, to string) {
 	doctest.Shell(t, t.TempDir(), `"$DUMP" -Fc -f dump "$FROM" && "$RESTORE" --no-owner --dbname "$TO" dump`,
-		"DUMP="+must(embedded.Program("pg_dump")), "RESTORE="+must(embedded.Program("pg_restore")), "FROM="+from, "TO="+to)
+		"DUMP="+must.Get(embedded.Program("pg_dump")), "RESTORE="+must.Get(embedded.Program("pg_restore")), "FROM="+from, "TO="+to)
 }
 
 func TestARunningReplicaMissesWhateverItAnswered(t *testing.T) {
@@ -112,11 +113,11 @@ func TestAReplicaThatStartsOnAnOldSnapshotStopsEveryReplica(t *testing.T) {
 			last := first.Another()
 			last.Admin.Verify(chain, "text")
 			if last.Close(); c.forget != "" {
-				must(0, os.Remove(must(filepath.Glob(first.Config.DataDir.Path(c.forget + "*")))[0]))
+				must.Do(os.Remove(must.Get(filepath.Glob(first.Config.DataDir.Path(c.forget + "*")))[0]))
 			}
 
 			role, roleURL := "replica", strings.Replace(oldURL, "postgres@", "replica@", 1)
-			must(connect(t, oldURL).Exec(t.Context(), "CREATE ROLE "+role+" LOGIN"))
+			must.Get(connect(t, oldURL).Exec(t.Context(), "CREATE ROLE "+role+" LOGIN"))
 			verifierd(t, 0, "migrate", "--database-url", oldURL, "--grant", role)
 			unaware := first.Another(on(roleURL), forgetful(t))
 			unaware.Admin.Do("GET", "/readyz", nil).Want(200)
@@ -150,7 +151,7 @@ func TestNothingIsValidOnADumpThatWasLoadedByHand(t *testing.T) {
 	retain(first.Admin, "/verify", lost)
 
 	s := binarytest.Serve(t, t.TempDir(), "--database-url", copyURL, "--log-key-file", first.Config.DataDir.Path(datadir.LogKey), "--metrics-listen", "127.0.0.1:0")
-	admin, request, receipt := first.Admin.At(s.URL), must(json.Marshal(requestFor(lost))), "/receipts/"+kept.Leaf().ID.String()
+	admin, request, receipt := first.Admin.At(s.URL), must.Get(json.Marshal(requestFor(lost))), "/receipts/"+kept.Leaf().ID.String()
 	for _, path := range []string{"/verify", "/receipts", "/inspect"} {
 		wantText(t, string(admin.Do("POST", path, request).Want(503).Body), "loaded from a dump", "verifierd restored")
 	}
@@ -160,14 +161,14 @@ func TestNothingIsValidOnADumpThatWasLoadedByHand(t *testing.T) {
 	for _, path := range []string{"/readyz", receipt + "/history", receipt + "/replay"} {
 		wantText(t, string(admin.Do("GET", path, nil).Want(503).Body), "loaded from a dump")
 	}
-	browser := http.Client{Jar: must(cookiejar.New(nil))}
+	browser := http.Client{Jar: must.Get(cookiejar.New(nil))}
 	text := func(method, address string, form url.Values) string {
-		request := must(http.NewRequest(method, address, strings.NewReader(form.Encode())))
+		request := must.Get(http.NewRequest(method, address, strings.NewReader(form.Encode())))
 		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 		response, err := browser.Do(request)
-		must(0, err)
+		must.Do(err)
 		defer func() { _ = response.Body.Close() }()
-		return string(must(io.ReadAll(response.Body)))
+		return string(must.Get(io.ReadAll(response.Body)))
 	}
 	text("POST", s.URL+"/console/sign-in", url.Values{"token": {admin.Token}})
 	wantText(t, text("POST", s.URL+"/console/inspect", url.Values{"bundle": {string(request)}}), "loaded from a dump")

@@ -13,16 +13,17 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/faulttest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 func TestBackupAndRestoreKeepAPasswordToThemselves(t *testing.T) {
 	const canary, password = "canary", `canary @:/?#%41&=+'"\$é;canary`
-	rules := must(os.CreateTemp("", "pg_hba")) // where the server's own account can read it
+	rules := must.Get(os.CreateTemp("", "pg_hba")) // where the server's own account can read it
 	defer os.Remove(rules.Name())
-	must(rules.WriteString("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"))
-	must(0, rules.Chmod(0o644))
-	must(0, rules.Close())
+	must.Get(rules.WriteString("host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"))
+	must.Do(rules.Chmod(0o644))
+	must.Do(rules.Close())
 	database := faulttest.StartPostgres(t, "hba_file = '"+rules.Name()+"'")
 	database.Exec("CREATE ROLE ann LOGIN PASSWORD $p$" + password + "$p$")
 	plain := func(name string) string {
@@ -39,21 +40,21 @@ func TestBackupAndRestoreKeepAPasswordToThemselves(t *testing.T) {
 
 	// run holds PostgreSQL's program up with a statement, to read its arguments.
 	run := func(t *testing.T, name, obstacle, variable string, args ...string) {
-		held := must(connect(t, inURL(name, password)).Begin(t.Context()))
+		held := must.Get(connect(t, inURL(name, password)).Begin(t.Context()))
 		defer func() { _ = held.Rollback(t.Context()) }()
-		must(held.Exec(t.Context(), obstacle))
+		must.Get(held.Exec(t.Context(), obstacle))
 		var printed bytes.Buffer
 		cmd := binarytest.Command(t, "verifierd", append(args, "--data-dir", string(s.Config.DataDir))...)
 		cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, variable), &printed, &printed
-		must(0, cmd.Start())
+		must.Do(cmd.Start())
 		database.Await("EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'pg_%' AND wait_event_type = 'Lock')")
 		var arguments []byte
-		for _, children := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", cmd.Process.Pid))) {
-			for pid := range bytes.FieldsSeq(must(os.ReadFile(children))) {
-				arguments = append(arguments, must(os.ReadFile("/proc/"+string(pid)+"/cmdline"))...)
+		for _, children := range must.Get(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", cmd.Process.Pid))) {
+			for pid := range bytes.FieldsSeq(must.Get(os.ReadFile(children))) {
+				arguments = append(arguments, must.Get(os.ReadFile("/proc/"+string(pid)+"/cmdline"))...)
 			}
 		}
-		must(0, held.Rollback(t.Context()))
+		must.Do(held.Rollback(t.Context()))
 		wantText(t, string(arguments), "--dbname=postgres://ann@")
 		if err := cmd.Wait(); err != nil || strings.Contains(printed.String()+string(arguments), canary) {
 			t.Fatalf("%v, with the arguments %q:\n%s", err, arguments, &printed)

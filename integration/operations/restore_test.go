@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/doctest"
 	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -32,10 +33,10 @@ func TestTheRunbook(t *testing.T) {
 	late := old.Admin.Pin("initech")
 	old.Admin.Do("POST", "/admin/keys/"+stolen.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
 	lostFile := old.Admin.Do("GET", "/verdicts/"+old.Admin.Verify(lost, "text").ID.String()+"/evidence", nil).Want(200).Body
-	formerKey := must(translog.ParseKey(shell("verifierd log key")))
+	formerKey := must.Get(translog.ParseKey(shell("verifierd log key")))
 	shell(backUp[1])
-	must(0, old.Stop())
-	must(0, os.WriteFile(filepath.Join(dir, "old.log"), []byte(old.Log()), 0o600))
+	must.Do(old.Stop())
+	must.Do(os.WriteFile(filepath.Join(dir, "old.log"), []byte(old.Log()), 0o600))
 
 	runbook := strings.ReplaceAll(strings.Join(page.Under("Restore").Code(t, "sh"), ""), "127.0.0.1:8099", "127.0.0.1:0")
 	wantText(t, shell(runbook+"kill $!; wait"), "had reached at least 7. Until then its key was "+formerKey.String(), "CLEAN")
@@ -48,18 +49,18 @@ func TestTheRunbook(t *testing.T) {
 			t.Errorf("got %q (%s), want %q", verdict.Reason, verdict.Detail, want)
 		}
 	}
-	key := must(translog.ParseKey(shell("cat log-key.txt")))
+	key := must.Get(translog.ParseKey(shell("cat log-key.txt")))
 	if key.Name() == formerKey.Name() {
 		t.Error("the log kept its name")
 	}
-	must(must(evidence.Parse(lostFile)).Check(formerKey))
-	must(must(evidence.Parse(restored.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200).Body)).Check(key))
+	must.Get(must.Get(evidence.Parse(lostFile)).Check(formerKey))
+	must.Get(must.Get(evidence.Parse(restored.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200).Body)).Check(key))
 }
 
 func TestOnlyTheKeysHolderCanRenameTheLog(t *testing.T) {
 	s := servertest.Start(t, new(logBuffer).attach)
 	other := s.Another(on(pgtest.URL(t)), forgetful(t)) // the same key, under another name
-	must(s.API.Reads.Exec(t.Context(), "INSERT INTO log_identity VALUES (1, $1)", other.API.Translog.Key.String()))
+	must.Get(s.API.Reads.Exec(t.Context(), "INSERT INTO log_identity VALUES (1, $1)", other.API.Translog.Key.String()))
 	wantText(t, string(s.Another().Admin.Do("GET", "/readyz", nil).Body), "degraded")
 	wantText(t, verifierd(t, 2, "restored", "--database-url", s.Config.DatabaseURL, "--data-dir", string(s.Config.DataDir)), "does not match its own checkpoint")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/evidence"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/retention"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/server"
@@ -30,12 +31,12 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 	dropped := servertest.Decode[api.Verdict](retain(past.Admin, "/verify", old), 200)
 	retain(past.Admin, "/receipts", suppliedAgain)
 	past.Admin.Verify(old, "other")
-	must(owner.Exec(t.Context(), "UPDATE contents SET kept_at = $1", longAgo()))
+	must.Get(owner.Exec(t.Context(), "UPDATE contents SET kept_at = $1", longAgo()))
 	// Enough for several steps.
-	must(owner.Exec(t.Context(), `INSERT INTO deposits (id, depositor, leaf, bundle)
+	must.Get(owner.Exec(t.Context(), `INSERT INTO deposits (id, depositor, leaf, bundle)
 		SELECT (left($1::text, 24) || lpad(n::text, 12, '0'))::uuid, '', '', '' FROM generate_series(1, 2500) n`, dropped.ID.String()))
 	indexer := search.Indexer{Pool: role, Sizes: search.Sizes{QueueRows: 1, SegmentBytes: 1 << 20}}
-	eventually(t, "a segment", func() bool { return must(indexer.Flush(t.Context())) })
+	eventually(t, "a segment", func() bool { return must.Get(indexer.Flush(t.Context())) })
 	file := past.Admin.Do("GET", "/verdicts/"+dropped.ID.String()+"/evidence", nil).Want(200).Body
 	checkpoint, head, _ := s.API.Translog.Key.Newest(t.Context(), role)
 
@@ -45,15 +46,15 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 	wantText(t, verifierd(t, 2, "serve", "--database-url", roleURL, "--data-dir", string(s.Config.DataDir), "--listen", "127.0.0.1:0", "--retention", "2160h"), "has not allowed")
 	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--retention", "2160h")
 	roleName := role.Config().ConnConfig.User
-	must(owner.Exec(t.Context(), `REVOKE DELETE ON log_queue FROM "`+roleName+`"`)) // which stalls the log
+	must.Get(owner.Exec(t.Context(), `REVOKE DELETE ON log_queue FROM "`+roleName+`"`)) // which stalls the log
 	s.Another(func(c *server.Config) { c.Retention = 90 * day })
 	eventually(t, "the announcement", func() bool { return count(t, owner, "retention_notices") == 1 })
 	dropper := retention.Dropper{Pool: role, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
 	announced := func(ago time.Duration) {
-		must(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = $1", time.Now().Add(-ago)))
+		must.Get(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = $1", time.Now().Add(-ago)))
 	}
 	wantNothingDropped := func(when string) {
-		must(0, dropper.Pass(t.Context()))
+		must.Do(dropper.Pass(t.Context()))
 		if n := count(t, owner, "verdicts"); n != 3 {
 			t.Fatalf("%d verdicts are left %s", n, when)
 		}
@@ -62,12 +63,12 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 	wantNothingDropped("before the announcement is signed")
 	announced(11 * time.Hour)
 	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--grant", roleName)
-	eventually(t, "its checkpoint", func() bool { return must(s.API.Translog.DropsAreSigned(t.Context(), role)) })
+	eventually(t, "its checkpoint", func() bool { return must.Get(s.API.Translog.DropsAreSigned(t.Context(), role)) })
 	wantNothingDropped("while an earlier audit may still run")
 
 	announced(13 * time.Hour)
 	eventually(t, "the index to follow", func() bool {
-		must(0, dropper.Pass(t.Context()))
+		must.Do(dropper.Pass(t.Context()))
 		return count(t, owner, "search_segments") == 0
 	})
 	for from, want := range map[string]int{"verdicts": 1, "deposits": 1, "contents": 2, "registry_events WHERE position('evidence_dropped' IN event) > 0": 1} {
@@ -78,7 +79,7 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 	s.Admin.Do("GET", "/verdicts/"+dropped.ID.String(), nil).Want(404)
 	s.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200)
 	s.Admin.Do("GET", fmt.Sprintf("/log/consistency?from=%d&to=%d", head.N, head.N+2), nil).Want(200)
-	must(must(evidence.Parse(file)).Check(s.API.Translog.Key))
+	must.Get(must.Get(evidence.Parse(file)).Check(s.API.Translog.Key))
 	if report := wantCleanAudit(t, role, audit.Options{Since: checkpoint}); report.Dropped != 2 {
 		t.Errorf("the audit counts %d dropped", report.Dropped)
 	}
@@ -97,7 +98,7 @@ func TestTheRoleCannotDropWhatTheOwnerKeeps(t *testing.T) {
 	}
 	wantDenied(t, "with no floor", drop(roleURL, "", "verdicts", 1000*day))
 	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--retention", "2160h")
-	must(0, drop(roleURL, "", "verdicts", 91*day))
+	must.Do(drop(roleURL, "", "verdicts", 91*day))
 	wantDenied(t, "above the floor", drop(roleURL, "", "verdicts", 89*day))
 	wantDenied(t, "another table", drop(roleURL, "", "registry_events", 91*day))
 	wantDenied(t, "another role", drop(strangerURL, "", "verdicts", 91*day))

@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/server"
@@ -63,7 +64,7 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 	ownerURL, roleURL := restricted(t)
 	owner, role := connect(t, ownerURL), connect(t, roleURL)
 	rows, _ := role.Query(t.Context(), "SELECT tablename FROM pg_tables WHERE schemaname = current_schema AND NOT has_table_privilege(quote_ident(schemaname) || '.' || tablename, 'SELECT')")
-	if missing := must(pgx.CollectRows(rows, pgx.RowTo[string])); len(missing) > 0 {
+	if missing := must.Get(pgx.CollectRows(rows, pgx.RowTo[string])); len(missing) > 0 {
 		t.Fatalf("add %s to replicaPrivileges in internal/postgres, and use them in this test", missing)
 	}
 
@@ -80,8 +81,8 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 	eventually(t, "a merged segment", func() bool {
 		retain(s.Admin, "/receipts", child)
 		s.Admin.Verify(child, "text")
-		must(indexer.Flush(t.Context()))
-		return must(indexer.Merge(t.Context()))
+		must.Get(indexer.Flush(t.Context()))
+		return must.Get(indexer.Merge(t.Context()))
 	})
 	if found := servertest.Decode[api.Page[api.Verdict]](s.Admin.Do("GET", "/verdicts?accepted=true", nil), 200); len(found.Items) != 1 {
 		t.Errorf("a search found %+v", found)
@@ -91,17 +92,17 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 	s.Admin.Do("DELETE", "/receipts/"+child.Leaf().ID.String()+"/content", nil).Want(204)
 	s.Admin.Do("POST", "/admin/keys/"+acme.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
 
-	browser := http.Client{Jar: must(cookiejar.New(nil))}
+	browser := http.Client{Jar: must.Get(cookiejar.New(nil))}
 	for sessions, path := range []string{"/console/sign-in", "/console/sign-out"} {
 		response, err := browser.PostForm(s.URL+path, url.Values{"token": {s.Admin.Token}})
-		must(0, err)
+		must.Do(err)
 		_ = response.Body.Close()
 		if got := count(t, owner, "console_sessions"); got != 1-sessions {
 			t.Errorf("%d sessions after %s", got, path)
 		}
 	}
 
-	must(owner.Exec(t.Context(), "UPDATE replay_claims SET expires_at = now() - interval '1 hour'; UPDATE replay_positions SET expires_at = now() - interval '1 hour'"))
+	must.Get(owner.Exec(t.Context(), "UPDATE replay_claims SET expires_at = now() - interval '1 hour'; UPDATE replay_positions SET expires_at = now() - interval '1 hour'"))
 	eventually(t, "pruning", func() bool { return count(t, owner, "replay_claims")+count(t, owner, "replay_positions") == 0 })
 	verifierd(t, 0, "tokens", "recover", "--database-url", roleURL)
 	wantText(t, string(s.Admin.Do("GET", "/admin/events", nil).Want(200).Body), "recovered through the database")
@@ -141,7 +142,7 @@ func TestGrantRefusesARoleThatCouldDoMore(t *testing.T) {
 		wantText(t, verifierd(t, 2, "migrate", "--database-url", ownerURL, "--grant", role), "nothing was granted", want)
 	}
 	role, roleURL := newRole(t, ownerURL, "")
-	must(connect(t, ownerURL).Exec(t.Context(), `GRANT ALL ON verdicts TO "`+role+`"`))
+	must.Get(connect(t, ownerURL).Exec(t.Context(), `GRANT ALL ON verdicts TO "`+role+`"`))
 	verifierd(t, 0, "migrate", "--database-url", ownerURL, "--grant", role)
 	_, err := connect(t, roleURL).Exec(t.Context(), "SET LOCAL verifierd.dropping = verdicts; DELETE FROM verdicts")
 	wantDenied(t, "what was granted before", err)
@@ -150,7 +151,7 @@ func TestGrantRefusesARoleThatCouldDoMore(t *testing.T) {
 func TestASchemaThatIsTooNewIsRefused(t *testing.T) {
 	url := pgtest.URL(t)
 	verifierd(t, 0, "migrate", "--database-url", url)
-	must(connect(t, url).Exec(t.Context(), "UPDATE schema_migrations SET version = version + 1"))
+	must.Get(connect(t, url).Exec(t.Context(), "UPDATE schema_migrations SET version = version + 1"))
 	wantText(t, verifierd(t, 2, "serve", "--database-url", url, "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0"), "upgrade verifierd")
 	wantText(t, verifierd(t, 2, "migrate", "--database-url", url), "upgrade verifierd")
 }

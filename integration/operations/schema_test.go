@@ -3,6 +3,7 @@ package operations_test
 import (
 	"testing"
 
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
@@ -10,7 +11,7 @@ import (
 func TestAnOlderBinaryNeitherAuditsNorAddsAToken(t *testing.T) {
 	s := servertest.Start(t)
 	owner := connect(t, s.Config.DatabaseURL)
-	must(owner.Exec(t.Context(), "UPDATE schema_migrations SET version = version + 1"))
+	must.Get(owner.Exec(t.Context(), "UPDATE schema_migrations SET version = version + 1"))
 	events := count(t, owner, "registry_events")
 	wantText(t, verifierd(t, 2, "audit", "--database-url", s.Config.DatabaseURL), "upgrade verifierd")
 	wantText(t, verifierd(t, 2, "tokens", "recover", "--database-url", s.Config.DatabaseURL), "upgrade verifierd")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
@@ -58,7 +59,7 @@ func TestACallerWithItsShareInUseIsShedAndNobodyElseIs(t *testing.T) {
 	s.Admin.Do("POST", "/admin/keys/"+other.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
 
 	large := begin(s.Admin, "/verify", length(api.MaxBodyBytes))
-	must(large.Write(make([]byte, api.MaxBodyBytes)))
+	must.Get(large.Write(make([]byte, api.MaxBodyBytes)))
 	large.want(t, http.StatusServiceUnavailable)
 
 	for _, u := range stalled {
@@ -75,13 +76,13 @@ func TestSlowUploadsPinOnlyTheirCallersShare(t *testing.T) {
 	for name, start := range map[string]func(*servertest.Caller){
 		"of a stated length": func(c *servertest.Caller) { begin(c, "/verify", length(share)) },
 		"in chunks": func(c *servertest.Caller) {
-			must(fmt.Fprintf(begin(c, "/verify/batch", "Transfer-Encoding: chunked"), "%x\r\n%s\r\n", len(padding), padding))
+			must.Get(fmt.Fprintf(begin(c, "/verify/batch", "Transfer-Encoding: chunked"), "%x\r\n%s\r\n", len(padding), padding))
 		},
 		"of an output": func(c *servertest.Caller) {
-			must(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "output"))
+			must.Get(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "output"))
 		},
 		"of a part": func(c *servertest.Caller) {
-			must(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "bundle"))
+			must.Get(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "bundle"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -99,9 +100,9 @@ func TestSlowUploadsPinOnlyTheirCallersShare(t *testing.T) {
 func TestAnOutputTooLargeToKeepGivesItsRoomBack(t *testing.T) {
 	s := startLimited(t, func(*admission.Limits) {})
 	u := begin(s.Admin, "/verify", length(api.MaxOutputBytes), "Content-Type: multipart/form-data; boundary=b")
-	must(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20)))
+	must.Get(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20)))
 	awaitUsage(t, s, 1, 2*api.MaxBodyBytes)
-	must(u.Write(make([]byte, api.MaxBodyBytes)))
+	must.Get(u.Write(make([]byte, api.MaxBodyBytes)))
 	awaitUsage(t, s, 1, 0)
 }
 
@@ -130,13 +131,13 @@ func TestManyConnectionsOfOneCallerAreAllServed(t *testing.T) {
 			body = io.MultiReader(body) // hides the length
 		}
 		senders.Go(func() {
-			r := must(http.NewRequest("POST", s.URL+"/verify", body))
+			r := must.Get(http.NewRequest("POST", s.URL+"/verify", body))
 			r.Header.Set("Authorization", "Bearer "+s.Admin.Token)
 			<-start
-			response := must(http.DefaultClient.Do(r)) //nolint:bodyclose // it is closed below
+			response := must.Get(http.DefaultClient.Do(r)) //nolint:bodyclose // it is closed below
 			defer response.Body.Close()
 			if response.StatusCode != http.StatusOK {
-				t.Errorf("got %s: %s", response.Status, must(io.ReadAll(response.Body)))
+				t.Errorf("got %s: %s", response.Status, must.Get(io.ReadAll(response.Body)))
 			}
 		})
 	}
@@ -156,7 +157,7 @@ func TestARevocationWhileTheBodyArrivesCounts(t *testing.T) {
 		u := begin(s.Admin, path, length(len(body)))
 		awaitUsage(t, s, 1, 0)
 		other.Admin.Do("POST", "/admin/keys/"+signer.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
-		must(u.Write(body))
+		must.Get(u.Write(body))
 		status := http.StatusOK
 		if path == "/verify" {
 			status = http.StatusUnprocessableEntity
@@ -188,14 +189,14 @@ func TestSharedRegistryReadsMissNoChangeAndUseOneConnection(t *testing.T) {
 	}
 	for i := range 30 {
 		id := other.Admin.Pin(fmt.Sprint("company-", i)).KeyID()
-		if must(s.API.Registry.Fresh(t.Context())).Key(id) == nil {
+		if must.Get(s.API.Registry.Fresh(t.Context())).Key(id) == nil {
 			t.Fatal("a fresh snapshot lacks a key that was pinned before")
 		}
 	}
 
-	tx := must(db.Begin(t.Context()))
+	tx := must.Get(db.Begin(t.Context()))
 	defer func() { _ = tx.Rollback(t.Context()) }()
-	must(tx.Exec(t.Context(), "LOCK registry_events"))
+	must.Get(tx.Exec(t.Context(), "LOCK registry_events"))
 	const blocked = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'registry_events'::regclass AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 	await(t, "a read is blocked", func() bool { return count(t, db, blocked) > 0 })
 	time.Sleep(50 * time.Millisecond) // for any others to arrive

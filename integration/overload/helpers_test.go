@@ -17,6 +17,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
@@ -25,20 +26,13 @@ func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 
 const output = "the answer"
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func sign(t *testing.T, signer *attest.Signer, statement attest.Statement) *attest.Chain {
 	statement.System, statement.Output = "writer", []byte(output)
-	return must(signer.Sign(t.Context(), statement))
+	return must.Get(signer.Sign(t.Context(), statement))
 }
 
 func request(t *testing.T, signer *attest.Signer) []byte {
-	return must(json.Marshal(api.Request{Bundle: sign(t, signer, attest.Statement{}).Bundle(), Output: new(output)}))
+	return must.Get(json.Marshal(api.Request{Bundle: sign(t, signer, attest.Statement{}).Bundle(), Output: new(output)}))
 }
 
 // await allows for a busy machine: its limit only keeps a broken test from hanging.
@@ -55,9 +49,9 @@ func await(t *testing.T, what string, holds func() bool) {
 type upload struct{ net.Conn }
 
 func begin(caller *servertest.Caller, path string, headers ...string) upload {
-	conn := must(net.Dial("tcp", strings.TrimPrefix(caller.URL, "http://")))
+	conn := must.Get(net.Dial("tcp", strings.TrimPrefix(caller.URL, "http://")))
 	caller.T.Cleanup(func() { _ = conn.Close() })
-	must(fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\n%s\r\n\r\n", path, caller.Token, strings.Join(headers, "\r\n")))
+	must.Get(fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\n%s\r\n\r\n", path, caller.Token, strings.Join(headers, "\r\n")))
 	return upload{conn}
 }
 
@@ -65,9 +59,9 @@ func length(bytes int) string { return fmt.Sprint("Content-Length: ", bytes) }
 
 func (u upload) want(t *testing.T, status int) string {
 	t.Helper()
-	response := must(http.ReadResponse(bufio.NewReader(u), nil)) //nolint:bodyclose // it is closed below
+	response := must.Get(http.ReadResponse(bufio.NewReader(u), nil)) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
-	body := must(io.ReadAll(response.Body))
+	body := must.Get(io.ReadAll(response.Body))
 	if response.StatusCode != status || status == http.StatusServiceUnavailable && response.Header.Get("Retry-After") == "" {
 		t.Fatalf("got %s with %v, want %d: %s", response.Status, response.Header, status, body)
 	}

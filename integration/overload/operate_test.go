@@ -25,13 +25,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 )
 
 func get(url string) (int, string) {
-	response := must(http.Get(url)) //nolint:bodyclose // it is closed below
+	response := must.Get(http.Get(url)) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 func TestMetricsCountWhatHappenedAndHoldNoCallersText(t *testing.T) {
@@ -42,7 +43,7 @@ func TestMetricsCountWhatHappenedAndHoldNoCallersText(t *testing.T) {
 	s.Admin.Do("POST", "/verify", body).Want(http.StatusOK)
 	s.Admin.Do("POST", "/verify", body).Want(http.StatusUnprocessableEntity)
 	get(s.URL + "/canary")
-	must(http.DefaultClient.Do(must(http.NewRequest("CANARY", s.URL+"/verify", nil)))).Body.Close() //nolint:bodyclose // it is closed here
+	must.Get(http.DefaultClient.Do(must.Get(http.NewRequest("CANARY", s.URL+"/verify", nil)))).Body.Close() //nolint:bodyclose // it is closed here
 
 	var metrics string
 	for _, line := range []string{
@@ -65,7 +66,7 @@ func TestMetricsCountWhatHappenedAndHoldNoCallersText(t *testing.T) {
 	if strings.Contains(strings.ToLower(metrics), "canary") || strings.Contains(metrics, " NaN") {
 		t.Errorf("a caller's text or a failed query is in the metrics:\n%s", metrics)
 	}
-	manual := string(must(os.ReadFile("../../docs/monitoring.md")))
+	manual := string(must.Get(os.ReadFile("../../docs/monitoring.md")))
 	for _, match := range regexp.MustCompile(`# TYPE (verifierd_\w+)`).FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(manual, "`"+match[1]+"`") {
 			t.Errorf("the manual lacks %s", match[1])
@@ -88,7 +89,7 @@ func TestTracesContinueTheCallers(t *testing.T) {
 	)
 	stub := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		var export collector.ExportTraceServiceRequest
-		must(0, proto.Unmarshal(must(io.ReadAll(r.Body)), &export))
+		must.Do(proto.Unmarshal(must.Get(io.ReadAll(r.Body)), &export))
 		if strings.Contains(export.String(), "canary") {
 			t.Errorf("a caller's text is in %s", &export)
 		}
@@ -113,7 +114,7 @@ func TestTracesContinueTheCallers(t *testing.T) {
 		defer mu.Unlock()
 		return slices.Equal(names, []string{"parse", "judge", "commit", "POST /verify"})
 	})
-	must(0, s.Stop())
+	must.Do(s.Stop())
 }
 
 // certify writes a certificate and its key, as an editor on Windows would save them.
@@ -121,10 +122,10 @@ func certify(certFile, keyFile string, template *x509.Certificate) {
 	public, private, _ := ed25519.GenerateKey(rand.Reader)
 	template.SerialNumber, template.NotAfter = big.NewInt(1), time.Now().Add(time.Hour)
 	for path, block := range map[string]*pem.Block{
-		certFile: {Type: "CERTIFICATE", Bytes: must(x509.CreateCertificate(rand.Reader, template, template, public, private))},
-		keyFile:  {Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(private))},
+		certFile: {Type: "CERTIFICATE", Bytes: must.Get(x509.CreateCertificate(rand.Reader, template, template, public, private))},
+		keyFile:  {Type: "PRIVATE KEY", Bytes: must.Get(x509.MarshalPKCS8PrivateKey(private))},
 	} {
-		must(0, os.WriteFile(path, []byte("\uFEFF"+strings.ReplaceAll(string(pem.EncodeToMemory(block)), "\n", "\r\n")), 0o600))
+		must.Do(os.WriteFile(path, []byte("\uFEFF"+strings.ReplaceAll(string(pem.EncodeToMemory(block)), "\n", "\r\n")), 0o600))
 	}
 }
 
@@ -145,7 +146,7 @@ func TestTLSFollowsARenewedCertificate(t *testing.T) {
 	run(listed, "tokens", "list", "--json", "--data-dir", dir)
 	run(`"status":"ok"`, "health", "--data-dir", dir)
 
-	must(0, os.WriteFile(keyFile, nil, 0o600))
+	must.Do(os.WriteFile(keyFile, nil, 0o600))
 	s.AwaitLog(regexp.MustCompile("keeping the TLS certificate"))
 	run(listed, "tokens", "list", "--json", "--data-dir", dir)
 	run("unencrypted key", "serve", "--listen", "127.0.0.1:0", "--data-dir", dir, "--tls-cert", certFile, "--tls-key", keyFile)

@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/replaystore"
@@ -21,13 +22,13 @@ import (
 const claims = "SELECT count(*) FROM replay_claims"
 
 func connect(t *testing.T, s *servertest.Server) *pgxpool.Pool {
-	db := must(postgres.Connect(t.Context(), s.Config.DatabaseURL, 3))
+	db := must.Get(postgres.Connect(t.Context(), s.Config.DatabaseURL, 3))
 	t.Cleanup(db.Close)
 	return db
 }
 
 func count(t *testing.T, db *pgxpool.Pool, query string) (n int) {
-	must(0, db.QueryRow(t.Context(), query).Scan(&n))
+	must.Do(db.QueryRow(t.Context(), query).Scan(&n))
 	return n
 }
 
@@ -43,12 +44,12 @@ func anHourAgo() time.Time { return time.Now().Add(-time.Hour) }
 func startLagging(t *testing.T) lagging {
 	s := servertest.Start(t, func(c *server.Config) { c.Now = anHourAgo })
 	l := lagging{s, connect(t, s), s.Admin.Pin("acme")}
-	must(l.db.Exec(t.Context(), "DELETE FROM replay_sweeps"))
+	must.Get(l.db.Exec(t.Context(), "DELETE FROM replay_sweeps"))
 	return l
 }
 
 func (l lagging) resume(t *testing.T) {
-	must(l.db.Exec(t.Context(), "INSERT INTO replay_sweeps (name) SELECT unnest($1::text[])", replaystore.Tables[:]))
+	must.Get(l.db.Exec(t.Context(), "INSERT INTO replay_sweeps (name) SELECT unnest($1::text[])", replaystore.Tables[:]))
 }
 
 // lapsed signs a receipt that has expired by the database's clock, but not by the replica's.
@@ -76,7 +77,7 @@ func TestAReplicaWhoseClockIsBehindAcceptsNothingTwice(t *testing.T) {
 
 	l.want(t, live, api.NonceReplayed)
 	rejection := l.want(t, old, api.Expired)
-	stored := must(must(ledger.Get(t.Context(), l.db, &api.Token{Role: api.RoleAdmin}, rejection.ID)).Decode())
+	stored := must.Get(must.Get(ledger.Get(t.Context(), l.db, &api.Token{Role: api.RoleAdmin}, rejection.ID)).Decode())
 	if floor := stored.Inputs.Floor; floor.Before(old.Leaf().ExpiresAt) || floor.After(old.Leaf().ExpiresAt.Add(time.Second)) {
 		t.Errorf("the verdict's floor is %s, but the receipt expired at %s", floor, old.Leaf().ExpiresAt)
 	}
@@ -87,7 +88,7 @@ func TestAPruneJustBeforeTheInsertLetsNoReplayIn(t *testing.T) {
 	l := startLagging(t)
 	chain := l.lapsed(t, attest.Statement{})
 	l.want(t, chain, "")
-	must(l.db.Exec(t.Context(), `
+	must.Get(l.db.Exec(t.Context(), `
 		CREATE FUNCTION prune() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 			UPDATE replay_bounds SET pruned_before = now();
 			DELETE FROM replay_claims WHERE expires_at < now();
@@ -122,7 +123,7 @@ func TestASessionOutlivesItsSegments(t *testing.T) {
 
 func filled(t *testing.T, rows int) *pgxpool.Pool {
 	db := pgtest.Pool(t)
-	must(db.Exec(t.Context(), `INSERT INTO replay_claims
+	must.Get(db.Exec(t.Context(), `INSERT INTO replay_claims
 		SELECT md5(i::text)::uuid, now() + CASE WHEN i % 10 = 0 THEN interval '1h' ELSE interval '-1h' END, sha256('') FROM generate_series(1, $1) AS i`, rows))
 	return db
 }
@@ -130,13 +131,13 @@ func filled(t *testing.T, rows int) *pgxpool.Pool {
 func TestManyExpiriesGoInSmallStepsThatWaitForNobody(t *testing.T) {
 	const rows = 30_000
 	db := filled(t, rows)
-	verdict := must(db.Begin(t.Context()))
+	verdict := must.Get(db.Begin(t.Context()))
 	defer func() { _ = verdict.Rollback(t.Context()) }()
-	must(verdict.Exec(t.Context(), "SELECT FROM replay_claims WHERE key = md5('1')::uuid FOR UPDATE"))
+	must.Get(verdict.Exec(t.Context(), "SELECT FROM replay_claims WHERE key = md5('1')::uuid FOR UPDATE"))
 
 	pruner := replaystore.NewPruner(db, slog.Default())
 	for range 15 { // more than one pass
-		if step := must(pruner.Step(t.Context(), "replay_claims")); step.Deleted > 4000 {
+		if step := must.Get(pruner.Step(t.Context(), "replay_claims")); step.Deleted > 4000 {
 			t.Fatalf("one step deleted %d rows", step.Deleted)
 		}
 	}
@@ -148,22 +149,22 @@ func TestManyExpiriesGoInSmallStepsThatWaitForNobody(t *testing.T) {
 func TestOneReplicaSweepsAndTheNextCarriesOn(t *testing.T) {
 	db := filled(t, 15_000)
 	first, second := replaystore.NewPruner(db, slog.Default()), replaystore.NewPruner(db, slog.Default())
-	must(first.Step(t.Context(), "replay_claims"))
+	must.Get(first.Step(t.Context(), "replay_claims"))
 	const page = "SELECT page FROM replay_sweeps WHERE name = 'replay_claims'"
 	reached := count(t, db, page)
-	must(db.Exec(t.Context(), "UPDATE replay_sweeps SET swept_at = now() + interval '4s'")) // allows for a slow test
-	if must(second.Step(t.Context(), "replay_claims")).Deleted > 0 {
+	must.Get(db.Exec(t.Context(), "UPDATE replay_sweeps SET swept_at = now() + interval '4s'")) // allows for a slow test
+	if must.Get(second.Step(t.Context(), "replay_claims")).Deleted > 0 {
 		t.Error("two replicas are sweeping")
 	}
-	must(db.Exec(t.Context(), "UPDATE replay_sweeps SET swept_at = now() - interval '1m'"))
-	if must(second.Step(t.Context(), "replay_claims")).Deleted == 0 || count(t, db, page) != reached-32 {
+	must.Get(db.Exec(t.Context(), "UPDATE replay_sweeps SET swept_at = now() - interval '1m'"))
+	if must.Get(second.Step(t.Context(), "replay_claims")).Deleted == 0 || count(t, db, page) != reached-32 {
 		t.Errorf("the second replica did not carry on from page %d", reached)
 	}
 }
 
 func TestTheFloorIsCommittedBeforeARowGoes(t *testing.T) {
 	db := filled(t, 100)
-	must(db.Exec(t.Context(), "CREATE TRIGGER crash BEFORE DELETE ON replay_claims EXECUTE FUNCTION refuse_change()"))
+	must.Get(db.Exec(t.Context(), "CREATE TRIGGER crash BEFORE DELETE ON replay_claims EXECUTE FUNCTION refuse_change()"))
 	if _, err := replaystore.NewPruner(db, slog.Default()).Step(t.Context(), "replay_claims"); err == nil {
 		t.Fatal("the deletion did not fail")
 	}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func TestABudgetIsNeverOverdrawnAndLeavesNobodyWaitingWhoFits(t *testing.T) {
@@ -144,7 +146,7 @@ func TestReadyConnectionsAreServedBetweenSlices(t *testing.T) {
 	const slices = 200
 	cores := NewCores(1)
 	for range slices {
-		must(client.Write([]byte{0}))
+		must.Get(client.Write([]byte{0}))
 		cores.computed.Store(int64(2 * computeSlice))
 		cores.Run("a", func() {})
 	}

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // startDoor serves an echo, behind a door that refuses the route "POST /full".
@@ -29,15 +31,15 @@ func startDoor(t *testing.T, secure bool, timeout time.Duration) (address string
 			_, _ = w.Write(body)
 		}),
 	}
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := must.Get(net.Listen("tcp", "127.0.0.1:0"))
 	address = listener.Addr().String()
-	dial = func() net.Conn { return must(net.Dial("tcp", address)) }
+	dial = func() net.Conn { return must.Get(net.Dial("tcp", address)) }
 	if secure {
 		lender := httptest.NewTLSServer(nil) // of a certificate
 		lender.Close()
 		listener = tls.NewListener(listener, lender.TLS)
 		dial = func() net.Conn {
-			return must(tls.Dial("tcp", address, lender.Client().Transport.(*http.Transport).TLSClientConfig))
+			return must.Get(tls.Dial("tcp", address, lender.Client().Transport.(*http.Transport).TLSClientConfig))
 		}
 	}
 	door := NewDoor(listener, server, func(head Head) []byte {
@@ -56,9 +58,9 @@ func post(path, body string) string {
 }
 
 func readAnswer(in *bufio.Reader) (status int, body string) {
-	response := must(http.ReadResponse(in, nil)) //nolint:bodyclose // it is closed below
+	response := must.Get(http.ReadResponse(in, nil)) //nolint:bodyclose // it is closed below
 	defer response.Body.Close()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Get(io.ReadAll(response.Body)))
 }
 
 func TestTheDoorRefusesAndKeepsTheConnection(t *testing.T) {
@@ -70,14 +72,14 @@ func TestTheDoorRefusesAndKeepsTheConnection(t *testing.T) {
 			path       string
 			size, want int
 		}{{"/full", 0, 503}, {"/full", SkippedBody, 503}, {"/full", 10, 503}, {"/full", SkippedBody + 1, 200}, {"/free", 10, 200}} {
-			must(io.WriteString(c, post(row.path, strings.Repeat("x", row.size))))
+			must.Get(io.WriteString(c, post(row.path, strings.Repeat("x", row.size))))
 			if status, _ := readAnswer(in); status != row.want {
 				t.Errorf("%+v with TLS %t: got %d", row, secure, status)
 			}
 		}
 		// The first may arrive before net/http has finished with the last, and be passed on.
 		for status := 0; status != 503; status, _ = readAnswer(in) {
-			must(io.WriteString(c, post("/full", "")))
+			must.Get(io.WriteString(c, post("/full", "")))
 		}
 		_ = c.Close()
 	}
@@ -119,25 +121,18 @@ func TestARefusedSenderThatStallsIsCutOff(t *testing.T) {
 	_, dial := startDoor(t, false, 50*time.Millisecond)
 	c := dial()
 	defer c.Close()
-	must(io.WriteString(c, strings.TrimSuffix(post("/full", "a body"), "body")))
-	if answer := must(io.ReadAll(c)); len(answer) > 0 {
+	must.Get(io.WriteString(c, strings.TrimSuffix(post("/full", "a body"), "body")))
+	if answer := must.Get(io.ReadAll(c)); len(answer) > 0 {
 		t.Errorf("got %s", answer)
 	}
 }
 
 func TestPlainHTTPToTheTLSPortIsToldSo(t *testing.T) {
 	address, _ := startDoor(t, true, time.Minute)
-	c := must(net.Dial("tcp", address))
+	c := must.Get(net.Dial("tcp", address))
 	defer c.Close()
-	must(io.WriteString(c, post("/free", "")))
+	must.Get(io.WriteString(c, post("/free", "")))
 	if status, body := readAnswer(bufio.NewReader(c)); status != 400 || !strings.Contains(body, "https://") {
 		t.Errorf("got %d: %s", status, body)
 	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }

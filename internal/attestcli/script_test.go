@@ -20,6 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/attestcli"
 	"github.com/verifierd/verifierd/internal/attesttest"
 	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func TestMain(m *testing.M) {
@@ -43,20 +44,13 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // consumerIn pins each DEPLOYER.key.pub in dir.
 func consumerIn(dir string) *attesttest.Consumer {
 	consumer := attesttest.NewConsumer()
-	for _, path := range must(filepath.Glob(filepath.Join(dir, "*.key.pub"))) {
-		block, _ := pem.Decode(must(os.ReadFile(path)))
+	for _, path := range must.Get(filepath.Glob(filepath.Join(dir, "*.key.pub"))) {
+		block, _ := pem.Decode(must.Get(os.ReadFile(path)))
 		deployer, _, _ := strings.Cut(filepath.Base(path), ".")
-		consumer.Pin(deployer, must(x509.ParsePKIXPublicKey(block.Bytes)).(ed25519.PublicKey))
+		consumer.Pin(deployer, must.Get(x509.ParsePKIXPublicKey(block.Bytes)).(ed25519.PublicKey))
 	}
 	return consumer
 }
@@ -96,7 +90,7 @@ func windows(ts *testscript.TestScript, _ bool, args []string) {
 	text = append([]byte("\uFEFF"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...)
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".bom"), text, 0o600))
 	utf16 := unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder()
-	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".utf16"), must(utf16.Bytes(text)), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs(args[0]+".utf16"), must.Get(utf16.Bytes(text)), 0o600))
 }
 
 func TestGuide(t *testing.T) {
@@ -107,7 +101,7 @@ func TestGuide(t *testing.T) {
 	consumer := consumerIn(dir)
 	for _, name := range []string{"plan", "notes", "text", "final"} {
 		path := filepath.Join(dir, name)
-		if err := consumer.AcceptJSON(must(os.ReadFile(path+".json")), string(must(os.ReadFile(path+".txt")))); err != nil {
+		if err := consumer.AcceptJSON(must.Get(os.ReadFile(path+".json")), string(must.Get(os.ReadFile(path+".txt")))); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
@@ -29,16 +30,9 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // readOnly connects as an auditor might: through a pooler, and unable to write.
 func readOnly(t testing.TB, url string) *pgxpool.Pool {
-	pool := must(postgres.Connect(t.Context(), url+"&default_transaction_read_only=on&default_query_exec_mode=exec", 4))
+	pool := must.Get(postgres.Connect(t.Context(), url+"&default_transaction_read_only=on&default_query_exec_mode=exec", 4))
 	t.Cleanup(pool.Close)
 	return pool
 }
@@ -68,7 +62,7 @@ func newWorld(t *testing.T) *world {
 
 func (w *world) sign(signer *attest.Signer, statement attest.Statement) *attest.Chain {
 	statement.System, statement.Output = "agent", []byte("text")
-	return must(signer.Sign(w.Context(), statement))
+	return must.Get(signer.Sign(w.Context(), statement))
 }
 
 func (w *world) accept(chain *attest.Chain) uuid.UUID {
@@ -94,7 +88,7 @@ func (w *world) await(size int64) string {
 // tamper runs statements as a superuser who has lifted the triggers.
 func (w *world) tamper(sql string) {
 	sql = strings.NewReplacer("$accepted", "'"+w.accepted.String()+"'", "$rejected", "'"+w.rejected.String()+"'").Replace(sql)
-	must(w.API.Reads.Exec(w.Context(), "SET LOCAL session_replication_role = replica; "+sql))
+	must.Get(w.API.Reads.Exec(w.Context(), "SET LOCAL session_replication_role = replica; "+sql))
 }
 
 func replacing(column, from, to string) string {
@@ -106,11 +100,11 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 	now, id := new(ledger.Clock).Next()
 	result := verify.Result{Valid: true, Consents: []api.Consent{api.ConsentRoot}}
 	verdict := api.Verdict{ID: id, Accepted: true, Consumer: "admin", DecidedAt: now, Chain: result.Report(chain.Bundle()).Chain}
-	row := must(ledger.Encode(&verdict, ledger.Inputs{
+	row := must.Get(ledger.Encode(&verdict, ledger.Inputs{
 		Outputs: []verify.Output{verify.OutputOf(0, []byte(output))}, LeewaySeconds: 60, MaxLifetimeSeconds: 1e7, RegistryVersion: version,
-		FactsSHA256: verify.FactsFor(chain.Bundle(), must(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
+		FactsSHA256: verify.FactsFor(chain.Bundle(), must.Get(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
 	}, chain.Bundle(), &result))
-	must(0, postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
+	must.Do(postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
 		ledger.AppendVerdicts(tx, []*ledger.Verdict{&row})
 		translog.Enqueue(tx, []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
 		return nil
@@ -119,14 +113,14 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 }
 
 func (w *world) drop(before time.Time) {
-	must(0, w.API.Registry.Announce(w.Context(), func(*postgres.Tx) (*api.Event, error) {
+	must.Do(w.API.Registry.Announce(w.Context(), func(*postgres.Tx) (*api.Event, error) {
 		return w.API.Translog.DropEvent(w.Context(), w.API.Reads, before)
 	}))
 	w.await(8)
 }
 
 func (w *world) audit() *audit.Report {
-	return must(audit.Run(w.Context(), readOnly(w, w.Config.DatabaseURL), w.options))
+	return must.Get(audit.Run(w.Context(), readOnly(w, w.Config.DatabaseURL), w.options))
 }
 
 func TestAnHonestDatabaseIsClean(t *testing.T) {
@@ -183,7 +177,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return w.accepted
 		}, kinds{audit.VerdictMissing}},
 		"a deletion under a drop that was written without the log's key": {func(w *world) any {
-			must(0, w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, time.Now().Format(time.RFC3339Nano), nil))
+			must.Do(w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, time.Now().Format(time.RFC3339Nano), nil))
 			w.await(8)
 			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
 			return w.accepted
@@ -270,7 +264,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 		"another history, signed by the same key": {func(w *world) any {
 			w.options.Since = w.await(7)
 			w.Close() // it would notice, and stop the next
-			w.API.Reads = must(postgres.Connect(w.Context(), w.Config.DatabaseURL, 1))
+			w.API.Reads = must.Get(postgres.Connect(w.Context(), w.Config.DatabaseURL, 1))
 			defer w.API.Reads.Close()
 			w.tamper("TRUNCATE verdicts, registry_events, log_batches; DELETE FROM log_checkpoints WHERE size > 0")
 			forgetful := w.Another(func(c *server.Config) {

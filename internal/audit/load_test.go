@@ -23,6 +23,7 @@ import (
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -57,11 +58,11 @@ func TestKillingTheSequencerUnderLoadLeavesNoGapDuplicateOrFork(t *testing.T) {
 			defer load.Wait()
 			defer stop()
 			for _, replica := range replicas {
-				c := must(client.New(replica.URL, replica.Admin.Token))
+				c := must.Get(client.New(replica.URL, replica.Admin.Token))
 				for _, signer := range []*attest.Signer{signer, doomed} {
 					load.Go(func() {
 						for loading.Err() == nil {
-							chain := must(signer.Sign(context.Background(), attest.Statement{System: "agent", Output: []byte("text")}))
+							chain := must.Get(signer.Sign(context.Background(), attest.Statement{System: "agent", Output: []byte("text")}))
 							answer, err := c.Verify(loading, client.NewRequest(chain.Bundle(), []byte("text")))
 							if err != nil {
 								return
@@ -78,7 +79,7 @@ func TestKillingTheSequencerUnderLoadLeavesNoGapDuplicateOrFork(t *testing.T) {
 				eventually(t, "verdicts flow", func() bool { return count.Load() > from+50 })
 			}
 			auditSince := func(checkpoint string) *audit.Report {
-				report := must(audit.Run(ctx, pool, audit.Options{Since: checkpoint}))
+				report := must.Get(audit.Run(ctx, pool, audit.Options{Since: checkpoint}))
 				if !report.Clean {
 					t.Fatalf("%+v", report)
 				}
@@ -88,19 +89,19 @@ func TestKillingTheSequencerUnderLoadLeavesNoGapDuplicateOrFork(t *testing.T) {
 			replicas["b"].Admin.Do("POST", "/admin/keys/"+doomed.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(http.StatusOK)
 			kept := auditSince("").Checkpoint
 
-			blocker := must(pgx.Connect(ctx, url))
+			blocker := must.Get(pgx.Connect(ctx, url))
 			defer blocker.Close(ctx)
-			must(blocker.Exec(ctx, "BEGIN; LOCK "+table+" IN SHARE MODE"))
+			must.Get(blocker.Exec(ctx, "BEGIN; LOCK "+table+" IN SHARE MODE"))
 			var victim string
 			eventually(t, "a sequencer is held", func() bool {
 				return pool.QueryRow(ctx, `SELECT application_name FROM pg_stat_activity
 					WHERE datname = current_database() AND wait_event = 'relation' AND application_name IN ('a', 'b')`).Scan(&victim) == nil
 			})
-			must(0, replicas[victim].Process.Kill())
+			must.Do(replicas[victim].Process.Kill())
 			_ = replicas[victim].Wait()
 			// PostgreSQL would otherwise finish the statement that the dead replica had sent.
-			must(blocker.Exec(ctx, "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND application_name = $1", victim))
-			must(blocker.Exec(ctx, "ROLLBACK"))
+			must.Get(blocker.Exec(ctx, "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND application_name = $1", victim))
+			must.Get(blocker.Exec(ctx, "ROLLBACK"))
 			delete(replicas, victim)
 			flow()
 			kept = auditSince(kept).Checkpoint
@@ -110,16 +111,16 @@ func TestKillingTheSequencerUnderLoadLeavesNoGapDuplicateOrFork(t *testing.T) {
 			eventually(t, "all is signed", func() bool { return auditSince(kept).Pending == 0 })
 			answered.Range(func(id, _ any) bool { // the audit has shown that every row has its one leaf
 				var stored bool
-				if must(0, pool.QueryRow(ctx, "SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::text::uuid)", id.(uuid.UUID).String()).Scan(&stored)); !stored {
+				if must.Do(pool.QueryRow(ctx, "SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::text::uuid)", id.(uuid.UUID).String()).Scan(&stored)); !stored {
 					t.Errorf("verdict %s was answered, and is lost", id)
 				}
 				return true
 			})
 			var first uuid.UUID
-			must(0, pool.QueryRow(ctx, "SELECT id FROM verdicts ORDER BY id LIMIT 1").Scan(&first))
+			must.Do(pool.QueryRow(ctx, "SELECT id FROM verdicts ORDER BY id LIMIT 1").Scan(&first))
 			for _, survivor := range replicas {
 				file := survivor.Admin.Do("GET", "/verdicts/"+first.String()+"/evidence", nil).Want(http.StatusOK).Body
-				must(must(evidence.Parse(file)).Check(must(translog.ReadKey(ctx, pool))))
+				must.Get(must.Get(evidence.Parse(file)).Check(must.Get(translog.ReadKey(ctx, pool))))
 			}
 		})
 	}
@@ -137,7 +138,7 @@ func BenchmarkAudit(b *testing.B) {
 			runtime.GC()
 			idle, peak := liveHeap(), uint64(0)
 			for b.Loop() {
-				report := must(audit.Run(b.Context(), pool, audit.Options{Progress: func(_, _ int64) { peak = max(peak, liveHeap()) }}))
+				report := must.Get(audit.Run(b.Context(), pool, audit.Options{Progress: func(_, _ int64) { peak = max(peak, liveHeap()) }}))
 				if !report.Clean || report.Accepted != int64(size) {
 					b.Fatalf("%+v", report)
 				}
@@ -160,9 +161,9 @@ func fill(b *testing.B, s *servertest.Server, size int) {
 	for range size / batchLines {
 		var batch bytes.Buffer
 		for range batchLines {
-			root := must(acme.Sign(b.Context(), attest.Statement{System: "planner", Output: []byte("plan"), MaxChildren: new(int64(1))}))
-			chain := must(globex.Sign(b.Context(), attest.Statement{System: "writer", Output: []byte("text"), Parent: root, CoSigners: []attest.CoSigner{acme}}))
-			batch.Write(append(must(json.Marshal(client.NewRequest(chain.Bundle(), []byte("text")))), '\n'))
+			root := must.Get(acme.Sign(b.Context(), attest.Statement{System: "planner", Output: []byte("plan"), MaxChildren: new(int64(1))}))
+			chain := must.Get(globex.Sign(b.Context(), attest.Statement{System: "writer", Output: []byte("text"), Parent: root, CoSigners: []attest.CoSigner{acme}}))
+			batch.Write(append(must.Get(json.Marshal(client.NewRequest(chain.Bundle(), []byte("text")))), '\n'))
 		}
 		request := httptest.NewRequest("POST", "/verify/batch", &batch)
 		request.Header.Set("Authorization", "Bearer "+s.Admin.Token)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 func wantMatch(t *testing.T, text, pattern string) []string {
@@ -48,14 +49,14 @@ func TestConsumersGuide(t *testing.T) {
 	printed := doctest.Shell(t, dir, strings.Join(page.Code(t, "sh"), "\n"), "VERIFIERD_DATA_DIR="+string(server.Config.DataDir))
 	wantMatch(t, printed, `(?s)\naccepted\n.* for billing\nvalid\n.*\nvalid\n.*\naccepted +1\n`)
 
-	signer := must(attest.LoadSigner("acme", filepath.Join(dir, "acme.key")))
+	signer := must.Get(attest.LoadSigner("acme", filepath.Join(dir, "acme.key")))
 	var message, segments bytes.Buffer
-	must(0, attest.NDJSON(&message)(must(signer.Sign(t.Context(), attest.Statement{System: "support", Output: []byte("Hi.")})), []byte("Hi.")))
+	must.Do(attest.NDJSON(&message)(must.Get(signer.Sign(t.Context(), attest.Statement{System: "support", Output: []byte("Hi.")})), []byte("Hi.")))
 	stream := signer.Stream(t.Context(), attest.Statement{System: "support"}, attest.NDJSON(&segments))
-	must(io.WriteString(stream, "Streamed."))
-	must(0, stream.Close())
-	must(0, os.WriteFile(filepath.Join(dir, "message.json"), message.Bytes(), 0o600))
-	must(0, os.WriteFile(filepath.Join(dir, "stream.ndjson"), segments.Bytes(), 0o600))
+	must.Get(io.WriteString(stream, "Streamed."))
+	must.Do(stream.Close())
+	must.Do(os.WriteFile(filepath.Join(dir, "message.json"), message.Bytes(), 0o600))
+	must.Do(os.WriteFile(filepath.Join(dir, "stream.ndjson"), segments.Bytes(), 0o600))
 
 	program := strings.NewReplacer("func main()", "func worker()", `"os"`, `"os"; "net/http"; "net/http/httptest"`).
 		Replace(strings.Join(page.Code(t, "go"), "\n")) + guideDriver

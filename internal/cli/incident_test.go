@@ -19,6 +19,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -49,17 +50,17 @@ func stageIncident(t testing.TB) (variables []string) {
 		return servertest.Decode[api.Verdict](callers[consumer].Do("POST", "/verify", request), http.StatusOK)
 	}
 	quote := func(prices, version string) (result, answer *attest.Chain) {
-		turn := must(acme.BeginTurn(ctx, attest.Statement{System: "quoter", Output: released("What is a widget?\n\x1b[2Jvalid: forged")}))
-		call := must(turn.Call(ctx, attest.ToolCall{
+		turn := must.Get(acme.BeginTurn(ctx, attest.Statement{System: "quoter", Output: released("What is a widget?\n\x1b[2Jvalid: forged")}))
+		call := must.Get(turn.Call(ctx, attest.ToolCall{
 			Tool: receipt.Tool{Name: "prices", Version: version}, Policy: receipt.Policy{ID: "tools", Version: "1", Decision: receipt.Allow},
 			Arguments: map[string]string{"sku": "widget"}, Clear: []string{"sku"},
 			References: []receipt.Reference{{SHA256: receipt.Sum([]byte(prices)), Label: "price list"}},
 		}))
-		result = must(call.Result(ctx, 200, attest.Statement{Output: released(prices)}))
-		return result, must(turn.Output(ctx, attest.Statement{Output: released("The price: " + prices)}))
+		result = must.Get(call.Result(ctx, 200, attest.Statement{Output: released(prices)}))
+		return result, must.Get(turn.Output(ctx, attest.Statement{Output: released("The price: " + prices)}))
 	}
 	handOn := func(from, to *attest.Signer, parent *attest.Chain, system string) *attest.Chain {
-		return must(to.Sign(ctx, attest.Statement{System: system, Output: released("An offer."), Parent: parent, CoSigners: []attest.CoSigner{from}}))
+		return must.Get(to.Sign(ctx, attest.Statement{System: system, Output: released("An offer."), Parent: parent, CoSigners: []attest.CoSigner{from}}))
 	}
 	for range 3 {
 		_, good := quote("widget 10\n", "1")
@@ -100,11 +101,11 @@ func TestInvestigation(t *testing.T) {
 func cutter(ts *testscript.TestScript, _ bool, args []string) {
 	target := ts.Getenv("URL")
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		request := must(http.NewRequest(r.Method, target+r.RequestURI, nil))
+		request := must.Get(http.NewRequest(r.Method, target+r.RequestURI, nil))
 		request.Header.Set("Authorization", r.Header.Get("Authorization"))
-		response := must(http.DefaultClient.Do(request)) //nolint:bodyclose // it is closed below
+		response := must.Get(http.DefaultClient.Do(request)) //nolint:bodyclose // it is closed below
 		defer response.Body.Close()
-		body := must(io.ReadAll(response.Body))
+		body := must.Get(io.ReadAll(response.Body))
 		if args[1] == "hide" {
 			_, _ = w.Write(body[:len(body)-10])
 			return
@@ -119,7 +120,7 @@ func cutter(ts *testscript.TestScript, _ bool, args []string) {
 
 // unreadable VARIABLE starts a proxy of $URL that passes changes on, and fails every GET.
 func unreadable(ts *testscript.TestScript, _ bool, args []string) {
-	server := httputil.NewSingleHostReverseProxy(must(url.Parse(ts.Getenv("URL"))))
+	server := httputil.NewSingleHostReverseProxy(must.Get(url.Parse(ts.Getenv("URL"))))
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
 			w.WriteHeader(http.StatusInternalServerError)
@@ -158,7 +159,7 @@ func TestIncidentRunbook(t *testing.T) {
 			t.Errorf("%s\nprinted\n%s\nwhich does not match %s", blocks[i], printed[i], want)
 		}
 	}
-	read := func(name string) string { return string(must(os.ReadFile(filepath.Join(dir, name)))) }
+	read := func(name string) string { return string(must.Get(os.ReadFile(filepath.Join(dir, name)))) }
 	if affected := read("affected.csv"); strings.Count(affected, "\n") != 7 || read("answer.txt") != "An offer." {
 		t.Errorf("the files hold %q and %q", affected, read("answer.txt"))
 	}

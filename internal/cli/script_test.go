@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/internal/attestcli"
 	"github.com/verifierd/verifierd/internal/cli"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
@@ -69,13 +70,6 @@ func TestScripts(t *testing.T) {
 	})
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func write(ts *testscript.TestScript, name string, content []byte) {
 	ts.Check(os.WriteFile(ts.MkAbs(name), content, 0o600))
 }
@@ -103,7 +97,7 @@ func expand(ts *testscript.TestScript, _ bool, args []string) {
 
 // fill FILE SIZE writes that many bytes.
 func fill(ts *testscript.TestScript, _ bool, args []string) {
-	write(ts, args[0], bytes.Repeat([]byte("x"), must(strconv.Atoi(args[1]))))
+	write(ts, args[0], bytes.Repeat([]byte("x"), must.Get(strconv.Atoi(args[1]))))
 }
 
 // replace FROM TO REGEXP TEXT copies a file with changes.
@@ -133,5 +127,5 @@ func windows(ts *testscript.TestScript, _ bool, args []string) {
 	}
 	text = append([]byte("\uFEFF"), bytes.ReplaceAll(text, []byte("\n"), []byte("\r\n"))...)
 	write(ts, args[0]+".bom", text)
-	write(ts, args[0]+".utf16", must(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().Bytes(text)))
+	write(ts, args[0]+".utf16", must.Get(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewEncoder().Bytes(text)))
 }

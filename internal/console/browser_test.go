@@ -19,6 +19,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/evidence"
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
@@ -45,14 +46,14 @@ func TestBrowserGoesFromARejectionToItsEvidenceByKeyboard(t *testing.T) {
 	b.follow("1 verdict")
 	b.follow(evaluate[string](b, `document.querySelector("td time").textContent`))
 	b.shows("Accepted", "Revoked since")
-	must(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads}))
+	must.Get(chromedp.CallBrowser(b.ctx, browser.SetDownloadBehavior, browser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: downloads}))
 	b.tabTo("Download evidence")
 	run(b, chromedp.KeyEvent("\r"))
 	path := filepath.Join(downloads, "evidence-"+filepath.Base(s.accepted)+".json")
 	for _, err := os.Stat(path); err != nil; _, err = os.Stat(path) {
 		run(b, chromedp.Sleep(50*time.Millisecond))
 	}
-	proven, err := must(evidence.Parse(must(os.ReadFile(path)))).Check(s.API.Translog.Key)
+	proven, err := must.Get(evidence.Parse(must.Get(os.ReadFile(path)))).Check(s.API.Translog.Key)
 	if err != nil || !proven.Verdict.Accepted || proven.Verdict.ID.String() != filepath.Base(s.accepted) {
 		t.Errorf("the file proves %+v, %v", proven, err)
 	}
@@ -173,7 +174,7 @@ func (b *tab) photograph(name string) {
 		return
 	}
 	for _, scheme := range []string{"light", "dark"} {
-		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}))
+		must.Get(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}}))
 		if err := os.WriteFile(filepath.Join(*screenshots, name+"-"+scheme+".png"), run(b, chromedp.FullScreenshot(100)), 0o644); err != nil {
 			b.t.Fatal(err)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
@@ -43,7 +44,7 @@ func openTab(t *testing.T, url string) *tab {
 	t.Cleanup(cancel)
 	b := &tab{t, ctx, url}
 	b.load(chromedp.Navigate(url + "/console"))
-	must(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})) // a headless window has none
+	must.Get(chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})) // a headless window has none
 	return b
 }
 

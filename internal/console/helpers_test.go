@@ -12,18 +12,12 @@ import (
 
 	"golang.org/x/net/html"
 
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // A user sends what a browser would, and follows no redirect.
 type user struct {
@@ -46,7 +40,7 @@ type reply struct {
 }
 
 func (u user) do(method, path string, body []byte, headers ...string) *reply {
-	request := must(http.NewRequest(method, u.url+path, bytes.NewReader(body)))
+	request := must.Get(http.NewRequest(method, u.url+path, bytes.NewReader(body)))
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	request.Header.Set("Cookie", u.cookie)
 	for i := 0; i < len(headers); i += 2 {
@@ -57,7 +51,7 @@ func (u user) do(method, path string, body []byte, headers ...string) *reply {
 		u.t.Fatal(err)
 	}
 	defer response.Body.Close()
-	return &reply{response, u.t, string(must(io.ReadAll(response.Body)))}
+	return &reply{response, u.t, string(must.Get(io.ReadAll(response.Body)))}
 }
 
 func encode(pairs ...string) []byte {
@@ -100,7 +94,7 @@ func (r *reply) location() string {
 	return r.want(http.StatusSeeOther).Header.Get("Location")
 }
 
-func (r *reply) document() *html.Node { return must(html.Parse(strings.NewReader(r.body))) }
+func (r *reply) document() *html.Node { return must.Get(html.Parse(strings.NewReader(r.body))) }
 
 func (r *reply) text() string {
 	var text strings.Builder
@@ -129,7 +123,7 @@ func (u user) crawl(visit func(*reply)) {
 	const perShape = 3
 	seen, shapes := map[string]bool{}, map[string]int{}
 	for queue := []string{"/console/search"}; len(queue) > 0; queue = queue[1:] {
-		address := must(url.Parse(queue[0]))
+		address := must.Get(url.Parse(queue[0]))
 		shape := ids.ReplaceAllString(address.Path, "") + values.ReplaceAllString(address.RawQuery, "")
 		if address.Path == "" || seen[address.RequestURI()] || shapes[shape] == perShape {
 			continue

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/must"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/servertest"
@@ -21,7 +22,7 @@ func (u user) inspect(pasted string, output ...string) *reply {
 	form := multipart.NewWriter(&body)
 	_ = form.WriteField("bundle", pasted)
 	for _, content := range output {
-		must(must(form.CreateFormFile("output", "output.txt")).Write([]byte(content)))
+		must.Get(must.Get(form.CreateFormFile("output", "output.txt")).Write([]byte(content)))
 	}
 	_ = form.Close()
 	return u.do("POST", "/console/inspect", body.Bytes(), "Content-Type", form.FormDataContentType())

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -45,7 +44,7 @@ func (s session) String() string { return s.tokenID.String() + "." + s.secret }
 // key returns the session's primary key, and then more arguments.
 func (s session) key(more ...any) []any {
 	digest := receipt.Sum([]byte(s.secret))
-	return append([]any{pgtype.UUID{Bytes: s.tokenID, Valid: true}, digest[:]}, more...)
+	return append([]any{postgres.UUID(s.tokenID), digest[:]}, more...)
 }
 
 // setCookie is Lax, so that a link from a chat or a ticket opens signed in. No GET changes anything.

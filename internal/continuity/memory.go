@@ -32,7 +32,7 @@ type marks map[uuid.UUID]int64
 
 func (m marks) arrays() (lanes []pgtype.UUID, steps []int64) {
 	for id, step := range m {
-		lanes, steps = append(lanes, pgtype.UUID{Bytes: id, Valid: true}), append(steps, step)
+		lanes, steps = append(lanes, postgres.UUID(id)), append(steps, step)
 	}
 	return lanes, steps
 }
@@ -58,7 +58,7 @@ type turn struct {
 
 func (t *turn) mark(tx *postgres.Tx) {
 	t.step, t.marked = t.step+1, true
-	tx.Queue("INSERT INTO commit_marks (lane, step) VALUES ($1::uuid, $2::bigint)", pgtype.UUID{Bytes: t.id, Valid: true}, t.step)
+	tx.Queue("INSERT INTO commit_marks (lane, step) VALUES ($1::uuid, $2::bigint)", postgres.UUID(t.id), t.step)
 }
 
 func (m *memory) begin() *turn {
@@ -156,7 +156,7 @@ func (g *Guard) Tidy(ctx context.Context, pool *pgxpool.Pool) error {
 		// In order, so that replicas cannot deadlock.
 		for _, id := range slices.SortedFunc(maps.Keys(untidy), func(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) }) {
 			tx.Queue(`DELETE FROM commit_marks WHERE lane = $1::uuid AND step >= $2::bigint
-				AND step < (SELECT max(step) FROM commit_marks WHERE lane = $1::uuid)`, pgtype.UUID{Bytes: id, Valid: true}, untidy[id])
+				AND step < (SELECT max(step) FROM commit_marks WHERE lane = $1::uuid)`, postgres.UUID(id), untidy[id])
 		}
 		return nil
 	})

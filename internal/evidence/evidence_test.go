@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
@@ -23,13 +24,6 @@ import (
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // samples returns the evidence of a verdict of each kind, by its reason. It is
 // fetched after the keys were revoked, and the receipts have long expired.
@@ -43,7 +37,7 @@ func samples(t testing.TB) (map[api.Reason][]byte, *translog.Key) {
 	s.Admin.Pin("bystander")
 	sign := func(signer *attest.Signer, statement attest.Statement) *attest.Chain {
 		statement.System, statement.Output, statement.CreatedAt, statement.Lifetime = "agent", []byte("text"), then, time.Hour
-		return must(signer.Sign(t.Context(), statement))
+		return must.Get(signer.Sign(t.Context(), statement))
 	}
 	chain := sign(globex, attest.Statement{
 		Parent: sign(acme, attest.Statement{}), Joins: []*attest.Chain{sign(acme, attest.Statement{})}, CoSigners: []attest.CoSigner{acme, notary},
@@ -57,7 +51,7 @@ func samples(t testing.TB) (map[api.Reason][]byte, *translog.Key) {
 	present(request)
 	present(api.Request{Bundle: chain.Bundle(), Output: new("text\n")})
 	present([]byte(`{"bundle": {"chain": [{"b": 1.0, "a": "\u0000"}, null]}, "output": ""}`))
-	large := sign(must(attest.GenerateSigner("stranger")), attest.Statement{Attributes: fmt.Appendf(nil, `{"a":"%060000d"}`, 0)}).Leaf().JSON()
+	large := sign(must.Get(attest.GenerateSigner("stranger")), attest.Statement{Attributes: fmt.Appendf(nil, `{"a":"%060000d"}`, 0)}).Leaf().JSON()
 	present(fmt.Appendf(nil, `{"bundle": {"chain": [%s]}, "output": ""}`, strings.Repeat(large+",", 5)+large))
 	s.Admin.Do("POST", "/admin/keys/"+globex.KeyID().String()+"/retire", nil).Want(http.StatusOK)
 	s.Admin.Do("POST", "/admin/keys/"+acme.KeyID().String()+"/revoke", api.RevokeKey{Reason: "private reason"}).Want(http.StatusOK)
@@ -87,8 +81,8 @@ func TestEvidence(t *testing.T) {
 			api.MalformedReceipt: "mere claims", api.KeyRevoked: "mere claims", api.KeyUnknown: "too large to keep",
 		} {
 			var tree any
-			must(0, json.Unmarshal(files[reason], &tree))
-			respelt := must(json.Marshal(tree, jsontext.Multiline(true), jsontext.EscapeForHTML(true))) // in another order, too
+			must.Do(json.Unmarshal(files[reason], &tree))
+			respelt := must.Get(json.Marshal(tree, jsontext.Multiline(true), jsontext.EscapeForHTML(true))) // in another order, too
 			for _, file := range [][]byte{files[reason], respelt} {
 				proven, err := check(file, key)
 				if err != nil {
@@ -114,11 +108,11 @@ func TestEvidence(t *testing.T) {
 	t.Run("fails if any value is changed or added", func(t *testing.T) {
 		for _, reason := range []api.Reason{"", api.MalformedReceipt, api.KeyUnknown} {
 			var tree any
-			must(0, json.Unmarshal(files[reason], &tree))
+			must.Do(json.Unmarshal(files[reason], &tree))
 			count := 0
 			mutate("", tree, func(any) {}, func(path string) {
 				count++
-				if _, err := check(must(json.Marshal(tree)), key); err == nil {
+				if _, err := check(must.Get(json.Marshal(tree)), key); err == nil {
 					t.Errorf("%q: a change at %s passes", reason, path)
 				}
 			})
@@ -196,7 +190,7 @@ func mutate(path string, node any, set func(any), try func(path string)) {
 func FuzzAnEditedFileProvesNothingElse(f *testing.F) {
 	files, key := samples(f)
 	file := files[""]
-	want := must(check(file, key))
+	want := must.Get(check(file, key))
 	f.Add(uint16(0), uint8(0), []byte(" "))
 	f.Add(uint16(23), uint8(4), []byte("false"))
 	f.Add(uint16(len(file)-200), uint8(1), []byte(`\n`))

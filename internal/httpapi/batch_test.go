@@ -14,22 +14,23 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 // open sends the head of a request, and leaves its body to the test.
 func (s *site) open(url, path, contentType string, length int) *net.TCPConn {
-	conn := must(net.Dial("tcp", strings.TrimPrefix(url, "http://"))).(*net.TCPConn)
+	conn := must.Get(net.Dial("tcp", strings.TrimPrefix(url, "http://"))).(*net.TCPConn)
 	s.t.Cleanup(func() { _ = conn.Close() })
-	must(fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n", path, s.billing.Token, contentType, length))
+	must.Get(fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: test\r\nAuthorization: Bearer %s\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n", path, s.billing.Token, contentType, length))
 	return conn
 }
 
 func replyOn(conn net.Conn) *servertest.Reply {
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-	must(0, err)
+	must.Do(err)
 	defer response.Body.Close()
-	return &servertest.Reply{Status: response.StatusCode, Body: must(io.ReadAll(response.Body))}
+	return &servertest.Reply{Status: response.StatusCode, Body: must.Get(io.ReadAll(response.Body))}
 }
 
 // announce gets the answer to a body that is promised and never sent.
@@ -82,8 +83,8 @@ func TestABatchThatIsRefusedOrCutShortDecidesNoLine(t *testing.T) {
 	wantProblem(t, s.announce("/verify/batch", "application/x-ndjson", api.MaxBatchBytes+1), 413, "64 MiB")
 
 	conn := s.open(s.URL, "/verify/batch", "application/x-ndjson", 2*len(line))
-	must(conn.Write(line))
-	must(0, conn.CloseWrite())
+	must.Get(conn.Write(line))
+	must.Do(conn.CloseWrite())
 	wantProblem(t, replyOn(conn), 400, "cut short")
 
 	if got := outcomesOf(t, s.billing.Do("POST", "/verify/batch", full)); len(got) != api.MaxBatchLines || got[0] != "ok" {
@@ -114,9 +115,9 @@ func TestADroppedConnectionSpendsNothingForLinesThatWereNotDecided(t *testing.T)
 		s.Handler.ServeHTTP(stalledWriter{w, r.Context().Done()}, r)
 	}))
 	conn := s.open(stalling.URL, "/verify/batch", "application/x-ndjson", len(body))
-	must(conn.Write(body))
-	must(conn.Read(make([]byte, 1)))
-	must(0, conn.Close())
+	must.Get(conn.Write(body))
+	must.Get(conn.Read(make([]byte, 1)))
+	must.Do(conn.Close())
 	stalling.Close() // waits for the handler
 
 	if got := slices.Compact(outcomesOf(t, s.billing.Do("POST", "/verify/batch", body))); !slices.Equal(got, []string{"nonce_replayed", "ok"}) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
@@ -17,11 +18,11 @@ const formType = "multipart/form-data; boundary=edge"
 func form(parts ...string) []byte {
 	var body bytes.Buffer
 	writer := multipart.NewWriter(&body)
-	must(0, writer.SetBoundary("edge"))
+	must.Do(writer.SetBoundary("edge"))
 	for i := 0; i < len(parts); i += 2 {
-		must(0, writer.WriteField(parts[i], parts[i+1]))
+		must.Do(writer.WriteField(parts[i], parts[i+1]))
 	}
-	must(0, writer.Close())
+	must.Do(writer.Close())
 	return body.Bytes()
 }
 
@@ -43,7 +44,7 @@ func TestAFormCarriesAnyBytesWhichAreKeptOnlyOnRequest(t *testing.T) {
 			s.postForm(form("output", output, "retain", retain, "bundle", bundle)).Want(200)
 
 			var kept [][]byte
-			must(0, s.API.Reads.QueryRow(t.Context(), "SELECT array_agg(content) FROM contents WHERE receipt_id = decode($1, 'hex')", leaf.ID).Scan(&kept))
+			must.Do(s.API.Reads.QueryRow(t.Context(), "SELECT array_agg(content) FROM contents WHERE receipt_id = decode($1, 'hex')", leaf.ID).Scan(&kept))
 			if (len(kept) == 1 && string(kept[0]) == output) != (retain == "true") || len(kept) > 0 && retain == "false" {
 				t.Errorf("with retain %s, kept %.40q of %.40q", retain, kept, output)
 			}

@@ -20,16 +20,10 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func asPEM(kind string, der []byte) string {
 	return string(pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}))
@@ -38,11 +32,11 @@ func asPEM(kind string, der []byte) string {
 func TestEveryFormOfAKeyIsOneKey(t *testing.T) {
 	s := newSite(t)
 	public := ed25519.PublicKey(s.acme.PublicKey[:])
-	der := must(x509.MarshalPKIXPublicKey(public))
+	der := must.Get(x509.MarshalPKIXPublicKey(public))
 	jwk := Object{"kty": "OKP", "crv": "Ed25519", "x": base64.RawURLEncoding.EncodeToString(public), "kid": "one"}
 	for _, form := range []any{
 		asPEM("PUBLIC KEY", der), "\uFEFF" + strings.ReplaceAll(asPEM("PUBLIC KEY", der), "\n", "\r\n"),
-		strings.TrimSpace(string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(public))))) + " ops at acme\r\n",
+		strings.TrimSpace(string(ssh.MarshalAuthorizedKey(must.Get(ssh.NewPublicKey(public))))) + " ops at acme\r\n",
 		" " + strings.ToUpper(hex.EncodeToString(public)) + "\n", base64.StdEncoding.EncodeToString(public), base64.StdEncoding.EncodeToString(der),
 		jwk, string(JSON(jwk)),
 	} {
@@ -55,15 +49,15 @@ func TestEveryFormOfAKeyIsOneKey(t *testing.T) {
 func TestAKeyThatMustNotBePinnedIsRefusedAndNotEchoed(t *testing.T) {
 	s := newSite(t)
 	private := ed25519.NewKeyFromSeed(make([]byte, 32))
-	pkcs8, encode := must(x509.MarshalPKCS8PrivateKey(private)), base64.RawURLEncoding.EncodeToString
-	other := must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	line := string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(private.Public()))))
+	pkcs8, encode := must.Get(x509.MarshalPKCS8PrivateKey(private)), base64.RawURLEncoding.EncodeToString
+	other := must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
+	line := string(ssh.MarshalAuthorizedKey(must.Get(ssh.NewPublicKey(private.Public()))))
 	for want, forms := range map[string][]string{
 		"is a private key": {
-			asPEM("PRIVATE KEY", pkcs8), encode(pkcs8), hex.EncodeToString(private), string(pem.EncodeToMemory(must(ssh.MarshalPrivateKey(private, "")))),
+			asPEM("PRIVATE KEY", pkcs8), encode(pkcs8), hex.EncodeToString(private), string(pem.EncodeToMemory(must.Get(ssh.MarshalPrivateKey(private, "")))),
 			string(JSON(Object{"kty": "OKP", "crv": "Ed25519", "x": encode(private[32:]), "d": encode(private[:32])})),
 		},
-		"is not an Ed25519 key": {asPEM("PUBLIC KEY", must(x509.MarshalPKIXPublicKey(other.Public()))), string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(other.Public()))))},
+		"is not an Ed25519 key": {asPEM("PUBLIC KEY", must.Get(x509.MarshalPKIXPublicKey(other.Public()))), string(ssh.MarshalAuthorizedKey(must.Get(ssh.NewPublicKey(other.Public()))))},
 		"cannot be pinned":      {"01" + strings.Repeat("00", 31), strings.Repeat("00", 32), "ee" + strings.Repeat("ff", 30) + "7f"},
 		"more than one key":     {line + line},
 		"as PEM":                {"not a key at all, just words", hex.EncodeToString(private[33:]), string(JSON(Object{"kty": "OKP", "crv": "Ed25519", "x": encode(private[33:])}))},

@@ -12,6 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/receipt"
@@ -149,7 +150,7 @@ func (l *listing) find(ctx context.Context, view *search.View, q search.Query, o
 		if err != nil {
 			return nil, false, err
 		}
-		if ids = append(ids, pgtype.UUID{Bytes: hit.ID, Valid: true}); len(ids) > limit {
+		if ids = append(ids, postgres.UUID(hit.ID)); len(ids) > limit {
 			if err := fetch(); err != nil || more {
 				return found, more, err
 			}

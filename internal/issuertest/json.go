@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/gowebpki/jcs"
+
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 // Object is a JSON object.
@@ -36,11 +38,11 @@ func With(object Object, path string, value any) Object {
 }
 
 // JSON encodes a value, with the members of objects in order.
-func JSON(value any) []byte { return must(json.Marshal(value, json.Deterministic(true))) }
+func JSON(value any) []byte { return must.Get(json.Marshal(value, json.Deterministic(true))) }
 
 // Canonical returns the canonical bytes of a value under a schema version.
 func Canonical(value, version any) []byte {
-	canonical := must(jcs.Transform(JSON(value)))
+	canonical := must.Get(jcs.Transform(JSON(value)))
 	if version != "v2" {
 		return canonical
 	}
@@ -57,10 +59,3 @@ func Canonical(value, version any) []byte {
 
 // Sum returns a SHA-256 in hex.
 func Sum(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

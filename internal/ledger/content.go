@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -17,7 +16,7 @@ import (
 func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []byte, err error) {
 	var packed bool
 	err = db.QueryRow(ctx, `SELECT bundle, false FROM deposits WHERE id = $1::uuid
-		UNION ALL SELECT bundle, true FROM verdicts WHERE id = $1::uuid LIMIT 1`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&bundle, &packed)
+		UNION ALL SELECT bundle, true FROM verdicts WHERE id = $1::uuid LIMIT 1`, postgres.UUID(id)).Scan(&bundle, &packed)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
@@ -52,7 +51,7 @@ func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash,
 // Has reports whether a verdict or a deposit is stored.
 func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::uuid)
-		OR EXISTS (SELECT FROM deposits WHERE id = $1::uuid)`, pgtype.UUID{Bytes: id, Valid: true}).Scan(&has)
+		OR EXISTS (SELECT FROM deposits WHERE id = $1::uuid)`, postgres.UUID(id)).Scan(&has)
 	return has, err
 }
 

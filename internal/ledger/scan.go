@@ -30,7 +30,7 @@ func ScanIDs(ctx context.Context, db postgres.Querier, fn func(uuid.UUID) error)
 func ScanVerdicts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn func(*Verdict) error) error {
 	wanted := make([]pgtype.UUID, len(ids))
 	for i, id := range ids {
-		wanted[i] = pgtype.UUID{Bytes: id, Valid: true}
+		wanted[i] = postgres.UUID(id)
 	}
 	var (
 		id pgtype.UUID

@@ -43,7 +43,7 @@ func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
 	ids, consumers := make([]pgtype.UUID, count), make([]string, count)
 	answers, inputs, bundles := make([][]byte, count), make([][]byte, count), make([][]byte, count)
 	for i, v := range verdicts {
-		ids[i], consumers[i] = pgtype.UUID{Bytes: v.ID, Valid: true}, v.Consumer
+		ids[i], consumers[i] = postgres.UUID(v.ID), v.Consumer
 		answers[i], inputs[i], bundles[i] = v.Answer, v.Inputs, v.Bundle
 	}
 	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
@@ -55,7 +55,7 @@ func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
 // AppendDeposit queues the insertion of a deposit.
 func AppendDeposit(tx *postgres.Tx, d *Deposit) {
 	tx.Queue("INSERT INTO deposits (id, depositor, leaf, parent, bundle) VALUES ($1, $2, $3, $4, $5)",
-		pgtype.UUID{Bytes: d.ID, Valid: true}, d.Depositor, d.Leaf[:], d.Parent, d.Bundle)
+		postgres.UUID(d.ID), d.Depositor, d.Leaf[:], d.Parent, d.Bundle)
 }
 
 // Retain queues the insertion of content. Of each output, an owner has one copy.
@@ -86,7 +86,7 @@ func Get(ctx context.Context, db postgres.Querier, caller *api.Token, id uuid.UU
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	v := &Verdict{ID: id}
-	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", pgtype.UUID{Bytes: id, Valid: true}).
+	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", postgres.UUID(id)).
 		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle))
 	if errors.Is(err, pgx.ErrNoRows) || err == nil && caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
 		return nil, api.Problemf(http.StatusNotFound, "there is no verdict %s", id)

@@ -15,18 +15,12 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 type arguments = map[string]any
 
@@ -54,7 +48,7 @@ func connect(t *testing.T, name, key string, caller *servertest.Caller) agent {
 		cmd.Env = append(cmd.Env, variable+"="+value)
 	}
 	cmd.Stderr = t.Output()
-	session := must(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: cmd}, nil))
+	session := must.Get(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: cmd}, nil))
 	t.Cleanup(func() {
 		if err := session.Close(); err != nil {
 			t.Errorf("%s did not end cleanly: %v", name, err)
@@ -76,10 +70,10 @@ type result struct {
 // call wants success or failure, and these texts among the untrusted data.
 func (a agent) call(tool string, in any, succeeds bool, untrusted ...string) (r result) {
 	a.t.Helper()
-	answer := must(a.CallTool(a.t.Context(), &sdk.CallToolParams{Name: tool, Arguments: in}))
+	answer := must.Get(a.CallTool(a.t.Context(), &sdk.CallToolParams{Name: tool, Arguments: in}))
 	text := answer.Content[0].(*sdk.TextContent).Text
 	err := json.Unmarshal([]byte(text), &r, json.RejectUnknownMembers(true))
-	trusted := r.Summary + string(must(json.Marshal(r.Findings)))
+	trusted := r.Summary + string(must.Get(json.Marshal(r.Findings)))
 	switch structured, _ := answer.StructuredContent.(map[string]any); {
 	case err != nil || answer.IsError == succeeds || !succeeds && r.Findings["accepted"] == true:
 		a.t.Fatalf("%s: want success to be %v: %v %s", tool, succeeds, err, text)
@@ -102,15 +96,15 @@ func (a agent) want(r result, finding string, value any) {
 
 func (a agent) tools() (names []string) {
 	for tool, err := range a.Tools(a.t.Context(), nil) {
-		names = append(names, must(tool, err).Name)
+		names = append(names, must.Get(tool, err).Name)
 	}
 	return names
 }
 
 func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	server, key := servertest.Start(t), filepath.Join(t.TempDir(), "acme.key")
-	must(binarytest.Command(t, "attest", "keygen", "--out", key).Output())
-	pin := arguments{"deployer": "acme", "public_key": string(must(os.ReadFile(key + ".pub")))}
+	must.Get(binarytest.Command(t, "attest", "keygen", "--out", key).Output())
+	pin := arguments{"deployer": "acme", "public_key": string(must.Get(os.ReadFile(key + ".pub")))}
 	keyID := servertest.Decode[api.Key](server.Admin.Do("POST", "/admin/keys", pin), 201).KeyID.String()
 	billing := server.Admin.Enrol("billing", api.RoleConsumer)
 	signer, consumer := connect(t, "attest", key, billing), connect(t, "verifierd", "", billing)
@@ -149,7 +143,7 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	verify(arguments{"bundle": bundle, "output": "pay 10"}, "nonce_replayed")
 
 	for _, final := range []bool{false, true} {
-		piece := must(server.Admin.Pin("globex").Sign(t.Context(), attest.Statement{System: "writer", Segment: &attest.Segment{Final: final}}))
+		piece := must.Get(server.Admin.Pin("globex").Sign(t.Context(), attest.Statement{System: "writer", Segment: &attest.Segment{Final: final}}))
 		consumer.want(consumer.call("verify_output", arguments{"bundle": piece.Bundle(), "output": ""}, true), "whole_output", final)
 	}
 

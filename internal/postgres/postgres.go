@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -96,3 +97,6 @@ func explainWithoutPassword(dsn string) error {
 	}
 	return errMalformedURL
 }
+
+// UUID returns id as a parameter that pgx can send in every query mode.
+func UUID(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }

@@ -142,7 +142,7 @@ func (r *Registry) store(c *change, actor string) error {
 		if err != nil {
 			return err
 		}
-		versions[i], ids[i], events[i] = record.Version, pgtype.UUID{Bytes: record.ID, Valid: true}, event
+		versions[i], ids[i], events[i] = record.Version, postgres.UUID(record.ID), event
 		leaves[i] = translog.EventLeaf(&record.Event, event)
 	}
 	c.tx.Queue("INSERT INTO registry_events (version, id, event) SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::bytea[])", versions, ids, events)

@@ -34,7 +34,7 @@ type Pruner struct {
 
 // NewPruner returns one replica's pruner.
 func NewPruner(pool *pgxpool.Pool, log *slog.Logger) *Pruner {
-	return &Pruner{pool: pool, log: log, id: pgtype.UUID{Bytes: uuid.New(), Valid: true}}
+	return &Pruner{pool: pool, log: log, id: postgres.UUID(uuid.New())}
 }
 
 // Run sweeps until ctx ends.

@@ -132,7 +132,7 @@ func (r *Reservation) readStored(rows pgx.Rows) error {
 // outside the transaction, where it would take locks out of order.
 func (r *Reservation) Release(ctx context.Context, db postgres.Querier) error {
 	for _, key := range r.lapsed {
-		if _, err := db.Exec(ctx, "DELETE FROM replay_claims WHERE key = $1 AND expires_at <= now()", pgtype.UUID{Bytes: key, Valid: true}); err != nil {
+		if _, err := db.Exec(ctx, "DELETE FROM replay_claims WHERE key = $1 AND expires_at <= now()", postgres.UUID(key)); err != nil {
 			return err
 		}
 	}
@@ -176,7 +176,7 @@ func entryArrays(entries []verify.Entry) []any {
 	for i, entry := range entries {
 		// Rounded up, so that state outlives its receipt although the database keeps only microseconds.
 		expiry := entry.ExpiresAt.Add(time.Microsecond - 1).Truncate(time.Microsecond)
-		keys[i], expiries[i], values[i] = pgtype.UUID{Bytes: entry.Key, Valid: true}, expiry, []byte(entry.Value)
+		keys[i], expiries[i], values[i] = postgres.UUID(entry.Key), expiry, []byte(entry.Value)
 	}
 	return []any{keys, expiries, values}
 }
@@ -184,7 +184,7 @@ func entryArrays(entries []verify.Entry) []any {
 func keyArray(keys []verify.StateKey) []pgtype.UUID {
 	array := make([]pgtype.UUID, len(keys))
 	for i, key := range keys {
-		array[i] = pgtype.UUID{Bytes: key, Valid: true}
+		array[i] = postgres.UUID(key)
 	}
 	return array
 }

@@ -93,7 +93,7 @@ func (d *Dropper) plan(ctx context.Context) (cutoff, ripe time.Time, err error) 
 	return cutoff, ripe, err
 }
 
-func idAt(t time.Time) pgtype.UUID { return pgtype.UUID{Bytes: ledger.FirstID(t), Valid: true} }
+func idAt(t time.Time) pgtype.UUID { return postgres.UUID(ledger.FirstID(t)) }
 
 func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -143,7 +143,7 @@ func (d *Dropper) drop(ctx context.Context, before time.Time) error {
 }
 
 func (d *Dropper) dropRows(ctx context.Context, table string, before time.Time) error {
-	last := pgtype.UUID{Bytes: uuid.Nil, Valid: true}
+	last := postgres.UUID(uuid.Nil)
 	return inSteps(ctx, func(ctx context.Context) (bool, error) {
 		err := postgres.Transact(ctx, d.Pool, func(tx *postgres.Tx) error {
 			tx.Queue("SELECT drop_evidence($1::text, $2::uuid, $3::uuid, $4::int)", table, last, idAt(before), stepRows).

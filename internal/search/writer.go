@@ -6,8 +6,6 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
@@ -100,7 +98,7 @@ func (w *writer) finish(ctx context.Context) error {
 	}
 	w.tx.Queue(`INSERT INTO search_segments (id, level, documents, terms, size, bucket_bits, first_id, last_id)
 		OVERRIDING SYSTEM VALUE VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		w.id, w.level, w.documents, w.terms, w.size, w.bucketBits, pgtype.UUID{Bytes: w.first, Valid: true}, pgtype.UUID{Bytes: w.last, Valid: true})
+		w.id, w.level, w.documents, w.terms, w.size, w.bucketBits, postgres.UUID(w.first), postgres.UUID(w.last))
 	return w.send(ctx)
 }
 

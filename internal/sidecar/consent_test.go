@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -65,7 +66,7 @@ func TestParentDiesAndRestarts(t *testing.T) {
 
 func TestUntrustedCertificate(t *testing.T) {
 	parent := start(t, acme, nil)
-	partner := must(attest.NewPartner(attest.PartnerConfig{Deployer: "acme", URL: parent.public, Timeout: patient}))
+	partner := must.Get(attest.NewPartner(attest.PartnerConfig{Deployer: "acme", URL: parent.public, Timeout: patient}))
 	start(t, globex, sidecar.Partners{"acme": partner}).post("/sign", parent.delegate(t, 1)).wantProblem(t, 502, "certificate")
 }
 
@@ -128,7 +129,7 @@ func relay(parent *running, r *http.Request) []byte {
 		panic(err)
 	}
 	defer response.Body.Close()
-	return must(io.ReadAll(response.Body))
+	return must.Get(io.ReadAll(response.Body))
 }
 
 func TestAnswerLostOnAnOpenConnectionIsAskedForAgain(t *testing.T) {

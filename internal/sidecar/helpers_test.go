@@ -19,26 +19,20 @@ import (
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/attesttest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/sidecar"
 )
 
 const token = "0123456789abcdef0123456789abcdef"
 
 var (
-	acme   = must(attest.GenerateSigner("acme"))
-	globex = must(attest.GenerateSigner("globex"))
+	acme   = must.Get(attest.GenerateSigner("acme"))
+	globex = must.Get(attest.GenerateSigner("globex"))
 
 	certificate, roots = loopbackCertificate()
 )
 
 type object = map[string]any
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func loopbackCertificate() (tls.Certificate, *x509.CertPool) {
 	server := httptest.NewTLSServer(nil)
@@ -61,8 +55,8 @@ func start(t testing.TB, signer *attest.Signer, partners sidecar.Partners) *runn
 
 func startAt(t testing.TB, publicAddress string, signer *attest.Signer, partners sidecar.Partners) *running {
 	var log bytes.Buffer
-	server := must(sidecar.New(sidecar.Config{Signer: signer, Token: token, Partners: partners, Log: slog.New(slog.NewTextHandler(&log, nil))}))
-	local, public := must(sidecar.ListenLocal("127.0.0.1:0")), must(sidecar.ListenPartners(publicAddress, certificate))
+	server := must.Get(sidecar.New(sidecar.Config{Signer: signer, Token: token, Partners: partners, Log: slog.New(slog.NewTextHandler(&log, nil))}))
+	local, public := must.Get(sidecar.ListenLocal("127.0.0.1:0")), must.Get(sidecar.ListenPartners(publicAddress, certificate))
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- server.Serve(ctx, local, public) }()
@@ -79,7 +73,7 @@ func startAt(t testing.TB, publicAddress string, signer *attest.Signer, partners
 }
 
 func acmeAt(url string, timeout time.Duration) sidecar.Partners {
-	return sidecar.Partners{"acme": must(attest.NewPartner(attest.PartnerConfig{Deployer: "acme", URL: url, RootCAs: roots, Timeout: timeout}))}
+	return sidecar.Partners{"acme": must.Get(attest.NewPartner(attest.PartnerConfig{Deployer: "acme", URL: url, RootCAs: roots, Timeout: timeout}))}
 }
 
 type answer struct {
@@ -96,7 +90,7 @@ type answer struct {
 var client = &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
 
 func send(method, url, authorization string, body io.Reader) (a answer) {
-	request := must(http.NewRequest(method, url, body))
+	request := must.Get(http.NewRequest(method, url, body))
 	request.Header.Set("Authorization", authorization)
 	response, err := client.Do(request)
 	if err != nil {
@@ -114,7 +108,7 @@ func send(method, url, authorization string, body io.Reader) (a answer) {
 func (r *running) post(route string, body any) answer {
 	text, ok := body.(string)
 	if !ok {
-		text = string(must(json.Marshal(body)))
+		text = string(must.Get(json.Marshal(body)))
 	}
 	return send(http.MethodPost, r.local+route, "Bearer "+token, strings.NewReader(text))
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/attesttest"
 	"github.com/verifierd/verifierd/internal/doctest"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -44,9 +45,9 @@ func TestPayloadMembersAreSigned(t *testing.T) {
 	}
 	a := start(t, acme, nil).post("/sign", request)
 	a.wantAccepted(t, "")
-	r := must(attest.ParseChain(a.Bundle)).Leaf()
+	r := must.Get(attest.ParseChain(a.Bundle)).Leaf()
 	for name, value := range members {
-		if want := `"` + name + `":` + string(must(json.Marshal(value))); !bytes.Contains(r.SignedBytes(), []byte(want)) {
+		if want := `"` + name + `":` + string(must.Get(json.Marshal(value))); !bytes.Contains(r.SignedBytes(), []byte(want)) {
 			t.Errorf("%s is not in %s", want, r.SignedBytes())
 		}
 	}
@@ -95,7 +96,7 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestBodyLimits(t *testing.T) {
-	server := must(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)}))
+	server := must.Get(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)}))
 	for route, c := range map[string]struct {
 		handler http.Handler
 		limit   int
@@ -112,10 +113,10 @@ func TestBodyLimits(t *testing.T) {
 }
 
 func FuzzSign(f *testing.F) {
-	parent := string(must(must(acme.BeginTurn(f.Context(), attest.Statement{System: "a"})).Chain().MarshalJSON()))
+	parent := string(must.Get(must.Get(acme.BeginTurn(f.Context(), attest.Statement{System: "a"})).Chain().MarshalJSON()))
 	f.Add(`{"system_id":"a","output":"","lifecycle":{"event":"reload"},"segment":{},"parent":` + parent + `}`)
 	f.Add(`{"output":"","event":{"type":"output"},"attributes":{"a":1.0},"joins":[` + parent + `],"parent":` + parent + `}`)
-	handler := must(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)})).LocalHandler()
+	handler := must.Get(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)})).LocalHandler()
 	f.Fuzz(func(t *testing.T, body string) {
 		request, response := httptest.NewRequest("POST", "/sign", strings.NewReader(body)), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+token)
@@ -162,14 +163,14 @@ func TestGuideRecordsATurn(t *testing.T) {
 	}
 	last := steps[len(steps)-1]
 	last.wantAccepted(t, "Refund approved.")
-	chain := must(attest.ParseChain(last.Bundle)).Bundle().Chain
+	chain := must.Get(attest.ParseChain(last.Bundle)).Bundle().Chain
 	if leaf := chain.Leaf(); *leaf.Event.ToolCalls != 2 || leaf.Context.RequestID != "req-7" || steps[1].CallID != "c1" {
 		t.Errorf("the output is %s", leaf.SignedBytes())
 	}
 	if bytes.Contains(last.Bundle, []byte("ann@example.com")) || !bytes.Contains(last.Bundle, []byte(`"region":"eu"`)) {
 		t.Errorf("wrong arguments are in clear: %s", last.Bundle)
 	}
-	if hash := must(steps[1].ArgumentsSalt.Hash(object{"email": "ann@example.com"})); hash != *chain[1].Event.ArgumentsHash {
+	if hash := must.Get(steps[1].ArgumentsSalt.Hash(object{"email": "ann@example.com"})); hash != *chain[1].Event.ArgumentsHash {
 		t.Error("the salt does not prove the arguments")
 	}
 }
@@ -190,7 +191,7 @@ func TestGuideSignsAStream(t *testing.T) {
 		}
 		before = last.Bundle
 	}
-	if segment := must(attest.ParseChain(last.Bundle)).Leaf().Segment; !segment.Final || segment.Index != 2 {
+	if segment := must.Get(attest.ParseChain(last.Bundle)).Leaf().Segment; !segment.Final || segment.Index != 2 {
 		t.Errorf("the last segment is %+v", segment)
 	}
 }

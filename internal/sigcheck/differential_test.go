@@ -12,19 +12,14 @@ import (
 	"testing"
 
 	"filippo.io/edwards25519"
+
+	"github.com/verifierd/verifierd/internal/must"
 )
 
 var (
 	groupOrder, _ = new(big.Int).SetString("1000000000000000000000000000000014def9dea2f79cd65812631a5cf5d3ed", 16)
 	fieldPrime    = new(big.Int).Sub(new(big.Int).Lsh(big.NewInt(1), 255), big.NewInt(19))
 )
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func littleEndian(n *big.Int) (b [32]byte) {
 	slices.Reverse(n.FillBytes(b[:]))
@@ -39,12 +34,12 @@ func integer(b []byte) *big.Int {
 
 func hashToScalar(parts ...[]byte) *edwards25519.Scalar {
 	digest := sha512.Sum512(slices.Concat(parts...))
-	return must(new(edwards25519.Scalar).SetUniformBytes(digest[:]))
+	return must.Get(new(edwards25519.Scalar).SetUniformBytes(digest[:]))
 }
 
 // smallOrder returns the eight points of small order, the identity first.
 func smallOrder() []*edwards25519.Point {
-	generator := must(new(edwards25519.Point).SetBytes(must(hex.DecodeString(
+	generator := must.Get(new(edwards25519.Point).SetBytes(must.Get(hex.DecodeString(
 		"c7176a703d4dd84fba3c0b760d10670f2a2053fa2c39ccc64ec7fd7792ac037a"))))
 	points := []*edwards25519.Point{edwards25519.NewIdentityPoint()}
 	for i := range 7 {
@@ -211,7 +206,7 @@ func TestAgreesWithTheStandardLibrary(t *testing.T) {
 func TestTablesAtExtremeScalars(t *testing.T) {
 	one := big.NewInt(1)
 	key := shifted(hashToScalar(), smallOrder()[1])
-	a, b := must(new(edwards25519.Point).SetBytes(key[:])), edwards25519.NewGeneratorPoint()
+	a, b := must.Get(new(edwards25519.Point).SetBytes(key[:])), edwards25519.NewGeneratorPoint()
 	for width := firstBaseWidth; width <= maxBaseWidth; width++ {
 		base := newTable(b, shape{width, 1})
 		table := newTable(a, tierPlans[width%len(tierPlans)].shape)
@@ -229,11 +224,11 @@ func TestTablesAtExtremeScalars(t *testing.T) {
 		}
 		for _, n := range scalars {
 			encoded := littleEndian(n)
-			s := must(new(edwards25519.Scalar).SetCanonicalBytes(encoded[:]))
+			s := must.Get(new(edwards25519.Scalar).SetCanonicalBytes(encoded[:]))
 			var sum point
 			sum.setIdentity()
 			sum.setProducts(&table, &encoded, &base, &encoded)
-			got := must(new(edwards25519.Point).SetExtendedCoordinates(&sum.x, &sum.y, &sum.z, &sum.t))
+			got := must.Get(new(edwards25519.Point).SetExtendedCoordinates(&sum.x, &sum.y, &sum.z, &sum.t))
 			if got.Equal(new(edwards25519.Point).VarTimeDoubleScalarBaseMult(s, a, s)) != 1 {
 				t.Errorf("key shape %v, base shape %v: wrong sum for %x", table.shape, base.shape, n)
 			}

@@ -17,18 +17,12 @@ import (
 
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 // A fixture runs each round by hand.
 type fixture struct {
@@ -41,14 +35,14 @@ func newFixture(t *testing.T) *fixture {
 	return &fixture{t, Config{Pool: pgtest.Pool(t), KeyFile: dir.Path(datadir.LogKey), DataDir: dir, Log: slog.New(slog.DiscardHandler)}}
 }
 
-func (f *fixture) open() *Log { return must(Open(f.Context(), f.Config)) }
+func (f *fixture) open() *Log { return must.Get(Open(f.Context(), f.Config)) }
 
 func (f *fixture) tamper(sql string) {
-	must(f.Pool.Exec(f.Context(), "SET LOCAL session_replication_role = replica; "+sql))
+	must.Get(f.Pool.Exec(f.Context(), "SET LOCAL session_replication_role = replica; "+sql))
 }
 
 func (f *fixture) enqueue(leaves ...Leaf) {
-	must(0, postgres.Transact(f.Context(), f.Pool, func(tx *postgres.Tx) error {
+	must.Do(postgres.Transact(f.Context(), f.Pool, func(tx *postgres.Tx) error {
 		Enqueue(tx, leaves)
 		return nil
 	}))
@@ -80,7 +74,7 @@ func TestProofsHoldAcrossBatchesReplicasAndClocks(t *testing.T) {
 	f := newFixture(t)
 	url := f.Pool.Config().ConnString()
 	replicas := []*Log{f.open()}
-	f.Pool = must(postgres.Connect(t.Context(), url+"&default_query_exec_mode=exec", 2))
+	f.Pool = must.Get(postgres.Connect(t.Context(), url+"&default_query_exec_mode=exec", 2))
 	defer f.Pool.Close()
 	replicas = append(replicas, f.open())
 
@@ -97,21 +91,21 @@ func TestProofsHoldAcrossBatchesReplicasAndClocks(t *testing.T) {
 	l := replicas[1]
 	for _, index := range []int{0, 1, 512, 513, 700, 701, 703, 704, 1500, len(all) - 1} {
 		id, _ := all[index].VerdictID()
-		inclusion := must(l.ProveVerdict(t.Context(), f.Pool, id))
+		inclusion := must.Get(l.ProveVerdict(t.Context(), f.Pool, id))
 		if _, err := l.Key.CheckInclusion(inclusion); err != nil || inclusion.Index != int64(index) {
 			t.Errorf("leaf %d was found at %d: %v", index, inclusion.Index, err)
 		}
 	}
 	for _, size := range append(sizes, 1024) {
 		var proof tlog.TreeProof
-		for _, hash := range must(l.ProveConsistency(t.Context(), f.Pool, int64(size), int64(len(all)))).Proof {
+		for _, hash := range must.Get(l.ProveConsistency(t.Context(), f.Pool, int64(size), int64(len(all)))).Proof {
 			proof = append(proof, hash)
 		}
 		if err := tlog.CheckTree(proof, int64(len(all)), rootOf(all), int64(size), rootOf(all[:size])); err != nil {
 			t.Errorf("from %d: %v", size, err)
 		}
 	}
-	if inclusion := must(l.proveVerdict(t.Context(), f.Pool, uuid.Must(uuid.NewV7()))); inclusion != nil {
+	if inclusion := must.Get(l.proveVerdict(t.Context(), f.Pool, uuid.Must(uuid.NewV7()))); inclusion != nil {
 		t.Errorf("an unknown id has the proof %+v", inclusion)
 	}
 }
@@ -120,10 +114,10 @@ func TestALateCommitIsNotMissedAndOrderIsThatOfTheQueue(t *testing.T) {
 	f := newFixture(t)
 	l := f.open()
 	a, b, c, d := Leaf("a"), Leaf("b"), Leaf("c"), Leaf("d")
-	late := must(f.Pool.Begin(t.Context()))
+	late := must.Get(f.Pool.Begin(t.Context()))
 	defer func() { _ = late.Rollback(t.Context()) }()
 	insert := func(leaf Leaf) {
-		must(late.Exec(t.Context(), "INSERT INTO log_queue (leaves) VALUES ($1)", pack([]Leaf{leaf})))
+		must.Get(late.Exec(t.Context(), "INSERT INTO log_queue (leaves) VALUES ($1)", pack([]Leaf{leaf})))
 	}
 	insert(a)
 	f.enqueue(b)
@@ -131,7 +125,7 @@ func TestALateCommitIsNotMissedAndOrderIsThatOfTheQueue(t *testing.T) {
 	f.settle(l, b)
 	f.enqueue(c)
 	insert(d)
-	must(0, late.Commit(t.Context()))
+	must.Do(late.Commit(t.Context()))
 	f.settle(l, b, a, c, d)
 }
 
@@ -143,7 +137,7 @@ func TestABacklogTakesSeveralRoundsInOrder(t *testing.T) {
 		all = append(all, Leaf(strings.Repeat(string(letter), maxRoundBytes*2/3)))
 		f.enqueue(all[len(all)-1])
 	}
-	if more := must(l.sequencer.round(t.Context())); !more || l.sequencer.seen.N != 2 {
+	if more := must.Get(l.sequencer.round(t.Context())); !more || l.sequencer.seen.N != 2 {
 		t.Errorf("the first round took %d leaves, and more is %v", l.sequencer.seen.N, more)
 	}
 	f.settle(l, all...)
@@ -152,7 +146,7 @@ func TestABacklogTakesSeveralRoundsInOrder(t *testing.T) {
 func TestAHeadThatWasCommittedButNotSignedIsSignedByTheNextReplica(t *testing.T) {
 	f := newFixture(t)
 	l := f.open()
-	must(0, postgres.Transact(t.Context(), f.Pool, func(tx *postgres.Tx) error {
+	must.Do(postgres.Transact(t.Context(), f.Pool, func(tx *postgres.Tx) error {
 		appendBatches(tx, new(Frontier), []Leaf{Leaf("a")})
 		return nil
 	}))
@@ -176,9 +170,9 @@ func TestNothingIsSignedIfTheCommitFails(t *testing.T) {
 func TestASequencerThatWasCutOffIsEvicted(t *testing.T) {
 	f := newFixture(t)
 	l := f.open()
-	stalled := must(pgx.Connect(t.Context(), f.Pool.Config().ConnString()))
+	stalled := must.Get(pgx.Connect(t.Context(), f.Pool.Config().ConnString()))
 	defer stalled.Close(t.Context())
-	must(stalled.Exec(t.Context(), "BEGIN; SELECT pg_advisory_xact_lock("+lockKey+")"))
+	must.Get(stalled.Exec(t.Context(), "BEGIN; SELECT pg_advisory_xact_lock("+lockKey+")"))
 	f.enqueue(Leaf("a"))
 	f.settle(l, Leaf("a"))
 }
@@ -208,13 +202,13 @@ func TestAReplicaRefusesToFork(t *testing.T) {
 			l.save()
 			tamper(f)
 			f.enqueue(Leaf("c"))
-			before := must(ReadStored(t.Context(), f.Pool))
+			before := must.Get(ReadStored(t.Context(), f.Pool))
 			for when, replica := range map[string]*Log{"running": l, "restarted": f.open()} {
 				if replica.advance(t.Context(), roundTimeout); !errors.Is(replica.Trouble(), ErrFork) {
 					t.Errorf("%s: the trouble is %v", when, replica.Trouble())
 				}
 			}
-			if after := must(ReadStored(t.Context(), f.Pool)); after != before {
+			if after := must.Get(ReadStored(t.Context(), f.Pool)); after != before {
 				t.Errorf("the log went from %+v to %+v", before, after)
 			}
 		})
@@ -232,7 +226,7 @@ func TestReplicasThatStartTogetherShareOneKey(t *testing.T) {
 	if len(slices.Compact(keys)) != 1 {
 		t.Errorf("the keys are %q", keys)
 	}
-	if mode := must(os.Stat(f.KeyFile)).Mode(); mode != 0o600 {
+	if mode := must.Get(os.Stat(f.KeyFile)).Mode(); mode != 0o600 {
 		t.Errorf("the key's mode is %v", mode)
 	}
 }
@@ -242,8 +236,8 @@ func TestOnlyTheLogsKeyStartsAReplica(t *testing.T) {
 	key := f.open().Key.String()
 	other.open()
 	dir := datadir.Dir(t.TempDir())
-	must(0, dir.Write("junk", "junk"))
-	must(0, dir.Write("windows", "\uFEFF"+strings.ReplaceAll(string(must(os.ReadFile(f.KeyFile))), "\n", "\r\n")))
+	must.Do(dir.Write("junk", "junk"))
+	must.Do(dir.Write("windows", "\uFEFF"+strings.ReplaceAll(string(must.Get(os.ReadFile(f.KeyFile))), "\n", "\r\n")))
 	for file, want := range map[string]string{dir.Path("none"): "is missing", other.KeyFile: "is not the key of", dir.Path("junk"): "PKCS #8"} {
 		config := f.Config
 		config.KeyFile = file

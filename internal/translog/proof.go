@@ -10,7 +10,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
@@ -90,7 +89,7 @@ func (l *Log) proveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUI
 	err := db.QueryRow(ctx, `
 		SELECT first_leaf, leaves
 		FROM (SELECT first_leaf, leaves FROM log_batches WHERE max_id >= $1::uuid AND min_id <= $1::uuid ORDER BY max_id OFFSET 0) AS near
-		WHERE position($2::bytea IN leaves) > 0 LIMIT 1`, pgtype.UUID{Bytes: id, Valid: true}, prefix).Scan(&first, &packed)
+		WHERE position($2::bytea IN leaves) > 0 LIMIT 1`, postgres.UUID(id), prefix).Scan(&first, &packed)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, err
 	}

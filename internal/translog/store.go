@@ -57,10 +57,10 @@ func idBounds(leaves []Leaf) (low, high pgtype.UUID) {
 	for _, leaf := range leaves {
 		id, ok := leaf.VerdictID()
 		if ok && (!low.Valid || bytes.Compare(id[:], low.Bytes[:]) < 0) {
-			low = pgtype.UUID{Bytes: id, Valid: true}
+			low = postgres.UUID(id)
 		}
 		if ok && bytes.Compare(id[:], high.Bytes[:]) > 0 {
-			high = pgtype.UUID{Bytes: id, Valid: true}
+			high = postgres.UUID(id)
 		}
 	}
 	return low, high
