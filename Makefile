@@ -57,7 +57,7 @@ bench-search: build
 
 .PHONY: bench-overload
 bench-overload: build
-	go run ./bench/overload
+	go run ./bench/overload $(FLAGS)
 
 .PHONY: bench-callers
 bench-callers: build

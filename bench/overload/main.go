@@ -32,6 +32,7 @@ func main() {
 	requests := flag.Int("requests", 24_000, "requests in each run of a load")
 	keys := flag.Int("keys", 100_000, "keys to pin for the row \"keys\"")
 	pruning := flag.Duration("pruning", 5*time.Minute, "how long the row \"prune\" runs")
+	lifetime := flag.Duration("lifetime", 30*time.Second, "of the receipts in the row \"prune\"; one longer than the run gives its control")
 	rounds := flag.Int("rounds", 3, "how often the row \"flood\" runs each load")
 	old := flag.Int("old", 200_000, "verdicts for the row \"retention\" to drop")
 	rows := flag.String("rows", "output,flood,flood-long,bodies,prune,retention,keys", "rows to run, each on a new server")
@@ -43,7 +44,7 @@ func main() {
 		"output": b.output, "flood": func() { b.flood(standard, *rounds) },
 		"flood-long": func() { b.flood(workload.Shape{Receipts: 40}, *rounds) },
 		"bodies":     b.bodies,
-		"prune":      func() { b.prune(*pruning) }, "keys": func() { b.manyKeys(*keys) },
+		"prune":      func() { b.prune(*pruning, *lifetime) }, "keys": func() { b.manyKeys(*keys) },
 		"retention": func() { b.retention(*old) },
 	}
 	for row := range strings.SplitSeq(*rows, ",") {

@@ -13,13 +13,16 @@ import (
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // steadyRate leaves the load room to sign each request as it falls due.
-const steadyRate = 1000
+const steadyRate, steadyReceipts = 1000, 5
 
-// steady times requests from when they were due, their signing included.
-func (b *bench) steady(m *rig.Measurement, shape workload.Shape, length time.Duration) {
+// steady times requests from when they were due, their signing included. They
+// are not co-signed, or the load's own work would hide the server's delays.
+func (b *bench) steady(m *rig.Measurement, lifetime, length time.Duration) {
+	shape := workload.Shape{Receipts: steadyReceipts, Design: receipt.LinkedList, OneDeployer: true, Lifetime: lifetime}
 	m.Offer(b.server, rig.Offer{
 		Load: b.load(shape, 0, busyConnections), Body: func() []byte { return b.deployers.Request(shape) }, PerSecond: steadyRate, Length: length,
 	})
@@ -34,20 +37,20 @@ func (b *bench) connect() (db *pgxpool.Pool, disconnect func()) {
 	}
 }
 
-func (b *bench) prune(duration time.Duration) {
-	const lifetime = 30 * time.Second
+func (b *bench) prune(duration, lifetime time.Duration) {
+	const window = 30 * time.Second
 	db, disconnect := b.connect()
 	defer disconnect()
 
-	fmt.Printf("%d requests a second, whose receipts live %s: nothing expires before the second line\n", steadyRate, lifetime)
-	shape, written := workload.Shape{Receipts: 5, Lifetime: lifetime}, 0
-	for elapsed := lifetime; elapsed <= duration; elapsed += lifetime {
+	fmt.Printf("%d requests a second, whose receipts live %s\n", steadyRate, lifetime)
+	written := 0
+	for elapsed := window; elapsed <= duration; elapsed += window {
 		var m rig.Measurement
-		b.steady(&m, shape, lifetime)
+		b.steady(&m, lifetime, window)
 		var rows, live, bytes int64
 		must.Do(db.QueryRow(context.Background(),
 			"SELECT count(*), count(*) FILTER (WHERE expires_at > now()), pg_total_relation_size('replay_claims') FROM replay_claims").Scan(&rows, &live, &bytes))
-		written += m.Verdicts * (shape.Receipts + 1)
+		written += m.Verdicts * (steadyReceipts + 1)
 		fmt.Printf("  %3.0f s: %7d rows written, %6d in the table, %6d live, %5.1f MiB with its index; %s\n",
 			elapsed.Seconds(), written, rows, live, float64(bytes)/(1<<20), spread(m.Answered))
 	}

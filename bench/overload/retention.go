@@ -41,15 +41,15 @@ func (b *bench) retention(old int) {
 	must.Get(db.Exec(ctx, "CHECKPOINT"))
 
 	var before, during, after rig.Measurement
-	b.steady(&before, standard, 30*time.Second)
+	b.steady(&before, time.Hour, 30*time.Second)
 	must.Get(db.Exec(ctx, "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
 	for was := oldest(); was != firstKept; was = oldest() {
 		var m rig.Measurement
-		if b.steady(&m, standard, time.Second); oldest() != was {
+		if b.steady(&m, time.Hour, time.Second); oldest() != was {
 			during.Answered, during.Elapsed = append(during.Answered, m.Answered...), during.Elapsed+m.Elapsed
 		}
 	}
-	b.steady(&after, standard, 30*time.Second)
+	b.steady(&after, time.Hour, 30*time.Second)
 	fmt.Printf("retention drops %d verdicts in %s, under %d requests a second\n", old, during.Elapsed, steadyRate)
 	fmt.Printf("  before: %s\n  meanwhile: %s\n  after, with their vacuum: %s\n", spread(before.Answered), spread(during.Answered), spread(after.Answered))
 
