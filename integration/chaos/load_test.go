@@ -165,6 +165,7 @@ func (a *author) awaitService() time.Duration {
 		if time.Since(start) > patience {
 			a.t.Fatal("a replica never served again")
 		}
+		a.bouncer.Supervise()
 		time.Sleep(interval)
 	}
 }

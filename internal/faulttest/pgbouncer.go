@@ -66,3 +66,13 @@ func (b *Bouncer) Start() {
 
 // Kill is kill -9.
 func (b *Bouncer) Kill() { b.process.kill() }
+
+// Supervise starts PgBouncer again if it has ended by itself, as old versions can on a cancel request.
+func (b *Bouncer) Supervise() {
+	b.t.Helper()
+	if b.process.ended() {
+		log := b.process.log()
+		b.t.Logf("PgBouncer crashed, and is started again. Its log ends:\n%s", log[max(0, len(log)-500):])
+		b.Start()
+	}
+}
