@@ -1,0 +1,73 @@
+// Package setting reads flags and environment variables without repeating their
+// values in errors. Any setting may be handed a secret by mistake, and errors end
+// up in logs. For a setting that names a file, see textfile.ReadSetting.
+package setting
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+// Credential returns the trimmed value of an environment variable, or "" if it
+// is unset. One that is set but blank is an error: it is most often a secret that
+// failed to load, and falling back on another credential would change who acts.
+func Credential(variable string) (string, error) {
+	value, isSet := os.LookupEnv(variable)
+	value = strings.TrimSpace(value)
+	if isSet && value == "" {
+		return "", fmt.Errorf("%s is set but empty: give it a value, or unset it", variable)
+	}
+	return value, nil
+}
+
+// SetFromVariable gives a flag the value that an environment variable held.
+func SetFromVariable(flag *pflag.Flag, variable, value string) error {
+	if err := flag.Value.Set(value); err != nil {
+		return invalidValue(variable, flag, value, err)
+	}
+	return nil
+}
+
+// FlagError rewrites the errors in which pflag quotes a value. Pass it to
+// [cobra.Command.SetFlagErrorFunc].
+func FlagError(cmd *cobra.Command, err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		err = invalidValue("--"+invalid.GetFlag().Name, invalid.GetFlag(), invalid.GetValue(), invalid.Unwrap())
+	} else if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+		err = fmt.Errorf("unknown flag: -%s; a long flag starts with two dashes", unknown.GetSpecifiedName())
+	} else if _, ok := errors.AsType[*pflag.InvalidSyntaxError](err); ok {
+		err = errors.New("bad flag syntax: write --name or --name=value")
+	}
+	return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
+}
+
+// NoArgs is [cobra.NoArgs], except that it does not quote the stray argument,
+// which is often the value of a mistyped flag.
+func NoArgs(cmd *cobra.Command, arguments []string) error {
+	if len(arguments) > 0 {
+		return fmt.Errorf("%s takes only flags, and was given an argument that belongs to none", cmd.CommandPath())
+	}
+	return nil
+}
+
+// invalidValue replaces the errors of the standard parsers, which quote all or
+// part of their input. Our own parsers say what they want, so their errors stay.
+func invalidValue(name string, flag *pflag.Flag, value string, cause error) error {
+	switch flag.Value.Type() {
+	case "bool":
+		return fmt.Errorf("%s must be true or false", name)
+	case "duration":
+		return fmt.Errorf("%s must be a duration, such as 90s, 15m or 24h", name)
+	case "int", "int32", "int64", "uint", "uint32", "uint64", "float64":
+		if number, ok := errors.AsType[*strconv.NumError](cause); ok {
+			return fmt.Errorf("%s must be a number of type %s: %w", name, flag.Value.Type(), number.Err)
+		}
+	}
+	return fmt.Errorf("%s: %s", name, strings.ReplaceAll(cause.Error(), strconv.Quote(value), "the value"))
+}

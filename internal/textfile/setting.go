@@ -1,0 +1,32 @@
+package textfile
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+// ReadSetting is [Read] for a file that a setting names, such as "--key". Its
+// errors name the setting and never the path, because people put the key or
+// token itself where its file's name belongs. Once it has succeeded, the path is
+// known to be a file's name, and later errors may quote it.
+func ReadSetting(setting, path string) ([]byte, error) {
+	text, err := Read(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the file that %s names: %w", setting, WithoutPath(err))
+	}
+	return text, nil
+}
+
+// WithoutPath returns the cause of a failed file operation without the file's
+// name. [errors.Is] still finds causes such as [fs.ErrNotExist] in it.
+func WithoutPath(err error) error {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathError.Err
+	}
+	if linkError, ok := errors.AsType[*os.LinkError](err); ok {
+		return linkError.Err
+	}
+	return err
+}
