@@ -176,11 +176,12 @@ paths:
               schema:
                 type: object
                 additionalProperties: false
-                required: [pinned, retired, revoked]
+                required: [pinned, retired, revoked, ended_earlier]
                 properties:
                   pinned: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   retired: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   revoked: {type: array, description: Listed keys that stay revoked., items: {$ref: "#/components/schemas/Key"}}
+                  ended_earlier: {type: array, description: "Listed keys that stay retired, at an earlier time than the list gives.", items: {$ref: "#/components/schemas/Key"}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -202,7 +203,7 @@ paths:
       operationId: retireKey
       tags: [Registry]
       summary: Close a key's window
-      description: For admins. What the key signed before still verifies. The window only ever gets shorter.
+      description: For admins. What the key signed before still verifies. The window only ever gets shorter, so a later `not_after` than the present one is a 409, as is a revoked key.
       requestBody:
         content:
           application/json:
@@ -399,6 +400,7 @@ paths:
         - $ref: "#/components/parameters/ByKeyID"
         - $ref: "#/components/parameters/ByReceiptID"
         - $ref: "#/components/parameters/ByOutputHash"
+        - $ref: "#/components/parameters/ByOutputSalt"
         - $ref: "#/components/parameters/ByRequestID"
         - $ref: "#/components/parameters/ByTraceID"
         - $ref: "#/components/parameters/ByTenantID"
@@ -442,6 +444,7 @@ paths:
         - $ref: "#/components/parameters/ByKeyID"
         - $ref: "#/components/parameters/ByReceiptID"
         - $ref: "#/components/parameters/ByOutputHash"
+        - $ref: "#/components/parameters/ByOutputSalt"
         - $ref: "#/components/parameters/ByRequestID"
         - $ref: "#/components/parameters/ByTraceID"
         - $ref: "#/components/parameters/ByTenantID"
@@ -602,9 +605,9 @@ paths:
       summary: Erase retained content, and keep the evidence
       description: |
         For consumers, of their own copy. An admin erases every copy, and that is recorded in `/admin/events`.
-        A receipt that was never stored is a 404.
+        If there was no such copy, it is a 404.
       responses:
-        "204": {description: No such copy is left.}
+        "204": {description: A copy was erased.}
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -755,6 +758,7 @@ components:
     ByKeyID: {name: key_id, in: query, description: The key of a signer or of a witness., schema: {$ref: "#/components/schemas/KeyID"}}
     ByReceiptID: {name: receipt_id, in: query, schema: {$ref: "#/components/schemas/Hash"}}
     ByOutputHash: {name: output_hash, in: query, schema: {$ref: "#/components/schemas/Hash"}}
+    ByOutputSalt: {name: output_salt, in: query, description: "With `output_hash`, which is then the plain digest of salted content.", schema: {$ref: "#/components/schemas/Salt"}}
     ByRequestID: {name: request_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
     ByTraceID: {name: trace_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
     ByTenantID: {name: tenant_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
@@ -814,6 +818,7 @@ components:
     NameOrNull: {type: string, minLength: 1, maxLength: 256, pattern: '^[^\x00-\x1f]*$', nullable: true}
     Hash: {type: string, pattern: '^[0-9a-fA-F]{64}$', description: SHA-256.}
     HashOrNull: {type: string, pattern: '^[0-9a-fA-F]{64}$', nullable: true}
+    Salt: {type: string, pattern: '^[0-9a-fA-F]{64}$', description: "The 32 random bytes of a salted `output_hash`. Keep it as secret as the content."}
     KeyID: {type: string, pattern: '^[0-9a-fA-F]{16}$', description: The first 8 bytes of the SHA-256 of the raw public key.}
     Signature: {type: string, pattern: '^[0-9a-fA-F]{128}$', description: Ed25519.}
     UUID: {type: string, format: uuid}
@@ -846,19 +851,30 @@ components:
           type: array
           description: One entry for each receipt of the chain. Only an ancestor's may be null.
           items: {type: string, pattern: '^([0-9a-fA-F]{2})*$', nullable: true}
+        output_salt: {$ref: "#/components/schemas/Salt"}
+        output_salts:
+          type: array
+          description: Beside `outputs_hex`, one entry for each receipt of the chain, null where the receipt is not salted.
+          items: {type: string, pattern: '^[0-9a-fA-F]{64}$', nullable: true}
         expect: {$ref: "#/components/schemas/Expect"}
         idempotency_key: {$ref: "#/components/schemas/Name"}
         retain: {type: boolean, default: false, description: Keep the supplied bytes of an accepted chain. Otherwise they are never stored.}
         at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
     Expect:
       type: object
-      description: What the consumer demands. All but the first two members are about the leaf.
+      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, and the others are about the leaf.
       additionalProperties: false
       properties:
         root_deployer: {$ref: "#/components/schemas/Name"}
         deployers:
           type: array
           description: All of the chain's in order, a run of one deployer written once.
+          minItems: 1
+          maxItems: 4096
+          items: {$ref: "#/components/schemas/Name"}
+        allowed_deployers:
+          type: array
+          description: The deployers that the leaf's sources may have. Its sources are the main chain and every receipt that it joins, at any distance.
           minItems: 1
           maxItems: 4096
           items: {$ref: "#/components/schemas/Name"}
@@ -941,6 +957,10 @@ components:
             prev: {$ref: "#/components/schemas/HashOrNull"}
             final: {type: boolean}
         attributes: {type: object, nullable: true}
+        output_salted:
+          type: boolean
+          nullable: true
+          description: If true, `output_hash` is the SHA-256 of a salt followed by the SHA-256 of the bytes. Only an `input` or a `tool_result` may be salted.
     BindingScope: {type: string, enum: [per_session, per_turn, per_tool_call, per_n_tokens]}
     Design: {type: string, enum: [linked_list, merkle, signed_dag]}
     ChainProof:
@@ -1019,6 +1039,10 @@ components:
         expectation_failed, nonce_duplicate, nonce_conflict, nonce_replayed, predates_restore, segment_out_of_order, fanout_exceeded, null]
     Position: {type: integer, minimum: 0, nullable: true, description: "The index of the receipt that failed, the root being 0."}
     Auxiliary: {type: integer, minimum: 0, description: "Present if `position` is in an auxiliary chain, and is that chain's index."}
+    JoinedDeployers:
+      type: array
+      description: The deployers of the sources outside the main chain, sorted. Absent if there are none.
+      items: {$ref: "#/components/schemas/Name"}
     Link:
       type: object
       description: One receipt of the main chain. On a rejection these are mere claims, as far as they could be read.
@@ -1044,6 +1068,8 @@ components:
         decided_at: {$ref: "#/components/schemas/Time"}
         consumer: {$ref: "#/components/schemas/Name"}
         chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+        joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
+        replayed: {type: boolean, description: "Only in a line of a batch: true if this is an earlier accept, given again."}
         first_verdict_id: {type: string, format: uuid, description: "With `nonce_replayed`, the earlier accept."}
         segment:
           type: object
@@ -1099,6 +1125,8 @@ components:
         auxiliary: {$ref: "#/components/schemas/Auxiliary"}
         detail: {type: string}
         chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+        joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
+        output_checked: {type: boolean, description: "Whether the leaf's output was checked. If not, `valid` says nothing about any bytes."}
 
     StoredReceipt:
       type: object
@@ -1141,6 +1169,7 @@ components:
       properties:
         receipt_id: {$ref: "#/components/schemas/Hash"}
         output_base64: {type: string}
+        output_salt: {$ref: "#/components/schemas/Salt"}
         valid: {type: boolean, description: That of the receipt's history.}
         steps:
           type: array
@@ -1155,6 +1184,7 @@ components:
               system_id: {$ref: "#/components/schemas/Name"}
               event: {$ref: "#/components/schemas/Event"}
               output_base64: {type: string, description: Present if it is retained and this caller may see it.}
+              output_salt: {$ref: "#/components/schemas/Salt"}
               omitted: {type: boolean, description: Its content would take the steps past 32 MiB. Replay this step to get it.}
     Comparison:
       type: object
@@ -1174,6 +1204,10 @@ components:
                 type: array
                 description: With `step`, only one side has it. With `hashed_arguments` only hashes differ, as salted ones do even for equal arguments.
                 items: {type: string, enum: [step, tool, version, arguments, hashed_arguments, policy, result, input, output, references]}
+              cannot_tell:
+                type: array
+                description: The aspects that are behind salted hashes, and so may or may not differ.
+                items: {type: string, enum: [arguments, hashed_arguments, result, input, output]}
         same: {type: integer, description: How many steps do not differ.}
         valid: {type: boolean, description: Whether both histories are.}
     TraceStep:
@@ -1183,6 +1217,9 @@ components:
       required: [index, receipt_id, output_hash, event]
       properties:
         index: {$ref: "#/components/schemas/Count"}
+        deployer: {$ref: "#/components/schemas/Name"}
+        system_id: {$ref: "#/components/schemas/Name"}
+        instance_id: {$ref: "#/components/schemas/Name"}
         receipt_id: {$ref: "#/components/schemas/Hash"}
         output_hash: {$ref: "#/components/schemas/Hash"}
         event: {$ref: "#/components/schemas/Event"}
@@ -1211,6 +1248,7 @@ components:
               items: {type: object, properties: {position: {type: integer}, sha256: {$ref: "#/components/schemas/Hash"}}}
             receipts_sha256: {$ref: "#/components/schemas/Hash"}
             registry_version: {$ref: "#/components/schemas/Count"}
+            rules_version: {type: integer, minimum: 2, description: The version of the checks that gave the verdict. Absent means 1.}
             remnant_sha256: {$ref: "#/components/schemas/Hash"}
             witnesses:
               type: array
@@ -1238,6 +1276,7 @@ components:
         public_key:
           description: An Ed25519 public key as PEM, an OpenSSH line, hex, base64 or a JWK.
           oneOf: [{type: string}, {type: object}]
+        key_id: {type: string, pattern: '^[0-9a-fA-F]{16}$', description: "The id that the key's owner confirmed. If `public_key` has another, it is a 400."}
         not_before: {$ref: "#/components/schemas/TimeOrNull"}
         not_after: {$ref: "#/components/schemas/TimeOrNull"}
         system_id: {$ref: "#/components/schemas/NameOrNull"}
@@ -1290,7 +1329,7 @@ components:
         version: {$ref: "#/components/schemas/Count"}
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
-        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored]}
+        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored, authentication_began]}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}

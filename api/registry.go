@@ -56,6 +56,8 @@ type PinKey struct {
 	Deployer string `json:"deployer"`
 	// PublicKey is a string (PEM, an OpenSSH line, hex, base64 or a JWK) or a JWK object.
 	PublicKey jsontext.Value `json:"public_key"`
+	// KeyID is the id that the key's owner confirmed. If it is set, PublicKey must have it.
+	KeyID     *receipt.KeyID `json:"key_id,omitzero"`
 	NotBefore *time.Time     `json:"not_before,omitzero"`
 	NotAfter  *time.Time     `json:"not_after,omitzero"`
 	SystemID  *string        `json:"system_id,omitzero"`
@@ -107,6 +109,8 @@ type Applied struct {
 	Retired []Key `json:"retired"`
 	// Revoked are listed keys that stay revoked.
 	Revoked []Key `json:"revoked"`
+	// EndedEarlier are listed keys that stay retired, at an earlier time than the list gives.
+	EndedEarlier []Key `json:"ended_earlier"`
 }
 
 // Role is what a token may do.
@@ -159,6 +163,8 @@ const (
 	EvidenceDroppedAction Action = "evidence_dropped"
 	// DatabaseRestoredAction has the log's former key as its subject, and as its reason the last checkpoint known under it.
 	DatabaseRestoredAction Action = "database_restored"
+	// AuthenticationBeganAction marks the upgrade of a database whose earlier rows carry no MAC.
+	AuthenticationBeganAction Action = "authentication_began"
 )
 
 // Event says who changed what in the registry, when and why. Key, Deployer or

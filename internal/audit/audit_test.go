@@ -21,6 +21,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
@@ -177,7 +178,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return w.accepted
 		}, kinds{audit.VerdictMissing}},
 		"a deletion under a drop that was written without the log's key": {func(w *world) any {
-			must.Do(w.API.Registry.Note(w.Context(), "verifierd", api.EvidenceDroppedAction, time.Now().Format(time.RFC3339Nano), nil))
+			must.Do(w.API.Registry.Note(w.Context(), registry.Service, api.EvidenceDroppedAction, time.Now().Format(time.RFC3339Nano), nil))
 			w.await(8)
 			w.tamper("DELETE FROM verdicts WHERE id = $accepted")
 			return w.accepted

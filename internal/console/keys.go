@@ -69,7 +69,7 @@ func pinKey(v *visit) (err error) {
 	if request.NotAfter, err = v.optionalTime("not_after"); err != nil {
 		return err
 	}
-	key, _, err := v.api.Registry.Pin(v.r.Context(), v.Caller.Name, request)
+	key, _, err := v.api.Registry.Pin(v.r.Context(), registry.By(v.Caller), request)
 	return v.thenShowKey(key, err)
 }
 
@@ -117,7 +117,7 @@ func retireKey(v *visit) error {
 	if err != nil {
 		return err
 	}
-	return v.thenShowKey(v.api.Registry.Retire(v.r.Context(), v.Caller.Name, id, notAfter))
+	return v.thenShowKey(v.api.Registry.Retire(v.r.Context(), registry.By(v.Caller), id, notAfter))
 }
 
 func revokeKey(v *visit) error {
@@ -125,5 +125,5 @@ func revokeKey(v *visit) error {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
-	return v.thenShowKey(v.api.Registry.Revoke(v.r.Context(), v.Caller.Name, id, v.field("reason")))
+	return v.thenShowKey(v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, v.field("reason")))
 }

@@ -65,7 +65,7 @@ func patchDeployer(v *visit) error {
 			*into = &value
 		}
 	}
-	deployer, err := v.api.Registry.Patch(v.r.Context(), v.Caller.Name, v.Query.Get("name"), patch)
+	deployer, err := v.api.Registry.Patch(v.r.Context(), registry.By(v.Caller), v.Query.Get("name"), patch)
 	if err != nil {
 		return err
 	}
@@ -102,7 +102,7 @@ func createToken(v *visit) (err error) {
 	if request.ExpiresAt, err = v.optionalTime("expires_at"); err != nil {
 		return err
 	}
-	created, err := v.api.Registry.CreateToken(v.r.Context(), v.Caller.Name, request)
+	created, err := v.api.Registry.CreateToken(v.r.Context(), registry.By(v.Caller), request)
 	if err != nil {
 		return err
 	}
@@ -115,7 +115,7 @@ func deleteToken(v *visit) error {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
-	if err := v.api.Registry.DeleteToken(v.r.Context(), v.Caller.Name, id); err != nil {
+	if err := v.api.Registry.DeleteToken(v.r.Context(), registry.By(v.Caller), id); err != nil {
 		return err
 	}
 	return v.redirect(link("/tokens"))

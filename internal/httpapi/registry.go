@@ -66,7 +66,7 @@ func listEvents(c *call, paging registry.Paging) (api.Page[api.Event], error) {
 }
 
 func (a *API) pinKey(c *call, body *api.PinKey) error {
-	key, created, err := a.Registry.Pin(c.Context(), c.caller.Name, body)
+	key, created, err := a.Registry.Pin(c.Context(), registry.By(c.caller), body)
 	if created {
 		return c.reply(http.StatusCreated, key, err)
 	}
@@ -74,7 +74,7 @@ func (a *API) pinKey(c *call, body *api.PinKey) error {
 }
 
 func (a *API) applyKeys(c *call, body *api.ApplyKeys) error {
-	applied, err := a.Registry.Apply(c.Context(), c.caller.Name, body)
+	applied, err := a.Registry.Apply(c.Context(), registry.By(c.caller), body)
 	return c.reply(http.StatusOK, applied, err)
 }
 
@@ -100,7 +100,7 @@ func (a *API) retireKey(c *call, body *api.RetireKey) error {
 	if err != nil {
 		return err
 	}
-	retired, err := a.Registry.Retire(c.Context(), c.caller.Name, key.KeyID, body.NotAfter)
+	retired, err := a.Registry.Retire(c.Context(), registry.By(c.caller), key.KeyID, body.NotAfter)
 	return c.reply(http.StatusOK, retired, err)
 }
 
@@ -109,7 +109,7 @@ func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
 	if err != nil {
 		return err
 	}
-	revoked, err := a.Registry.Revoke(c.Context(), c.caller.Name, key.KeyID, body.Reason)
+	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.caller), key.KeyID, body.Reason)
 	return c.reply(http.StatusOK, revoked, err)
 }
 
@@ -119,12 +119,12 @@ func getDeployer(c *call) error {
 }
 
 func (a *API) patchDeployer(c *call, body *api.PatchDeployer) error {
-	deployer, err := a.Registry.Patch(c.Context(), c.caller.Name, c.pathValue("name"), body)
+	deployer, err := a.Registry.Patch(c.Context(), registry.By(c.caller), c.pathValue("name"), body)
 	return c.reply(http.StatusOK, deployer, err)
 }
 
 func (a *API) createToken(c *call, body *api.CreateToken) error {
-	token, err := a.Registry.CreateToken(c.Context(), c.caller.Name, body)
+	token, err := a.Registry.CreateToken(c.Context(), registry.By(c.caller), body)
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.reply(http.StatusCreated, token, err)
 }
@@ -134,7 +134,7 @@ func (a *API) deleteToken(c *call) error {
 	if err := c.pathID("id", &id); err != nil {
 		return err
 	}
-	if err := a.Registry.DeleteToken(c.Context(), c.caller.Name, id); err != nil {
+	if err := a.Registry.DeleteToken(c.Context(), registry.By(c.caller), id); err != nil {
 		return err
 	}
 	c.w.WriteHeader(http.StatusNoContent)

@@ -77,11 +77,16 @@ func TestAKeyIsRetiredAndThenRevokedForGood(t *testing.T) {
 		wantProblem(t, s.Admin.Do("POST", "/admin/keys", With(pinning(s.bolt), member, value)), 409, "already pinned")
 	}
 	end := s.Now.Add(time.Second)
-	for _, notAfter := range []time.Time{end, end.Add(time.Hour)} {
+	for _, notAfter := range []time.Time{end, end} {
 		key := servertest.Decode[api.Key](s.Admin.Do("POST", keyPath(s.bolt)+"/retire", Object{"not_after": notAfter}), 200)
 		if key.Status != api.StatusRetired || !key.NotAfter.Equal(end) {
 			t.Errorf("got %s until %s, want retired until %s", key.Status, key.NotAfter, end)
 		}
+	}
+	wantProblem(t, s.Admin.Do("POST", keyPath(s.bolt)+"/retire", Object{"not_after": end.Add(time.Hour)}), 409, "already ends at")
+	applied := servertest.Decode[api.Applied](s.Admin.Do("POST", "/admin/keys/apply", Object{"keys": []Object{pinning(s.bolt)}}), 200)
+	if len(applied.EndedEarlier) != 1 || !applied.EndedEarlier[0].NotAfter.Equal(end) {
+		t.Errorf("a list that gives the key no end was answered with %+v", applied)
 	}
 	wantVerdict(s.billing, s.leaf().Request(), accepted)
 	wantVerdict(s.billing, s.leaf(Set("created_at", s.Time(time.Second))).Request(), api.KeyNotValid)
@@ -89,7 +94,7 @@ func TestAKeyIsRetiredAndThenRevokedForGood(t *testing.T) {
 	if first, again := s.revoke(s.bolt), s.revoke(s.bolt); !again.RevokedAt.Equal(*first.RevokedAt) {
 		t.Errorf("revoking again moved the time from %s to %s", first.RevokedAt, again.RevokedAt)
 	}
-	s.Admin.Do("POST", keyPath(s.bolt)+"/retire", nil).Want(200)
+	wantProblem(t, s.Admin.Do("POST", keyPath(s.bolt)+"/retire", nil), 409, "was revoked")
 	wantProblem(t, s.Admin.Do("POST", "/admin/keys", pinning(s.bolt)), 409, "revoked")
 	if key := servertest.Decode[api.Key](s.Admin.Do("GET", keyPath(s.bolt), nil), 200); key.Status != api.StatusRevoked || key.RevocationReason != "leaked" {
 		t.Errorf("got %+v", key)

@@ -8,6 +8,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -22,7 +23,7 @@ func (inv *Investigator) Replay(ctx context.Context, caller *api.Token, id recei
 		return err
 	})
 	if err == nil && caller.Role == api.RoleAdmin {
-		err = inv.Registry.Note(ctx, caller.Name, api.ContentReadAction, id.String(), nil)
+		err = inv.Registry.Note(ctx, registry.By(caller), api.ContentReadAction, id.String(), nil)
 	}
 	if err != nil {
 		return api.Replay{}, err
@@ -92,14 +93,14 @@ func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receip
 	}
 	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
 	defer cancel()
-	erase := func(tx *postgres.Tx) { ledger.Erase(tx, caller, id) }
-	if caller.Role == api.RoleAdmin {
-		return inv.Registry.Note(ctx, caller.Name, api.ContentErasedAction, id.String(), erase)
-	}
-	return postgres.Transact(ctx, inv.Pool, func(tx *postgres.Tx) error {
-		erase(tx)
+	erase := func(tx *postgres.Tx) error {
+		ledger.Erase(tx, caller, id)
 		return nil
-	})
+	}
+	if caller.Role == api.RoleAdmin {
+		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)
+	}
+	return inv.Registry.Act(ctx, registry.By(caller), erase)
 }
 
 // checkErasable goes by the content first, which must be erasable whatever became of its receipt.

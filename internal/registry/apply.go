@@ -13,7 +13,7 @@ import (
 // Apply brings the keys of the deployers that the request names in line with
 // it, in one transaction. It pins and retires, and never undoes either that or
 // a revocation. Other deployers are left alone, so a wrong file cannot stop them.
-func (r *Registry) Apply(ctx context.Context, actor string, request *api.ApplyKeys) (applied api.Applied, err error) {
+func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKeys) (applied api.Applied, err error) {
 	wanted := make([]*api.Key, len(request.Keys))
 	listed := make(map[receipt.KeyID]bool, len(wanted))
 	for i := range request.Keys {
@@ -65,11 +65,15 @@ func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {
 	if pinned.Status == api.StatusRetired || wanted.NotAfter != nil && (pinned.NotAfter == nil || wanted.NotAfter.Before(*pinned.NotAfter)) {
 		rest.NotAfter = pinned.NotAfter
 	}
-	err := conflict(pinned, &rest)
-	if err == nil && wanted.NotAfter != nil {
+	if err := conflict(pinned, &rest); err != nil {
+		return err
+	}
+	if pinned.NotAfter != nil && (wanted.NotAfter == nil || wanted.NotAfter.After(*pinned.NotAfter)) {
+		applied.EndedEarlier = append(applied.EndedEarlier, *pinned)
+	} else if wanted.NotAfter != nil {
 		c.applyRetirement(pinned, *wanted.NotAfter, applied)
 	}
-	return err
+	return nil
 }
 
 func (c *change) applyRetirement(key *api.Key, notAfter time.Time, applied *api.Applied) {

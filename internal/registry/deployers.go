@@ -18,7 +18,7 @@ func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 
 // Patch changes a deployer's policy. An unknown name is refused, so that a
 // mistyped suspension cannot seem to have worked.
-func (r *Registry) Patch(ctx context.Context, actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
+func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
 	if cmp.Or(patch.RequireConsent, patch.MayRoot, patch.Suspended) == nil {
 		return after, api.Problemf(http.StatusBadRequest, "set at least one of require_consent, may_root and suspended to true or false")
 	}

@@ -16,7 +16,7 @@ import (
 const maxReasonBytes = 2048
 
 // Pin adds a key, and reports whether it was not pinned already.
-func (r *Registry) Pin(ctx context.Context, actor string, request *api.PinKey) (key api.Key, created bool, err error) {
+func (r *Registry) Pin(ctx context.Context, actor Actor, request *api.PinKey) (key api.Key, created bool, err error) {
 	wanted, err := r.newKey(request)
 	if err != nil {
 		return key, false, err
@@ -48,6 +48,9 @@ func (r *Registry) newKey(request *api.PinKey) (*api.Key, error) {
 	public, err := pubkey.ParseJSON(request.PublicKey)
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
+	}
+	if request.KeyID != nil && *request.KeyID != receipt.KeyIDOf(public[:]) {
+		return nil, api.Problemf(http.StatusBadRequest, "public_key does not have the key_id %s: confirm the key with its owner", request.KeyID)
 	}
 	if public == r.LogKey {
 		return nil, api.Problemf(http.StatusConflict, "public_key is the log's own key, which signs checkpoints only")
@@ -93,9 +96,18 @@ func same[T any](a, b *T, equal func(T, T) bool) bool {
 	return a == b || a != nil && b != nil && equal(*a, *b)
 }
 
-// Retire closes a key's window at notAfter, or now if that is nil. It never widens one.
-func (r *Registry) Retire(ctx context.Context, actor string, id receipt.KeyID, notAfter *time.Time) (api.Key, error) {
-	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) *api.Key { return c.retire(key, notAfter) })
+// Retire closes a key's window at notAfter, or now if that is nil. It never widens
+// one, and refuses a later time than the window's end, which it could not honour.
+func (r *Registry) Retire(ctx context.Context, actor Actor, id receipt.KeyID, notAfter *time.Time) (api.Key, error) {
+	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) (*api.Key, error) {
+		switch {
+		case key.Status == api.StatusRevoked:
+			return nil, api.Problemf(http.StatusConflict, "key %s was revoked, so it cannot be retired: nothing under it verifies", id)
+		case notAfter != nil && key.NotAfter != nil && notAfter.After(*key.NotAfter):
+			return nil, api.Problemf(http.StatusConflict, "key %s already ends at %s, and retiring cannot move that later: pin a new key", id, key.NotAfter.Format(time.RFC3339Nano))
+		}
+		return c.retire(key, notAfter), nil
+	})
 }
 
 func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
@@ -111,30 +123,34 @@ func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
 }
 
 // Revoke ends a key for good. Once it has returned, no replica accepts the key.
-func (r *Registry) Revoke(ctx context.Context, actor string, id receipt.KeyID, reason string) (api.Key, error) {
+func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, reason string) (api.Key, error) {
 	if strings.TrimSpace(reason) == "" {
 		return api.Key{}, api.Problemf(http.StatusBadRequest, "reason must say why the key is revoked")
 	}
 	if err := checkReason(reason); err != nil {
 		return api.Key{}, err
 	}
-	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) *api.Key {
+	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) (*api.Key, error) {
 		if key.Status == api.StatusRevoked {
-			return key
+			return key, nil
 		}
 		revoked := *key
 		revoked.Status, revoked.RevokedAt, revoked.RevocationReason = api.StatusRevoked, new(c.now), reason
-		return c.setKey(api.KeyRevokedAction, &revoked, reason)
+		return c.setKey(api.KeyRevokedAction, &revoked, reason), nil
 	})
 }
 
-func (r *Registry) changeKey(ctx context.Context, actor string, id receipt.KeyID, plan func(*change, *api.Key) *api.Key) (result api.Key, err error) {
+func (r *Registry) changeKey(ctx context.Context, actor Actor, id receipt.KeyID, plan func(*change, *api.Key) (*api.Key, error)) (result api.Key, err error) {
 	err = r.change(ctx, actor, func(c *change) error {
 		key, err := c.NeedKey(id)
-		if err == nil {
-			result = Shown(plan(c, key), c.now)
+		if err != nil {
+			return err
 		}
-		return err
+		if key, err = plan(c, key); err != nil {
+			return err
+		}
+		result = Shown(key, c.now)
+		return nil
 	})
 	return result, err
 }

@@ -26,9 +26,6 @@ const changeTimeout = 20 * time.Second
 // rows hold up other replicas' verdicts meanwhile, and its lock a revocation.
 const stallLimit = 3 * time.Second
 
-// serviceActor is who makes the changes that no token asked for.
-const serviceActor = "verifierd"
-
 // Hold keeps the registry from changing until the transaction ends. The
 // function that it returns flushes the transaction, and gives the snapshot
 // that then holds, or ErrRolledBack.
@@ -82,7 +79,7 @@ func (c *change) add(event api.Event) *Record {
 }
 
 // change runs plan under the exclusive lock, and commits the events that it adds.
-func (r *Registry) change(ctx context.Context, actor string, plan func(*change) error) error {
+func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) error) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	for {
@@ -98,7 +95,10 @@ func (r *Registry) change(ctx context.Context, actor string, plan func(*change) 
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
 			if len(c.owed) > 0 {
 				c.repeatOwed()
-				return r.store(c, serviceActor)
+				return r.store(c, Service)
+			}
+			if err := actor.authorize(snapshot, c.now); err != nil {
+				return err
 			}
 			if err := plan(c); err != nil {
 				return err
@@ -128,7 +128,7 @@ func (r *Registry) EvictStalled(ctx context.Context) error {
 	return postgres.EvictStalled(ctx, r.pool, lockKey, stallLimit)
 }
 
-func (r *Registry) store(c *change, actor string) error {
+func (r *Registry) store(c *change, actor Actor) error {
 	if len(c.records) == 0 {
 		c.tx.Barrier()
 		return nil
@@ -137,7 +137,7 @@ func (r *Registry) store(c *change, actor string) error {
 	versions, ids, events := make([]int64, count), make([]pgtype.UUID, count), make([][]byte, count)
 	leaves := make([]translog.Leaf, count)
 	for i, record := range c.records {
-		record.ID, record.Version, record.At, record.Actor = uuid.New(), c.Version+int64(i)+1, c.now, actor
+		record.ID, record.Version, record.At, record.Actor = uuid.New(), c.Version+int64(i)+1, c.now, actor.name()
 		event, err := json.Marshal(record)
 		if err != nil {
 			return err
@@ -160,7 +160,7 @@ func (r *Registry) logChange(c *change) {
 // Announce records what the service itself does to the database. act runs under
 // the lock, and commits with the event that it returns, which may be nil.
 func (r *Registry) Announce(ctx context.Context, act func(*postgres.Tx) (*api.Event, error)) error {
-	return r.change(ctx, serviceActor, func(c *change) error {
+	return r.change(ctx, Service, func(c *change) error {
 		event, err := act(c.tx)
 		if event != nil {
 			c.add(*event)
@@ -170,13 +170,13 @@ func (r *Registry) Announce(ctx context.Context, act func(*postgres.Tx) (*api.Ev
 }
 
 // Note records an admin's act on retained content. act, which may be nil,
-// queues statements that commit with the record or not at all.
-func (r *Registry) Note(ctx context.Context, actor string, action api.Action, subject string, act func(*postgres.Tx)) error {
+// runs statements that commit with the record. If it fails, nothing is recorded.
+func (r *Registry) Note(ctx context.Context, actor Actor, action api.Action, subject string, act func(*postgres.Tx) error) error {
 	return r.change(ctx, actor, func(c *change) error {
 		c.add(api.Event{Action: action, Subject: subject})
-		if act != nil {
-			act(c.tx)
+		if act == nil {
+			return nil
 		}
-		return nil
+		return act(c.tx)
 	})
 }

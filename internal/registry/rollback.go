@@ -58,7 +58,7 @@ func (s *Snapshot) dropSettled() {
 
 // Mend writes again the restrictions that the database has lost, if any.
 func (r *Registry) Mend(ctx context.Context) error {
-	return r.change(ctx, serviceActor, func(*change) error { return nil })
+	return r.change(ctx, Service, func(*change) error { return nil })
 }
 
 // repeatOwed takes a transaction of its own, ahead of any plan.

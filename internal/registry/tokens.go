@@ -16,7 +16,7 @@ import (
 func NewSecret() string { return "vfd_" + rand.Text() + rand.Text() }
 
 // CreateToken makes a token, of which only the hash is stored.
-func (r *Registry) CreateToken(ctx context.Context, actor string, request *api.CreateToken) (token api.NewToken, err error) {
+func (r *Registry) CreateToken(ctx context.Context, actor Actor, request *api.CreateToken) (token api.NewToken, err error) {
 	if err := checkName("name", &request.Name); err != nil {
 		return token, err
 	}
@@ -46,7 +46,7 @@ func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error))
 	if len(r.Cached().tokenIDs) > 0 {
 		return nil
 	}
-	return r.change(ctx, serviceActor, func(c *change) error {
+	return r.change(ctx, Service, func(c *change) error {
 		if len(c.tokenIDs) > 0 {
 			return nil
 		}
@@ -60,7 +60,7 @@ func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error))
 
 // RecoverAdmin makes an admin token for someone who has the database, but no token.
 func (r *Registry) RecoverAdmin(ctx context.Context) (token api.NewToken, err error) {
-	err = r.change(ctx, serviceActor, func(c *change) error {
+	err = r.change(ctx, Service, func(c *change) error {
 		token = c.createToken(&api.CreateToken{Name: "admin", Role: api.RoleAdmin}, NewSecret())
 		c.records[0].Reason = "recovered through the database, without a token"
 		return nil
@@ -69,7 +69,7 @@ func (r *Registry) RecoverAdmin(ctx context.Context) (token api.NewToken, err er
 }
 
 // DeleteToken ends a token on every replica, unless it is the last admin's.
-func (r *Registry) DeleteToken(ctx context.Context, actor string, id uuid.UUID) error {
+func (r *Registry) DeleteToken(ctx context.Context, actor Actor, id uuid.UUID) error {
 	return r.change(ctx, actor, func(c *change) error {
 		token := c.tokens.get(id, c.Version)
 		if token == nil {

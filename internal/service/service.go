@@ -76,7 +76,7 @@ func (s *Service) Stop() {
 }
 
 // ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.
-var ErrUnauthorized = api.Problemf(http.StatusUnauthorized, "send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
+var ErrUnauthorized = registry.ErrUnauthorized
 
 // Answer is the outcome of one request that was decided.
 type Answer struct {
