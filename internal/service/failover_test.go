@@ -107,6 +107,8 @@ func TestAfterARollbackAReplicaRepeatsWhatWasLostAndSeesAnEpochComeRound(t *test
 			faulttest.Await(t, "the replica to stop", func() bool {
 				return bytes.Contains(s.billing.Do("POST", path, s.under(leaked)).Want(503).Body, []byte("verifierd restored"))
 			})
+			// The redirect cut the pool's connections, and it only checks those that have been idle for a second.
+			s.db.Reset()
 			if _, err := restore.Fence(t.Context(), translog.Config{
 				Pool: s.db, KeyFile: s.Config.DataDir.Path(datadir.LogKey), DataDir: s.Config.DataDir, Log: s.Config.Log,
 			}); err != nil {
