@@ -11,9 +11,13 @@ demo: build
 
 SEED ?= 1
 
+# The programs are installed once for all packages, where any user can run them.
+# Go's test cache cannot see changes to them, so it is turned off.
 .PHONY: test
 test:
-	RAPID_SEED='$(SEED)' go test -race -timeout 30m ./...
+	programs=$$(mktemp -d) && trap 'rm -rf "$$programs"' EXIT && chmod 755 "$$programs" && \
+	GOBIN="$$programs" go install -buildvcs=false ./cmd/... && \
+	VERIFIERD_TEST_PROGRAMS="$$programs" RAPID_SEED='$(SEED)' go test -race -count=1 -timeout 30m ./...
 
 # make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
 .PHONY: test-browser

@@ -11,7 +11,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/verifierd/verifierd/internal/statetest"
 )
+
+// ProgramsVariable names a directory where both programs are already installed.
+// `make test` sets it, so that each package does not link them again.
+const ProgramsVariable = "VERIFIERD_TEST_PROGRAMS"
 
 var (
 	binDir    string
@@ -39,12 +45,15 @@ func Main(m *testing.M, run func(*testing.M) int) int {
 		fmt.Fprintln(os.Stderr, "binarytest:", err)
 		return 1
 	}
-	return run(m)
+	return statetest.Main(func() int { return run(m) })
 }
 
 // Path returns where "verifierd" or "attest" is, after installing it once with go install.
 func Path(t testing.TB, program string) string {
 	t.Helper()
+	if dir := os.Getenv(ProgramsVariable); dir != "" {
+		return filepath.Join(dir, program)
+	}
 	install, _ := installs.LoadOrStore(program, sync.OnceValue(func() error {
 		if binDir == "" {
 			return errNoMain
@@ -62,11 +71,13 @@ func Path(t testing.TB, program string) string {
 	return filepath.Join(binDir, program)
 }
 
-// Command prepares a program to run outside the checkout, without the settings of whoever runs the tests.
+// Command prepares a program to run outside the checkout, without the settings
+// of whoever runs the tests, and with the test's own state directory.
 func Command(t testing.TB, program string, args ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(Path(t, program), args...)
-	cmd.Dir, cmd.Env = binDir, Environ()
+	cmd.Dir = binDir
+	cmd.Env = append(Environ(), statetest.Variable+"="+statetest.Home(t))
 	return cmd
 }
 

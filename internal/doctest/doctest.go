@@ -8,10 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/verifierd/verifierd/internal/statetest"
 )
 
 // timeout ends a block that hangs. It is generous, for a loaded machine.
@@ -115,7 +118,8 @@ func run(t testing.TB, dir string, env []string, program string, args ...string)
 	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	cmd.Dir = dir
+	cmd.Env = slices.Concat(os.Environ(), []string{statetest.Variable + "=" + statetest.Home(t)}, env)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	// Files and not pipes, which a background job would hold open.
 	stdout, stderr := newCapture(t), newCapture(t)

@@ -36,7 +36,7 @@ type Server struct {
 func Start(t testing.TB, edits ...func(*server.Config)) *Server {
 	t.Helper()
 	return start(t, server.Config{
-		DatabaseURL: pgtest.URL(t), DataDir: datadir.Dir(t.TempDir()), AdminToken: registry.NewSecret(), Limits: verify.DefaultLimits,
+		DatabaseURL: pgtest.MigratedURL(t), DataDir: datadir.Dir(t.TempDir()), AdminToken: registry.NewSecret(), Limits: verify.DefaultLimits,
 		Log: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	}, edits)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/statetest"
 )
 
 // URLVariable names a server to test on. Its role must be a superuser.
@@ -30,8 +31,9 @@ const poolSize = 16
 type Starter func(ctx context.Context) (url string, stop func() error, err error)
 
 var (
-	serverURL  = func() (string, error) { return "", errors.New("call pgtest.Main from TestMain") }
-	stopServer = func() error { return nil }
+	serverURL    = func() (string, error) { return "", errors.New("call pgtest.Main from TestMain") }
+	stopServer   = func() error { return nil }
+	dropTemplate = func() error { return nil }
 )
 
 // Main runs the tests, and stops the server if one of them needed it. Use it as
@@ -51,8 +53,8 @@ func MainWith(m *testing.M, start Starter) int {
 		}
 		return url, err
 	})
-	code := m.Run()
-	if err := stopServer(); err != nil {
+	code := statetest.Main(m.Run)
+	if err := errors.Join(dropTemplate(), stopServer()); err != nil {
 		fmt.Fprintln(os.Stderr, "pgtest:", err)
 		return 1
 	}
@@ -76,47 +78,96 @@ func Embedded(ctx context.Context) (string, func() error, error) {
 // has a query, so more parameters can be appended with "&".
 func URL(t testing.TB) string {
 	t.Helper()
-	admin, err := serverURL()
+	return newDatabase(t, "template0")
+}
+
+// MigratedURL is like URL, but the database already has the current schema.
+func MigratedURL(t testing.TB) string {
+	t.Helper()
+	template, err := migratedTemplate()
 	if err != nil {
-		t.Fatalf("start PostgreSQL: %v", err)
+		t.Fatalf("prepare the template database: %v", err)
 	}
-	u, err := url.Parse(admin)
-	if err != nil || u.Scheme == "" {
-		t.Fatalf("%s must be a postgres:// URL", URLVariable)
-	}
-	name := "test_" + strings.ToLower(rand.Text())
-	execute(t, admin, "CREATE DATABASE "+name+" TEMPLATE template0 ENCODING 'UTF8'")
-	t.Cleanup(func() { execute(t, admin, "DROP DATABASE IF EXISTS "+name+" WITH (FORCE)") })
-	u.Path = "/" + name
-	if u.RawQuery == "" {
-		u.RawQuery = "application_name=verifierd"
-	}
-	return u.String()
+	return newDatabase(t, template)
 }
 
 // Pool connects to a new, migrated database, and is closed when the test ends.
 func Pool(t testing.TB) *pgxpool.Pool {
 	t.Helper()
-	pool, err := postgres.Connect(t.Context(), URL(t), poolSize)
+	pool, err := postgres.Connect(t.Context(), MigratedURL(t), poolSize)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(pool.Close)
-	if err := postgres.Migrate(t.Context(), pool); err != nil {
-		t.Fatal(err)
-	}
 	return pool
 }
 
-func execute(t testing.TB, url, sql string) {
+// migratedTemplate runs the migrations once for each test binary. Tests clone
+// the result, which is much cheaper than migrating.
+var migratedTemplate = sync.OnceValues(func() (string, error) {
+	name, url, err := createDatabase("template0")
+	if err != nil {
+		return "", err
+	}
+	dropTemplate = func() error { return dropDatabase(name) }
+	pool, err := postgres.Connect(context.Background(), url, 1)
+	if err != nil {
+		return "", err
+	}
+	defer pool.Close() // PostgreSQL will not clone a database that has a session.
+	return name, postgres.Migrate(context.Background(), pool)
+})
+
+func newDatabase(t testing.TB, template string) string {
 	t.Helper()
-	ctx := context.Background() // the test's own has ended by cleanup
-	conn, err := pgx.Connect(ctx, url)
+	name, url, err := createDatabase(template)
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() {
+		if err := dropDatabase(name); err != nil {
+			t.Error(err)
+		}
+	})
+	return url
+}
+
+func createDatabase(template string) (name, databaseURL string, err error) {
+	admin, err := serverURL()
+	if err != nil {
+		return "", "", fmt.Errorf("start PostgreSQL: %w", err)
+	}
+	u, err := url.Parse(admin)
+	if err != nil || u.Scheme == "" {
+		return "", "", fmt.Errorf("%s must be a postgres:// URL", URLVariable)
+	}
+	name = "test_" + strings.ToLower(rand.Text())
+	u.Path = "/" + name
+	if u.RawQuery == "" {
+		u.RawQuery = "application_name=verifierd"
+	}
+	return name, u.String(), execute("CREATE DATABASE " + name + " TEMPLATE " + template + " ENCODING 'UTF8'")
+}
+
+func dropDatabase(name string) error {
+	return execute("DROP DATABASE IF EXISTS " + name + " WITH (FORCE)")
+}
+
+// execute runs a statement as the superuser. It does not take a test's context,
+// which has ended by the time of the test's cleanup.
+func execute(sql string) error {
+	admin, err := serverURL()
+	if err != nil {
+		return fmt.Errorf("start PostgreSQL: %w", err)
+	}
+	ctx := context.Background()
+	conn, err := pgx.Connect(ctx, admin)
+	if err != nil {
+		return fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
 	defer conn.Close(ctx)
 	if _, err := conn.Exec(ctx, sql); err != nil {
-		t.Fatalf("%s: %v", sql, err)
+		return fmt.Errorf("%s: %w", sql, err)
 	}
+	return nil
 }
