@@ -38,8 +38,9 @@ func ParseJSON(value jsontext.Value) (api.PublicKey, error) {
 }
 
 // Parse reads PEM, an OpenSSH line, a JWK, hex or base64, and refuses a key
-// that is private, weak or of another algorithm. An error completes a sentence
-// that starts with the key's name.
+// that is private, weak or of another algorithm. One bare private seed in 16
+// looks like a public key, and only CheckID catches those. An error completes a
+// sentence that starts with the key's name.
 func Parse(text string) (api.PublicKey, error) {
 	parsed, err := parse(strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")))
 	if err != nil {
@@ -51,6 +52,9 @@ func Parse(text string) (api.PublicKey, error) {
 	}
 	if err := sigcheck.CheckPinnable([32]byte(key)); err != nil {
 		return api.PublicKey{}, fmt.Errorf("cannot be pinned: %w", err)
+	}
+	if err := CheckNotSeed(api.PublicKey(key)); err != nil {
+		return api.PublicKey{}, err
 	}
 	return api.PublicKey(key), nil
 }

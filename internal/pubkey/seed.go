@@ -1,11 +1,14 @@
 package pubkey
 
 import (
+	"crypto/ed25519"
 	"errors"
+	"fmt"
 
 	"filippo.io/edwards25519"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 var errMaybeSeed = errors.New("is not a public key that any private key has: it may be a private seed, so keep it secret")
@@ -25,4 +28,16 @@ func CheckNotSeed(key api.PublicKey) error {
 		return errMaybeSeed
 	}
 	return nil
+}
+
+// CheckID refuses a key that does not have the id that its owner gave. A nil id
+// demands nothing. An error completes a sentence that starts with the key's name.
+func CheckID(key api.PublicKey, id *receipt.KeyID) error {
+	if id == nil || *id == receipt.KeyIDOf(key[:]) {
+		return nil
+	}
+	if *id == receipt.KeyIDOf(ed25519.NewKeyFromSeed(key[:]).Public().(ed25519.PublicKey)) {
+		return errPrivate
+	}
+	return fmt.Errorf("is not the public key with the id %s", id)
 }
