@@ -12,16 +12,17 @@ import (
 )
 
 // LoadSigner is [NewSigner] for keys in files, as [ParsePrivateKey] reads them.
+// Its errors quote a name only if a file has it, since it may be the key itself.
 func LoadSigner(deployer, keyFile string, olderKeyFiles ...string) (*Signer, error) {
 	var keys []crypto.Signer
-	for _, path := range append([]string{keyFile}, olderKeyFiles...) {
-		text, err := textfile.Read(path)
+	for i, path := range append([]string{keyFile}, olderKeyFiles...) {
+		argument := "keyFile"
+		if i > 0 {
+			argument = fmt.Sprintf("olderKeyFiles[%d]", i-1)
+		}
+		key, err := textfile.ParseSetting("LoadSigner's "+argument, path, ParsePrivateKey)
 		if err != nil {
 			return nil, err
-		}
-		key, err := ParsePrivateKey(text)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		keys = append(keys, key)
 	}

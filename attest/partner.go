@@ -56,7 +56,7 @@ func NewPartner(config PartnerConfig) (*Partner, error) {
 	}
 	address, err := url.Parse(config.URL)
 	if err != nil || address.Scheme != "https" || address.Hostname() == "" || address.User != nil || address.RawQuery != "" || address.Fragment != "" {
-		return nil, fmt.Errorf("the address of %q must be like https://host:port, with no user or query", config.Deployer)
+		return nil, errors.New("a partner's address must be like https://host:port, with no user or query")
 	}
 	if config.Timeout < 0 {
 		return nil, errors.New("a partner's time-out must be positive")

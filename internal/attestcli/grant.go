@@ -14,6 +14,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
@@ -37,7 +38,7 @@ func newGrant() *cobra.Command {
 		Long: `Ask your running sidecar for a grant, and print it. Send it to the child with
 the task and the bundle, and to nobody else.`,
 		Example: "  attest grant --parent plan.json --to globex --system writer",
-		Args:    cobra.NoArgs,
+		Args:    setting.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	flags := cmd.Flags()
@@ -85,7 +86,7 @@ func (o *grantOptions) post(ctx context.Context) (*http.Response, error) {
 	}
 	token, err := readToken(o.tokenFile)
 	if err != nil {
-		return nil, fmt.Errorf("read the sidecar's token: %w", err)
+		return nil, fmt.Errorf("get the sidecar's token: %w", err)
 	}
 	body, err := json.Marshal(o.request)
 	if err != nil {

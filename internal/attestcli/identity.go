@@ -1,7 +1,9 @@
 package attestcli
 
 import (
+	"crypto"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -34,7 +36,7 @@ func (i *identity) addFlags(cmd *cobra.Command) {
 }
 
 func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
-	signer, err := attest.LoadSigner(i.deployer, i.key, i.olderKeys...)
+	signer, err := i.signer()
 	if err != nil {
 		return nil, nil, err
 	}
@@ -42,6 +44,22 @@ func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
 	return signer, partners, err
 }
 
+func (i *identity) signer() (*attest.Signer, error) {
+	current, err := textfile.ParseSetting(settingName("key"), i.key, attest.ParsePrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	older := make([]crypto.Signer, len(i.olderKeys))
+	for n, path := range i.olderKeys {
+		if older[n], err = textfile.ParseSetting(settingName("older-key"), path, attest.ParsePrivateKey); err != nil {
+			return nil, err
+		}
+	}
+	return attest.NewSigner(i.deployer, current, older...)
+}
+
+// partners quotes no deployer's name in its errors: in a mistyped pair, the text
+// before the first "=" may be a URL with a password, or a key in base64.
 func (i *identity) partners() (sidecar.Partners, error) {
 	if i.timeout <= 0 || i.timeout > sidecar.MaxPartnerTimeout {
 		return nil, fmt.Errorf("--partner-timeout must be positive and at most %s", sidecar.MaxPartnerTimeout)
@@ -57,9 +75,9 @@ func (i *identity) partners() (sidecar.Partners, error) {
 	roots := map[string]*x509.CertPool{}
 	for deployer, path := range cas {
 		if addresses[deployer] == "" {
-			return nil, fmt.Errorf("--partner-ca names %q, but no --partner does", deployer)
+			return nil, errors.New("--partner-ca names a deployer that no --partner does")
 		}
-		if roots[deployer], err = readCertificates(path); err != nil {
+		if roots[deployer], err = textfile.ParseSetting(settingName("partner-ca"), path, parseCertificates); err != nil {
 			return nil, err
 		}
 	}
@@ -81,21 +99,17 @@ func byDeployer(flag string, pairs []string) (map[string]string, error) {
 		case value == "":
 			return nil, fmt.Errorf("%s must start with DEPLOYER= and have a value", flag)
 		case values[deployer] != "":
-			return nil, fmt.Errorf("%s names %q twice", flag, deployer)
+			return nil, fmt.Errorf("%s names one deployer twice", flag)
 		}
 		values[deployer] = value
 	}
 	return values, nil
 }
 
-func readCertificates(path string) (*x509.CertPool, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
+func parseCertificates(text []byte) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", path)
+		return nil, errors.New("the file holds no PEM certificate")
 	}
 	return pool, nil
 }

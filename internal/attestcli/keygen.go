@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -24,7 +25,7 @@ func newKeygen() *cobra.Command {
 the public key to FILE.pub, which a verifier's admin pins. Neither file is ever
 overwritten.`,
 		Example: "  attest keygen --out acme.key\n  verifierd keys pin acme acme.key.pub",
-		Args:    cobra.NoArgs,
+		Args:    setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			id, err := generateKey(path)
 			if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/mcp"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -33,7 +34,7 @@ func newMCP() *cobra.Command {
 		Short: "Let an agent certify its decisions, over MCP on standard input and output",
 		Long: `Offer the tool certify_decision, which signs an output and deposits the receipt
 with the service at $VERIFIERD_URL, using $VERIFIERD_TOKEN.`,
-		Args: cobra.NoArgs,
+		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.serve(cmd.Context()) },
 	}
 	flags, st := cmd.Flags(), &c.statement

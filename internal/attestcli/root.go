@@ -13,6 +13,7 @@ import (
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -56,9 +57,7 @@ chain, and 2 for anything else.`,
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
-	})
+	root.SetFlagErrorFunc(setting.FlagError)
 	root.AddCommand(newKeygen(), newSign(), newServe(), newGrant(), newMCP())
 	return root
 }

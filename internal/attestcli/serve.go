@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
@@ -46,7 +47,7 @@ TLS. Grants are kept in memory, so a restart forgets them.`,
 		Example: `  attest serve --key acme.key --deployer acme
   attest serve --key acme.key --deployer acme --partner-listen :8472 --tls-cert tls.crt --tls-key tls.key
   attest serve --key globex.key --deployer globex --partner acme=https://attest.acme.example:8472`,
-		Args: cobra.NoArgs,
+		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -74,10 +75,7 @@ func (o *serveOptions) run(ctx context.Context, log *slog.Logger) error {
 	}
 	token, err := readToken(o.tokenFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		token = rand.Text() + rand.Text()
-		if err = createFile(o.tokenFile, []byte(token+"\n"), 0o600); err == nil {
-			log.Info("made a token", "file", o.tokenFile)
-		}
+		token, err = makeToken(o.tokenFile, log)
 	}
 	if err != nil {
 		return err
@@ -108,11 +106,11 @@ func (o *serveOptions) run(ctx context.Context, log *slog.Logger) error {
 }
 
 func (o *serveOptions) listenForPartners() (net.Listener, error) {
-	chain, err := textfile.Read(o.tlsCert)
+	chain, err := textfile.ReadSetting(settingName("tls-cert"), o.tlsCert)
 	if err != nil {
 		return nil, err
 	}
-	key, err := textfile.Read(o.tlsKey)
+	key, err := textfile.ReadSetting(settingName("tls-key"), o.tlsKey)
 	if err != nil {
 		return nil, err
 	}
@@ -120,13 +118,38 @@ func (o *serveOptions) listenForPartners() (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s: %w", o.tlsCert, o.tlsKey, err)
 	}
-	return sidecar.ListenPartners(o.partnerListen, certificate)
+	listener, err := sidecar.ListenPartners(o.partnerListen, certificate)
+	if err != nil {
+		return nil, fmt.Errorf("--partner-listen: %w", err)
+	}
+	return listener, nil
 }
 
 func readToken(path string) (string, error) {
-	if token := os.Getenv(tokenVariable); token != "" {
-		return token, nil
+	if token, err := setting.Credential(tokenVariable); token != "" || err != nil {
+		return token, err
 	}
-	text, err := textfile.Read(path)
-	return strings.TrimSpace(string(text)), err
+	text, err := textfile.ReadSetting(settingName("token-file"), path)
+	if err != nil {
+		return "", err
+	}
+	token := strings.TrimSpace(string(text))
+	if token == "" {
+		return "", fmt.Errorf("the token file %s is empty", path)
+	}
+	return token, nil
+}
+
+// makeToken saves a new token. It prints the file's name only if that is the
+// default, since a name that no file had may be a token in the wrong setting.
+func makeToken(path string, log *slog.Logger) (string, error) {
+	token := rand.Text() + rand.Text()
+	if err := createFile(path, []byte(token+"\n"), 0o600); err != nil {
+		return "", fmt.Errorf("cannot make the file that %s names: %w", settingName("token-file"), textfile.WithoutPath(err))
+	}
+	if path != defaultTokenFile {
+		path = "the one that " + settingName("token-file") + " names"
+	}
+	log.Info("made a token", "file", path)
+	return token, nil
 }

@@ -9,13 +9,18 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 var errInvalidParent = errors.New("the parent's history is not valid")
 
 func connect() (*client.Client, error) {
-	url, token := os.Getenv("VERIFIERD_URL"), os.Getenv("VERIFIERD_TOKEN")
+	token, err := setting.Credential("VERIFIERD_TOKEN")
+	if err != nil {
+		return nil, err
+	}
+	url := os.Getenv("VERIFIERD_URL")
 	if url == "" || token == "" {
 		return nil, errors.New("set VERIFIERD_URL and VERIFIERD_TOKEN to the service and a consumer's token")
 	}

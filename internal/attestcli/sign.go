@@ -14,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
@@ -43,7 +44,7 @@ the address of its sidecar. One FILE may be - for standard input.
   attest sign --key acme.key --deployer acme --system writer --output text.txt --parent plan.json
   ATTEST_GRANT=... attest sign --key globex.key --deployer globex --system writer --output text.txt \
       --parent plan.json --partner acme=https://attest.acme.example:8472`,
-		Args: cobra.NoArgs,
+		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	flags, st := cmd.Flags(), &o.statement

@@ -25,10 +25,20 @@ const (
 	maxHeaderBytes = 16 << 10
 )
 
+// resolve drops the resolver's error, which quotes the address. That comes from a
+// setting, and may be a URL with a password.
+func resolve(address string) (*net.TCPAddr, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, errors.New("the address must be HOST:PORT, with a host that resolves and a port up to 65535")
+	}
+	return resolved, nil
+}
+
 // Loopback resolves the local listener's address. It refuses any but loopback,
 // since the token and the outputs travel in clear.
 func Loopback(address string) (string, error) {
-	resolved, err := net.ResolveTCPAddr("tcp", address)
+	resolved, err := resolve(address)
 	if err != nil {
 		return "", err
 	}
@@ -49,7 +59,11 @@ func ListenLocal(address string) (net.Listener, error) {
 
 // ListenPartners opens the partner listener, which speaks only TLS.
 func ListenPartners(address string, certificate tls.Certificate) (net.Listener, error) {
-	return tls.Listen("tcp", address, &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12})
+	resolved, err := resolve(address)
+	if err != nil {
+		return nil, err
+	}
+	return tls.Listen("tcp", resolved.String(), &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12})
 }
 
 // Serve answers until ctx is done or a listener fails, and then finishes the

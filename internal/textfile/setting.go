@@ -19,6 +19,20 @@ func ReadSetting(setting, path string) ([]byte, error) {
 	return text, nil
 }
 
+// ParseSetting reads a file as [ReadSetting] does, and parses its text.
+func ParseSetting[T any](setting, path string, parse func([]byte) (T, error)) (T, error) {
+	var none T
+	text, err := ReadSetting(setting, path)
+	if err != nil {
+		return none, err
+	}
+	parsed, err := parse(text)
+	if err != nil {
+		return none, fmt.Errorf("%s: %w", path, err)
+	}
+	return parsed, nil
+}
+
 // WithoutPath returns the cause of a failed file operation without the file's
 // name. [errors.Is] still finds causes such as [fs.ErrNotExist] in it.
 func WithoutPath(err error) error {
