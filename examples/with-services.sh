@@ -14,6 +14,7 @@ set -euo pipefail
 unset "${!VERIFIERD_@}" "${!ATTEST_@}"
 PATH="$(cd "$(dirname "$0")/../bin" && pwd):$PATH"
 dir=$(mktemp -d)
+export XDG_STATE_HOME="$dir/state" # so that a throwaway verifier leaves nothing in the home directory
 pids=()
 
 stop() {
