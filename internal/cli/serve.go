@@ -59,6 +59,8 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "address for /metrics and /debug/pprof, which take no token (default off)")
 	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, made along with a new log (default log-key in the data directory)")
 	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")
+	flags.BoolVar(&config.Continuity.AssumeDurableStorage, "assume-durable-storage", false,
+		"run on a PostgreSQL that has fsync or full_page_writes off, since its host makes commits durable in another way")
 	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
 	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "the longest that a receipt may be valid")
 	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")

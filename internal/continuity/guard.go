@@ -21,8 +21,18 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
+// Options are the choices that an operator has made for a Guard.
+type Options struct {
+	// StateDir keeps the high-water mark of a data directory that holds the embedded database.
+	// Only one process at a time may use it. If it is empty, no such mark is kept.
+	StateDir datadir.Dir
+	// AssumeDurableStorage allows verdicts while PostgreSQL has fsync or full_page_writes off.
+	AssumeDurableStorage bool
+}
+
 // Config says which database a replica belongs to.
 type Config struct {
+	Options
 	// LogKey is the log's key as the replica found it. EndedKeys are those that a restore put an end to.
 	LogKey    string
 	EndedKeys []string
@@ -36,6 +46,7 @@ type Config struct {
 type Guard struct {
 	Config
 	memory
+	highWater highWater
 }
 
 // Stop is why no verdict may be given. It wraps the *api.Problem that tells callers.
@@ -70,7 +81,7 @@ const look = `SELECT
 	(SELECT cause FROM commit_losses WHERE log_key = $1::text),
 	EXISTS (SELECT FROM unnest($2::uuid[], $3::bigint[]) AS known (lane, step)
 	        WHERE (SELECT true FROM commit_marks WHERE lane = known.lane AND step >= known.step LIMIT 1) IS NULL),
-	home IS DISTINCT FROM ` + home + `, current_setting('transaction_read_only') = 'on'
+	home IS DISTINCT FROM ` + home + `, current_setting('transaction_read_only') = 'on', ` + postgres.UnsafeSettings + `
 	FROM replay_bounds WHERE only_row`
 
 // Rehome queues what makes a copy the database itself. It takes the owner.
@@ -144,6 +155,9 @@ func (g *Guard) transact(ctx context.Context, pool *pgxpool.Pool, fn func(*postg
 	})
 	if check.turn != nil {
 		g.end(check.turn, err == nil)
+		if err == nil && check.turn.marked {
+			g.raiseHighWater()
+		}
 	}
 	return check, err
 }
@@ -152,8 +166,9 @@ func (g *Guard) read(row pgx.Row, c *Check) error {
 	var (
 		recorded                  *string
 		missing, copied, readOnly bool
+		unsafeSettings            string
 	)
-	if err := row.Scan(&c.logKey, &recorded, &missing, &copied, &readOnly); err != nil {
+	if err := row.Scan(&c.logKey, &recorded, &missing, &copied, &readOnly, &unsafeSettings); err != nil {
 		return err
 	}
 	switch c.err = nil; {
@@ -169,6 +184,9 @@ func (g *Guard) read(row pgx.Row, c *Check) error {
 		c.err = errStandby
 	case missing:
 		c.loss = "it lacks a commit that it had confirmed to a replica"
+	case unsafeSettings != "" && !g.AssumeDurableStorage:
+		// A reload or a failover can change these after the replica has started.
+		c.err = &Stop{api.Problemf(http.StatusServiceUnavailable, "verdicts have stopped: %v", postgres.NotDurableError(unsafeSettings))}
 	}
 	if c.loss != "" {
 		c.err = stopFor(c.loss)

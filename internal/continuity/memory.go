@@ -3,9 +3,6 @@ package continuity
 import (
 	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -35,6 +32,13 @@ func (m marks) arrays() (lanes []pgtype.UUID, steps []int64) {
 		lanes, steps = append(lanes, postgres.UUID(id)), append(steps, step)
 	}
 	return lanes, steps
+}
+
+// add keeps the later step of each lane.
+func (m marks) add(other marks) {
+	for id, step := range other {
+		m[id] = max(m[id], step)
+	}
 }
 
 type memory struct {
@@ -91,28 +95,31 @@ func (m *memory) end(t *turn, committed bool) {
 	}
 }
 
-// Open recalls the marks that the data directory holds, if any.
+func (m *memory) knownMarks() marks {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.known
+}
+
+// Open recalls the marks that the data directory and the state directory hold, if any.
 func Open(config Config) (*Guard, error) {
-	g := &Guard{Config: config, memory: memory{known: marks{}, untidy: marks{}}}
-	text, err := config.DataDir.Read(config.File)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &g.saved)
+	saved, err := readMarks(config.DataDir, config.File)
+	if err != nil {
+		return nil, err
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("reading %s: %w", config.DataDir.Path(config.File), err)
-	}
-	maps.Copy(g.known, g.saved)
+	g := &Guard{Config: config, memory: memory{known: marks{}, untidy: marks{}, saved: saved}}
+	g.known.add(saved)
+	g.openHighWater()
 	return g, nil
 }
 
 // Save writes the marks to the data directory. It is not for concurrent use.
 func (g *Guard) Save() error {
-	g.mu.Lock()
-	known := g.known
-	g.mu.Unlock()
+	known := g.knownMarks()
 	if maps.Equal(known, g.saved) {
 		return nil
 	}
+	g.FlushHighWater()
 	text, err := json.Marshal(known)
 	if err == nil {
 		err = g.DataDir.Write(g.File, string(text))

@@ -28,6 +28,10 @@ const (
 	CheckpointPrefix = "checkpoint-"
 	// MarksPrefix, and then a log's name, holds the marks of the last commits that were made from here.
 	MarksPrefix = "marks-"
+	// LastStateDir holds the path of the state directory that has this directory's high-water mark.
+	LastStateDir = "last-state-dir"
+	// Journal is the directory of registry events and erasures that a restore applies again.
+	Journal = "journal"
 )
 
 // Dir is the path of a data directory.

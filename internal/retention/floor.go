@@ -25,24 +25,42 @@ func Check(keep time.Duration, limits verify.Limits) error {
 	return nil
 }
 
-// SetFloor is for the database's owner. No replica can drop evidence that is younger, or any if it is zero.
+// SetFloor sets an explicit floor, as the database's owner. No replica can then drop evidence
+// that is younger, or any evidence if keep is zero. Only another SetFloor lowers it.
 func SetFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) error {
-	return postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
-		tx.Queue("UPDATE retention_floor SET keep_for = make_interval(secs => nullif($1::float8, 0))", keep.Truncate(time.Second).Seconds())
-		return nil
-	})
+	return updateFloor(ctx, pool, "SET keep_for = make_interval(secs => nullif($1::float8, 0)), explicit = true", keep)
 }
 
-// Claim makes sure that the floor allows a retention. A replica that runs as the owner lowers it itself.
-func Claim(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) error {
-	var allowed, owner bool
-	err := pool.QueryRow(ctx, `SELECT coalesce(keep_for <= make_interval(secs => $1::float8), false), has_table_privilege('retention_floor', 'UPDATE')
+func updateFloor(ctx context.Context, pool *pgxpool.Pool, clauses string, keep time.Duration) error {
+	err := postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
+		tx.Queue("UPDATE retention_floor "+clauses, keep.Truncate(time.Second).Seconds())
+		return nil
+	})
+	if err != nil {
+		return fmt.Errorf("setting the retention floor: %w", err)
+	}
+	return nil
+}
+
+// readFloor reports whether the floor allows a retention, and whether this role may change the floor.
+func readFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) (allowed, owner bool, err error) {
+	err = pool.QueryRow(ctx, `SELECT coalesce(keep_for <= make_interval(secs => $1::float8), false), has_table_privilege('retention_floor', 'UPDATE')
 		FROM retention_floor`, keep.Seconds()).Scan(&allowed, &owner)
+	if err != nil {
+		return false, false, fmt.Errorf("reading the retention floor: %w", err)
+	}
+	return allowed, owner, nil
+}
+
+// Claim prepares the floor for a replica's retention. A replica that runs as the owner lowers a
+// floor that is not explicit, and keeps to one that is. Any other needs a floor that allows it.
+func Claim(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) error {
+	allowed, owner, err := readFloor(ctx, pool, keep)
 	switch {
 	case err != nil || allowed:
 		return err
 	case owner:
-		return SetFloor(ctx, pool, keep)
+		return updateFloor(ctx, pool, "SET keep_for = make_interval(secs => $1::float8) WHERE NOT explicit", keep)
 	}
 	return fmt.Errorf("the database's owner has not allowed evidence to be dropped after %s: as the owner, run `verifierd migrate --retention %[1]s`", keep)
 }

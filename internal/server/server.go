@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 	"github.com/verifierd/verifierd/internal/telemetry"
@@ -34,6 +35,8 @@ type Config struct {
 	Log        *slog.Logger
 	// Retention is zero to keep evidence for ever.
 	Retention time.Duration
+	// Continuity is zero for the defaults. Run sets its StateDir for the embedded database.
+	Continuity continuity.Options
 	// Admission is zero for the default limits.
 	Admission admission.Limits
 	// Telemetry is nil if there are neither metrics nor traces. Run sets it.
@@ -78,6 +81,11 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		defer func() { err = errors.Join(err, database.Stop()) }()
 		config.DatabaseURL, databaseEnded = database.URL(), database.Done()
+		stateDir, stateErr := config.DataDir.StateDir()
+		if stateErr != nil {
+			config.Log.Warn("no high-water mark is kept, so a rollback of the data directory may go unnoticed: set XDG_STATE_HOME", "error", stateErr)
+		}
+		config.Continuity.StateDir = stateDir
 	}
 	replica, err := Open(ctx, &config)
 	if err != nil {
