@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -30,10 +31,14 @@ type Request struct {
 	OutputBase64 *string         `json:"output_base64,omitzero"`
 	OutputSHA256 *receipt.Hash   `json:"output_sha256,omitzero"`
 	// OutputsHex has one entry for each receipt; only an ancestor's may be nil.
-	OutputsHex     []*string `json:"outputs_hex,omitzero"`
-	Expect         *Expect   `json:"expect,omitzero"`
-	IdempotencyKey *string   `json:"idempotency_key,omitzero"`
-	Retain         bool      `json:"retain,omitzero"`
+	OutputsHex []*string `json:"outputs_hex,omitzero"`
+	// OutputSalt is the salt of a salted leaf. It goes with any form of the output.
+	OutputSalt *receipt.Salt `json:"output_salt,omitzero"`
+	// OutputSalts goes with OutputsHex, and has nil for each receipt without a salt.
+	OutputSalts    []*receipt.Salt `json:"output_salts,omitzero"`
+	Expect         *Expect         `json:"expect,omitzero"`
+	IdempotencyKey *string         `json:"idempotency_key,omitzero"`
+	Retain         bool            `json:"retain,omitzero"`
 	// At is, for an inspection, the RFC 3339 time to use in place of now.
 	At *string `json:"at,omitzero"`
 }
@@ -41,9 +46,13 @@ type Request struct {
 // Expect is what the consumer demands of the main chain and its leaf. Its
 // members are pointers, so that an empty value is an error rather than no demand.
 type Expect struct {
-	BindingScope *receipt.Scope `json:"binding_scope,omitzero"`
-	Deployer     *string        `json:"deployer,omitzero"`
+	// AllowedDeployers is a set that must hold the deployer of every source: the
+	// main chain, and all that it reaches through parent links and depends_on.
+	AllowedDeployers []string       `json:"allowed_deployers,omitzero"`
+	BindingScope     *receipt.Scope `json:"binding_scope,omitzero"`
+	Deployer         *string        `json:"deployer,omitzero"`
 	// Deployers is all of the chain's in order, a run of one deployer written once.
+	// The deployer of a joined source must be in it too, or in AllowedDeployers.
 	Deployers     []string           `json:"deployers,omitzero"`
 	Event         *receipt.EventType `json:"event,omitzero"`
 	MaxAgeSeconds *float64           `json:"max_age_seconds,omitzero"`
@@ -57,6 +66,9 @@ type Expect struct {
 // UnmarshalJSON refuses unknown and null members: neither may pass for no demand.
 func (e *Expect) UnmarshalJSON(data []byte) error {
 	type plain Expect
+	if err := jsonnumber.Check(data); err != nil {
+		return err
+	}
 	data, err := jsontext.AppendFormat(nil, data, jsontext.CanonicalizeRawFloats(true)) // so that 2.0 is an integer
 	if err != nil {
 		return err
@@ -92,14 +104,13 @@ func (e *Expect) Validate() error {
 			}
 		}
 	}
-	for _, deployer := range e.Deployers {
-		if err := receipt.CheckName(deployer); err != nil {
-			return fmt.Errorf("each of deployers %w", err)
-		}
+	if err := checkDeployerList("deployers", e.Deployers); err != nil {
+		return err
+	}
+	if err := checkDeployerList("allowed_deployers", e.AllowedDeployers); err != nil {
+		return err
 	}
 	switch {
-	case e.Deployers != nil && (len(e.Deployers) == 0 || len(e.Deployers) > receipt.MaxReceipts):
-		return fmt.Errorf("deployers must hold 1 to %d names", receipt.MaxReceipts)
 	case e.BindingScope != nil && !slices.Contains(receipt.Scopes(), *e.BindingScope):
 		return fmt.Errorf("binding_scope must be one of %q", receipt.Scopes())
 	case e.Event != nil && !slices.Contains(receipt.EventTypes(), *e.Event):
@@ -111,6 +122,19 @@ func (e *Expect) Validate() error {
 	}
 	if e.MaxAgeSeconds != nil && *e.MaxAgeSeconds == 0 {
 		*e.MaxAgeSeconds = 0 // drops the sign of -0, which has no canonical form
+	}
+	return nil
+}
+
+// checkDeployerList accepts nil, which is no demand, but not an empty list.
+func checkDeployerList(member string, deployers []string) error {
+	if deployers != nil && (len(deployers) == 0 || len(deployers) > receipt.MaxReceipts) {
+		return fmt.Errorf("%s must hold 1 to %d names", member, receipt.MaxReceipts)
+	}
+	for _, deployer := range deployers {
+		if err := receipt.CheckName(deployer); err != nil {
+			return fmt.Errorf("each of %s %w", member, err)
+		}
 	}
 	return nil
 }

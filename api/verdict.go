@@ -5,7 +5,6 @@ package api
 import (
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/receipt"
@@ -26,14 +25,37 @@ type Verdict struct {
 	// FirstVerdictID is, with NonceReplayed, the earlier accept.
 	FirstVerdictID uuid.UUID `json:"first_verdict_id,omitzero"`
 	ID             uuid.UUID `json:"id"`
-	Position       *int      `json:"position"`
-	Reason         Reason    `json:"reason"`
-	Segment        *Segment  `json:"segment,omitzero"`
+	// JoinedDeployers are, sorted, the deployers of the sources outside the main
+	// chain. On a rejection they are mere claims.
+	JoinedDeployers []string `json:"joined_deployers,omitempty"`
+	Position        *int     `json:"position"`
+	Reason          Reason   `json:"reason"`
+	// Replayed marks a line of a batch that repeats an earlier verdict under its
+	// idempotency key. It is never stored.
+	Replayed bool     `json:"replayed,omitzero"`
+	Segment  *Segment `json:"segment,omitzero"`
 }
 
 // Report returns what the verdict has in common with an inspection.
 func (v *Verdict) Report() Report {
-	return Report{Valid: v.Accepted, Reason: v.Reason, Position: v.Position, Auxiliary: v.Auxiliary, Detail: v.Detail, Chain: v.Chain}
+	return Report{
+		Valid: v.Accepted, Reason: v.Reason, Position: v.Position, Auxiliary: v.Auxiliary, Detail: v.Detail,
+		Chain: v.Chain, JoinedDeployers: v.JoinedDeployers, OutputChecked: v.outputChecked(),
+	}
+}
+
+// outputChecked reports whether the checks got as far as the leaf's output,
+// which every verification has.
+func (v *Verdict) outputChecked() bool {
+	switch {
+	case v.Accepted:
+		return true
+	case v.Reason == OutputMismatch:
+		return v.Position != nil && *v.Position == len(v.Chain)-1
+	case v.Auxiliary != nil: // those chains are checked before the main one, except for replay
+		return v.Reason.FromReplayState()
+	}
+	return v.Reason.Check() > CheckOutput
 }
 
 // StoredVerdict is a verdict with the receipts that it was about.
@@ -54,6 +76,11 @@ type Report struct {
 	Auxiliary *int   `json:"auxiliary,omitzero"`
 	Detail    string `json:"detail"`
 	Chain     []Link `json:"chain"`
+	// JoinedDeployers is as in a Verdict.
+	JoinedDeployers []string `json:"joined_deployers,omitempty"`
+	// OutputChecked means that an output was compared with the leaf. If it is
+	// false, Valid says nothing about any bytes.
+	OutputChecked bool `json:"output_checked"`
 }
 
 // Link sums up one receipt of the main chain. On a rejection it holds mere
@@ -85,55 +112,3 @@ const (
 	ConsentCosigned  Consent = "cosigned"
 	ConsentWaived    Consent = "waived"
 )
-
-// Reason names the first check that failed. It is empty, and null in JSON, if none did.
-type Reason string
-
-// The reasons, in the order of the checks.
-const (
-	MalformedReceipt    Reason = "malformed_receipt"
-	KeyUnknown          Reason = "key_unknown"
-	KeyNotValid         Reason = "key_not_valid"
-	KeyOutOfScope       Reason = "key_out_of_scope"
-	KeyRevoked          Reason = "key_revoked"
-	DeployerSuspended   Reason = "deployer_suspended"
-	SignatureInvalid    Reason = "signature_invalid"
-	NotYetValid         Reason = "not_yet_valid"
-	Expired             Reason = "expired"
-	LifetimeExceeded    Reason = "lifetime_exceeded"
-	OutputMismatch      Reason = "output_mismatch"
-	DepthMismatch       Reason = "depth_mismatch"
-	ParentMismatch      Reason = "parent_mismatch"
-	CommitmentMismatch  Reason = "commitment_mismatch"
-	RootNotAllowed      Reason = "root_not_allowed"
-	CosignatureRequired Reason = "cosignature_required"
-	CosignatureInvalid  Reason = "cosignature_invalid"
-	LifecycleInvalid    Reason = "lifecycle_invalid"
-	LineageInvalid      Reason = "lineage_invalid"
-	AudienceMismatch    Reason = "audience_mismatch"
-	ExpectationFailed   Reason = "expectation_failed"
-	NonceDuplicate      Reason = "nonce_duplicate"
-	NonceConflict       Reason = "nonce_conflict"
-	NonceReplayed       Reason = "nonce_replayed"
-	PredatesRestore     Reason = "predates_restore"
-	SegmentOutOfOrder   Reason = "segment_out_of_order"
-	FanoutExceeded      Reason = "fanout_exceeded"
-)
-
-// Reasons lists every reason, in the order of the checks.
-func Reasons() []Reason {
-	return []Reason{
-		MalformedReceipt, KeyUnknown, KeyNotValid, KeyOutOfScope, KeyRevoked, DeployerSuspended, SignatureInvalid,
-		NotYetValid, Expired, LifetimeExceeded, OutputMismatch, DepthMismatch, ParentMismatch, CommitmentMismatch,
-		RootNotAllowed, CosignatureRequired, CosignatureInvalid, LifecycleInvalid, LineageInvalid, AudienceMismatch,
-		ExpectationFailed, NonceDuplicate, NonceConflict, NonceReplayed, PredatesRestore, SegmentOutOfOrder, FanoutExceeded,
-	}
-}
-
-// MarshalJSON writes the empty reason as null.
-func (r Reason) MarshalJSON() ([]byte, error) {
-	if r == "" {
-		return []byte("null"), nil
-	}
-	return json.Marshal(string(r))
-}

@@ -129,6 +129,9 @@ func (w *canonicalWriter) number(n *node) bool {
 		w.out = append(w.out, n.raw...)
 		return true
 	}
+	if !(field{w.doc, n}).checkNumberLength() {
+		return false
+	}
 	number, err := strconv.ParseFloat(n.raw, 64)
 	if err != nil {
 		field{w.doc, n}.fail("overflows a double: send it as a string")

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 )
 
 // maxInteger is the largest integer that every JSON reader holds exactly.
@@ -172,12 +174,24 @@ func (f field) number() float64 {
 	if len(f.raw) == 1 {
 		return float64(f.raw[0] - '0') // the only JSON of one byte is a digit
 	}
+	if !f.checkNumberLength() {
+		return 0
+	}
 	number, err := strconv.ParseFloat(f.raw, 64)
 	if err != nil {
 		f.fail("must be a number that fits a double")
 		return 0
 	}
 	return number
+}
+
+// checkNumberLength fails on a number that strconv.ParseFloat could misread.
+func (f field) checkNumberLength() bool {
+	err := jsonnumber.Check(f.raw)
+	if err != nil {
+		f.fail("is too long: %v", err)
+	}
+	return err == nil
 }
 
 func (f field) between(low, high int64) int64 {

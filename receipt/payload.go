@@ -59,6 +59,8 @@ type Payload struct {
 	Event      *Event         `json:"event,omitzero"`
 	Segment    *Segment       `json:"segment,omitzero"`
 	Attributes jsontext.Value `json:"attributes,omitzero"`
+	// OutputSalted means that OutputHash is the Salt.Hash of the content's digest.
+	OutputSalted bool `json:"output_salted,omitzero"`
 }
 
 // Context ties a receipt to the request that it served.
@@ -140,6 +142,11 @@ func (p *Payload) decodeExtensions(members field) {
 	p.Event = nullable(members.optional("event"), decodeEvent)
 	p.Segment = nullable(members.optional("segment"), decodeSegment)
 	p.Attributes = members.optional("attributes").anyObject()
+	salted := members.optional("output_salted")
+	p.OutputSalted = salted.boolean()
+	if p.OutputSalted && !p.MayBeSalted() {
+		salted.fail("may be true only for an input or a tool_result event")
+	}
 }
 
 func (c *Context) decode(value field) {
@@ -174,7 +181,9 @@ func decodeSegment(value field) (s Segment) {
 	return s
 }
 
-// IsPiece reports whether the output is only part of a stream. A turn of a session is whole.
+// IsPiece reports whether the output may be only part of a stream. A stream's
+// only segment is whole, and so is a turn of a session. A V2 receipt has no
+// segment, so nothing shows that it is the whole of its stream.
 func (p *Payload) IsPiece() bool {
-	return p.BindingScope == PerNTokens && p.Segment != nil && (p.Segment.Index > 0 || !p.Segment.Final)
+	return p.BindingScope == PerNTokens && (p.Segment == nil || p.Segment.Index > 0 || !p.Segment.Final)
 }

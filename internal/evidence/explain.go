@@ -1,9 +1,11 @@
 package evidence
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -20,7 +22,7 @@ func (p *Proven) Explain() (proven, unproven []string) {
 	proven = []string{
 		fmt.Sprintf("The log's key signed a tree of %d leaves, and this verdict is leaf %d of it.", p.Head.N, p.Index),
 		fmt.Sprintf("The log records that consumer %q was given %s, at %s by the verifier's clock.", p.Consumer, outcome(p.Report()), p.DecidedAt.Format(time.RFC3339)),
-		fmt.Sprintf("The output that was presented has the SHA-256 %s.", p.Output()),
+		p.describeOutput(),
 	}
 	switch {
 	case !Recomputable(p.Decoded):
@@ -30,7 +32,7 @@ func (p *Proven) Explain() (proven, unproven []string) {
 		unproven = append(unproven,
 			"That the output was accepted only once, in order, and within its parents' limits: those rest on other verdicts.",
 			"That the content is true or safe.")
-	case FromReplayState(p.Reason):
+	case p.Reason.FromReplayState():
 		proven = append(proven, "The receipts pass every check but replay, under the keys and policies of that moment.")
 		unproven = append(unproven, fmt.Sprintf("That %s was right: it rests on other verdicts.", p.Reason))
 	default:
@@ -41,4 +43,42 @@ func (p *Proven) Explain() (proven, unproven []string) {
 		"That the keys belong to the deployers they were pinned for, or have not been revoked since.",
 		"That the verdict was really given, and at that time: whoever can write to the database can add one to the log.",
 		"That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
+}
+
+// CheckOutput returns an error unless the verdict is about the content that has
+// this plain SHA-256. A salted leaf needs its salt. No error names the salt, or
+// the digest of salted content.
+func (p *Proven) CheckOutput(digest receipt.Hash, salt *receipt.Salt) error {
+	output := p.leafOutput()
+	switch {
+	case output.Withheld:
+		return errors.New("the verdict keeps no digest of its output, which was salted and did not match the receipt")
+	case output.Salted && salt == nil:
+		return errors.New("the verdict is about a salted output, so its salt is needed too")
+	case output.Salted && salt.Hash(digest) != output.SHA256:
+		return errors.New("the verdict is not about this output with this salt: one of the two is wrong")
+	case output.Salted || digest == output.SHA256:
+		return nil
+	case salt != nil:
+		return errors.New("the verdict is about another output, which is not salted")
+	}
+	return fmt.Errorf("the verdict is about an output with the SHA-256 %s, but that of the given output is %s", output.SHA256, digest)
+}
+
+func (p *Proven) leafOutput() verify.Output {
+	if outputs := p.Inputs.Outputs; len(outputs) > 0 {
+		return outputs[len(outputs)-1]
+	}
+	return verify.Output{}
+}
+
+func (p *Proven) describeOutput() string {
+	switch output := p.leafOutput(); {
+	case output.Withheld:
+		return "The output that was presented did not match its receipt. It was salted, so no digest of it is kept."
+	case output.Salted:
+		return fmt.Sprintf("The output that was presented has, with its salt, the hash %s.", output.SHA256)
+	default:
+		return fmt.Sprintf("The output that was presented has the SHA-256 %s.", output.SHA256)
+	}
 }

@@ -53,12 +53,6 @@ func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 // Recomputable is false for a rejection whose receipts were too large to keep.
 func Recomputable(d *ledger.Decoded) bool { return d.Accepted || d.Inputs.RemnantSHA256 == nil }
 
-// FromReplayState reports whether a reason is one of check 13, which rests on other verdicts.
-func FromReplayState(reason api.Reason) bool {
-	reasons := api.Reasons()
-	return slices.Contains(reasons[slices.Index(reasons, api.NonceConflict):], reason)
-}
-
 // Request returns what the predicate was asked.
 func Request(d *ledger.Decoded) *verify.Request {
 	return &verify.Request{
@@ -75,7 +69,7 @@ func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Regi
 	verifier.Limits = verify.Limits{Leeway: duration(d.Inputs.LeewaySeconds), MaxLifetime: duration(d.Inputs.MaxLifetimeSeconds)}
 	result := verifier.Judge(Request(d), registry)
 	again := result.Report(&d.Bundle)
-	if again.Valid && !d.Accepted && FromReplayState(d.Reason) {
+	if again.Valid && !d.Accepted && d.Reason.FromReplayState() {
 		return nil
 	}
 	// The detail is left out: it may rest on the output's bytes, which are not kept.

@@ -3,9 +3,11 @@ package ledger
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -60,37 +62,75 @@ const callersCopies = "(owner = $2::text OR $3::boolean)"
 
 // ContentSizes returns the size of each of these receipts' contents that the caller may see.
 func ContentSizes(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]int, error) {
-	return perContent[int](ctx, db, caller, ids, "octet_length(content)")
+	var (
+		id   []byte
+		size int
+	)
+	sizes := map[receipt.Hash]int{}
+	_, err := pgx.ForEachRow(queryCopies(ctx, db, caller, ids, "octet_length(content)"), []any{&id, &size}, func() error {
+		sizes[receipt.Hash(id)] = size
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the sizes of retained content: %w", err)
+	}
+	return sizes, nil
 }
 
-// Contents returns those contents.
+// RetainedContents returns those contents, each with its salt if it has one.
+func RetainedContents(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]Content, error) {
+	var (
+		id, body, salt []byte
+		owner          string
+	)
+	contents := map[receipt.Hash]Content{}
+	_, err := pgx.ForEachRow(queryCopies(ctx, db, caller, ids, "owner, content, salt"), []any{&id, &owner, &body, &salt}, func() error {
+		content := Content{ReceiptID: receipt.Hash(id), Owner: owner, Bytes: body}
+		if len(salt) == len(receipt.Salt{}) {
+			content.Salt = new(receipt.Salt(salt))
+		}
+		contents[content.ReceiptID] = content
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read retained content: %w", err)
+	}
+	return contents, nil
+}
+
+// Contents is RetainedContents without the salts.
 func Contents(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash][]byte, error) {
-	return perContent[[]byte](ctx, db, caller, ids, "content")
+	contents, err := RetainedContents(ctx, db, caller, ids)
+	bodies := map[receipt.Hash][]byte{}
+	for id, content := range contents {
+		bodies[id] = content.Bytes
+	}
+	return bodies, err
 }
 
-// perContent reads one copy for each receipt. They are all alike, since the receipt signs their digest.
-func perContent[T any](ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash, column string) (map[receipt.Hash]T, error) {
+// queryCopies selects the receipt id and these columns from one copy for each
+// receipt. The copies are all alike, since the receipt signs their digest.
+func queryCopies(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash, columns string) pgx.Rows {
 	keys := make([][]byte, len(ids))
 	for i := range ids {
 		keys[i] = ids[i][:]
 	}
-	rows, _ := db.Query(ctx, `SELECT id, value FROM unnest($1::bytea[]) AS id,
-		LATERAL (SELECT `+column+` AS value FROM contents WHERE receipt_id = id AND `+callersCopies+` LIMIT 1) AS copy`,
+	// An error comes back when the rows are read.
+	rows, _ := db.Query(ctx, `SELECT id, copy.* FROM unnest($1::bytea[]) AS id,
+		LATERAL (SELECT `+columns+` FROM contents WHERE receipt_id = id AND `+callersCopies+` LIMIT 1) AS copy`,
 		keys, caller.Name, caller.Role == api.RoleAdmin)
-	var (
-		id    []byte
-		value T
-	)
-	values := map[receipt.Hash]T{}
-	_, err := pgx.ForEachRow(rows, []any{&id, &value}, func() error {
-		values[receipt.Hash(id)] = value
-		return nil
-	})
-	return values, err
+	return rows
 }
 
-// Erase queues the removal of the caller's copies of a receipt's content.
-func Erase(tx *postgres.Tx, caller *api.Token, id receipt.Hash) {
-	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, caller.Role == api.RoleAdmin)
+// Erase queues the removal of the caller's copies of a receipt's content, with
+// their salts. The count of removed copies is set once tx is flushed or committed.
+func Erase(tx *postgres.Tx, caller *api.Token, id receipt.Hash) (removed *int64) {
+	removed = new(int64)
+	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, caller.Role == api.RoleAdmin).
+		Exec(func(tag pgconn.CommandTag) error {
+			*removed = tag.RowsAffected()
+			return nil
+		})
 	tx.Barrier()
+	return removed
 }

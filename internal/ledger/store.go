@@ -32,6 +32,8 @@ type Content struct {
 	ReceiptID receipt.Hash
 	Owner     string
 	Bytes     []byte
+	// Salt is set if the receipt is salted.
+	Salt *receipt.Salt
 }
 
 // AppendVerdicts queues the insertion of verdicts.
@@ -69,12 +71,16 @@ func Retain(tx *postgres.Tx, contents []Content) {
 	})
 	contents = slices.CompactFunc(contents, func(a, b Content) bool { return a.ReceiptID == b.ReceiptID && a.Owner == b.Owner })
 	ids, owners, bodies := make([][]byte, len(contents)), make([]string, len(contents)), make([][]byte, len(contents))
+	salts := make([][]byte, len(contents))
 	for i := range contents {
 		ids[i], owners[i], bodies[i] = contents[i].ReceiptID[:], contents[i].Owner, contents[i].Bytes
+		if salt := contents[i].Salt; salt != nil {
+			salts[i] = salt[:]
+		}
 	}
-	tx.Queue(`INSERT INTO contents (receipt_id, owner, content)
-		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[])
-		ON CONFLICT (receipt_id, owner) DO UPDATE SET kept_at = greatest(contents.kept_at, now())`, ids, owners, bodies)
+	tx.Queue(`INSERT INTO contents (receipt_id, owner, content, salt)
+		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[])
+		ON CONFLICT (receipt_id, owner) DO UPDATE SET kept_at = greatest(contents.kept_at, now())`, ids, owners, bodies, salts)
 }
 
 // getTimeout bounds the wait for a database that does not answer.

@@ -110,12 +110,13 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 	verdict := api.Verdict{
 		ID: d.id, Accepted: report.Valid, Reason: report.Reason, Position: report.Position, Auxiliary: report.Auxiliary,
 		Detail: report.Detail, Chain: report.Chain, DecidedAt: request.Now, Consumer: request.Consumer, FirstVerdictID: firstVerdict,
+		JoinedDeployers: report.JoinedDeployers,
 	}
 	if leaf := request.Bundle.Chain.Leaf(); leaf.Err() == nil && leaf.Segment != nil {
 		verdict.Segment = &api.Segment{SessionID: leaf.Segment.SessionID, Index: leaf.Segment.Index, Final: leaf.Segment.Final}
 	}
 	row, err := ledger.Encode(&verdict, ledger.Inputs{
-		Expect: request.Expect, Outputs: request.Outputs, Floor: request.Floor, Witnesses: result.Witnesses,
+		Expect: request.Expect, Outputs: request.RecordedOutputs(), Floor: request.Floor, Witnesses: result.Witnesses,
 		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)
@@ -148,8 +149,12 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 func (d *decision) contents() (contents []ledger.Content) {
 	if d.retain && d.outcome.Kind == verify.Accepted {
 		for _, output := range d.request.Outputs {
-			id := d.request.Bundle.Chain[output.Position].ID
-			contents = append(contents, ledger.Content{ReceiptID: id, Owner: d.request.Consumer, Bytes: output.Content})
+			r := d.request.Bundle.Chain[output.Position]
+			content := ledger.Content{ReceiptID: r.ID, Owner: d.request.Consumer, Bytes: output.Content}
+			if r.OutputSalted {
+				content.Salt = output.Salt
+			}
+			contents = append(contents, content)
 		}
 	}
 	return contents

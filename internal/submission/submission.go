@@ -62,6 +62,9 @@ func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submi
 	if err := s.readOutputs(&request, streamed); err != nil {
 		return nil, err
 	}
+	if err := s.readSalts(&request); err != nil {
+		return nil, err
+	}
 	if request.IdempotencyKey != nil {
 		if err := s.SetIdempotencyKey("idempotency_key", *request.IdempotencyKey); err != nil {
 			return nil, err
@@ -125,6 +128,30 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 		}
 		return invalid("retain needs the output's bytes: give output, output_base64 or outputs_hex")
 	}
+	return nil
+}
+
+// readSalts pairs each salt with its output, which must have been read.
+func (s *Submission) readSalts(request *api.Request) error {
+	if request.OutputSalts != nil {
+		if len(request.OutputSalts) != len(request.OutputsHex) || request.OutputsHex == nil {
+			return invalid("output_salts goes with outputs_hex, and must have one entry for each of the chain's %d receipts", len(s.Bundle.Chain))
+		}
+		for i := range s.Outputs {
+			s.Outputs[i].Salt = request.OutputSalts[s.Outputs[i].Position]
+		}
+	}
+	if request.OutputSalt == nil {
+		return nil
+	}
+	if len(s.Outputs) == 0 {
+		return invalid("output_salt needs the output that it salts")
+	}
+	leaf := &s.Outputs[len(s.Outputs)-1]
+	if leaf.Salt != nil && *leaf.Salt != *request.OutputSalt {
+		return invalid("output_salt differs from the leaf's entry in output_salts")
+	}
+	leaf.Salt = request.OutputSalt
 	return nil
 }
 

@@ -3,6 +3,7 @@ package verify
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
@@ -10,10 +11,19 @@ import (
 )
 
 // Output is what the consumer holds for one position of the main chain.
-// A request lists them in order of position.
+// A request lists them in order of position. Store only what RecordedOutputs
+// returns, since the plain digest of salted content is a secret.
 type Output struct {
-	Position int          `json:"position"`
-	SHA256   receipt.Hash `json:"sha256"`
+	Position int `json:"position"`
+	// Salted means that SHA256 has been salted already, as in a stored verdict.
+	Salted bool         `json:"salted,omitzero"`
+	SHA256 receipt.Hash `json:"sha256"`
+	// Withheld marks, in a stored verdict, an output that did not match and whose
+	// digest may be a secret. SHA256 is then zero.
+	Withheld bool `json:"withheld,omitzero"`
+
+	// Salt is the salt that came with the output, if any.
+	Salt *receipt.Salt `json:"-"`
 	// Content is nil if only the digest is at hand. It serves to explain a mismatch.
 	Content []byte `json:"-"`
 }
@@ -24,6 +34,42 @@ func OutputOf(position int, content []byte) Output {
 		content = []byte{}
 	}
 	return Output{Position: position, SHA256: receipt.Sum(content), Content: content}
+}
+
+func (o *Output) matches(r *receipt.Receipt) bool {
+	switch {
+	case o.Withheld:
+		return false
+	case o.Salted:
+		return r.OutputSalted && o.SHA256 == r.OutputHash
+	}
+	return r.SignsOutput(o.SHA256, o.Salt)
+}
+
+// hasSalt reports whether any output came with a salt. One that does not match
+// may then be salted content that was sent for the wrong receipt.
+func (r *Request) hasSalt() bool {
+	return slices.ContainsFunc(r.Outputs, func(o Output) bool { return o.Salt != nil })
+}
+
+// RecordedOutputs returns the outputs as a verdict stores them. They give the
+// same result as the request's own, but are no help in guessing salted content.
+// Even a digest under a wrong salt is withheld, since that salt may be guessable.
+func (r *Request) RecordedOutputs() []Output {
+	hasSalt := r.hasSalt()
+	recorded := make([]Output, len(r.Outputs))
+	for i, output := range r.Outputs {
+		signed := r.Bundle.Chain[output.Position]
+		switch {
+		case output.matches(signed):
+			recorded[i] = Output{Position: output.Position, SHA256: signed.OutputHash, Salted: signed.OutputSalted}
+		case signed.OutputSalted || hasSalt:
+			recorded[i] = Output{Position: output.Position, Withheld: true}
+		default:
+			recorded[i] = Output{Position: output.Position, SHA256: output.SHA256}
+		}
+	}
+	return recorded
 }
 
 // checkOutput is check 6.
@@ -38,35 +84,53 @@ func (c *chain) checkOutput(position int) *fault {
 		}
 		return nil
 	}
-	output, signed := c.Outputs[i], c.receipts[position].OutputHash
-	if output.SHA256 == signed {
+	if position == len(c.receipts)-1 {
+		c.outputChecked = true
+	}
+	output, r := &c.Outputs[i], c.receipts[position]
+	if output.matches(r) {
 		return nil
 	}
-	if slip := findSlip(output.Content, signed); slip != "" {
-		return faultf(api.OutputMismatch, "%s", slip)
+	return faultf(api.OutputMismatch, "%s", c.explainMismatch(output, r))
+}
+
+// explainMismatch never names a salt, or the digest of content that may be salted.
+func (c *chain) explainMismatch(output *Output, r *receipt.Receipt) string {
+	if r.OutputSalted && output.Salt == nil {
+		return "the receipt's output_hash is salted, but no salt was given: send the output_salt that the signer returned beside the bundle"
 	}
-	return faultf(api.OutputMismatch, "the output's SHA-256 is %s, but the receipt signs %s", output.SHA256, signed)
+	isSigned := func(content []byte) bool { return r.SignsOutput(receipt.Sum(content), output.Salt) }
+	if slip := findSlip(output.Content, isSigned); slip != "" {
+		return slip
+	}
+	switch {
+	case r.OutputSalted:
+		return "the output and its salt do not give the salted hash that the receipt signs: one of the two is wrong"
+	case c.hasSalt():
+		return "the output is not the one that the receipt signs; a salt was given, but this receipt is not salted"
+	}
+	return fmt.Sprintf("the output's SHA-256 is %s, but the receipt signs %s", output.SHA256, r.OutputHash)
 }
 
 // findSlip names the everyday accident, if any, that turned the signed bytes into content.
-func findSlip(content []byte, signed receipt.Hash) string {
+func findSlip(content []byte, isSigned func([]byte) bool) string {
 	if content == nil {
 		return ""
 	}
 	lf, crlf, bom := []byte("\n"), []byte("\r\n"), []byte("\uFEFF")
 	unix := bytes.ReplaceAll(content, crlf, lf)
-	switch signed {
-	case receipt.Sum(bytes.TrimSuffix(content, lf)), receipt.Sum(bytes.TrimSuffix(content, crlf)):
+	switch {
+	case isSigned(bytes.TrimSuffix(content, lf)), isSigned(bytes.TrimSuffix(content, crlf)):
 		return "the output has a trailing newline that the signed bytes did not have"
-	case receipt.Sum(slices.Concat(content, lf)), receipt.Sum(slices.Concat(content, crlf)):
+	case isSigned(slices.Concat(content, lf)), isSigned(slices.Concat(content, crlf)):
 		return "the output lacks the trailing newline that the signed bytes had"
-	case receipt.Sum(unix):
+	case isSigned(unix):
 		return "the output has CRLF line ends where the signed bytes had LF"
-	case receipt.Sum(bytes.ReplaceAll(unix, lf, crlf)):
+	case isSigned(bytes.ReplaceAll(unix, lf, crlf)):
 		return "the output has LF line ends where the signed bytes had CRLF"
-	case receipt.Sum(bytes.TrimSuffix(unix, lf)):
+	case isSigned(bytes.TrimSuffix(unix, lf)):
 		return "the output has CRLF line ends and a trailing newline that the signed bytes did not have"
-	case receipt.Sum(bytes.TrimPrefix(content, bom)):
+	case isSigned(bytes.TrimPrefix(content, bom)):
 		return "the output starts with a byte-order mark that the signed bytes did not have"
 	}
 	return ""

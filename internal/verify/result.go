@@ -16,6 +16,8 @@ type Result struct {
 	Auxiliary *int
 	Detail    string
 
+	// OutputChecked means that an output was compared with the leaf.
+	OutputChecked bool
 	// Consents has one entry for each receipt of a valid main chain.
 	Consents []api.Consent
 	// Witnesses are the witness signatures that were found to hold.
@@ -38,7 +40,10 @@ func (f *fault) at(index, position int) Result {
 
 // Report puts the result as the API gives it.
 func (r *Result) Report(bundle *receipt.Bundle) api.Report {
-	report := api.Report{Valid: r.Valid, Reason: r.Reason, Auxiliary: r.Auxiliary, Detail: r.Detail}
+	report := api.Report{
+		Valid: r.Valid, Reason: r.Reason, Auxiliary: r.Auxiliary, Detail: r.Detail,
+		JoinedDeployers: JoinedDeployers(bundle), OutputChecked: r.OutputChecked,
+	}
 	if !r.Valid {
 		report.Position = new(r.Position)
 	}

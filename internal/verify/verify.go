@@ -63,7 +63,7 @@ const (
 	Act Purpose = iota
 	// Offline leaves out the audience, since there is no token to name a consumer.
 	Offline
-	// Inspect also leaves out the two rules on leaf events.
+	// Inspect also leaves out the rules that a leaf be a whole answer: those on events and on pieces of a stream.
 	Inspect
 	// Deposit also leaves out expiry, and lets the main chain start below its root.
 	Deposit
@@ -79,6 +79,8 @@ type Request struct {
 	Now      time.Time
 	// Floor, if set, is the time up to which replay state has been pruned.
 	Floor time.Time
+	// Rules is the version to judge by. The zero value means CurrentRules.
+	Rules Rules
 }
 
 // Verifier runs the predicate. Signatures and Memo only make it faster, and may be nil.
@@ -105,7 +107,7 @@ func (v *Verifier) Judge(request *Request, registry Registry) Result {
 			}
 		}
 	}
-	return Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses}
+	return Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses, OutputChecked: shared.outputChecked}
 }
 
 // A judgement is one run of the predicate.
@@ -117,12 +119,14 @@ type judgement struct {
 	known     *knownReceipts
 	witnesses []Witness
 
+	outputChecked   bool
 	lastWitnessKeys map[string]*api.Key
 }
 
 func (j *judgement) reject(f *fault, index, position int) Result {
 	result := f.at(index, position)
 	result.Witnesses = j.witnesses
+	result.OutputChecked = j.outputChecked
 	return result
 }
 
