@@ -64,8 +64,10 @@ func (c *Client) Replay(ctx context.Context, id receipt.Hash) (api.Replay, error
 }
 
 // Erase removes this caller's copy of a receipt's content, or for an admin every copy.
+// If there was none, the error is an [*api.Problem] with status 404. It is sent once,
+// since a repeat would not find the copy that the first attempt erased.
 func (c *Client) Erase(ctx context.Context, id receipt.Hash) error {
-	_, err := Do[struct{}](ctx, c, Call{Method: http.MethodDelete, Path: receiptPath(id) + "/content", Repeatable: true})
+	_, err := Do[struct{}](ctx, c, Call{Method: http.MethodDelete, Path: receiptPath(id) + "/content"})
 	return err
 }
 

@@ -63,7 +63,7 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
-	// The service would accept the start of a stream, which a handler would take for the whole.
+	// A handler would take a piece for the whole, so it is refused even if the policy expects per_n_tokens.
 	if message.Bundle.Chain.Leaf().IsPiece() {
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}

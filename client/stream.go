@@ -30,7 +30,13 @@ type Reader struct {
 
 // NewReader reads one session from its first segment on. The source has one
 // line for each segment, as [ParseMessage] reads it and attest.NDJSON writes it.
+//
+// The service rejects a piece of a stream unless the consumer expects the scope
+// per_n_tokens. A Reader puts the pieces together, so it adds that to the policy.
 func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
+	if policy.Expect.BindingScope == nil {
+		policy.Expect.BindingScope = new(receipt.PerNTokens)
+	}
 	return &Reader{ctx: ctx, client: c, policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
 }
 

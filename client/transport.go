@@ -10,6 +10,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"time"
@@ -93,6 +94,9 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, also ...int) 
 	if err != nil {
 		deadline.Stop()
 		cancel(nil)
+		if failure, ok := errors.AsType[*url.Error](err); ok {
+			failure.URL = c.base + call.Path // the query may hold a salt, and errors are logged
+		}
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, http.ErrSchemeMismatch) {
 			return nil, err
 		}

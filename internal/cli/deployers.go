@@ -7,6 +7,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/setting"
 )
 
 func newDeployers() *cobra.Command {
@@ -34,7 +35,7 @@ func deployerRow(d api.Deployer) []string {
 func newDeployersList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List deployers, newest first", Example: "  verifierd deployers list",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	return remote(cmd, func(s *session, _ []string) error {
 		deployers, err := client.Collect(s.client.Deployers(s.ctx))

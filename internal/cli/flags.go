@@ -4,16 +4,41 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/setting"
 )
+
+// neverEmpty lists the flags that choose a credential, a server or what to trust. An
+// empty value, as from a secret that failed to load, must not fall back on the default:
+// the command would then act as another caller, or on other replay state.
+var neverEmpty = []string{"url", "data-dir", "ca-file", "database-url", "log-key", "log-key-file", "tls-cert", "tls-key"}
 
 func variableFor(flag *pflag.Flag) string {
 	return "VERIFIERD_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
+}
+
+// flagOrVariable returns the value of a flag if it was given, and otherwise that of its
+// variable, which is "" if that is unset. It refuses an empty value for a flag in neverEmpty.
+func flagOrVariable(flag *pflag.Flag) (string, error) {
+	required := slices.Contains(neverEmpty, flag.Name)
+	if flag.Changed {
+		if required && strings.TrimSpace(flag.Value.String()) == "" {
+			return "", fmt.Errorf("--%s must not be empty", flag.Name)
+		}
+		return flag.Value.String(), nil
+	}
+	if required {
+		if _, err := setting.Credential(variableFor(flag)); err != nil {
+			return "", err
+		}
+	}
+	return os.Getenv(variableFor(flag)), nil
 }
 
 // bindEnvironment gives each flag that the command has so far a variable, such as
@@ -24,15 +49,16 @@ func bindEnvironment(cmd *cobra.Command) {
 		flag.Usage += " [$" + variableFor(flag) + "]"
 		bound = append(bound, flag)
 	})
-	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		var problems []error
 		for _, flag := range bound {
-			if value := os.Getenv(variableFor(flag)); value != "" && !flag.Changed {
-				if bad := flag.Value.Set(value); bad != nil {
-					err = errors.Join(err, fmt.Errorf("%s: %w", variableFor(flag), bad))
-				}
+			value, err := flagOrVariable(flag)
+			if value != "" && !flag.Changed {
+				err = setting.SetFromVariable(flag, variableFor(flag), value)
 			}
+			problems = append(problems, err)
 		}
-		return err
+		return errors.Join(problems...)
 	}
 }
 

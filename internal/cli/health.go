@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -22,7 +23,7 @@ func newHealth() *cobra.Command {
 		Short: "Check that the local server is ready",
 		Long: `Ask the server that runs on the data directory for /readyz, and exit with 0 if it is ready
 and 1 if not. It needs no token, and is the container image's health check.`,
-		Args: cobra.NoArgs,
+		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			answer, err := askReady(where)
 			if err != nil {

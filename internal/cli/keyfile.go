@@ -11,6 +11,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/pubkey"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -22,7 +23,7 @@ func newKeysExport() *cobra.Command {
 		Long: `Print all keys and policies as JSON, for "verify --offline" and "keys apply". The
 order is fixed, so that two exports compare line by line. It holds nothing secret.`,
 		Example: "  verifierd keys export > keys.json",
-		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	return remote(cmd, func(s *session, _ []string) error {
 		facts, err := s.registryFacts()
@@ -44,11 +45,10 @@ type keyFile struct {
 
 type keyEntry struct {
 	api.PinKey
-	KeyID            *receipt.KeyID `json:"key_id"`
-	Status           api.KeyStatus  `json:"status"`
-	PinnedAt         *time.Time     `json:"pinned_at"`
-	RevokedAt        *time.Time     `json:"revoked_at"`
-	RevocationReason string         `json:"revocation_reason"`
+	Status           api.KeyStatus `json:"status"`
+	PinnedAt         *time.Time    `json:"pinned_at"`
+	RevokedAt        *time.Time    `json:"revoked_at"`
+	RevocationReason string        `json:"revocation_reason"`
 
 	public api.PublicKey
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/pubkey"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -51,7 +52,7 @@ be told from a public key, so give --key-id with a key in bare hex or base64.`,
 	nameFlag(cmd, &pin.SystemID, "system-id", "`NAME` of the only agent that it may sign for")
 	nameFlag(cmd, &pin.TenantID, "tenant-id", "`NAME` of the only tenant that it may sign for")
 	return remote(cmd, func(s *session, args []string) error {
-		text, err := textfile.Read(args[1])
+		text, err := textfile.ReadSetting("FILE", args[1])
 		if err != nil {
 			return err
 		}
@@ -69,11 +70,8 @@ be told from a public key, so give --key-id with a key in bare hex or base64.`,
 
 // setPublicKey sends on the 32 bytes alone, and nothing else that their file held.
 func setPublicKey(pin *api.PinKey, public api.PublicKey, wantID *receipt.KeyID) (err error) {
-	if err := pubkey.CheckNotSeed(public); err != nil {
+	if err := pubkey.CheckID(public, wantID); err != nil {
 		return err
-	}
-	if wantID != nil && *wantID != receipt.KeyIDOf(public[:]) {
-		return fmt.Errorf("is not the public key with the id %s", wantID)
 	}
 	pin.PublicKey, err = json.Marshal(public)
 	return err
@@ -85,7 +83,7 @@ func newKeysList() *cobra.Command {
 		status   *api.KeyStatus
 	)
 	cmd := &cobra.Command{
-		Use: "list", Short: "List keys, newest first", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Use: "list", Short: "List keys, newest first", Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: "  verifierd keys list --deployer acme --status active",
 	}
 	nameFlag(cmd, &deployer, "deployer", "only the keys of this `NAME`")

@@ -18,7 +18,6 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/pubkey"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -29,10 +28,10 @@ func TestPrivateKeysStayOnTheMachine(t *testing.T) {
 	t.Setenv("VERIFIERD_URL", listener.URL)
 	t.Setenv("VERIFIERD_TOKEN", "token")
 
-	// seedThat finds a seed that is a point of the curve, and does or does not look like a public key.
+	// seedThat finds a seed that does or does not look like a public key.
 	seedThat := func(passes bool) []byte {
 		for seed := sha256.Sum256(nil); ; seed = sha256.Sum256(seed[:]) {
-			if _, err := pubkey.Parse(hex.EncodeToString(seed[:])); err == nil && (pubkey.CheckNotSeed(api.PublicKey(seed)) == nil) == passes {
+			if _, err := pubkey.Parse(hex.EncodeToString(seed[:])); (err == nil) == passes {
 				return seed[:]
 			}
 		}
@@ -67,5 +66,5 @@ func TestPrivateKeysStayOnTheMachine(t *testing.T) {
 
 	lookalike := seedThat(true)
 	id := receipt.KeyIDOf(ed25519.NewKeyFromSeed(lookalike)[32:])
-	refused(encode(lookalike), encode(lookalike), "is not the public key", "keys", "pin", "acme", "--key-id", id.String())
+	refused(encode(lookalike), encode(lookalike), "is a private key", "keys", "pin", "acme", "--key-id", id.String())
 }

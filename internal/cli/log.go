@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
@@ -27,9 +27,13 @@ func newLogText(use, short string, ask func(*client.Client, context.Context) (st
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: exactly(),
 		Long: short + ".\n\nIt reads the database. Given neither that nor a data directory, it asks $VERIFIERD_URL if that is set.",
-		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			url, err := setting.Credential("VERIFIERD_URL")
+			if err != nil {
+				return err
+			}
 			var text string
-			if url := os.Getenv("VERIFIERD_URL"); url != "" && where == (storage{}) {
+			if url != "" && where == (storage{}) {
 				var c *client.Client
 				if c, err = client.New(url, "none"); err == nil { // these routes need no token
 					text, err = ask(c, cmd.Context())
@@ -85,8 +89,14 @@ func (f *logKeyFlag) Set(text string) (err error) {
 	return err
 }
 
-func (f *logKeyFlag) String() string { return "" }
-func (f *logKeyFlag) Type() string   { return "KEY" }
+func (f *logKeyFlag) String() string {
+	if f.key == nil {
+		return ""
+	}
+	return f.key.String()
+}
+
+func (f *logKeyFlag) Type() string { return "KEY" }
 
 // plural puts a count before a noun that takes an s.
 func plural(count int64, noun string) string {

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/mcp"
+	"github.com/verifierd/verifierd/internal/setting"
 )
 
 // The local admin token would show a model every caller's retained content.
@@ -19,9 +20,13 @@ func newMCP() *cobra.Command {
 key_impact. The agent can do what the token can, so it needs one of its own in VERIFIERD_TOKEN:
 a consumer's to verify, or a responder's to investigate.`,
 		Example: "  VERIFIERD_TOKEN=$(verifierd tokens create assistant) verifierd mcp",
-		Args:    cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args:    setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if _, token := chosenService(cmd); token == "" {
+			_, token, err := chosenService(cmd)
+			if err != nil {
+				return err
+			}
+			if token == "" {
 				return errAgentNeedsToken
 			}
 			c, err := connect(cmd)

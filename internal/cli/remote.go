@@ -1,18 +1,17 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/setting"
 )
 
 // A session is one run of a command that calls the service.
@@ -48,31 +47,42 @@ func addRemoteFlags(cmd *cobra.Command) {
 // connect finds the service for a command that has addRemoteFlags. A token goes
 // only to its own server: the local admin's never to a URL from elsewhere.
 func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, error) {
-	urlFlag, dirFlag := cmd.Flag("url"), cmd.Flag("data-dir")
-	if urlFlag.Changed && urlFlag.Value.String() == "" || dirFlag.Changed && dirFlag.Value.String() == "" {
-		return nil, errors.New("--url and --data-dir must not be empty")
+	url, token, err := chosenService(cmd)
+	if err != nil {
+		return nil, err
 	}
-	url, token := chosenService(cmd)
-	switch {
-	case url == "":
-		return connectLocally(storage{dataDir: cmp.Or(dirFlag.Value.String(), os.Getenv("VERIFIERD_DATA_DIR"))}, token, options)
-	case token == "":
+	if url == "" {
+		dataDir, err := flagOrVariable(cmd.Flag("data-dir"))
+		if err != nil {
+			return nil, err
+		}
+		return connectLocally(storage{dataDir: dataDir}, token, options)
+	}
+	if token == "" {
 		return nil, errors.New("a URL needs a token: set VERIFIERD_TOKEN")
 	}
-	options, err := trustCAFile(cmd, options)
+	options, err = trustCAFile(cmd, options)
 	if err != nil {
 		return nil, err
 	}
 	return client.New(url, token, options...)
 }
 
-// chosenService returns the URL and the token that the user gave, either of which may be empty.
-func chosenService(cmd *cobra.Command) (url, token string) {
-	url = cmp.Or(cmd.Flag("url").Value.String(), os.Getenv("VERIFIERD_URL"))
-	if cmd.Flag("data-dir").Changed && url != "" {
-		return "", "" // the flag wins, and that token is the other server's
+// chosenService returns the URL and the token that the user gave. Either is "" if it
+// was not given at all; one that was given empty is an error.
+func chosenService(cmd *cobra.Command) (url, token string, err error) {
+	token, err = setting.Credential("VERIFIERD_TOKEN")
+	if err != nil {
+		return "", "", err
 	}
-	return url, os.Getenv("VERIFIERD_TOKEN")
+	url, err = flagOrVariable(cmd.Flag("url"))
+	if err != nil {
+		return "", "", err
+	}
+	if cmd.Flag("data-dir").Changed && url != "" {
+		return "", "", nil // the flag wins, and that token is the other server's
+	}
+	return url, token, nil
 }
 
 func connectLocally(where storage, token string, options []client.Option) (*client.Client, error) {

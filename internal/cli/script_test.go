@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"testing"
@@ -59,6 +60,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("GORACE", os.Getenv("GORACE"))
 			env.Setenv("VERIFIERD_POSTGRES_BIN", os.Getenv("VERIFIERD_POSTGRES_BIN"))
 			env.Setenv("VERIFIERD_DATA_DIR", string(server.Config.DataDir))
+			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, ".state"))
 			env.Setenv("URL", server.URL)
 			env.Setenv("ADMIN_TOKEN", server.Admin.Token)
 			env.Setenv("DATABASE_URL", server.Config.DatabaseURL)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/setting"
 )
 
 func newTokens() *cobra.Command {
@@ -55,7 +56,7 @@ a responder reads and changes nothing, and an admin may do everything.`,
 func newTokensList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List tokens, without their secrets", Example: "  verifierd tokens list",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	return remote(cmd, func(s *session, _ []string) error {
 		tokens, err := client.Collect(s.client.Tokens(s.ctx))

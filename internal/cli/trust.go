@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,13 +17,13 @@ import (
 
 // trustCAFile adds the option for --ca-file, if that is given.
 func trustCAFile(cmd *cobra.Command, options []client.Option) ([]client.Option, error) {
-	path := cmp.Or(cmd.Flag("ca-file").Value.String(), os.Getenv("VERIFIERD_CA_FILE"))
-	if path == "" {
-		return options, nil
+	path, err := flagOrVariable(cmd.Flag("ca-file"))
+	if err != nil || path == "" {
+		return options, err
 	}
-	text, err := textfile.Read(path)
+	text, err := textfile.ReadSetting("--ca-file", path)
 	if err != nil {
-		return nil, fmt.Errorf("--ca-file: %w", err)
+		return nil, err
 	}
 	roots := x509.NewCertPool()
 	if !roots.AppendCertsFromPEM(text) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/filters"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -29,7 +30,7 @@ func newVerdicts() *cobra.Command {
 func newVerdictsList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List or export the verdicts that match every filter, newest first",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  verifierd verdicts list --accepted=false --since 2h
   verifierd verdicts list --accepted --key-id 3f1c9a7be2d04856 --format csv > affected.csv`,
 	}
@@ -120,7 +121,7 @@ type consumerTally struct {
 func newVerdictsConsumers() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "consumers", Short: "List who got an accept that matches every filter: the consumers to call",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  verifierd verdicts consumers --reference "$(sha256sum < prices.pdf | cut -c-64)" --since 3d`,
 	}
 	query := addFilterFlags(cmd, filters.Deposits)
@@ -148,7 +149,7 @@ func newVerdictsConsumers() *cobra.Command {
 func newDeposits() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the deposits that match every filter, newest first",
-		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: "  verifierd deposits list --deployer acme --since 2027-01-02",
 	}
 	query, limit := addFilterFlags(cmd, filters.Deposits), addLimitFlag(cmd)
