@@ -13,6 +13,8 @@ const (
 	MaxHistoryDepth     = receipt.MaxReceipts
 	// MaxReplayBytes bounds the content of a replay's steps.
 	MaxReplayBytes = 32 << 20
+	// MaxTraceSteps bounds each side of a comparison.
+	MaxTraceSteps = receipt.MaxReceipts
 )
 
 // StoredReceipt is a receipt from an accepted chain or a deposit.
@@ -67,6 +69,8 @@ type HistoryItem struct {
 type Replay struct {
 	ReceiptID receipt.Hash `json:"receipt_id"`
 	Output    []byte       `json:"output_base64"`
+	// OutputSalt is set if the receipt's output_hash is salted.
+	OutputSalt *receipt.Salt `json:"output_salt,omitzero"`
 	// Steps are its ancestors, root first.
 	Steps []ReplayStep `json:"steps"`
 	// Valid is that of the receipt's history.
@@ -81,33 +85,73 @@ type ReplayStep struct {
 	Event     *receipt.Event `json:"event"`
 	// Output is nil unless it was retained and this caller may see it.
 	Output *[]byte `json:"output_base64,omitzero"`
+	// OutputSalt comes with Output if the step's output_hash is salted.
+	OutputSalt *receipt.Salt `json:"output_salt,omitzero"`
 	// Omitted marks content that would have passed MaxReplayBytes. Replay that step to get it.
 	Omitted bool `json:"omitted,omitzero"`
 }
 
-// Comparison sets two traces side by side.
+// Compare is the optional body of a comparison.
+type Compare struct {
+	// SaltedOutputs may be in any order. Each must be that of a salted step of either trace.
+	SaltedOutputs []SaltedOutput `json:"salted_outputs"`
+}
+
+// SaltedOutput reveals what a salted output_hash stands for, so that it can be compared.
+type SaltedOutput struct {
+	// OutputSHA256 is the plain SHA-256 of the step's bytes.
+	OutputSHA256 receipt.Hash `json:"output_sha256"`
+	OutputSalt   receipt.Salt `json:"output_salt"`
+}
+
+// Comparison sets two traces side by side. A trace is a receipt and every
+// receipt that it derives from, whichever agent signed it.
 type Comparison struct {
-	// Steps are those that differ, in order.
+	// Steps are those that differ or may differ, in order.
 	Steps []StepDifference `json:"steps"`
-	// Same counts the steps that do not.
+	// Same counts the steps that are known to be the same.
 	Same int `json:"same"`
+	// Complete means that every receipt of both traces is stored. Those that are not may differ.
+	Complete bool `json:"complete"`
 	// Valid means that both histories are.
 	Valid bool `json:"valid"`
 }
 
-// StepDifference pairs two steps. A side is nil if its trace has no such step.
-type StepDifference struct {
-	Left    *TraceStep `json:"left"`
-	Right   *TraceStep `json:"right"`
-	Differs []Aspect   `json:"differs"`
+// Identical reports whether the traces are known not to differ.
+func (c *Comparison) Identical() bool { return c.Complete && len(c.Steps) == 0 }
+
+// Counts returns how many steps are known to differ, and how many others may.
+func (c *Comparison) Counts() (differing, unknown int) {
+	for _, step := range c.Steps {
+		if len(step.Differs) > 0 {
+			differing++
+		}
+	}
+	return differing, len(c.Steps) - differing
 }
 
-// TraceStep is one event of a trace.
+// StepDifference pairs two steps. A side is nil if its trace has no such step.
+type StepDifference struct {
+	Left  *TraceStep `json:"left"`
+	Right *TraceStep `json:"right"`
+	// Differs lists the aspects that are known to differ. It is empty only if CannotTell is not.
+	Differs []Aspect `json:"differs"`
+	// CannotTell lists the aspects that salted hashes hide.
+	CannotTell []Aspect `json:"cannot_tell"`
+}
+
+// TraceStep is one receipt of a trace.
 type TraceStep struct {
-	Index      int            `json:"index"`
-	ReceiptID  receipt.Hash   `json:"receipt_id"`
-	OutputHash receipt.Hash   `json:"output_hash"`
-	Event      *receipt.Event `json:"event"`
+	Index      int          `json:"index"`
+	ReceiptID  receipt.Hash `json:"receipt_id"`
+	Deployer   string       `json:"deployer"`
+	SystemID   string       `json:"system_id"`
+	InstanceID string       `json:"instance_id"`
+	OutputHash receipt.Hash `json:"output_hash"`
+	// OutputSalted means that OutputHash differs between runs even if the bytes do not.
+	OutputSalted bool `json:"output_salted,omitzero"`
+	// Event is nil for a plain receipt.
+	Event *receipt.Event `json:"event"`
 	// Tool names the tool of a call, or of the call that a result answers.
 	Tool string `json:"tool,omitzero"`
 }
@@ -118,11 +162,13 @@ type Aspect string
 // The aspects.
 const (
 	// AspectStep means that only one trace has the step.
-	AspectStep      Aspect = "step"
+	AspectStep Aspect = "step"
+	// AspectAgent means that the deployer or the system id differs.
+	AspectAgent     Aspect = "agent"
 	AspectTool      Aspect = "tool"
 	AspectVersion   Aspect = "version"
 	AspectArguments Aspect = "arguments"
-	// AspectHashedArguments means that only hashes differ, as salted ones do even for equal arguments.
+	// AspectHashedArguments appears only in CannotTell: salted hashes differ even for equal arguments.
 	AspectHashedArguments Aspect = "hashed_arguments"
 	AspectPolicy          Aspect = "policy"
 	AspectResult          Aspect = "result"
