@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gowebpki/jcs"
 
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -114,7 +115,8 @@ func encodeArguments(arguments any) (jsontext.Value, error) {
 	return encoded, refuseRounding(encoded)
 }
 
-// refuseRounding keeps one hash from standing for two different large numbers.
+// refuseRounding keeps one hash from standing for two different numbers, or
+// for another number than the one that the tool will read.
 func refuseRounding(value []byte) error {
 	dec := jsontext.NewDecoder(bytes.NewBuffer(value))
 	for {
@@ -126,6 +128,9 @@ func refuseRounding(value []byte) error {
 		}
 		if token.Kind() != '0' {
 			continue
+		}
+		if err := jsonnumber.Check(token.String()); err != nil {
+			return fmt.Errorf("the number at %.200q is too long: %w", dec.StackPointer(), err)
 		}
 		if _, err := receipt.Canonical([]byte(token.String()), receipt.V2JCS); err != nil {
 			return fmt.Errorf("the number at %.200q does not fit a double: send it as a string", dec.StackPointer())

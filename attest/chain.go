@@ -19,6 +19,8 @@ type Chain struct {
 	leaf   *receipt.Receipt
 	parent *Chain
 
+	outputSalt *receipt.Salt // set only by signing, and never serialised
+
 	auxiliary     []*Chain // in the order that a verifier needs; shared, so never written to
 	auxiliarySize int
 	expires       time.Time // the earliest expiry in the bundle

@@ -65,6 +65,7 @@ func (s *Signer) KeyID() receipt.KeyID { return s.current.id }
 
 // Sign returns the statement's parent with one more receipt. It refuses a
 // statement that is malformed, or that breaks a rule of lifecycle or lineage.
+// The content of an input or a tool's result is salted: see [Chain.OutputSalt].
 func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) {
 	if err := statement.continueStream(s.deployer); err != nil {
 		return nil, err
@@ -88,6 +89,7 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	if err != nil {
 		return nil, err
 	}
+	chain.outputSalt = saltOutput(payload)
 	cosigners, err := s.prove(payload, st)
 	if err != nil {
 		return nil, err

@@ -27,7 +27,9 @@ type Statement struct {
 	// Instance names this run of it. The default is random.
 	Instance string
 
-	// Output is the released bytes. Give OutputHash instead for a large output.
+	// Output is the released bytes. Give OutputHash, their plain SHA-256,
+	// instead for a large output. For an input or a tool's result either is
+	// salted before it is signed: see [Chain.OutputSalt].
 	Output     []byte
 	OutputHash *receipt.Hash
 

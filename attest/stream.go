@@ -161,15 +161,19 @@ func (s *Stream) release(output []byte) error {
 }
 
 // NDJSON returns an [EmitFunc] that writes each segment to w as one line,
-// {"bundle": {…}, "output_base64": "…"}, and flushes an [http.Flusher].
+// {"bundle": {…}, "output_base64": "…"}, and flushes an [http.Flusher]. The line
+// of a salted segment also has "output_salt", since it shows the bytes anyway.
 func NDJSON(w io.Writer) EmitFunc {
 	return func(segment *Chain, output []byte) error {
 		bundle, err := segment.MarshalJSON()
 		if err != nil {
 			return err
 		}
-		line := fmt.Appendf(nil, `{"bundle":%s,"output_base64":"%s"}`+"\n", bundle, base64.StdEncoding.EncodeToString(output))
-		if _, err := w.Write(line); err != nil {
+		line := fmt.Appendf(nil, `{"bundle":%s,"output_base64":"%s"`, bundle, base64.StdEncoding.EncodeToString(output))
+		if salt := segment.OutputSalt(); salt != nil {
+			line = fmt.Appendf(line, `,"output_salt":"%x"`, salt[:])
+		}
+		if _, err := w.Write(append(line, "}\n"...)); err != nil {
 			return fmt.Errorf("write segment: %w", err)
 		}
 		if flusher, ok := w.(http.Flusher); ok {

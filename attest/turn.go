@@ -20,6 +20,9 @@ type Turn struct {
 
 // BeginTurn signs an input, whose Output is the prompt. An Event on this or any
 // later statement of the turn serves only to list References.
+//
+// The prompt and each tool's result are signed as salted hashes. To prove them
+// later, keep the [Chain.OutputSalts] of the turn's chain.
 func (s *Signer) BeginTurn(ctx context.Context, input Statement) (*Turn, error) {
 	input.setEvent(receipt.Event{Type: receipt.EventInput})
 	head, err := s.Sign(ctx, input)
@@ -66,7 +69,8 @@ func (t *Turn) Call(ctx context.Context, call ToolCall) (*Call, error) {
 	return &Call{Chain: chain, Salt: salt, turn: t}, nil
 }
 
-// Result records what an allowed call returned, as the Output of result.
+// Result records what an allowed call returned, as the Output of result. The
+// chain that it returns has the result's salt, as [Chain.OutputSalt].
 func (c *Call) Result(ctx context.Context, status int64, result Statement) (*Chain, error) {
 	result.setEvent(receipt.Event{Type: receipt.EventToolResult, CallID: c.Chain.leaf.Event.CallID, Status: &status})
 	return c.turn.step(ctx, result)

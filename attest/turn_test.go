@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/attesttest"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -129,5 +130,17 @@ func TestBadArguments(t *testing.T) {
 	}
 	if _, _, err := (attest.ToolCall{Arguments: map[string][]byte{"file": make([]byte, 1<<17)}}).Event(); err != nil {
 		t.Errorf("hashed arguments may be larger than a payload: %v", err)
+	}
+}
+
+func TestAMisreadNumberIsNeverSigned(t *testing.T) {
+	for _, number := range attesttest.MisreadNumbers() {
+		object := jsontext.Value(`{"amount":[` + number + `]}`)
+		wantError(t, errorOf(acme.Sign(ctx, attest.Statement{System: "agent", Attributes: object})), "amount")
+		for _, inClear := range [][]string{nil, {"amount"}, {"other"}} {
+			wantError(t, errorOf(beginTurn().Call(ctx, attest.ToolCall{Tool: search, Policy: allow, Arguments: object, Clear: inClear})), "amount")
+		}
+		event := &receipt.Event{Type: receipt.EventToolCall, Tool: search, Policy: allow, Arguments: object}
+		wantError(t, errorOf(acme.Sign(ctx, attest.Statement{Parent: beginTurn().Chain(), Event: event})), "amount")
 	}
 }

@@ -71,7 +71,7 @@ func (s *story) research(signer *attest.Signer, chain *attest.Chain, item, versi
 	call("payments", receipt.Deny, "no-spending")
 	step("Buy the "+item+" from Initech, for 1,800 EUR.", receipt.Event{Type: receipt.EventOutput})
 	if s.err == nil {
-		_ = s.verify("A trace", api.Request{Bundle: chain.Bundle(), OutputsHex: outputs, Retain: true}, "")
+		_ = s.verify("A trace", api.Request{Bundle: chain.Bundle(), OutputsHex: outputs, OutputSalts: chain.OutputSalts(), Retain: true}, "")
 	}
 	return chain
 }
@@ -80,6 +80,10 @@ func (s *story) present(chain *attest.Chain, output string, want api.Reason) {
 	if s.err == nil {
 		request := client.NewRequest(chain.Bundle(), []byte(output))
 		request.Retain = true
+		if chain.Leaf().Segment != nil {
+			// A piece of a stream is accepted only by a consumer that asks for one.
+			request.Expect = &api.Expect{BindingScope: new(receipt.PerNTokens)}
+		}
 		_ = s.verify("A chain for the console", request, want)
 	}
 }

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -48,6 +49,13 @@ class Sidecar:
     deployer: str
     url: str
     token: str = field(repr=False)
+
+    def __post_init__(self) -> None:
+        # http.client would quote a bad token or URL, password and all, in its own error.
+        if not re.fullmatch(r"[!-~]+", self.token):
+            raise ValueError("the sidecar's token is empty, or has a space, a line end or non-ASCII text")
+        if "@" in self.url:
+            raise ValueError("the sidecar's URL must have no user or password")
 
     def node(
         self,
@@ -96,6 +104,8 @@ class Turn:
             _check_output(message)
         self.salts: dict[str, str] = {}
         """By call id. A salt proves a call's hashed arguments later, and is in no receipt."""
+        self.output_salts: dict[str, str] = {}
+        """By receipt id, in order. These prove the input and the tools' results, and are in no receipt."""
         self._sidecar, self._system = sidecar, system
         self._lock = threading.Lock()
         self._bundle = inputs[0].get("bundle")
@@ -138,6 +148,8 @@ class Turn:
             request = {"system_id": self._system, "parent": self._bundle, "event": event, **members}
             answer = self._sidecar.post("/sign", request)
             self._bundle = answer["bundle"]
+            if "output_salt" in answer:
+                self.output_salts[answer["receipt_id"]] = answer["output_salt"]
             return answer
 
 

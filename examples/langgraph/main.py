@@ -17,15 +17,22 @@ langsmith.configure(enabled=False)  # no tracing, whatever the environment says
 QUESTION: Message = {"output": "When should we sail from Brest to A Coruña?"}
 
 
+def setting(name: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value:
+        sys.exit(f"{name} is unset or empty: run this through ../with-services.sh")
+    return value
+
+
 def sidecar(deployer: str) -> Sidecar:
     prefix = deployer.upper()
-    return Sidecar(deployer, os.environ[f"{prefix}_URL"], os.environ[f"{prefix}_TOKEN"])
+    return Sidecar(deployer, setting(f"{prefix}_URL"), setting(f"{prefix}_TOKEN"))
 
 
 def verify(bundle: JSON, output: str, **expect: object) -> JSON:
     body = json.dumps({"bundle": bundle, "output": output, "expect": expect})
-    headers = {"Authorization": f"Bearer {os.environ['VERIFIERD_TOKEN']}"}
-    with closing(HTTPConnection(urlsplit(os.environ["VERIFIERD_URL"]).netloc, timeout=30)) as connection:
+    headers = {"Authorization": f"Bearer {setting('VERIFIERD_TOKEN')}"}
+    with closing(HTTPConnection(urlsplit(setting("VERIFIERD_URL")).netloc, timeout=30)) as connection:
         connection.request("POST", "/verify", body, headers)
         response = connection.getresponse()
         answer: JSON = json.load(response)

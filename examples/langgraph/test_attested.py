@@ -63,6 +63,26 @@ class WrapperTest(unittest.TestCase):
         salted = bytes.fromhex(turn.salts[call["call_id"]]) + '{"account":"1","port":"A Coruña"}'.encode()
         self.assertEqual(call["arguments_hash"], hashlib.sha256(salted).hexdigest())
 
+    def test_the_salts_prove_the_input_and_the_result(self) -> None:
+        turn = Turn(ACME, "agent", [QUESTION])
+        result = turn.call(TIDE_TABLE, port="Brest", account="1")
+        message = turn.close("done")
+        self.accepted_events(message)
+        salted = message["bundle"]["chain"][::2]
+        contents = [QUESTION["output"], result]
+        for receipt, content, salt in zip(salted, contents, turn.output_salts.values(), strict=True):
+            digest = hashlib.sha256(content.encode()).digest()
+            expected = hashlib.sha256(bytes.fromhex(salt) + digest).hexdigest()
+            self.assertEqual(receipt["payload"]["output_hash"], expected)
+            for secret in (salt, digest.hex()):
+                self.assertNotIn(secret, json.dumps(message))
+
+    def test_a_bad_token_is_refused_and_not_quoted(self) -> None:
+        for token in ("", ACME.token + "\n"):
+            with self.assertRaisesRegex(ValueError, "token is empty") as caught:
+                Sidecar("acme", ACME.url, token)
+            self.assertNotIn(ACME.token, str(caught.exception))
+
     def test_text_changed_between_nodes_is_refused(self) -> None:
         with self.assertRaisesRegex(AttestError, "not what 'planner' signed"):
             forecast(ACME, {**plan(), "output": "Atlantis"})

@@ -4,6 +4,7 @@ package attesttest
 import (
 	"crypto/ed25519"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,6 +14,14 @@ import (
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
+
+// MisreadNumbers returns JSON numbers that strconv.ParseFloat reads as another value than other languages do.
+func MisreadNumbers() []string {
+	return []string{
+		"1" + strings.Repeat("0", 800) + "e-797",
+		"0." + strings.Repeat("0", 99_999) + "1e100003",
+	}
+}
 
 // Consumer is a verifier in process, with its pinned keys and its replay state.
 type Consumer struct {
@@ -37,17 +46,22 @@ func (c *Consumer) Pin(deployer string, key ed25519.PublicKey) {
 	c.facts.Keys = append(c.facts.Keys, &api.Key{KeyID: receipt.KeyIDOf(key), Deployer: deployer, PublicKey: api.PublicKey(key), Status: api.StatusActive})
 }
 
-// Accept sends the chain through its wire form, and runs every check on it.
+// Accept sends the chain through its wire form, and runs every check on it
+// with the leaf's salt, if the chain has that.
 func (c *Consumer) Accept(chain *attest.Chain, output string) error {
 	bundle, err := chain.MarshalJSON()
 	if err != nil {
 		return err
 	}
-	return c.AcceptJSON(bundle, output)
+	return c.accept(bundle, output, chain.OutputSalt())
 }
 
 // AcceptJSON runs every check on a bundle. The error of a rejection starts with its reason.
 func (c *Consumer) AcceptJSON(text []byte, output string) error {
+	return c.accept(text, output, nil)
+}
+
+func (c *Consumer) accept(text []byte, output string, salt *receipt.Salt) error {
 	bundle, err := receipt.ParseBundle(text)
 	if err != nil {
 		return err
@@ -56,6 +70,10 @@ func (c *Consumer) AcceptJSON(text []byte, output string) error {
 	request := &verify.Request{
 		Bundle: bundle, Outputs: []verify.Output{verify.OutputOf(len(bundle.Chain)-1, []byte(output))},
 		Consumer: c.Name, Now: time.Now(),
+	}
+	request.Outputs[0].Salt = salt
+	if bundle.Chain.Leaf().Segment != nil { // as a stream's reader does
+		request.Expect = &api.Expect{BindingScope: new(receipt.PerNTokens)}
 	}
 	result := verifier.Judge(request, c.facts.Registry())
 	if result.Valid {

@@ -21,6 +21,7 @@ import (
 	"github.com/verifierd/verifierd/internal/attesttest"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/sidecar"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 const token = "0123456789abcdef0123456789abcdef"
@@ -83,6 +84,7 @@ type answer struct {
 	ReceiptID     string         `json:"receipt_id"`
 	CallID        string         `json:"call_id"`
 	ArgumentsSalt attest.Salt    `json:"arguments_salt"`
+	OutputSalt    *receipt.Salt  `json:"output_salt"`
 	Grant         string         `json:"grant"`
 	Detail        string         `json:"detail"`
 }

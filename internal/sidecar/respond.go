@@ -33,6 +33,16 @@ func handle[Request, Answer any](s *Sidecar, limit int64, serve func(context.Con
 	}
 }
 
+// payloadNumbers reads a float under a payload's rules, which refuse a number that
+// would be misread or rounded. Once it is a float64, nothing could tell.
+var payloadNumbers = json.WithUnmarshalers(json.UnmarshalFunc(func(text []byte, number *float64) error {
+	canonical, err := receipt.Canonical(text, receipt.V2JCS)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(canonical, number)
+}))
+
 func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) error {
 	tooLarge := api.Problemf(http.StatusRequestEntityTooLarge, "the body may have at most %d bytes", limit)
 	if r.ContentLength > limit {
@@ -44,7 +54,7 @@ func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) 
 	} else if err != nil {
 		return fmt.Errorf("read the body: %w", err)
 	}
-	err = json.Unmarshal(strictjson.TrimBOM(body), request, json.RejectUnknownMembers(true))
+	err = json.Unmarshal(strictjson.TrimBOM(body), request, json.RejectUnknownMembers(true), payloadNumbers)
 	fault, semantic := errors.AsType[*json.SemanticError](err)
 	switch {
 	case err == nil:

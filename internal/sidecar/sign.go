@@ -59,6 +59,7 @@ type signAnswer struct {
 	ReceiptID     receipt.Hash  `json:"receipt_id"`
 	CallID        string        `json:"call_id,omitzero"`
 	ArgumentsSalt attest.Salt   `json:"arguments_salt,omitzero"`
+	OutputSalt    *receipt.Salt `json:"output_salt,omitzero"`
 }
 
 func (s *Sidecar) sign(ctx context.Context, request *signRequest) (answer signAnswer, err error) {
@@ -80,7 +81,9 @@ func (s *Sidecar) sign(ctx context.Context, request *signRequest) (answer signAn
 		return answer, err
 	}
 	leaf := answer.Bundle.Leaf()
-	if answer.ReceiptID = leaf.ID; leaf.Event != nil {
+	answer.ReceiptID = leaf.ID
+	answer.OutputSalt = answer.Bundle.OutputSalt()
+	if leaf.Event != nil {
 		answer.CallID = leaf.Event.CallID
 	}
 	s.log.Info("signed", "receipt_id", leaf.ID, "system_id", leaf.SystemID)

@@ -2,6 +2,8 @@ package sidecar_test
 
 import (
 	"bytes"
+	"encoding/hex"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -193,5 +195,53 @@ func TestGuideSignsAStream(t *testing.T) {
 	}
 	if segment := must.Get(attest.ParseChain(last.Bundle)).Leaf().Segment; !segment.Final || segment.Index != 2 {
 		t.Errorf("the last segment is %+v", segment)
+	}
+}
+
+func TestTheSaltComesBesideTheBundleAndNowhereElse(t *testing.T) {
+	s := start(t, acme, nil)
+	digest := receipt.Sum([]byte("no"))
+	var secrets []string
+	for form, value := range (object{"output": "no", "output_base64": "bm8=", "output_sha256": digest}) {
+		a := s.post("/sign", object{"system_id": "a", "event": object{"type": "input"}, form: value}).ok(t)
+		if a.OutputSalt == nil || must.Get(attest.ParseChain(a.Bundle)).Leaf().OutputHash != a.OutputSalt.Hash(digest) {
+			t.Fatalf("with %s, the salt %v does not open %s", form, a.OutputSalt, a.Bundle)
+		}
+		salt := hex.EncodeToString(a.OutputSalt[:])
+		secrets = append(secrets, salt)
+		released := s.post("/sign", object{"event": object{"type": "output"}, "output": "Sorry.", "parent": a.Bundle})
+		released.wantAccepted(t, "Sorry.")
+		if bundle := string(released.Bundle); released.OutputSalt != nil || strings.Contains(bundle, salt) || strings.Contains(bundle, digest.String()) {
+			t.Errorf("the output has the salt %v and the bundle %s", released.OutputSalt, bundle)
+		}
+	}
+	log := s.stop()
+	for _, secret := range append(secrets, digest.String()) {
+		if strings.Contains(log, secret) {
+			t.Errorf("%s is in the log", secret)
+		}
+	}
+}
+
+func TestAMisreadNumberIsNeverSigned(t *testing.T) {
+	s := start(t, acme, nil)
+	const call = `"event":{"type":"tool_call","call_id":"%s","tool":{"name":"t","version":"1"},"policy":{"id":"p","version":"1","decision":"allow"},"arguments":{"amount":NUMBER}%s}`
+	sign := func(parent answer, members, number string) answer {
+		return s.post("/sign", `{"system_id":"a","output":"","parent":`+string(parent.Bundle)+","+strings.Replace(members, "NUMBER", number, 1)+"}")
+	}
+	input := s.post("/sign", object{"system_id": "a", "output": "", "event": object{"type": "input"}}).ok(t)
+	called := sign(input, fmt.Sprintf(call, "first", ""), "1").ok(t)
+	for members, where := range map[string]string{
+		`"attributes":{"amount":NUMBER}`:                             "amount",
+		`"max_children":NUMBER`:                                      "max_children",
+		`"lifetime_seconds":NUMBER`:                                  "lifetime_seconds",
+		fmt.Sprintf(call, "second", ""):                              "amount",
+		fmt.Sprintf(call, "second", `,"clear_arguments":["amount"]`): "amount",
+		`"event":{"type":"tool_result","call_id":"first","status":200,"latency_ms":NUMBER}`: "latency_ms",
+	} {
+		sign(called, members, "1000").ok(t)
+		for _, number := range attesttest.MisreadNumbers() {
+			sign(called, members, number).wantProblem(t, 400, where)
+		}
 	}
 }

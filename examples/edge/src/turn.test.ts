@@ -28,6 +28,28 @@ await test("the salt proves the arguments, which the bundle hides", async () => 
   assert.doesNotMatch(JSON.stringify(bundle), new RegExp(`横浜|${salt}`));
 });
 
+await test("the salts prove the input and the result, which the bundle hides", async () => {
+  const { bundle, output, output_salts } = (await (await ask("横浜")).json()) as Answer;
+  for (const secret of ["横浜", "04:31"].map((text) => createHash("sha256").update(text).digest("hex"))) {
+    assert.ok(!JSON.stringify(bundle).includes(secret));
+  }
+  assert.deepEqual(
+    output_salts.map((salt) => (salt === null ? "plain" : JSON.stringify(bundle).includes(salt) ? "leaked" : "salted")),
+    ["salted", "plain", "salted", "plain"],
+  );
+  const inspect = async (result: string): Promise<unknown> => {
+    const outputs_hex = ["横浜", "", result, output].map((text) => Buffer.from(text).toString("hex"));
+    const response = await fetch(`${setting("VERIFIERD_URL")}/inspect`, {
+      method: "POST",
+      headers: { Authorization: `Bearer ${setting("VERIFIERD_TOKEN")}` },
+      body: JSON.stringify({ bundle, outputs_hex, output_salts }),
+    });
+    return ((await response.json()) as { valid: unknown }).valid;
+  };
+  assert.equal(await inspect("04:31"), true);
+  assert.equal(await inspect("09:31"), false);
+});
+
 await test("an unknown port gets no receipt", async () => {
   assert.equal((await ask("Atlantis")).status, 400);
 });

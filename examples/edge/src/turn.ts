@@ -38,9 +38,11 @@ const hex = (bytes: Bytes): string => Array.from(bytes, (byte) => byte.toString(
 const fromBase64 = (text: string): Bytes => Uint8Array.from(atob(text), (char) => char.charCodeAt(0));
 const canonical = (value: JsonObject): Bytes => utf8(canonicalize(value) as string);
 
-async function sha256(...parts: Bytes[]): Promise<string> {
-  return hex(new Uint8Array(await crypto.subtle.digest("SHA-256", await new Blob(parts).arrayBuffer())));
+async function digest(...parts: Bytes[]): Promise<Bytes> {
+  return new Uint8Array(await crypto.subtle.digest("SHA-256", await new Blob(parts).arrayBuffer()));
 }
+
+const sha256 = async (...parts: Bytes[]): Promise<string> => hex(await digest(...parts));
 
 /** Reads the PKCS#8 PEM that `attest keygen` writes. */
 export async function importSigner(deployer: string, pem: string): Promise<Signer> {
@@ -55,6 +57,11 @@ export async function importSigner(deployer: string, pem: string): Promise<Signe
 export class Turn {
   /** By call id. A salt proves a call's hashed arguments later, and is in no receipt. */
   readonly salts: Record<string, string> = {};
+  /**
+   * One for each receipt, as a verifier takes them in `output_salts`: the salt that proves the input or a
+   * tool's result later, or null. These are in no receipt either.
+   */
+  readonly outputSalts: (string | null)[] = [];
 
   readonly #instance = crypto.randomUUID();
   readonly #chain: Receipt[] = [];
@@ -67,7 +74,7 @@ export class Turn {
 
   static async begin(signer: Signer, system: string, input: Bytes): Promise<Turn> {
     const turn = new Turn(signer, system);
-    await turn.#append("per_turn", input, { event: { type: "input" } });
+    await turn.#append("per_turn", input, { event: { type: "input" } }, random(32));
     return turn;
   }
 
@@ -86,10 +93,10 @@ export class Turn {
     await this.#append("per_tool_call", utf8(""), { event });
 
     const started = performance.now();
-    const record = (status: number, result: string): Promise<void> =>
-      this.#append("per_tool_call", utf8(result), {
-        event: { type: "tool_result", call_id: id, status, latency_ms: performance.now() - started },
-      });
+    const record = (status: number, result: string): Promise<void> => {
+      const event = { type: "tool_result", call_id: id, status, latency_ms: performance.now() - started };
+      return this.#append("per_tool_call", utf8(result), { event }, random(32));
+    };
     let result: string;
     try {
       result = await tool.run(args);
@@ -109,7 +116,8 @@ export class Turn {
   }
 
   // A turn is one chain, so each step waits for the id of the one before.
-  async #append(scope: string, content: Bytes, members: JsonObject): Promise<void> {
+  // A salt keeps whoever holds the bundle from testing guesses at content that was not released.
+  async #append(scope: string, content: Bytes, members: JsonObject, salt?: Bytes): Promise<void> {
     this.#leafId = this.#leafId.then(async (parentId) => {
       const now = Date.now();
       const payload = {
@@ -122,7 +130,9 @@ export class Turn {
         parent_id: parentId === null ? null : this.#instance,
         ancestry_depth: this.#chain.length,
         chain_proof: { design: "linked_list", prev_hash: parentId, merkle_root: null, co_signers: [], signatures: [] },
-        output_hash: await sha256(content),
+        ...(salt
+          ? { output_hash: await sha256(salt, await digest(content)), output_salted: true }
+          : { output_hash: await sha256(content) }),
         nonce: hex(random(16)),
         binding_scope: scope,
         lifecycle: { event: "new", branch_index: 0, reload_count: 0, constituents: [], base_system_id: null },
@@ -135,6 +145,7 @@ export class Turn {
       const signed = canonical(payload);
       const signature = new Uint8Array(await crypto.subtle.sign("Ed25519", this.signer.key, signed));
       this.#chain.push({ payload, signature_hex: hex(signature), key_id: this.signer.keyId });
+      this.outputSalts.push(salt ? hex(salt) : null);
       return sha256(signed);
     });
     await this.#leafId;

@@ -10,7 +10,9 @@ export interface Env {
 export interface Answer {
   output: string;
   bundle: Bundle;
+  /** The salts are for the caller alone, who hands on only the output and the bundle. */
   arguments_salts: Record<string, string>;
+  output_salts: (string | null)[];
 }
 
 const HIGH_TIDES = new Map([
@@ -46,7 +48,8 @@ export default {
     const turn = await Turn.begin(signer, "tide-desk", new TextEncoder().encode(port));
     const time = await turn.call(tideTable, { port, above_metres: 0.1 + 0.2 });
     const output = `🌊 High tide in ${port} is at ${time}.`;
-    const answer: Answer = { output, bundle: await turn.close(output, ATTRIBUTES), arguments_salts: turn.salts };
+    const bundle = await turn.close(output, ATTRIBUTES);
+    const answer: Answer = { output, bundle, arguments_salts: turn.salts, output_salts: turn.outputSalts };
     // A consumer accepts a receipt once, so a cached answer would be a replay.
     return Response.json(answer, { headers: { "Cache-Control": "no-store" } });
   },
