@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [browser, chaos, image]
+  build-tags: [browser, chaos, fixture, image]
 
 linters:
   default: standard

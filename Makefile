@@ -28,6 +28,11 @@ test-browser:
 test-image:
 	.ci/image/run
 
+# make upgrade-fixture RELEASE=v1.2.0 PROGRAMS=/absolute/path/to/its/bin records what a release stores.
+.PHONY: upgrade-fixture
+upgrade-fixture:
+	go test -tags fixture -count=1 -run WriteFixtures ./integration/upgrade -release '$(RELEASE)' -programs '$(PROGRAMS)'
+
 CHAOS = go test -tags chaos -count 1 -v -timeout 40m ./integration/chaos -seed '$(SEED)'
 
 .PHONY: chaos chaos-short
