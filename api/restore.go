@@ -1,0 +1,50 @@
+package api
+
+import (
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// The actions that only follow a restore.
+const (
+	// KeyBarredAction revokes a key that a restored registry lacks. Its subject is the key's id.
+	KeyBarredAction Action = "key_barred"
+	// RestoreConfirmedAction has the id of a database_restored event as its subject.
+	RestoreConfirmedAction Action = "restore_confirmed"
+)
+
+// Restore is a restore that awaits an admin's confirmation. Until then no
+// verdict is given, and tokens from before it are refused.
+type Restore struct {
+	ID         uuid.UUID `json:"id"`
+	RestoredAt time.Time `json:"restored_at"`
+	Recovery   Recovery  `json:"recovery"`
+	// Applied is what journals brought back since the last confirmed restore, oldest first.
+	Applied []Event `json:"applied"`
+}
+
+// Recovery says how much of the registry a restore got back. A change that was
+// made after both of its times is lost, and an admin must make it again.
+type Recovery struct {
+	// DatabaseEndsAt is the time of the newest registry event in the restored data.
+	DatabaseEndsAt time.Time `json:"database_ends_at,omitzero"`
+	// JournalEndsAt is the time of the newest journal entry, or zero if there was none.
+	JournalEndsAt  time.Time `json:"journal_ends_at,omitzero"`
+	JournalEntries int       `json:"journal_entries"`
+	// AppliedEvents counts the events that journals led to. They come just before the restore's own.
+	AppliedEvents int `json:"applied_events"`
+}
+
+// ConfirmRestore is the body of POST /admin/restore/confirm.
+type ConfirmRestore struct {
+	ID uuid.UUID `json:"id"`
+}
+
+// BarredKey is the answer to revoking a key that a restored registry lacks.
+type BarredKey struct {
+	KeyID  receipt.KeyID `json:"key_id"`
+	Status KeyStatus     `json:"status"`
+}
