@@ -16,6 +16,7 @@ import (
 	"strings"
 	"testing"
 
+	"filippo.io/edwards25519"
 	"golang.org/x/crypto/ssh"
 
 	"github.com/verifierd/verifierd/internal/pubkey"
@@ -28,9 +29,12 @@ func TestPrivateKeysStayOnTheMachine(t *testing.T) {
 	t.Setenv("VERIFIERD_URL", listener.URL)
 	t.Setenv("VERIFIERD_TOKEN", "token")
 
-	// seedThat finds a seed that does or does not look like a public key.
+	// seedThat finds a seed that is a point of the curve, and does or does not look like a public key.
 	seedThat := func(passes bool) []byte {
 		for seed := sha256.Sum256(nil); ; seed = sha256.Sum256(seed[:]) {
+			if _, err := new(edwards25519.Point).SetBytes(seed[:]); err != nil {
+				continue
+			}
 			if _, err := pubkey.Parse(hex.EncodeToString(seed[:])); (err == nil) == passes {
 				return seed[:]
 			}
