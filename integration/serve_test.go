@@ -85,7 +85,9 @@ func TestEverythingIsKeptAcrossARestart(t *testing.T) {
 			before.Admin.Do("POST", "/admin/keys/"+leaked.key.KeyID.String()+"/revoke", object{"reason": "leaked"}).Want(200)
 			before.Admin.Do("PATCH", "/admin/deployers/acme", object{"require_consent": false}).Want(200)
 			root := acme.sign(nil, issuertest.Set("max_children", 1))
-			segment, job := acme.sign(root, issuertest.Segment("chat", nil, false)), object{"idempotency_key": "job"}
+			segment := acme.sign(root, issuertest.Segment("chat", nil, false))
+			asSegment := object{"expect.binding_scope": "per_n_tokens"}
+			job := issuertest.With(asSegment, "idempotency_key", "job")
 			verdict := wantReason(billing, segment.Request(job), "")
 			read := func(server *binarytest.Server) (all string) {
 				for _, path := range []string{"/admin/keys", "/admin/deployers", "/admin/tokens", "/admin/events", "/verdicts/" + verdict.ID.String()} {
@@ -107,10 +109,10 @@ func TestEverythingIsKeptAcrossARestart(t *testing.T) {
 			if again := wantReason(billing, segment.Request(job), ""); again.ID != verdict.ID {
 				t.Errorf("the retry got verdict %s, want %s", again.ID, verdict.ID)
 			}
-			wantReason(billing, segment.Request(), api.NonceReplayed)
+			wantReason(billing, segment.Request(asSegment), api.NonceReplayed)
 			wantReason(billing, acme.sign(root).Request(), api.FanoutExceeded)
 			wantReason(billing, leaked.sign(nil).Request(), api.KeyRevoked)
-			wantReason(billing, acme.sign(root, issuertest.Segment("chat", segment, true)).Request(), "")
+			wantReason(billing, acme.sign(root, issuertest.Segment("chat", segment, true)).Request(asSegment), "")
 		})
 	}
 }

@@ -4,7 +4,6 @@ package chaos
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
@@ -54,7 +53,7 @@ func (l *load) lostVerdicts() (lost []string) {
 // audit runs the command once the log holds every verdict, so that it checks them all.
 func (s *site) audit() (report audit.Report, findings []string) {
 	s.primary.Await("NOT EXISTS (SELECT FROM log_queue)")
-	time.Sleep(time.Second) // for the last checkpoint
+	s.primary.Await("(SELECT max(size) FROM log_checkpoints) = (SELECT max(first_leaf + leaf_count) FROM log_batches)")
 	cmd := binarytest.Command(s.t, "verifierd", "audit", "--json", "--database-url", faulttest.URL(s.primary.Address))
 	cmd.Stderr = s.t.Output()
 	output, exit := cmd.Output()

@@ -78,7 +78,11 @@ func (a *author) write(key *signingKey, shape shape, shortLived bool) *script {
 		}
 	}
 	for _, leaf := range leaves {
-		s.requests = append(s.requests, JSON(leaf.Request()))
+		request := leaf.Request()
+		if shape == stream {
+			request = With(request, "expect.binding_scope", receipt.PerNTokens)
+		}
+		s.requests = append(s.requests, JSON(request))
 	}
 	a.locked(func() { s.number, a.stories = len(a.stories), append(a.stories, s.story) })
 	return s

@@ -107,7 +107,8 @@ func TestAnOutputTooLargeToKeepGivesItsRoomBack(t *testing.T) {
 }
 
 func TestASenderThatStallsOrTricklesTimesOut(t *testing.T) {
-	s := startLimited(t, func(l *admission.Limits) { l.Patience = 200 * time.Millisecond })
+	// The same limit applies to writing the 408, so it must allow for a busy machine.
+	s := startLimited(t, func(l *admission.Limits) { l.Patience = 2 * time.Second })
 	begin(s.Admin, "/verify", length(1<<20)).want(t, http.StatusRequestTimeout)
 
 	trickle := begin(s.Admin, "/verify", length(1<<20))
@@ -121,7 +122,8 @@ func TestASenderThatStallsOrTricklesTimesOut(t *testing.T) {
 }
 
 func TestManyConnectionsOfOneCallerAreAllServed(t *testing.T) {
-	s := servertest.Start(t)
+	// They queue for memory, and how long the last one waits depends on the machine.
+	s := startLimited(t, func(l *admission.Limits) { l.Wait = 2 * time.Minute })
 	signer := s.Admin.Pin("acme")
 	var senders sync.WaitGroup
 	start := make(chan struct{})
