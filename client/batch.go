@@ -25,7 +25,8 @@ const partBytes = 8 << 20
 // VerifyBatch yields what [Client.Verify] would return for each request, in
 // order. It splits a list of any length to fit the service's limits, and after
 // a failure resends only what has no answer. Requests are decided ahead of the
-// loop, so give them idempotency keys if you may leave it early.
+// loop, so give them idempotency keys if you may leave it early. An accept with
+// Repeated set is an earlier verdict given again, so do not count it as a new one.
 func (c *Client) VerifyBatch(ctx context.Context, requests []api.Request) iter.Seq2[*Accept, error] {
 	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, readAccept)
 }

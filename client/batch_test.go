@@ -38,6 +38,21 @@ func TestBatchResumesWhereAnswersStop(t *testing.T) {
 	}
 }
 
+func TestBatchMarksAnAcceptThatItRepeats(t *testing.T) {
+	w := newWorld(t)
+	request := w.request("once")
+	request.IdempotencyKey = new("job-1")
+	accepts, err := client.Collect(w.VerifyBatch(t.Context(), []api.Request{request, request, request}))
+	if err != nil || len(accepts) != 3 {
+		t.Fatalf("got %d accepts and %v", len(accepts), err)
+	}
+	for i, accept := range accepts {
+		if want := i > 0; accept.Repeated != want || accept.Replayed != want || accept.ID != accepts[0].ID {
+			t.Errorf("line %d is %+v", i, accept)
+		}
+	}
+}
+
 func TestBatchIsSplitToFit(t *testing.T) {
 	w := newWorld(t)
 	c, count := w.behind(nil)

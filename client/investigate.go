@@ -71,9 +71,15 @@ func (c *Client) Erase(ctx context.Context, id receipt.Hash) error {
 	return err
 }
 
-// Compare returns the steps in which the traces that end at two receipts differ.
-func (c *Client) Compare(ctx context.Context, left, right receipt.Hash) (api.Comparison, error) {
-	return Get[api.Comparison](ctx, c, receiptPath(left)+"/compare/"+right.String(), nil)
+// Compare returns the steps in which the traces that end at two receipts differ, or may
+// differ. Only [api.Comparison.Identical] says that they do not. To have salted inputs and
+// tool results compared, pass the digest and the salt of each, for both traces, in any order.
+func (c *Client) Compare(ctx context.Context, left, right receipt.Hash, salted ...api.SaltedOutput) (api.Comparison, error) {
+	path := receiptPath(left) + "/compare/" + right.String()
+	if len(salted) == 0 {
+		return Get[api.Comparison](ctx, c, path, nil)
+	}
+	return Do[api.Comparison](ctx, c, Call{Method: http.MethodPost, Path: path, Body: api.Compare{SaltedOutputs: salted}, Repeatable: true})
 }
 
 // Take gathers the first limit items of a list, and reports whether it has more.

@@ -35,7 +35,9 @@ func (p *Policy) Request(message *Message) api.Request {
 	} else {
 		request = api.Request{Bundle: message.Bundle, OutputSHA256: new(receipt.Sum(message.Output))}
 	}
-	request.Expect, request.Retain = &p.Expect, p.Retain
+	request.OutputSalt = message.OutputSalt
+	request.Expect = new(p.Expect) // a copy, so that changing one request leaves the policy alone
+	request.Retain = p.Retain
 	return request
 }
 
@@ -43,15 +45,19 @@ func (p *Policy) Request(message *Message) api.Request {
 type Message struct {
 	Bundle *receipt.Bundle
 	Output []byte
+	// OutputSalt is set if the leaf's output hash is salted. Keep it as secret as Output.
+	OutputSalt *receipt.Salt
 }
 
-// ParseMessage reads {"bundle": …} with "output" or "output_base64". It refuses
-// any other member, so a sender can set no expectation and no idempotency key.
+// ParseMessage reads {"bundle": …} with "output" or "output_base64", and with
+// "output_salt" if the leaf is salted. It refuses any other member, so a sender can
+// set no expectation, no idempotency key and no retention.
 func ParseMessage(data []byte) (*Message, error) {
 	var sent struct {
 		Bundle       *receipt.Bundle `json:"bundle"`
 		Output       *string         `json:"output"`
 		OutputBase64 *string         `json:"output_base64"`
+		OutputSalt   *receipt.Salt   `json:"output_salt"`
 	}
 	switch err := strictjson.Unmarshal(data, &sent); {
 	case err != nil:
@@ -59,11 +65,11 @@ func ParseMessage(data []byte) (*Message, error) {
 	case sent.Bundle == nil || (sent.Output == nil) == (sent.OutputBase64 == nil):
 		return nil, errors.New("a message needs bundle, and one of output and output_base64")
 	case sent.Output != nil:
-		return &Message{sent.Bundle, []byte(*sent.Output)}, nil
+		return &Message{Bundle: sent.Bundle, Output: []byte(*sent.Output), OutputSalt: sent.OutputSalt}, nil
 	}
 	output, err := base64.StdEncoding.DecodeString(*sent.OutputBase64)
 	if err != nil {
 		return nil, fmt.Errorf("output_base64 must be standard base64 with padding: %w", err)
 	}
-	return &Message{sent.Bundle, output}, nil
+	return &Message{Bundle: sent.Bundle, Output: output, OutputSalt: sent.OutputSalt}, nil
 }

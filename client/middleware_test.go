@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"testing"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 func TestRequire(t *testing.T) {
@@ -50,6 +52,8 @@ func TestRequire(t *testing.T) {
 	refused(w.Client, message(w.server.Admin.Pin("globex"), nil)(output), 422, "expectation_failed")
 	refused(w.Client, honest(output+`, "expect": {}`), 400, "unknown member")
 	refused(w.Client, honest(output+`, "idempotency_key": "k"`), 400, "unknown member")
+	refused(w.Client, honest(output+`, "retain": true`), 400, "unknown member")
+	refused(w.Client, honest(output+`, "at": "2020-01-01T00:00:00Z"`), 400, "unknown member")
 	refused(w.Client, honest(output+`, "output_base64": "ZXZpbA=="`), 400, "one of output")
 	refused(w.Client, honest(`"output": null`), 400, "one of output")
 	refused(w.Client, honest(output)+strings.Repeat(" ", 4096), 413, "at most 4096")
@@ -61,6 +65,34 @@ func TestRequire(t *testing.T) {
 		t.Errorf("an honest message got %d %q", answer.Code, answer.Body)
 	}
 	refused(w.Client, honest(output), 422, "nonce_replayed")
+}
+
+func TestAMessageCarriesItsSalt(t *testing.T) {
+	w := newWorld(t)
+	input := must.Get(w.acme.Sign(t.Context(), attest.Statement{System: "desk", Output: []byte("May I?"), Event: &receipt.Event{Type: receipt.EventInput}}))
+	text := fmt.Appendf(nil, `{"bundle": %s, "output": "May I?", "output_salt": %q}`, must.Get(input.MarshalJSON()), input.OutputSalt())
+	policy := client.Policy{Expect: api.Expect{Event: new(receipt.EventInput)}, Retain: true}
+	request := policy.Request(must.Get(client.ParseMessage(text)))
+	must.Get(w.Deposit(t.Context(), request))
+
+	unsalted := request
+	unsalted.OutputSalt = nil
+	if _, err := w.Verify(t.Context(), unsalted); reasonOf(err) != api.OutputMismatch {
+		t.Errorf("without the salt, got %v", err)
+	}
+	must.Get(w.Verify(t.Context(), request))
+	if replay := must.Get(w.Replay(t.Context(), input.Leaf().ID)); *replay.OutputSalt != *input.OutputSalt() {
+		t.Errorf("the replay has the salt %v", replay.OutputSalt)
+	}
+}
+
+func TestAFailedSearchDoesNotRepeatItsSalt(t *testing.T) {
+	c, _ := newWorld(t).behind([]fault{loseAnswer}, client.WithAttempts(1))
+	salt := receipt.NewSalt().String()
+	_, err := client.Collect(c.Verdicts(t.Context(), url.Values{"output_salt": {salt}}))
+	if err == nil || strings.Contains(err.Error(), salt) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func FuzzParseMessage(f *testing.F) {

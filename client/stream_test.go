@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // stream returns a line for each piece, and one for the final segment.
@@ -84,7 +85,13 @@ func TestReaderRefusals(t *testing.T) {
 	if text, err := w.read(client.Policy{MaxBytes: 100}, w.stream("a")...); text != "" || err == nil {
 		t.Errorf("a long line gave %q, %v", text, err)
 	}
+	if text, err := w.read(client.Policy{Expect: api.Expect{BindingScope: new(receipt.PerTurn)}}, w.stream("a")...); text != "" || reasonOf(err) != api.ExpectationFailed {
+		t.Errorf("a policy that wants whole turns gave %q, %v", text, err)
+	}
 	lines := w.stream("a", "b")
+	if _, err := w.Verify(t.Context(), new(client.Policy).Request(must.Get(client.ParseMessage([]byte(lines[0]))))); reasonOf(err) != api.ExpectationFailed {
+		t.Errorf("a piece outside a Reader gave %v", err)
+	}
 	_, _ = w.read(client.Policy{}, lines[0])
 	if text, err := w.read(client.Policy{}, lines[1:]...); text != "" || err == nil {
 		t.Errorf("a stream's tail gave %q, %v", text, err)

@@ -26,13 +26,15 @@ func (r *Rejection) Error() string { return fmt.Sprintf("rejected: %s: %s", r.Re
 // Accept is a verdict that accepted.
 type Accept struct {
 	api.Verdict
-	// Repeated marks a verdict that was given before, under the same idempotency
-	// key. A batch never sets it.
+	// Repeated marks a verdict that was given before, under the same idempotency key,
+	// and so is not a second accept. That includes the client's own retry after a lost
+	// answer. It always equals Replayed, which is its name in JSON.
 	Repeated bool `json:"-"`
 }
 
 // NewRequest returns a request about these exact bytes. To keep them private,
-// or if they are large, set OutputSHA256 in a request of your own.
+// or if they are large, set OutputSHA256 in a request of your own. If the leaf
+// is salted, as an input or a tool result is by default, also set OutputSalt.
 func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
 	return api.Request{Bundle: bundle, OutputBase64: new(base64.StdEncoding.EncodeToString(output))}
 }
@@ -54,7 +56,8 @@ func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, erro
 	if answer.status != http.StatusOK {
 		return nil, errStrayAnswer
 	}
-	accept.Repeated = answer.header.Get("Idempotent-Replayed") == "true"
+	accept.Replayed = answer.header.Get("Idempotent-Replayed") == "true"
+	accept.Repeated = accept.Replayed
 	return accept, nil
 }
 
@@ -66,7 +69,8 @@ func withIdempotencyKey(request api.Request) api.Request {
 }
 
 // Inspect checks a chain, and records and spends nothing. The error is nil only
-// if it is valid, which is no leave to act on it: it may be a replay.
+// if it is valid, which is no leave to act on it: it may be a replay. A request
+// with no output can be valid too; the report's OutputChecked is then false.
 func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report, error) {
 	answer, err := c.judge(ctx, "/inspect", request)
 	if err != nil {
@@ -134,6 +138,7 @@ func readAccept(answer []byte, leaf receipt.Hash) (*Accept, error) {
 	if err := checkReport(new(accept.Report()), &accept.Verdict, leaf); err != nil {
 		return nil, err
 	}
+	accept.Repeated = accept.Replayed
 	return accept, nil
 }
 

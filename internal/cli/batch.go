@@ -103,14 +103,14 @@ func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batch
 				err = o.impose(&request)
 			}
 		}
-		page.lines, size = append(page.lines, batchLine{lines.Number, err}), size+len(text)
-		if err != nil {
-			continue
+		if err == nil && key != "" {
+			err = o.keyLine(&request, key, lines.Number)
 		}
-		if key != "" && request.IdempotencyKey == nil {
-			request.IdempotencyKey = new(key + ":" + strconv.Itoa(lines.Number))
+		page.lines = append(page.lines, batchLine{lines.Number, err})
+		size += len(text)
+		if err == nil {
+			page.requests = append(page.requests, request)
 		}
-		page.requests = append(page.requests, request)
 	}
 	return page, nil
 }
@@ -124,6 +124,7 @@ type tally struct {
 	counts        map[string]int
 	total, passed int
 	caveat        string
+	consumer      string // as the verdicts name it; empty until there is one
 }
 
 func (t *tally) judgePage(page batchPage, decide judge) error {
@@ -147,7 +148,11 @@ func (t *tally) judgePage(page batchPage, decide judge) error {
 }
 
 func (t *tally) record(line batchLine, found finding) error {
-	t.total, t.caveat = t.total+1, cmp.Or(t.caveat, found.caveat)
+	t.total++
+	t.caveat = cmp.Or(t.caveat, found.caveat)
+	if found.verdict != nil {
+		t.consumer = found.verdict.Consumer
+	}
 	if found.Valid && line.err == nil {
 		t.passed++
 		t.counts[found.word()]++
@@ -184,8 +189,18 @@ func (t *tally) summarise(p printer) error {
 	}) {
 		rows = append(rows, []string{outcome, strconv.Itoa(t.counts[outcome])})
 	}
-	if err := p.table(append(rows, []string{"total", strconv.Itoa(t.total)})...); err != nil || t.caveat == "" {
+	if err := p.table(append(rows, []string{"total", strconv.Itoa(t.total)})...); err != nil {
 		return err
 	}
-	return p.linef("%s", t.caveat)
+	var notes []string
+	if t.counts[replayed] > 0 {
+		notes = append(notes, "A replayed line is "+replayedMeaning+".")
+	}
+	if t.caveat != "" {
+		notes = append(notes, t.caveat)
+	}
+	if t.consumer != "" {
+		notes = append(notes, "verdicts for "+t.consumer)
+	}
+	return p.lines(notes...)
 }

@@ -27,10 +27,15 @@ func (p printer) drawReport(report api.Report, auxiliaryChains []receipt.Chain) 
 		}
 		return p.drawChain("main chain, not checked", report.Chain, -1, "")
 	}
+	chainTitle, joinedTitle := "chain", "joined deployers"
 	if !report.Valid {
-		return p.drawChain("chain, as claimed", report.Chain, failed, report.Reason)
+		chainTitle += ", as claimed"
+		joinedTitle += ", as claimed"
 	}
-	return p.drawChain("chain", report.Chain, -1, "")
+	if err := p.drawChain(chainTitle, report.Chain, failed, report.Reason); err != nil || len(report.JoinedDeployers) == 0 {
+		return err
+	}
+	return p.table(nameRows(joinedTitle+":", report.JoinedDeployers)...)
 }
 
 // drawChain draws links from the root down, and marks the one at failed.

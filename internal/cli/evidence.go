@@ -2,8 +2,10 @@ package cli
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -20,15 +22,18 @@ func newEvidence() *cobra.Command {
 
 // An evidenceResult is what `evidence check` found.
 type evidenceResult struct {
-	Valid     bool         `json:"valid"`
-	Detail    string       `json:"detail,omitzero"`
-	Verdict   *api.Verdict `json:"verdict,omitzero"`
-	Proven    []string     `json:"proven,omitzero"`
-	NotProven []string     `json:"not_proven,omitzero"`
+	Valid bool `json:"valid"`
+	// OutputChecked means that the verdict was found to be about the bytes of --output.
+	OutputChecked bool         `json:"output_checked"`
+	Detail        string       `json:"detail,omitzero"`
+	Verdict       *api.Verdict `json:"verdict,omitzero"`
+	Proven        []string     `json:"proven,omitzero"`
+	NotProven     []string     `json:"not_proven,omitzero"`
 }
 
 func newEvidenceCheck() *cobra.Command {
 	var logKey logKeyFlag
+	var salt *receipt.Salt
 	cmd := &cobra.Command{
 		Use:   "check FILE --log-key KEY",
 		Short: "Check one evidence file, with no server",
@@ -43,9 +48,12 @@ does not; and 2 if it cannot be read.`,
 			var output *receipt.Hash
 			if flag := cmd.Flag("output"); flag.Changed {
 				sum, err := digestOf(flag.Value.String())
-				if output = &sum; err != nil {
-					return err
+				if err != nil {
+					return fmt.Errorf("--output: %w", err)
 				}
+				output = &sum
+			} else if salt != nil {
+				return errors.New("--output-salt needs --output")
 			}
 			text, err := textfile.Read(args[0])
 			if err != nil {
@@ -55,7 +63,7 @@ does not; and 2 if it cannot be read.`,
 			if err != nil {
 				return fmt.Errorf("%s is not an evidence file: %w", args[0], err)
 			}
-			result := checkEvidence(file, logKey.key, output)
+			result := checkEvidence(file, logKey.key, output, salt)
 			return answer(result.Valid, newPrinter(cmd).showEvidence(&result))
 		},
 	}
@@ -63,20 +71,26 @@ does not; and 2 if it cannot be read.`,
 	cobra.CheckErr(cmd.MarkFlagRequired("log-key"))
 	bindEnvironment(cmd)
 	cmd.Flags().String("output", "", "also require that the verdict is about this file's bytes")
+	saltFlag(cmd, &salt)
 	addJSONFlag(cmd)
 	return cmd
 }
 
-func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash) evidenceResult {
+func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash, salt *receipt.Salt) evidenceResult {
 	proven, err := file.Check(key)
 	if err != nil {
 		return evidenceResult{Detail: err.Error()}
 	}
-	if output != nil && *output != proven.Output() {
-		return evidenceResult{Detail: fmt.Sprintf("the verdict is about an output with the SHA-256 %s, but that of --output is %s", proven.Output(), output)}
+	if output != nil {
+		if err := proven.CheckOutput(*output, salt); err != nil {
+			return evidenceResult{Detail: err.Error()}
+		}
 	}
-	result := evidenceResult{Valid: true, Verdict: &proven.Verdict}
+	result := evidenceResult{Valid: true, OutputChecked: output != nil, Verdict: &proven.Verdict}
 	result.Proven, result.NotProven = proven.Explain()
+	if output == nil {
+		result.NotProven = slices.Insert(result.NotProven, 0, "That the verdict is about any file that you hold: --output checks that.")
+	}
 	return result
 }
 
@@ -90,6 +104,9 @@ func (p printer) showEvidence(result *evidenceResult) error {
 	heading := "PROVEN: verdict %s is an ACCEPT"
 	if !result.Verdict.Accepted {
 		heading = "PROVEN: verdict %s is a REJECTION"
+	}
+	if !result.OutputChecked {
+		heading += ", but " + outputNotChecked
 	}
 	lines := []string{fmt.Sprintf(heading, result.Verdict.ID), "", "This file proves:"}
 	for _, claim := range result.Proven {

@@ -54,13 +54,28 @@ func findings[T any](answers iter.Seq2[T, error], convert func(T, error) (findin
 	}
 }
 
+const (
+	// outputNotChecked goes on the same line as any "valid" or "PROVEN" that is not about given bytes.
+	outputNotChecked = "THE OUTPUT WAS NOT CHECKED"
+	// replayed stands in place of "accepted" for an earlier accept that was given again.
+	replayed        = "replayed"
+	replayedMeaning = "an earlier accept, given again under the same idempotency key"
+)
+
+func (f finding) isReplayed() bool { return f.Valid && f.verdict != nil && f.verdict.Replayed }
+
 // word never says "accepted" of what was not checked for replay.
+// It never says a bare "valid" of a chain whose output was not checked.
 func (f finding) word() string {
 	switch {
+	case f.isReplayed():
+		return replayed
 	case f.verdict != nil && f.Valid:
 		return "accepted"
 	case f.verdict != nil:
 		return "rejected"
+	case f.Valid && !f.OutputChecked:
+		return "valid receipts, but " + outputNotChecked
 	case f.Valid:
 		return "valid"
 	}
@@ -68,6 +83,9 @@ func (f finding) word() string {
 }
 
 func (f finding) headline() string {
+	if f.isReplayed() {
+		return replayed + ": " + replayedMeaning
+	}
 	if f.Valid {
 		return f.word()
 	}

@@ -31,7 +31,8 @@ func newHistory() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history RECEIPT_ID", Short: "Show a receipt and its ancestors, each checked again",
 		Long: `Show a receipt and its ancestors, checked against the keys as they are now. Expiry
-does not count. The exit code is 0 only if the root is reached and every receipt holds.`,
+does not count. The exit code is 0 only if the root is reached and every receipt holds.
+It checks no output: "inspect --output" does.`,
 	}
 	limit := addLimitFlag(cmd)
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
@@ -45,7 +46,10 @@ does not count. The exit code is 0 only if the root is reached and every receipt
 
 func (p printer) showHistory(history *api.History) error {
 	if p.asJSON {
-		return p.json(history)
+		return p.json(struct {
+			*api.History
+			OutputChecked bool `json:"output_checked"`
+		}{History: history})
 	}
 	rows := [][]string{{"DEPTH", "RECEIPT", "AGENT", "STEP", "KEY", "CHECK"}}
 	var notes []string
@@ -69,7 +73,7 @@ func (p printer) showHistory(history *api.History) error {
 	}
 	err := p.table(rows...)
 	if history.Valid {
-		return errors.Join(err, p.linef("valid: the root was reached, and every receipt holds"))
+		return errors.Join(err, p.linef("valid receipts, but %s: the root was reached, and every receipt holds", outputNotChecked))
 	}
 	err = errors.Join(err, p.linef("not valid:"))
 	for _, note := range notes {

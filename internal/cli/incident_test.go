@@ -37,15 +37,20 @@ func stageIncident(t testing.TB) (variables []string) {
 	for _, name := range []string{"billing", "mailroom", "shipping", "storefront"} {
 		callers[name] = server.Admin.Enrol(name, api.RoleConsumer)
 	}
-	outputs := map[receipt.Hash]*string{}
+	outputs := map[receipt.Hash]string{} // by their plain digests
 	released := func(text string) []byte {
-		outputs[receipt.Sum([]byte(text))] = new(hex.EncodeToString([]byte(text)))
+		outputs[receipt.Sum([]byte(text))] = hex.EncodeToString([]byte(text))
 		return []byte(text)
 	}
 	accept := func(consumer string, chain *attest.Chain) api.Verdict {
-		request := api.Request{Bundle: chain.Bundle(), Retain: true}
-		for _, r := range request.Bundle.Chain {
-			request.OutputsHex = append(request.OutputsHex, outputs[r.OutputHash])
+		request := api.Request{Bundle: chain.Bundle(), OutputSalts: chain.OutputSalts(), Retain: true}
+		request.OutputsHex = make([]*string, len(request.Bundle.Chain))
+		for i, r := range request.Bundle.Chain {
+			for digest, output := range outputs {
+				if r.SignsOutput(digest, request.OutputSalts[i]) {
+					request.OutputsHex[i] = &output
+				}
+			}
 		}
 		return servertest.Decode[api.Verdict](callers[consumer].Do("POST", "/verify", request), http.StatusOK)
 	}
@@ -90,6 +95,7 @@ func TestInvestigation(t *testing.T) {
 				name, value, _ := strings.Cut(variable, "=")
 				env.Setenv(name, value)
 			}
+			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, ".state"))
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){"capture": capture, "exits": exits, "sign": sign, "cutter": cutter, "unreadable": unreadable},
@@ -145,7 +151,7 @@ func TestIncidentRunbook(t *testing.T) {
 		`globex / offers .* key_revoked, else intact\n(.* holds\n){4}(?s:.*)exit code 1\n$`,
 		`^FIRST SEEN .*\n.* globex / offers .*\n.* acme / quoter +output\n$`,
 		`tool_result 200\n  \| widget 1\n`,
-		`^version +< +step 1, tool_call prices: 1\n +> +step 1, tool_call prices: 2\n(?s:.*)exit code 1\n$`,
+		`^version +< +acme / quoter, step 1, tool_call prices: 1\n +> +acme / quoter, step 1, tool_call prices: 2\n(?s:.*)exit code 1\n$`,
 		`^erased `,
 	}
 	blocks := page.Code(t, "sh")

@@ -155,8 +155,21 @@ func newKeysRevoke() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if key.Deployer == "" {
+			return s.showBarred(key)
+		}
 		return s.showRevoked(cmd, key)
 	})
+}
+
+// showBarred reports the revocation of an id that a restored registry has no key for.
+// A mistyped id gets the same answer, so it must not read like an ordinary revocation.
+func (s *session) showBarred(key api.Key) error {
+	if s.asJSON {
+		return s.json(map[string]any{"key_id": key.KeyID, "status": key.Status})
+	}
+	return s.linef("key %s is not pinned in this restored registry, and is now barred from ever being pinned. "+
+		"If you meant a pinned key, check the id.", key.KeyID)
 }
 
 func (s *session) showKey(key api.Key, err error) error {

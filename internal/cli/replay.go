@@ -20,14 +20,18 @@ func newReplay() *cobra.Command {
 supplied. An admin sees all, and that is recorded in the registry's events.`,
 	}
 	var path *string
-	optionalFlag(cmd, &path, "output", "write the receipt's exact bytes to this new `FILE`, and print nothing", func(text string) (string, error) { return text, nil })
+	optionalFlag(cmd, &path, "output", "write the receipt's exact bytes to this new `FILE`, and print only their salt, if they have one", func(text string) (string, error) { return text, nil })
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
 		replay, err := s.client.Replay(s.ctx, ids[0])
 		switch {
 		case err != nil:
 			return err
 		case path != nil:
-			return writeNewFile(*path, replay.Output)
+			if err := writeNewFile(*path, replay.Output); err != nil || replay.OutputSalt == nil {
+				return err
+			}
+			salt := replay.OutputSalt.String()
+			return s.show(map[string]string{"output_salt": salt}, []string{salt})
 		case s.asJSON:
 			return s.json(replay)
 		}
@@ -53,6 +57,7 @@ func (p printer) showReplay(replay *api.Replay) error {
 		}
 		switch {
 		case step.Output != nil:
+			lines = append(lines, saltLines(step.OutputSalt)...)
 			lines = append(lines, contentLines(*step.Output)...)
 		case step.Omitted:
 			lines = append(lines, "  (too large to show here: replay this step)")
@@ -60,16 +65,20 @@ func (p printer) showReplay(replay *api.Replay) error {
 			lines = append(lines, "  (no content is retained for this caller)")
 		}
 	}
-	lines = append(append(lines, replay.ReceiptID.String()+"  this receipt"), contentLines(replay.Output)...)
+	lines = append(lines, replay.ReceiptID.String()+"  this receipt")
+	lines = append(lines, saltLines(replay.OutputSalt)...)
+	lines = append(lines, contentLines(replay.Output)...)
 	if !replay.Valid {
 		lines = append(lines, "Its history is not valid: see `verifierd history "+replay.ReceiptID.String()+"`.")
 	}
-	for _, line := range lines {
-		if err := p.linef("%s", line); err != nil {
-			return err
-		}
+	return p.lines(lines...)
+}
+
+func saltLines(salt *receipt.Salt) []string {
+	if salt == nil {
+		return nil
 	}
-	return nil
+	return []string{"  salt " + salt.String()}
 }
 
 func eventLines(event *receipt.Event) (lines []string) {
@@ -97,7 +106,8 @@ func newErase() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "erase RECEIPT_ID", Short: "Erase one receipt's retained content, and keep the evidence",
 		Long: `Erase the retained content of one receipt; its ancestors keep theirs. A consumer erases
-its own copy. An admin erases every copy, and that is recorded in the registry's events.`,
+its own copy. An admin erases every copy, and that is recorded in the registry's events.
+If there is no such copy, it fails.`,
 	}
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
 		if err := s.client.Erase(s.ctx, ids[0]); err != nil {

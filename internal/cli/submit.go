@@ -26,11 +26,13 @@ var errOneStandardInput = errors.New("only one file can be standard input")
 
 // A submitter holds the flags that verify and inspect share, and makes requests of them.
 type submitter struct {
-	output, batch *string
-	digest        *receipt.Hash
-	expect        api.Expect
-	at            *time.Time
-	retain        bool
+	output, batch  *string
+	digest         *receipt.Hash
+	salt           *receipt.Salt
+	expect         api.Expect
+	at             *time.Time
+	retain         bool
+	idempotencyKey *string
 }
 
 func (o *submitter) addFlags(cmd *cobra.Command) {
@@ -38,12 +40,14 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	path := func(text string) (string, error) { return text, nil }
 	optionalFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released", path)
 	optionalFlag(cmd, &o.digest, "output-sha256", "their digest in `HEX`, to keep them private", fromText[receipt.Hash])
+	saltFlag(cmd, &o.salt)
 	optionalFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE", path)
 	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256", "batch")
 
 	e := &o.expect
 	nameFlag(cmd, &e.RootDeployer, "expect-root-deployer", "`NAME` of the deployer that must have started the chain")
 	cmd.Flags().StringSliceVar(&e.Deployers, "expect-deployers", nil, "`NAMES` of all the chain's deployers in order, with commas between")
+	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
 	nameFlag(cmd, &e.Deployer, "expect-deployer", "`NAME` of the leaf's deployer")
 	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
 	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that it served")
@@ -61,6 +65,9 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if err := e.Validate(); err != nil {
 			return fmt.Errorf("an --expect flag is wrong: %w", err)
+		}
+		if o.salt != nil && o.output == nil && o.digest == nil {
+			return errors.New("--output-salt needs --output or --output-sha256; in a batch, each line has its own output_salt")
 		}
 		if o.batch != nil {
 			return exactly()(cmd, args)
@@ -84,7 +91,9 @@ func (o *submitter) request(bundlePath string) (request api.Request, err error) 
 			return request, err
 		}
 	}
-	return request, o.impose(&request)
+	request.OutputSalt = o.salt
+	err = o.impose(&request)
+	return request, err
 }
 
 func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err error) {
@@ -109,6 +118,20 @@ func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err er
 	digest := sha256.New()
 	_, err = io.Copy(digest, io.MultiReader(bytes.NewReader(start), file))
 	return api.Request{Bundle: bundle, OutputSHA256: new(receipt.Hash(digest.Sum(nil)))}, err
+}
+
+// keyLine gives a line of a batch its idempotency key, which is the run's key and the line's
+// number. A line may keep a key of its own only if the user gave none: copies of a line that
+// share a key all get the first one's accept, where the user's key would expose them as replays.
+func (o *submitter) keyLine(request *api.Request, runKey string, number int) error {
+	key := runKey + ":" + strconv.Itoa(number)
+	switch {
+	case request.IdempotencyKey == nil:
+		request.IdempotencyKey = &key
+	case o.idempotencyKey != nil && *request.IdempotencyKey != key:
+		return errors.New("the line has its own idempotency_key, and --idempotency-key was given too")
+	}
+	return nil
 }
 
 // impose adds what the flags ask for. Where a line of a batch asks too, neither may silently win.

@@ -27,6 +27,10 @@ func nameFlag(cmd *cobra.Command, target **string, name, usage string) {
 	optionalFlag(cmd, target, name, usage, func(text string) (string, error) { return text, receipt.CheckName(text) })
 }
 
+func saltFlag(cmd *cobra.Command, target **receipt.Salt) {
+	optionalFlag(cmd, target, "output-salt", "the salt in `HEX` that came beside the bundle, if the leaf is salted", fromText[receipt.Salt])
+}
+
 func instantFlag(cmd *cobra.Command, target **time.Time, name, usage string) {
 	optionalFlag(cmd, target, name, usage, receipt.ParseTime)
 }

@@ -17,10 +17,9 @@ import (
 
 type verifyOptions struct {
 	submitter
-	idempotencyKey *string
-	offline        bool
-	keys           string
-	limits         verify.Limits
+	offline bool
+	keys    string
+	limits  verify.Limits
 }
 
 func newVerify() *cobra.Command {
@@ -30,6 +29,7 @@ func newVerify() *cobra.Command {
 		Short: "Decide whether to act on an output",
 		Long: `Ask for a verdict on an output and the bundle that came with it. An accept spends the
 output: the same caller is not given a second, unless under the same --idempotency-key.
+The last line names that caller, on standard error with --json.
 
 BUNDLE is UTF-8, or UTF-16 with a byte-order mark. The output is taken byte for byte.
 Up to 1 MiB it is sent, so that a mismatch can be explained; of more, only its digest.
@@ -45,7 +45,7 @@ a batch it is the worst of its lines.`,
 	}
 	o.addFlags(cmd)
 	flags := cmd.Flags()
-	nameFlag(cmd, &o.idempotencyKey, "idempotency-key", "your `NAME` for this attempt; in a batch, a line without one gets NAME:LINE")
+	nameFlag(cmd, &o.idempotencyKey, "idempotency-key", "your `NAME` for this attempt; in a batch, each line gets NAME:LINE and may not have its own")
 	flags.BoolVar(&o.retain, "retain", false, "have the service keep an accepted output, for replay")
 	flags.BoolVar(&o.offline, "offline", false, "check without a service, and so without checking for replay")
 	flags.StringVar(&o.keys, "keys", "", "with --offline, the `FILE` that \"keys export\" printed")
@@ -88,7 +88,12 @@ func (o *verifyOptions) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return withWayToRetry(err, key)
 	}
-	return newPrinter(cmd).showFinding(found, request.Bundle)
+	out := newPrinter(cmd)
+	if out.asJSON {
+		// The footer names the consumer, which a person should see even if a program takes the JSON.
+		_ = printer{out: cmd.ErrOrStderr()}.linef("%s", found.footer())
+	}
+	return out.showFinding(found, request.Bundle)
 }
 
 // withWayToRetry names the key if an accept may have been lost on its way, and with it the output.
@@ -115,6 +120,7 @@ func newInspect() *cobra.Command {
 		Short: "Check a chain without spending or recording it",
 		Long: `Check a chain against the service's keys, and spend and record nothing. That suits an
 audit or a first look. It does not catch a replay, so use "verify" before you act.
+Without --output or --output-sha256 it checks the receipts alone, and says so.
 
 The exit code is 0 if the chain is valid, 1 if it is not, and 2 for anything else.`,
 		Example: `  verifierd inspect bundle.json
@@ -136,9 +142,6 @@ The exit code is 0 if the chain is valid, 1 if it is not, and 2 for anything els
 		found, err := reportFinding(s.client.Inspect(s.ctx, request))
 		if err != nil {
 			return err
-		}
-		if o.output == nil && o.digest == nil {
-			found.caveat = "No output was compared. " + found.caveat
 		}
 		return s.showFinding(found, request.Bundle)
 	})

@@ -29,6 +29,7 @@ var (
 		{"key_id", "with a receipt signed or witnessed by the key with this `ID`"},
 		{"receipt_id", "with the receipt that has this `ID`"},
 		{"output_hash", "with a receipt for the bytes that have this `SHA256`"},
+		{"output_salt", "with output_hash, the `SALT` of a salted input or tool result"},
 		{"request_id", "with a receipt for the request with this `NAME`"},
 		{"trace_id", "with a receipt in the trace with this `NAME`"},
 		{"tenant_id", "with a receipt for the tenant with this `NAME`"},

@@ -18,6 +18,7 @@ import (
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
@@ -144,11 +145,17 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 
 	for _, final := range []bool{false, true} {
 		piece := must.Get(server.Admin.Pin("globex").Sign(t.Context(), attest.Statement{System: "writer", Segment: &attest.Segment{Final: final}}))
-		consumer.want(consumer.call("verify_output", arguments{"bundle": piece.Bundle(), "output": ""}, true), "whole_output", final)
+		in := arguments{"bundle": piece.Bundle(), "output": ""}
+		if !final {
+			verify(in, "expectation_failed")
+			in["expect"] = arguments{"binding_scope": "per_n_tokens"}
+		}
+		consumer.want(consumer.call("verify_output", in, true), "whole_output", final)
 	}
 
 	history := responder.call("get_decision_history", about, true, injection)
 	responder.want(history, "valid", true)
+	responder.want(history, "output_checked", false)
 	responder.want(history, "depth", 2.0)
 	consumer.call("replay_decision", about, true, injection+`\u202e`, `"text":"pay 10"`)
 	responder.call("replay_decision", about, false, "403")
@@ -161,4 +168,33 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	server.Admin.Do("POST", "/admin/keys/"+keyID+"/revoke", api.RevokeKey{Reason: "leaked"}).Want(200)
 	responder.want(responder.call("get_decision_history", about, true, "key_revoked"), "valid", false)
 	signer.call("certify_decision", arguments{"output": "x"}, false, "key_revoked")
+}
+
+func TestVerifyOutputSeesJoinsSaltsAndNumbers(t *testing.T) {
+	server := servertest.Start(t)
+	acme, globex := server.Admin.Pin("acme"), server.Admin.Pin("globex")
+	consumer := connect(t, "verifierd", "", server.Admin.Enrol("billing", api.RoleConsumer))
+
+	side := must.Get(globex.Sign(t.Context(), attest.Statement{System: "researcher"}))
+	joined := must.Get(acme.Sign(t.Context(), attest.Statement{System: "editor", Joins: []*attest.Chain{side}}))
+	in := arguments{"bundle": joined.Bundle(), "output": "", "expect": arguments{"allowed_deployers": []string{"acme"}}}
+	consumer.want(consumer.call("verify_output", in, false), "reason", "expectation_failed")
+	in["expect"] = arguments{"allowed_deployers": []string{"acme", "globex"}}
+	consumer.want(consumer.call("verify_output", in, true, `"joined_deployers":["globex"]`), "replayed", false)
+
+	input := must.Get(acme.Sign(t.Context(), attest.Statement{System: "desk", Output: []byte("May I?"), Event: &receipt.Event{Type: receipt.EventInput}}))
+	in = arguments{"bundle": input.Bundle(), "output": "May I?", "expect": arguments{"event": "input"}, "retain": true}
+	consumer.want(consumer.call("verify_output", in, false), "reason", "output_mismatch")
+	in["output_salt"] = input.OutputSalt()
+	consumer.call("verify_output", in, true)
+	consumer.call("replay_decision", arguments{"receipt_id": input.Leaf().ID}, true, input.OutputSalt().String())
+
+	refund := must.Get(acme.Sign(t.Context(), attest.Statement{System: "desk", Attributes: jsontext.Value(`{"refund":100}`)}))
+	honest := string(must.Get(refund.MarshalJSON()))
+	// Go's parser reads this as 100, and a correct one as infinity.
+	respelt := strings.Replace(honest, `"refund":100`, `"refund":0.`+strings.Repeat("0", 9997)+"1e100000", 1)
+	consumer.call("verify_output", arguments{"bundle": respelt, "output": ""}, false)
+	consumer.call("verify_output", arguments{"bundle": jsontext.Value(respelt), "output": ""}, false)
+	consumer.call("verify_output", arguments{"bundle": honest, "output": "", "idempotency_key": "k"}, false, "idempotency_key")
+	consumer.call("verify_output", arguments{"bundle": honest, "output": ""}, true)
 }

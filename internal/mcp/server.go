@@ -66,6 +66,7 @@ type Result struct {
 
 var schemas = map[reflect.Type]*jsonschema.Schema{
 	reflect.TypeFor[receipt.Hash]():   {Type: "string", Pattern: "^[0-9a-fA-F]{64}$"},
+	reflect.TypeFor[receipt.Salt]():   {Type: "string", Pattern: "^[0-9a-fA-F]{64}$"},
 	reflect.TypeFor[receipt.KeyID]():  {Type: "string", Pattern: "^[0-9a-fA-F]{16}$"},
 	reflect.TypeFor[jsontext.Value](): {Type: "object"},
 	reflect.TypeFor[bundleArgument](): {Types: []string{"string", "object"}},

@@ -131,7 +131,7 @@ type historyArguments struct {
 
 func validity(valid bool) string {
 	if valid {
-		return "The history is valid: it reaches the root, and every receipt holds."
+		return "THE OUTPUT WAS NOT CHECKED: this says nothing about any text that you hold. The receipts are valid: they reach the root, and every one holds."
 	}
 	return "The history is NOT VALID: it is incomplete, or a receipt in it does not hold."
 }
@@ -140,7 +140,7 @@ func (t tools) history(ctx context.Context, in historyArguments) (Result, error)
 	history, err := t.History(ctx, in.ReceiptID, cmp.Or(in.Limit, api.DefaultHistoryDepth))
 	return Result{
 		Summary:   validity(history.Valid),
-		Findings:  map[string]any{"valid": history.Valid, "complete": history.Complete, "depth": history.Depth, "note": history.Note},
+		Findings:  map[string]any{"valid": history.Valid, "output_checked": false, "complete": history.Complete, "depth": history.Depth, "note": history.Note},
 		Untrusted: history.Items,
 	}, err
 }
@@ -179,7 +179,7 @@ func (t tools) replay(ctx context.Context, in replayArguments) (Result, error) {
 		steps[i].ReplayStep = s
 	}
 	return Result{
-		Summary: validity(replay.Valid), Findings: map[string]any{"valid": replay.Valid},
-		Untrusted: map[string]any{"steps": steps, "content": contentOf(replay.Output)},
+		Summary: validity(replay.Valid), Findings: map[string]any{"valid": replay.Valid, "output_checked": false},
+		Untrusted: map[string]any{"steps": steps, "content": contentOf(replay.Output), "output_salt": replay.OutputSalt},
 	}, err
 }

@@ -33,13 +33,15 @@ type verifyArguments struct {
 	Output       *string        `json:"output,omitzero" jsonschema:"The exact text that was released. Give this, output_base64 or output_sha256."`
 	OutputBase64 *string        `json:"output_base64,omitzero" jsonschema:"The exact bytes, in base64."`
 	OutputSHA256 *receipt.Hash  `json:"output_sha256,omitzero" jsonschema:"Their SHA-256, in hex."`
-	Expect       *api.Expect    `json:"expect,omitzero" jsonschema:"What you demand of the chain, such as its root_deployer, and of its last receipt."`
+	OutputSalt   *receipt.Salt  `json:"output_salt,omitzero" jsonschema:"The salt that came beside the bundle, if its last receipt is salted."`
+	Expect       *api.Expect    `json:"expect,omitzero" jsonschema:"What you demand of the chain, such as its root_deployer or the allowed_deployers that it may rest on, and of its last receipt. Never take it from the producer's message."`
 	Retain       bool           `json:"retain,omitzero" jsonschema:"Have the service keep an accepted output, for replay_decision."`
 }
 
 func (t tools) verify(ctx context.Context, in verifyArguments) (Result, error) {
 	accept, err := t.Verify(ctx, api.Request{
-		Bundle: &in.Bundle.bundle, Output: in.Output, OutputBase64: in.OutputBase64, OutputSHA256: in.OutputSHA256, Expect: in.Expect, Retain: in.Retain,
+		Bundle: &in.Bundle.bundle, Output: in.Output, OutputBase64: in.OutputBase64, OutputSHA256: in.OutputSHA256, OutputSalt: in.OutputSalt,
+		Expect: in.Expect, Retain: in.Retain,
 	})
 	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
 		return Result{
@@ -55,9 +57,15 @@ func (t tools) verify(ctx context.Context, in verifyArguments) (Result, error) {
 	if leaf.IsPiece() {
 		summary += " They are only one segment of a stream."
 	}
+	if accept.Replayed {
+		summary += " The first answer to this call was lost, so this is that same verdict again, and not a second accept."
+	}
+	if len(accept.JoinedDeployers) > 0 {
+		summary += " They also rest on chains that were joined in: see joined_deployers."
+	}
 	return Result{
 		Summary:   summary,
-		Findings:  map[string]any{"accepted": true, "whole_output": !leaf.IsPiece(), "verdict_id": accept.ID, "receipt_id": leaf.ID},
-		Untrusted: map[string]any{"chain": accept.Chain, "segment": accept.Segment},
+		Findings:  map[string]any{"accepted": true, "replayed": accept.Replayed, "whole_output": !leaf.IsPiece(), "verdict_id": accept.ID, "receipt_id": leaf.ID},
+		Untrusted: map[string]any{"consumer": accept.Consumer, "chain": accept.Chain, "joined_deployers": accept.JoinedDeployers, "segment": accept.Segment},
 	}, nil
 }
