@@ -620,7 +620,35 @@ paths:
       tags: [Investigate]
       summary: List the steps in which two traces differ
       description: |
-        For responders. Each trace ends at its receipt, or at the nearest ancestor that is an event; with none, a 404.
+        For responders. A trace is the receipt and all that it derives from, joins included. One of over 4,096 steps is a 422.
+      responses:
+        "200":
+          description: The differences. `left` is of `id`, and `right` of `other`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    post:
+      operationId: compareTracesWithSalts
+      tags: [Investigate]
+      summary: Compare two traces, given the digests and salts of their salted steps
+      description: For responders. An entry that matches no salted step is a 422.
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                salted_outputs:
+                  type: array
+                  maxItems: 8192
+                  items:
+                    type: object
+                    additionalProperties: false
+                    required: [output_sha256, output_salt]
+                    properties:
+                      output_sha256: {$ref: "#/components/schemas/Hash"}
+                      output_salt: {$ref: "#/components/schemas/Salt"}
       responses:
         "200":
           description: The differences. `left` is of `id`, and `right` of `other`.
@@ -1203,13 +1231,14 @@ components:
               differs:
                 type: array
                 description: With `step`, only one side has it. With `hashed_arguments` only hashes differ, as salted ones do even for equal arguments.
-                items: {type: string, enum: [step, tool, version, arguments, hashed_arguments, policy, result, input, output, references]}
+                items: {type: string, enum: [step, agent, tool, version, arguments, hashed_arguments, policy, result, input, output, references]}
               cannot_tell:
                 type: array
                 description: The aspects that are behind salted hashes, and so may or may not differ.
                 items: {type: string, enum: [arguments, hashed_arguments, result, input, output]}
         same: {type: integer, description: How many steps do not differ.}
         valid: {type: boolean, description: Whether both histories are.}
+        complete: {type: boolean, description: "Whether every receipt of both traces is stored. If not, the steps that are missing may differ."}
     TraceStep:
       type: object
       nullable: true
@@ -1222,6 +1251,7 @@ components:
         instance_id: {$ref: "#/components/schemas/Name"}
         receipt_id: {$ref: "#/components/schemas/Hash"}
         output_hash: {$ref: "#/components/schemas/Hash"}
+        output_salted: {type: boolean}
         event: {$ref: "#/components/schemas/Event"}
         tool: {$ref: "#/components/schemas/Name"}
 

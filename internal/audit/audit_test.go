@@ -21,8 +21,8 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -106,8 +106,10 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 		FactsSHA256: verify.FactsFor(chain.Bundle(), must.Get(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
 	}, chain.Bundle(), &result))
 	must.Do(postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
+		slot := translog.NextSlot(tx)
+		must.Do(tx.Flush(w.Context()))
 		ledger.AppendVerdicts(tx, []*ledger.Verdict{&row})
-		translog.Enqueue(tx, []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
+		slot.Enqueue(w.API.Registry.Cached().RowKeys().Current(), []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
 		return nil
 	}))
 	return id

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -16,11 +17,13 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// events is the stored registry, whatever state it is in.
+// events is the stored registry, whatever state it is in. An audit has no key
+// to check a MAC with, so the log's leaves say which rows are events.
 type events struct {
-	snapshot *registry.Snapshot
-	unmet    map[int64]storedEvent // by version, those whose leaf the walk has not met
-	version  int64                 // of the last that it met
+	// snapshot is the registry as of the last event that the walk met. Workers read it meanwhile.
+	snapshot atomic.Pointer[registry.Snapshot]
+	unmet    map[int64][]storedEvent // by version, the rows whose leaf the walk has not met
+	version  int64                   // of the last that it met
 	first    uuid.UUID
 }
 
@@ -30,21 +33,38 @@ type storedEvent struct {
 }
 
 func readEvents(ctx context.Context, db postgres.Querier) (*events, error) {
-	e := &events{unmet: map[int64]storedEvent{}}
-	var records []*registry.Record
-	err := registry.Scan(ctx, db, 0, func(version int64, id uuid.UUID, stored []byte) error {
-		event := new(api.Event)
-		if json.Unmarshal(stored, event) != nil || event.Version != version || event.ID != id {
-			e.unmet[version] = storedEvent{Event: event}
-			return nil
+	rows, err := registry.ReadRows(ctx, db, 0)
+	if err != nil {
+		return nil, err
+	}
+	e := &events{unmet: map[int64][]storedEvent{}}
+	e.snapshot.Store(registry.Build(nil))
+	for _, row := range rows {
+		stored := storedEvent{Event: new(api.Event)}
+		if json.Unmarshal(row.Event, stored.Event) == nil && stored.Version == row.Version && stored.ID == row.ID {
+			stored.leaf = translog.EventLeaf(stored.Event, row.Event)
 		}
-		e.unmet[version] = storedEvent{event, translog.EventLeaf(event, stored)}
+		e.unmet[row.Version] = append(e.unmet[row.Version], stored)
+	}
+	return e, nil
+}
+
+// meet takes the row that a leaf describes, or else another of its version, and adds it to the snapshot.
+func (e *events) meet(leaf translog.Leaf, version int64) (stored storedEvent, exists bool) {
+	e.version = version
+	rows := e.unmet[version]
+	if len(rows) == 0 {
+		return stored, false
+	}
+	i := max(0, slices.IndexFunc(rows, func(row storedEvent) bool { return bytes.Equal(row.leaf, leaf) }))
+	stored = rows[i]
+	e.unmet[version] = slices.Delete(rows, i, i+1)
+	if snapshot := e.snapshot.Load(); stored.leaf != nil && version > snapshot.Version {
 		// The predicate reads keys and policies alone.
-		records = append(records, &registry.Record{Event: api.Event{Version: version, Key: event.Key, Deployer: event.Deployer}})
-		return nil
-	})
-	e.snapshot = registry.Build(records)
-	return e, err
+		record := &registry.Record{Event: api.Event{Version: version, Key: stored.Key, Deployer: stored.Deployer}}
+		e.snapshot.Store(snapshot.Extend([]*registry.Record{record}))
+	}
+	return stored, true
 }
 
 // checkEvent takes an event's leaf, and what that says of it.
@@ -56,9 +76,7 @@ func (a *auditor) checkEvent(leaf translog.Leaf, logged *api.Event) {
 	if logged.Version != a.events.version+1 {
 		a.findings.add(EventChanged, uuid.Nil, "leaf %d holds registry event %d after event %d: the registry was rolled back or rewritten", a.leaves, logged.Version, a.events.version)
 	}
-	a.events.version = logged.Version
-	stored, exists := a.events.unmet[logged.Version]
-	delete(a.events.unmet, logged.Version)
+	stored, exists := a.events.meet(leaf, logged.Version)
 	switch {
 	case !exists:
 		a.findings.add(EventMissing, uuid.Nil, "registry event %d (%s %s) is in the log, but was removed from the registry", logged.Version, logged.Action, logged.Subject)
@@ -95,7 +113,8 @@ func (a *auditor) noteRestore(event *api.Event) {
 
 func (a *auditor) reportUnloggedEvents() {
 	for _, version := range slices.Sorted(maps.Keys(a.events.unmet)) {
-		event := a.events.unmet[version]
-		a.findings.add(EventUnlogged, uuid.Nil, "registry event %d (%s %s) is in no leaf of the log", version, event.Action, event.Subject)
+		for _, event := range a.events.unmet[version] {
+			a.findings.add(EventUnlogged, uuid.Nil, "registry event %d (%s %s) is in no leaf of the log", version, event.Action, event.Subject)
+		}
 	}
 }

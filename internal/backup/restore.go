@@ -114,13 +114,17 @@ func Fence(ctx context.Context, config translog.Config) (*Fenced, error) {
 	if f.FormerCheckpoint, _, err = former.Saved(config.DataDir); err != nil {
 		return nil, err
 	}
-	keys, err := registry.Open(ctx, config.Pool, config.Log)
+	keyring, err := translog.OpenKeyring(ctx, config.Pool, config.KeyFile, config.Log)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := registry.Open(ctx, config.Pool, keyring, config.Log)
 	if err != nil {
 		return nil, err
 	}
 	f.LastEvent = keys.Cached().ChangedAt()
 	return f, keys.Announce(ctx, func(tx *postgres.Tx) (*api.Event, error) {
-		key, err := translog.Rename(ctx, tx, config.KeyFile)
+		key, err := keyring.Rename(ctx, tx)
 		if err != nil {
 			return nil, err
 		}

@@ -6,30 +6,40 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func newTokensRecover() *cobra.Command {
-	var where storage
+	var where logStorage
 	cmd := &cobra.Command{
 		Use:   "recover",
 		Short: "Make an admin token through the database, when none is at hand",
 		Long: `Make an admin token through the database, when none is at hand. The server may run.
+It takes the log key, since replicas believe no row that was written without it.
 This is recorded in the registry's events and the log. The lost token works until you delete it.
 
 The secret is saved as admin-token in the data directory, where local commands find it.
 Given a database URL and no data directory, it goes to standard output instead.`,
 		Example: `  verifierd tokens recover
-  verifierd tokens recover --database-url postgres://verifierd@db/verifierd > admin.token`,
+  verifierd tokens recover --database-url postgres://verifierd@db/verifierd --log-key-file log-key > admin.token`,
 		Args: exactly(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			return where.withKnownSchema(ctx, func(pool *pgxpool.Pool) error {
-				if _, err := translog.ReadKey(ctx, pool); err != nil {
+			config, err := where.config()
+			if err != nil {
+				return err
+			}
+			return where.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+				keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
+				if err != nil {
 					return err
 				}
-				keys, err := registry.Open(ctx, pool, quietLog())
+				if err := postgres.Migrate(ctx, pool); err != nil {
+					return err
+				}
+				keys, err := registry.Open(ctx, pool, keyring, config.Log)
 				if err != nil {
 					return err
 				}
@@ -37,12 +47,11 @@ Given a database URL and no data directory, it goes to standard output instead.`
 				if err != nil {
 					return err
 				}
-				return handOver(cmd, &where, &token)
+				return handOver(cmd, &where.storage, &token)
 			})
 		},
 	}
 	where.addFlags(cmd)
-	bindEnvironment(cmd)
 	return cmd
 }
 

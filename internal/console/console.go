@@ -79,7 +79,7 @@ func pages() []page {
 
 // New returns the handler to mount at Root. Sessions are kept through pool.
 func New(a *httpapi.API, pool *pgxpool.Pool) http.Handler {
-	c := &Console{api: a, operations: a.Operations(), sessions: sessions{pool}}
+	c := &Console{api: a, operations: a.Operations(), sessions: sessions{pool: pool, registry: a.Registry, alarm: a.Translog.Keyring.Alarm}}
 	crossOrigin := http.NewCrossOriginProtection()
 	crossOrigin.SetDenyHandler(c.refuse(http.StatusForbidden, "this form was sent from another site, so nothing was done"))
 	router := chi.NewRouter()

@@ -2,14 +2,20 @@ package console
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -57,15 +63,29 @@ func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime ti
 }
 
 // sessions are in the database, so that every replica knows of a sign-in or sign-out at once.
-type sessions struct{ pool *pgxpool.Pool }
+type sessions struct {
+	pool     *pgxpool.Pool
+	registry *registry.Registry
+	alarm    *rowauth.Alarm
+}
+
+// macFields lists what a session's MAC covers, so that a row can be neither made up nor prolonged.
+func (s session) macFields(expiresAt time.Time) [][]byte {
+	return [][]byte{s.tokenID[:], []byte(s.secret), rowauth.Int(expiresAt.UnixMicro())}
+}
+
+func (ss sessions) rowKey() rowauth.Key { return ss.registry.Cached().RowKeys().Current() }
 
 func (ss sessions) begin(ctx context.Context, s session, now time.Time) error {
+	expiresAt := now.Add(sessionLifetime).Truncate(time.Microsecond)
+	mac := ss.rowKey().MAC(rowauth.Session, s.macFields(expiresAt)...)
 	return ss.write(ctx, func(tx *postgres.Tx) {
 		tx.Queue(`DELETE FROM console_sessions WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM console_sessions WHERE expires_at <= $2::timestamptz OR ctid = ANY (ARRAY(
 				SELECT ctid FROM console_sessions WHERE token_id = $1::uuid ORDER BY expires_at DESC OFFSET $3::bigint))
 			FOR UPDATE SKIP LOCKED))`, s.key()[0], now, maxSessions-1)
-		tx.Queue(`INSERT INTO console_sessions VALUES ($1::uuid, $2::bytea, $3::timestamptz)`, s.key(now.Add(sessionLifetime))...)
+		tx.Queue(`INSERT INTO console_sessions (token_id, secret_sha256, expires_at, mac)
+			VALUES ($1::uuid, $2::bytea, $3::timestamptz, $4::bytea)`, s.key(expiresAt, mac)...)
 	})
 }
 
@@ -87,11 +107,21 @@ func (ss sessions) write(ctx context.Context, queue func(*postgres.Tx)) error {
 func (ss sessions) check(ctx context.Context, s session, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, sessionTimeout)
 	defer cancel()
-	var live bool
-	err := ss.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM console_sessions
-		WHERE token_id = $1::uuid AND secret_sha256 = $2::bytea AND expires_at > $3::timestamptz)`, s.key(now)...).Scan(&live)
-	if err == nil && !live {
+	var (
+		expiresAt pgtype.Timestamptz // a forged row may hold infinity
+		mac       []byte
+	)
+	err := ss.pool.QueryRow(ctx, `SELECT expires_at, mac FROM console_sessions
+		WHERE token_id = $1::uuid AND secret_sha256 = $2::bytea AND expires_at > $3::timestamptz`, s.key(now)...).Scan(&expiresAt, &mac)
+	if errors.Is(err, pgx.ErrNoRows) {
 		return service.ErrUnauthorized
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("reading a console session: %w", err)
+	}
+	if !ss.rowKey().Valid(mac, rowauth.Session, s.macFields(expiresAt.Time)...) {
+		ss.alarm.Raise(rowauth.Session, 1)
+		return service.ErrUnauthorized
+	}
+	return nil
 }

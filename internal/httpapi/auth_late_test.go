@@ -51,6 +51,6 @@ func TestATokenThatIsDeletedWhileItsBodyArrivesChangesNothing(t *testing.T) {
 func TestAPinIsRefusedIfItsKeyIDIsAnother(t *testing.T) {
 	s := newSite(t)
 	key := s.NewKey("core")
-	wantProblem(t, s.Admin.Do("POST", "/admin/keys", With(pinning(key), "key_id", s.acme.KeyID)), 400, "does not have the key_id")
+	wantProblem(t, s.Admin.Do("POST", "/admin/keys", With(pinning(key), "key_id", s.acme.KeyID)), 400, "public_key")
 	s.Admin.Do("POST", "/admin/keys", With(pinning(key), "key_id", key.KeyID)).Want(201)
 }

@@ -70,11 +70,12 @@ func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
 		}
 		var (
 			exists, owner, canMaintain bool
-			schema, sequence           string
+			schema, sequences          string
 		)
 		err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_roles WHERE rolname::text = $1::text), pg_has_role(relowner, 'USAGE'),
-			current_setting('server_version_num')::int >= 170000, relnamespace::regnamespace::text, pg_get_serial_sequence('search_segments', 'id')
-			FROM pg_class WHERE oid = 'verdicts'::regclass`, role).Scan(&exists, &owner, &canMaintain, &schema, &sequence)
+			current_setting('server_version_num')::int >= 170000, relnamespace::regnamespace::text,
+			pg_get_serial_sequence('search_segments', 'id') || ', ' || pg_get_serial_sequence('log_queue', 'position')
+			FROM pg_class WHERE oid = 'verdicts'::regclass`, role).Scan(&exists, &owner, &canMaintain, &schema, &sequences)
 		switch {
 		case err != nil:
 			return err
@@ -84,7 +85,7 @@ func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
 			return errors.New("only the owner of the tables can grant: connect as that role")
 		}
 		grantee := pgx.Identifier{role}.Sanitize()
-		statements := []string{"GRANT USAGE ON SCHEMA " + schema + " TO " + grantee, "GRANT USAGE ON SEQUENCE " + sequence + " TO " + grantee}
+		statements := []string{"GRANT USAGE ON SCHEMA " + schema + " TO " + grantee, "GRANT USAGE ON SEQUENCE " + sequences + " TO " + grantee}
 		for _, table := range slices.Sorted(maps.Keys(replicaPrivileges)) {
 			statements = append(statements, "REVOKE ALL ON "+table+" FROM "+grantee, "GRANT "+replicaPrivileges[table]+" ON "+table+" TO "+grantee)
 		}

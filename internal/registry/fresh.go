@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgtype"
-
 	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
@@ -61,15 +59,19 @@ func (r *Registry) readWhileWanted() {
 // readChecked takes one round trip if nothing has changed.
 func (r *Registry) readChecked(ctx context.Context) (*Snapshot, error) {
 	var (
-		epoch      *pgtype.UUID
+		unchanged  func() *Snapshot
 		continuous *continuity.Check
 	)
 	err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, check *continuity.Check) error {
-		epoch, continuous = queueEpoch(tx), check
+		unchanged = r.queueTailCheck(tx)
+		continuous = check
 		return nil
 	})
-	snapshot := r.Cached()
-	if err == nil && (snapshot.Epoch != epoch.Bytes || len(snapshot.owed) > 0) {
+	if err != nil {
+		return nil, err
+	}
+	snapshot := unchanged()
+	if snapshot == nil || len(snapshot.owed) > 0 {
 		snapshot, err = r.readMended(ctx)
 	}
 	if err != nil || continuous.Err() == nil {

@@ -49,8 +49,8 @@ func (r *Registry) newKey(request *api.PinKey) (*api.Key, error) {
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
 	}
-	if request.KeyID != nil && *request.KeyID != receipt.KeyIDOf(public[:]) {
-		return nil, api.Problemf(http.StatusBadRequest, "public_key does not have the key_id %s: confirm the key with its owner", request.KeyID)
+	if err := pubkey.CheckID(public, request.KeyID); err != nil {
+		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
 	}
 	if public == r.LogKey {
 		return nil, api.Problemf(http.StatusConflict, "public_key is the log's own key, which signs checkpoints only")

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -13,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
@@ -42,26 +44,39 @@ func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error
 
 func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context) (*Snapshot, error) {
 	tx.Queue(statement)
-	// In the statement that waits for the lock, this would read the epoch from before the wait.
-	epoch := queueEpoch(tx)
+	// In the statement that waits for the lock, this would read the rows from before the wait.
+	unchanged := r.queueTailCheck(tx)
 	return func(ctx context.Context) (*Snapshot, error) {
 		db, err := tx.Querier(ctx)
-		snapshot := r.Cached()
-		if err == nil && snapshot.Epoch != epoch.Bytes {
-			snapshot, err = r.catchUp(ctx, db)
+		if err != nil {
+			return nil, err
 		}
-		if err == nil && snapshot.Epoch != epoch.Bytes {
+		if snapshot := unchanged(); snapshot != nil {
+			return snapshot, nil
+		}
+		snapshot, epoch, err := r.catchUp(ctx, db)
+		if err == nil && snapshot.Epoch != epoch {
 			return nil, errors.New("the registry changed under its lock: the database may have failed over")
 		}
 		return snapshot, err
 	}
 }
 
-func queueEpoch(tx *postgres.Tx) *pgtype.UUID {
-	epoch := new(pgtype.UUID)
-	tx.Queue("SELECT (SELECT id FROM registry_events ORDER BY version DESC LIMIT 1)").
-		QueryRow(func(row pgx.Row) error { return row.Scan(epoch) })
-	return epoch
+// queueTailCheck queues a query for the registry's newest rows. After a flush,
+// the function that it returns gives the cached snapshot, or nil if that is out of date.
+// It lists all the rows from the snapshot's version on, since the last one alone could be forged.
+func (r *Registry) queueTailCheck(tx *postgres.Tx) func() *Snapshot {
+	cached := r.Cached()
+	var tail []pgtype.UUID
+	tx.Queue("SELECT ARRAY(SELECT id FROM registry_events WHERE version >= $1::bigint ORDER BY version, id)", cached.Version).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&tail) })
+	return func() *Snapshot {
+		sameID := func(found pgtype.UUID, known uuid.UUID) bool { return found.Bytes == known }
+		if r.Cached() == cached && slices.EqualFunc(tail, cached.tail, sameID) {
+			return cached
+		}
+		return nil
+	}
 }
 
 // A change is the events that one transaction adds.
@@ -70,6 +85,8 @@ type change struct {
 	tx        *postgres.Tx
 	now       time.Time
 	records   []*Record
+	// afterStore, if set, runs in the transaction once the events and their leaves are queued.
+	afterStore func(rowauth.Key) error
 }
 
 func (c *change) add(event api.Event) *Record {
@@ -95,7 +112,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
 			if len(c.owed) > 0 {
 				c.repeatOwed()
-				return r.store(c, Service)
+				return r.store(ctx, c, Service)
 			}
 			if err := actor.authorize(snapshot, c.now); err != nil {
 				return err
@@ -103,7 +120,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			if err := plan(c); err != nil {
 				return err
 			}
-			return r.store(c, actor)
+			return r.store(ctx, c, actor)
 		})
 		if err == nil {
 			r.logChange(c)
@@ -111,7 +128,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 				continue // the plan has yet to run
 			}
 			// So that this replica remembers the change, should the database forget it.
-			_, _ = r.catchUp(ctx, r.pool)
+			_, _, _ = r.catchUp(ctx, r.pool)
 		}
 		if !postgres.LockTimedOut(err) {
 			return err
@@ -128,25 +145,52 @@ func (r *Registry) EvictStalled(ctx context.Context) error {
 	return postgres.EvictStalled(ctx, r.pool, lockKey, stallLimit)
 }
 
-func (r *Registry) store(c *change, actor Actor) error {
+func (r *Registry) store(ctx context.Context, c *change, actor Actor) error {
 	if len(c.records) == 0 {
 		c.tx.Barrier()
 		return nil
 	}
-	count := len(c.records)
-	versions, ids, events := make([]int64, count), make([]pgtype.UUID, count), make([][]byte, count)
-	leaves := make([]translog.Leaf, count)
+	slot := translog.NextSlot(c.tx)
+	db, err := c.tx.Querier(ctx)
+	if err != nil {
+		return err
+	}
+	// Not the snapshot's keys, since this very change may give the log a new name.
+	keys, err := r.keyring.Keys(ctx, db)
+	if err != nil {
+		return err
+	}
+	var (
+		versions     []int64
+		ids          []pgtype.UUID
+		events, macs [][]byte
+		leaves       []translog.Leaf
+	)
+	last := c.link
 	for i, record := range c.records {
-		record.ID, record.Version, record.At, record.Actor = uuid.New(), c.Version+int64(i)+1, c.now, actor.name()
+		record.ID = uuid.New()
+		record.Version = c.Version + int64(i) + 1
+		record.At = c.now
+		record.Actor = actor.name()
+		record.Previous = last.digest
 		event, err := json.Marshal(record)
 		if err != nil {
 			return err
 		}
-		versions[i], ids[i], events[i] = record.Version, postgres.UUID(record.ID), event
-		leaves[i] = translog.EventLeaf(&record.Event, event)
+		last = last.followedBy(event, len(keys))
+		row := Row{Version: record.Version, ID: record.ID, Event: event}
+		versions = append(versions, row.Version)
+		ids = append(ids, postgres.UUID(row.ID))
+		events = append(events, event)
+		macs = append(macs, keys.Current().MAC(rowauth.Event, row.macFields()...))
+		leaves = append(leaves, translog.EventLeaf(&record.Event, event))
 	}
-	c.tx.Queue("INSERT INTO registry_events (version, id, event) SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::bytea[])", versions, ids, events)
-	translog.Enqueue(c.tx, leaves)
+	c.tx.Queue("INSERT INTO registry_events (version, id, event, mac) SELECT * FROM unnest($1::bigint[], $2::uuid[], $3::bytea[], $4::bytea[])",
+		versions, ids, events, macs)
+	slot.Enqueue(keys.Current(), leaves)
+	if c.afterStore != nil {
+		return c.afterStore(keys.Current())
+	}
 	return nil
 }
 

@@ -3,25 +3,24 @@
 //
 // The database holds only an insert-only list of events, which each replica
 // folds into memory. A change takes an advisory lock exclusively; a commit of
-// verdicts takes it shared, and then reads the epoch. So when a revocation
+// verdicts takes it shared, and then looks for newer events. So when a revocation
 // returns, every accept under the old epoch has committed, and none can follow.
 package registry
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -29,6 +28,10 @@ import (
 type Record struct {
 	api.Event
 	TokenSHA256 receipt.Hash `json:"token_sha256,omitzero"`
+	// Previous is the digest of all the events before this one. Those of a release without MACs lack it.
+	Previous receipt.Hash `json:"previous,omitzero"`
+
+	link link // set when the record is read
 }
 
 // Registry is one replica's view of the registry, and its way to change it.
@@ -39,95 +42,71 @@ type Registry struct {
 	Guard *continuity.Guard
 
 	pool    *pgxpool.Pool
+	keyring *translog.Keyring
 	log     *slog.Logger
 	current atomic.Pointer[Snapshot]
 	writer  sync.Mutex // held to replace current
 
-	readings readings
+	readings   readings
+	forgedRows int64 // used only by ReportForgedRows, so it needs no lock
 }
 
-// Open loads the registry.
-func Open(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) (*Registry, error) {
-	r := &Registry{pool: pool, log: log}
+// Open loads the registry. If a release without MACs wrote it, Open vouches for its rows.
+func Open(ctx context.Context, pool *pgxpool.Pool, keyring *translog.Keyring, log *slog.Logger) (*Registry, error) {
+	r := &Registry{pool: pool, keyring: keyring, log: log}
 	r.current.Store(Build(nil))
-	_, err := r.catchUp(ctx, pool)
-	return r, err
+	if _, _, err := r.catchUp(ctx, pool); err != nil {
+		return nil, err
+	}
+	return r, r.adoptOlderRows(ctx)
 }
 
 // Cached returns the newest snapshot that this replica has seen. An answer may
 // rest on it only if a transaction then confirms it with Hold.
 func (r *Registry) Cached() *Snapshot { return r.current.Load() }
 
-// catchUp reads only the events that this replica lacks, and the one before
-// them to be sure that it is still the same history.
-func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot, error) {
+// catchUp reads only the events that this replica lacks. It also returns the
+// epoch that it found, since another read may have brought a newer snapshot.
+func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot, uuid.UUID, error) {
 	for {
 		base := r.Cached()
-		records, err := readRecords(ctx, db, base.Version)
-		if err != nil {
-			return nil, err
-		}
-		continues := base.Version == 0 || len(records) > 0 && records[0].ID == base.Epoch
-		if !continues {
+		found, err := r.readAfter(ctx, db, base)
+		rolledBack := err == nil && found == nil
+		if rolledBack {
 			r.log.Error("the database's registry does not continue the one seen before: it was rolled back, and accepts may have been lost", "seen_version", base.Version)
-			if records, err = readRecords(ctx, db, 0); err != nil {
-				return nil, err
-			}
+			found, err = r.readAfter(ctx, db, Build(nil))
 		}
-		if snapshot := r.advance(base, records, continues); snapshot != nil {
-			return snapshot, nil
+		if err != nil {
+			return nil, uuid.Nil, err
+		}
+		if snapshot := r.advance(base, found, rolledBack); snapshot != nil {
+			return snapshot, found.epoch, nil
 		}
 	}
 }
 
-// advance returns nil if another history was loaded in the meantime, or events that the records do not continue.
-func (r *Registry) advance(base *Snapshot, records []*Record, continues bool) *Snapshot {
+// advance returns nil if another history was loaded in the meantime, or events that the update does not continue.
+func (r *Registry) advance(base *Snapshot, found *update, rolledBack bool) *Snapshot {
 	r.writer.Lock()
 	defer r.writer.Unlock()
 	current := r.Cached()
+	known := current.Version - base.Version // how many of the records another read has brought
 	switch {
 	case current.history != base.history:
 		return nil
-	case !continues:
-		current = current.replacedBy(records)
-	case len(records) > 0 && records[len(records)-1].Version > current.Version:
-		known := current.Version + 1 - records[0].Version
-		if known > 0 && records[known-1].ID != current.Epoch {
-			return nil
-		}
-		current = current.extend(records[known:])
+	case rolledBack:
+		current = current.replacedBy(found.records)
+	case found.version < current.Version:
+		return current
+	case known > 0 && found.records[known-1].ID != current.Epoch:
+		return nil
+	case found.version == current.Version && slices.Equal(found.tail, current.tail) && len(found.keys) == len(current.rowKeys):
+		return current
+	default:
+		current = current.Extend(found.records[known:])
 	}
+	current.tail = found.tail
+	current.rowKeys = found.keys
 	r.current.Store(current)
 	return current
-}
-
-// readRecords returns the events from a version on. It refuses a gap, which
-// could be a revocation that someone removed.
-func readRecords(ctx context.Context, db postgres.Querier, from int64) (records []*Record, err error) {
-	next := max(from, 1)
-	err = Scan(ctx, db, from, func(version int64, id uuid.UUID, event []byte) error {
-		record := new(Record)
-		if err := json.Unmarshal(event, record); err != nil {
-			return fmt.Errorf("registry event %d is damaged: %w", version, err)
-		}
-		if version != next || record.Version != version || record.ID != id {
-			return fmt.Errorf("registry event %d is missing or damaged: run verifierd audit", next)
-		}
-		records, next = append(records, record), next+1
-		return nil
-	})
-	return records, err
-}
-
-// Scan calls fn on the stored events from a version on, oldest first, without checking them.
-func Scan(ctx context.Context, db postgres.Querier, from int64, fn func(version int64, id uuid.UUID, event []byte) error) error {
-	var (
-		version int64
-		id      uuid.UUID
-		event   []byte
-	)
-	// Planned each time: a plan kept from when there were few events would go on reading them all.
-	rows, _ := db.Query(ctx, "SELECT version, id, event FROM registry_events WHERE version >= $1::bigint ORDER BY version", pgx.QueryExecModeExec, from)
-	_, err := pgx.ForEachRow(rows, []any{&version, &id, &event}, func() error { return fn(version, id, event) })
-	return err
 }

@@ -14,12 +14,15 @@ func TestASlowReadDoesNotSpliceTwoHistories(t *testing.T) {
 	first, second := event(1), event(2)
 	r, base := new(Registry), Build([]*Record{first})
 	r.current.Store(base)
-	seen := r.advance(base, []*Record{first, second}, true)
+	advance := func(records ...*Record) *Snapshot {
+		return r.advance(base, &update{records: records, version: records[len(records)-1].Version}, false)
+	}
+	seen := advance(second)
 
-	if r.advance(base, []*Record{first, event(2), event(3)}, true) != nil || r.Cached() != seen {
+	if advance(event(2), event(3)) != nil || r.Cached() != seen {
 		t.Error("event 3 of one history was put on event 2 of another")
 	}
-	if next := r.advance(base, []*Record{first, second, event(3)}, true); next == nil || next.Version != 3 {
+	if next := advance(second, event(3)); next == nil || next.Version != 3 {
 		t.Error("a slow read of the same history was not used")
 	}
 }

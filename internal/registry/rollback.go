@@ -76,7 +76,7 @@ func (c *change) repeatOwed() {
 // readMended is catchUp for a caller that holds no lock.
 func (r *Registry) readMended(ctx context.Context) (*Snapshot, error) {
 	for {
-		snapshot, err := r.catchUp(ctx, r.pool)
+		snapshot, _, err := r.catchUp(ctx, r.pool)
 		if err != nil || len(snapshot.owed) == 0 {
 			return snapshot, err
 		}

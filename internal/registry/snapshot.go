@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -28,15 +29,26 @@ type Snapshot struct {
 	deployers []span // the event that first names each
 	tokenIDs  []uuid.UUID
 
+	// link is what the next event must continue.
+	link link
+	// tail lists the ids of the rows from Version on, as last read: the epoch, and any forged rows.
+	// While the database lists the same, nothing has changed.
+	tail    []uuid.UUID
+	rowKeys rowauth.Keys
+
 	// owed are restrictions from a history that was rolled back, which this one still lacks.
 	owed []*api.Event
 }
 
 // Build returns the registry that these events, oldest first, leave.
-func Build(records []*Record) *Snapshot { return (&Snapshot{history: new(history)}).extend(records) }
+func Build(records []*Record) *Snapshot { return (&Snapshot{history: new(history)}).Extend(records) }
 
-// extend may be called only once on a snapshot, and only on the newest of its history.
-func (s *Snapshot) extend(records []*Record) *Snapshot {
+// RowKeys returns the keys that authenticate this database's rows.
+func (s *Snapshot) RowKeys() rowauth.Keys { return s.rowKeys }
+
+// Extend returns the registry that further events leave. It may be called only once on a
+// snapshot, and only on the newest of its history.
+func (s *Snapshot) Extend(records []*Record) *Snapshot {
 	next := *s
 	for _, record := range records {
 		next.apply(record)
@@ -47,6 +59,7 @@ func (s *Snapshot) extend(records []*Record) *Snapshot {
 
 func (s *Snapshot) apply(record *Record) {
 	s.Epoch, s.Version = record.ID, record.Version
+	s.link = record.link
 	encoded, err := json.Marshal(&record.Event)
 	mustConvert(err)
 	event := span{len(s.text), len(s.text) + len(encoded)}
@@ -54,7 +67,7 @@ func (s *Snapshot) apply(record *Record) {
 	if name := deployerOf(&record.Event); name != "" && !s.HasDeployer(name) {
 		s.deployers = append(s.deployers, event)
 	}
-	if key := record.Key; key != nil && s.keys.set(key.KeyID, s.Version, event) {
+	if key := record.Key; key != nil && !s.isRevoked(key.KeyID) && s.keys.set(key.KeyID, s.Version, event) {
 		s.keyIDs = append(s.keyIDs, key.KeyID)
 		s.pins.set(receipt.Sum([]byte(key.Deployer)), s.Version, key.KeyID)
 	}
@@ -63,12 +76,21 @@ func (s *Snapshot) apply(record *Record) {
 	}
 	switch record.Action {
 	case api.TokenCreatedAction:
+		if _, known := s.tokens.find(record.Token.ID, s.Version); known {
+			return // a deletion is final too
+		}
 		s.tokens.set(record.Token.ID, s.Version, record.Token)
 		s.secrets.set(record.TokenSHA256, s.Version, record.Token.ID)
 		s.tokenIDs = append(s.tokenIDs, record.Token.ID)
 	case api.TokenDeletedAction:
 		s.tokens.set(record.Token.ID, s.Version, nil)
 	}
+}
+
+// isRevoked makes a revocation final, whatever a later event says of the key.
+func (s *Snapshot) isRevoked(id receipt.KeyID) bool {
+	at, pinned := s.keys.find(id, s.Version)
+	return pinned && s.event(at).Key.Status == api.StatusRevoked
 }
 
 func deployerOf(event *api.Event) string {

@@ -24,15 +24,15 @@ func TestEachVersionShowsWhatItsEventsLeft(t *testing.T) {
 			} else {
 				record.Deployer = &api.Deployer{Name: names[id%3], Suspended: id%2 == 0}
 			}
-			records, snapshots = append(records, record), append(snapshots, snapshots[version].extend([]*Record{record}))
+			records, snapshots = append(records, record), append(snapshots, snapshots[version].Extend([]*Record{record}))
 		}
 		for version, then := range snapshots {
 			keys, policies := map[receipt.KeyID]api.Key{}, map[string]api.Deployer{}
 			for _, record := range records[:version] {
-				if record.Key != nil {
-					keys[record.Key.KeyID] = *record.Key
-				} else {
+				if record.Key == nil {
 					policies[record.Deployer.Name] = *record.Deployer
+				} else if keys[record.Key.KeyID].Status != api.StatusRevoked { // a revocation is final
+					keys[record.Key.KeyID] = *record.Key
 				}
 			}
 			for _, s := range []*Snapshot{then, snapshots[len(records)].At(int64(version))} {

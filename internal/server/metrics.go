@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -66,6 +67,11 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 			floor, err := replaystore.Floor(ctx, db)
 			return floor.Unix(), err
 		})
+	for _, kind := range rowauth.Kinds() {
+		add.NewCounterFunc(prometheus.CounterOpts{
+			Name: "verifierd_forged_rows_total", Help: "Rows that no holder of the log key wrote, and that were ignored.", ConstLabels: prometheus.Labels{"table": string(kind)},
+		}, func() float64 { return float64(r.API.Translog.Keyring.Alarm.Count(kind)) })
+	}
 	for name, pool := range r.pools {
 		addPool(promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"pool": name}, registry)), pool)
 	}

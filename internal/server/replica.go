@@ -74,14 +74,17 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	if err := postgres.Migrate(ctx, background); err != nil {
 		return err
 	}
-	keys, err := registry.Open(ctx, registryPool, r.config.Log)
-	if err != nil {
-		return err
-	}
 	merkle, err := translog.Open(ctx, translog.Config{
 		Pool: background, KeyFile: cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)), DataDir: r.config.DataDir, Log: r.config.Log,
 	})
 	if err != nil {
+		return err
+	}
+	keys, err := registry.Open(ctx, registryPool, merkle.Keyring, r.config.Log)
+	if err != nil {
+		return err
+	}
+	if err := merkle.Start(ctx); err != nil {
 		return err
 	}
 	keys.LogKey, keys.Guard = merkle.PublicKey(), merkle.Guard
@@ -105,6 +108,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.pools = map[string]*pgxpool.Pool{"commits": commits, "registry": registryPool, "reads": reads, "background": background}
 	r.inBackground(replaystore.NewPruner(background, r.config.Log).Run)
 	r.inBackground(everySecond(r.evictStalled))
+	r.inBackground(every(forgedRowsInterval, r.reportForgedRows))
 
 	router := r.API.Handler()
 	// Sessions share the registry's connections, so that slow searches cannot keep an admin from revoking.

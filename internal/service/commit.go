@@ -12,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -84,6 +85,7 @@ func (s *Service) transact(group []*job) (err error) {
 		var reservation *replaystore.Reservation
 		err = s.Registry.Guard.Transact(ctx, s.Pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
 			held := s.Registry.Hold(tx)
+			slot := translog.NextSlot(tx)
 			reservation = replaystore.Reserve(tx, spends)
 			snapshot, err := held(ctx)
 			if err = cmp.Or(err, continuous.Err()); err != nil {
@@ -98,7 +100,7 @@ func (s *Service) transact(group []*job) (err error) {
 				return err
 			}
 			reservation.Settle(tx)
-			store(tx, decided)
+			store(tx, slot, snapshot.RowKeys().Current(), decided)
 			continuous.Mark()
 			return nil
 		})
@@ -152,7 +154,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 }
 
 // store queues everything that the decisions leave behind, besides replay state.
-func store(tx *postgres.Tx, decided []*decision) {
+func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*decision) {
 	var (
 		verdicts  []*ledger.Verdict
 		leaves    []translog.Leaf
@@ -174,6 +176,6 @@ func store(tx *postgres.Tx, decided []*decision) {
 	}
 	ledger.Retain(tx, contents)
 	ledger.AppendVerdicts(tx, verdicts)
-	translog.Enqueue(tx, leaves)
+	slot.Enqueue(key, leaves)
 	search.Enqueue(tx, documents)
 }

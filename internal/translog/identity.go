@@ -81,7 +81,7 @@ func (k *Key) signerIn(path string) (*signer, error) {
 // that start together just one makes it, and no log is ever without its key.
 func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 	var named, grown bool
-	tx.Queue("SELECT pg_advisory_xact_lock(" + lockKey + ")")
+	tx.Queue(takeLock)
 	tx.Queue("SELECT EXISTS (SELECT FROM log_identity), EXISTS (SELECT FROM log_checkpoints)").
 		QueryRow(func(row pgx.Row) error { return row.Scan(&named, &grown) })
 	if err := tx.Flush(ctx); err != nil || named {

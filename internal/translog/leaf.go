@@ -14,7 +14,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/postgres"
 )
 
 // A Leaf is a few lines of text, of which the first says what it is. Logs hold
@@ -61,14 +60,6 @@ func EventLeaf(event *api.Event, stored []byte) Leaf {
 func (l Leaf) Event() (event api.Event, ok bool) {
 	_, err := fmt.Sscanf(string(l), strings.Replace(eventFormat, "%+q", "%q", 1), &event.Version, &event.Action, &event.Subject, new([]byte))
 	return event, err == nil
-}
-
-// Enqueue queues the insertion of a transaction's leaves, as one row. The
-// caller must already hold the registry's lock, which orders verdicts and changes.
-func Enqueue(tx *postgres.Tx, leaves []Leaf) {
-	if len(leaves) > 0 {
-		tx.Queue("INSERT INTO log_queue (leaves) VALUES ($1::bytea)", pack(leaves))
-	}
 }
 
 func pack(leaves []Leaf) []byte {

@@ -48,6 +48,8 @@ type Log struct {
 	Key *Key
 	// Guard is for every transaction that needs the database to have lost nothing.
 	Guard *continuity.Guard
+	// Keyring authenticates the rows that replicas store.
+	Keyring *Keyring
 
 	sequencer  sequencer
 	wake       chan struct{}
@@ -56,8 +58,8 @@ type Log struct {
 	saveFailed bool
 }
 
-// Open begins the log if the database has none. It fails without the log's key,
-// and unless it could compare the database with what the data directory remembers.
+// Open begins the log if the database has none. It fails without the log's key.
+// The caller must open the registry, which adopts the rows of an older release, and then call Start.
 func Open(ctx context.Context, config Config) (*Log, error) {
 	if err := checkDataDir(ctx, &config); err != nil {
 		return nil, err
@@ -66,7 +68,8 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{Key: signer.Key, sequencer: sequencer{Config: &config, signer: signer}, wake: make(chan struct{}, 1)}
+	keyring := signer.keyring(config.Log)
+	l := &Log{Key: signer.Key, Keyring: keyring, sequencer: newSequencer(&config, signer, keyring.Alarm), wake: make(chan struct{}, 1)}
 	if l.sequencer.seenNote, l.sequencer.seen, err = l.Key.Saved(config.DataDir); err != nil {
 		return nil, err
 	}
@@ -74,11 +77,16 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 		return nil, err
 	}
 	l.sequencer.guard, l.saved = l.Guard, l.sequencer.seen.N
+	return l, nil
+}
+
+// Start runs the first round. It fails unless it could compare the database with what the data directory remembers.
+func (l *Log) Start(ctx context.Context) error {
 	l.advance(ctx, roundTimeout)
 	if err := cmp.Or(ctx.Err(), l.Trouble()); l.sequencer.checked.Checkpoint == "" && !errors.Is(err, ErrFork) {
-		return nil, fmt.Errorf("comparing the database with this replica's last checkpoint: %w", err)
+		return fmt.Errorf("comparing the database with this replica's last checkpoint: %w", err)
 	}
-	return l, nil
+	return nil
 }
 
 // PublicKey is the raw key, which no deployer may use.

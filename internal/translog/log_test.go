@@ -20,6 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/rowauth"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
@@ -35,17 +36,32 @@ func newFixture(t *testing.T) *fixture {
 	return &fixture{t, Config{Pool: pgtest.Pool(t), KeyFile: dir.Path(datadir.LogKey), DataDir: dir, Log: slog.New(slog.DiscardHandler)}}
 }
 
-func (f *fixture) open() *Log { return must.Get(Open(f.Context(), f.Config)) }
+func (f *fixture) open() *Log {
+	l := must.Get(Open(f.Context(), f.Config))
+	must.Do(l.Start(f.Context()))
+	return l
+}
+
+func (f *fixture) rowKey() rowauth.Key {
+	keyring := must.Get(OpenKeyring(f.Context(), f.Pool, f.KeyFile, f.Log))
+	return must.Get(keyring.Keys(f.Context(), f.Pool)).Current()
+}
+
+// insert adds leaves to the queue in a transaction that stays open.
+func (f *fixture) insert(tx *postgres.Tx, key rowauth.Key, leaves ...Leaf) error {
+	slot := NextSlot(tx)
+	must.Do(tx.Flush(f.Context()))
+	slot.Enqueue(key, leaves)
+	return tx.Flush(f.Context())
+}
 
 func (f *fixture) tamper(sql string) {
 	must.Get(f.Pool.Exec(f.Context(), "SET LOCAL session_replication_role = replica; "+sql))
 }
 
 func (f *fixture) enqueue(leaves ...Leaf) {
-	must.Do(postgres.Transact(f.Context(), f.Pool, func(tx *postgres.Tx) error {
-		Enqueue(tx, leaves)
-		return nil
-	}))
+	key := f.rowKey()
+	must.Do(postgres.Transact(f.Context(), f.Pool, func(tx *postgres.Tx) error { return f.insert(tx, key, leaves...) }))
 }
 
 // settle runs rounds until the newest checkpoint signs exactly these leaves.
@@ -114,18 +130,15 @@ func TestALateCommitIsNotMissedAndOrderIsThatOfTheQueue(t *testing.T) {
 	f := newFixture(t)
 	l := f.open()
 	a, b, c, d := Leaf("a"), Leaf("b"), Leaf("c"), Leaf("d")
-	late := must.Get(f.Pool.Begin(t.Context()))
-	defer func() { _ = late.Rollback(t.Context()) }()
-	insert := func(leaf Leaf) {
-		must.Get(late.Exec(t.Context(), "INSERT INTO log_queue (leaves) VALUES ($1)", pack([]Leaf{leaf})))
-	}
-	insert(a)
-	f.enqueue(b)
-	f.settle(l, b)
-	f.settle(l, b)
-	f.enqueue(c)
-	insert(d)
-	must.Do(late.Commit(t.Context()))
+	must.Do(postgres.Transact(t.Context(), f.Pool, func(late *postgres.Tx) error {
+		late.Queue("SET LOCAL idle_in_transaction_session_timeout = 0")
+		must.Do(f.insert(late, f.rowKey(), a))
+		f.enqueue(b)
+		f.settle(l, b)
+		f.settle(l, b)
+		f.enqueue(c)
+		return f.insert(late, f.rowKey(), d)
+	}))
 	f.settle(l, b, a, c, d)
 }
 
@@ -147,7 +160,7 @@ func TestAHeadThatWasCommittedButNotSignedIsSignedByTheNextReplica(t *testing.T)
 	f := newFixture(t)
 	l := f.open()
 	must.Do(postgres.Transact(t.Context(), f.Pool, func(tx *postgres.Tx) error {
-		appendBatches(tx, new(Frontier), []Leaf{Leaf("a")})
+		appendBatches(tx, f.rowKey(), new(Frontier), &taken{leaves: []Leaf{Leaf("a")}})
 		return nil
 	}))
 	f.settle(l, Leaf("a"))

@@ -15,8 +15,8 @@ import (
 // from a checkpoint that was signed under it.
 
 // Rename queues what gives the log a new name, and returns its key.
-func Rename(ctx context.Context, tx *postgres.Tx, keyFile string) (*Key, error) {
-	tx.Queue("SELECT pg_advisory_xact_lock(" + lockKey + ")")
+func (k *Keyring) Rename(ctx context.Context, tx *postgres.Tx) (*Key, error) {
+	tx.Queue(takeLock)
 	db, err := tx.Querier(ctx)
 	if err != nil {
 		return nil, err
@@ -25,16 +25,17 @@ func Rename(ctx context.Context, tx *postgres.Tx, keyFile string) (*Key, error) 
 	if err != nil {
 		return nil, err
 	}
-	var s sequencer
-	if s.signer, err = former.signerIn(keyFile); err != nil {
-		return nil, err
-	}
+	s := newSequencer(nil, &signer{former, k.private}, k.Alarm)
 	if err := s.check(ctx, db); errors.Is(err, ErrFork) {
 		return nil, errors.New("the restored log does not match its own checkpoint: run verifierd audit, and restore another backup")
 	} else if err != nil {
 		return nil, err
 	}
-	next, err := newSigner(newName(), s.signer.private)
+	// The queue's rows are authenticated under the former name, which no sequencer will accept again.
+	if err := s.queue.drain(ctx, tx, &s.tree); err != nil {
+		return nil, err
+	}
+	next, err := newSigner(newName(), k.private)
 	if err != nil {
 		return nil, err
 	}

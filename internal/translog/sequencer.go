@@ -12,13 +12,13 @@ import (
 
 	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
 )
 
 // lockKey names the advisory lock that makes one replica the sequencer. It is "vlog" in ASCII.
 const lockKey = "1986817895"
 
-// maxRoundBytes bounds the leaves of one transaction, short of a single larger row.
-const maxRoundBytes = 4 << 20
+const takeLock = "SELECT pg_advisory_xact_lock(" + lockKey + ")"
 
 // ErrFork means that the database's tree is not one that this replica may sign.
 var ErrFork = errors.New("refusing to sign, which would fork the log")
@@ -36,6 +36,7 @@ type sequencer struct {
 	*Config
 	signer *signer
 	guard  *continuity.Guard
+	queue  queueReader
 
 	// seen is the largest checkpoint that this replica has signed or read, and seenNote its text.
 	seen     tlog.Tree
@@ -49,6 +50,12 @@ type sequencer struct {
 	// Every transaction before horizon has ended, and its leaves have left the queue.
 	horizon  int64
 	lockedAt time.Time // when this replica last had the lock
+
+	blockedByForgedBatch bool // so that the alarm counts the batch once
+}
+
+func newSequencer(config *Config, signer *signer, alarm *rowauth.Alarm) sequencer {
+	return sequencer{Config: config, signer: signer, queue: queueReader{key: rowauth.Derive(signer.private, signer.Name()), alarm: alarm}}
 }
 
 // round adds what is queued to the tree and signs it, unless another replica
@@ -93,14 +100,17 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		if horizon < s.horizon { // this is another server than before
 			s.horizon = 0
 		}
-		var leaves []Leaf
-		leaves, more, err = takeQueued(ctx, db, s.horizon)
+		queued, err := s.queue.take(ctx, db, s.horizon)
+		if err != nil {
+			return err
+		}
+		more = queued.more
 		tree = s.tree
-		appendBatches(tx, &tree, leaves)
+		appendBatches(tx, s.queue.key, &tree, queued)
 		if tree.Size() > s.signed { // what gets signed must be on the standby
 			continuous.Mark()
 		}
-		return err
+		return nil
 	})
 	if err == nil && continuity.IsStop(stop) {
 		err = stoppedLog{stop}
@@ -121,21 +131,6 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 	return more, s.sign(ctx, &tree)
 }
 
-// takeQueued reads in queue order from one snapshot. If it sees a revocation,
-// it therefore sees every accept that the revocation waited for, and first.
-func takeQueued(ctx context.Context, db postgres.Querier, horizon int64) (leaves []Leaf, more bool, err error) {
-	var packed []byte
-	err = db.QueryRow(ctx, `
-		WITH queued AS (
-			SELECT ctid, sum(length(leaves)) OVER (ORDER BY position) - length(leaves) AS ahead
-			FROM log_queue WHERE xid >= $1::bigint::text::xid8
-		), taken AS (
-			DELETE FROM log_queue WHERE ctid = ANY (ARRAY(SELECT ctid FROM queued WHERE ahead < $2::int)) RETURNING position, leaves
-		)
-		SELECT string_agg(leaves, '' ORDER BY position) FROM taken`, horizon, maxRoundBytes).Scan(&packed)
-	return unpack(packed), len(packed) >= maxRoundBytes, err
-}
-
 // check loads the database's tree, if that extends both its own newest
 // checkpoint and the last that this replica saw.
 func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
@@ -143,6 +138,15 @@ func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
 	if err != nil || stored == s.checked && stored.Checkpoint != "" {
 		return err
 	}
+	newest, checkpointErr := s.signer.Open(stored.Checkpoint)
+	if checkpointErr == nil && stored.Size > newest.N {
+		if removed, err := s.discardForgedBatches(ctx, db, max(newest.N, s.seen.N)); err != nil {
+			return err
+		} else if removed {
+			return s.check(ctx, db)
+		}
+	}
+	s.blockedByForgedBatch = false
 	hashes := storedHashes(ctx, db)
 	tree, err := loadFrontier(stored.Size, hashes)
 	if err == nil {
@@ -153,9 +157,8 @@ func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
 	} else if err != nil {
 		return err
 	}
-	newest, err := s.signer.Open(stored.Checkpoint)
-	if err != nil {
-		return fmt.Errorf("%w: in the database, %w", ErrFork, err)
+	if checkpointErr != nil {
+		return fmt.Errorf("%w: in the database, %w", ErrFork, checkpointErr)
 	}
 	if err := checkExtends(tree.Head(), newest, hashes); err != nil {
 		return asFork(err)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
 )
 
 // maxBatchLeaves bounds what finding one leaf has to read.
@@ -107,15 +108,18 @@ func ScanQueue(ctx context.Context, db postgres.Querier, fn func(Leaf) error) er
 }
 
 // appendBatches adds leaves to the tree, and queues their insertion.
-func appendBatches(tx *postgres.Tx, tree *Frontier, leaves []Leaf) {
-	for batch := range slices.Chunk(leaves, maxBatchLeaves) {
+func appendBatches(tx *postgres.Tx, key rowauth.Key, tree *Frontier, queued *taken) {
+	for batch := range slices.Chunk(queued.leaves, maxBatchLeaves) {
 		low, high := idBounds(batch)
 		first, hashes := tree.Size(), make([]byte, 0, 2*tlog.HashSize*len(batch))
 		for _, leaf := range batch {
 			hashes = tree.Append(hashes, leaf)
 		}
-		tx.Queue(`INSERT INTO log_batches (first_leaf, leaf_count, first_hash, min_id, max_id, leaves, hashes)
-			VALUES ($1, $2, $3, $4, $5, $6, $7)`, first, len(batch), tlog.StoredHashCount(first), low, high, pack(batch), hashes)
+		packed := pack(batch)
+		mac := key.MAC(rowauth.LogBatch, batchFields(first, int64(len(batch)), packed, hashes)...)
+		tx.Queue(`INSERT INTO log_batches (first_leaf, leaf_count, first_hash, min_id, max_id, min_position, max_position, leaves, hashes, mac)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
+			first, len(batch), tlog.StoredHashCount(first), low, high, queued.minPosition, queued.maxPosition, packed, hashes, mac)
 	}
 }
 

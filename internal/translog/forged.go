@@ -1,0 +1,61 @@
+package translog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
+)
+
+var errForgedBatch = fmt.Errorf("%w: the tree ends with a batch of leaves that no replica wrote; "+
+	"start one replica as the database's owner, which removes it", ErrFork)
+
+// batchFields lists what a batch's MAC covers. The hashes tie it to the leaves before it.
+func batchFields(first, count int64, leaves, hashes []byte) [][]byte {
+	return [][]byte{rowauth.Int(first), rowauth.Int(count), leaves, hashes}
+}
+
+// discardForgedBatches makes sure that a replica wrote the leaves past the
+// signed size, which are the next to be signed, and reports whether it removed any.
+// A replica adds a batch only to a tree that it has checked, so the last one speaks for all.
+func (s *sequencer) discardForgedBatches(ctx context.Context, db postgres.Querier, signed int64) (removed bool, err error) {
+	for {
+		var (
+			first, count        int64
+			leaves, hashes, mac []byte
+			mayDelete           bool
+		)
+		err := db.QueryRow(ctx, `SELECT first_leaf, leaf_count, leaves, hashes, mac, has_table_privilege('log_batches', 'DELETE')
+			FROM log_batches WHERE first_leaf >= $1::bigint ORDER BY first_leaf DESC LIMIT 1`, signed).
+			Scan(&first, &count, &leaves, &hashes, &mac, &mayDelete)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return removed, nil
+		}
+		if err != nil {
+			return removed, fmt.Errorf("reading the log's last batch: %w", err)
+		}
+		if s.queue.key.Valid(mac, rowauth.LogBatch, batchFields(first, count, leaves, hashes)...) {
+			return removed, nil
+		}
+		if !s.blockedByForgedBatch {
+			s.queue.alarm.Raise(rowauth.LogBatch, 1)
+		}
+		// The replicas' role must not be able to delete a batch: it could remove
+		// one between its commit and its signature, and so have two trees signed.
+		s.blockedByForgedBatch = !mayDelete
+		if !mayDelete {
+			return removed, errForgedBatch
+		}
+		statements := new(pgx.Batch)
+		statements.Queue("SELECT set_config('verifierd.dropping', 'log_batches', true)") // lifts the insert-only trigger
+		statements.Queue("DELETE FROM log_batches WHERE first_leaf = $1::bigint AND mac IS NOT DISTINCT FROM $2::bytea", first, mac)
+		if err := db.SendBatch(ctx, statements).Close(); err != nil {
+			return removed, fmt.Errorf("removing a forged batch from the log: %w", err)
+		}
+		removed = true
+	}
+}
