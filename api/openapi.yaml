@@ -224,6 +224,7 @@ paths:
       tags: [Registry]
       summary: End a compromised key for good
       description: For admins. Once this has returned, no replica accepts anything under the key. It can be repeated, but not undone.
+        After a restore, an id that is not pinned is barred, in place of a 404.
       requestBody:
         required: true
         content:
@@ -235,7 +236,9 @@ paths:
               properties:
                 reason: {type: string, minLength: 1, maxLength: 2048}
       responses:
-        "200": {$ref: "#/components/responses/Key"}
+        "200":
+          description: The key as it now stands.
+          content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Key"}, {$ref: "#/components/schemas/BarredKey"}]}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -378,6 +381,35 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/restore:
+    get:
+      operationId: getRestore
+      tags: [Registry]
+      summary: Show the restore that awaits confirmation
+      description: For admins. Until it is confirmed no verdict is given, and tokens from before it get 401. The answer is 404 if no restore awaits confirmation.
+      responses:
+        "200":
+          description: The restore, and what it applied from journals.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Restore"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/restore/confirm:
+    post:
+      operationId: confirmRestore
+      tags: [Registry]
+      summary: Let verdicts and earlier tokens work again after a restore
+      description: For admins. It can be repeated. Any id but that of the latest restore gets 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, additionalProperties: false, required: [id], properties: {id: {$ref: "#/components/schemas/UUID"}}}
+      responses:
+        "204": {description: The restore is confirmed.}
         "4XX": {$ref: "#/components/responses/Problem"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
@@ -1275,7 +1307,13 @@ components:
             max_lifetime_seconds: {type: number}
             outputs:
               type: array
-              items: {type: object, properties: {position: {type: integer}, sha256: {$ref: "#/components/schemas/Hash"}}}
+              items:
+                type: object
+                properties:
+                  position: {type: integer}
+                  sha256: {$ref: "#/components/schemas/Hash"}
+                  salted: {type: boolean, description: Whether `sha256` is the salted hash.}
+                  withheld: {type: boolean, description: "Whether the digest was left out, since it could give salted content away."}
             receipts_sha256: {$ref: "#/components/schemas/Hash"}
             registry_version: {$ref: "#/components/schemas/Count"}
             rules_version: {type: integer, minimum: 2, description: The version of the checks that gave the verdict. Absent means 1.}
@@ -1349,6 +1387,32 @@ components:
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/TimeOrNull"}
         token: {type: string, description: The secret. Only the answer that creates the token has it.}
+    Restore:
+      type: object
+      additionalProperties: false
+      required: [id, restored_at, recovery, applied]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        restored_at: {$ref: "#/components/schemas/Time"}
+        recovery: {$ref: "#/components/schemas/Recovery"}
+        applied: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}, description: "What journals brought back, oldest first."}
+    Recovery:
+      type: object
+      additionalProperties: false
+      required: [journal_entries, applied_events]
+      properties:
+        database_ends_at: {$ref: "#/components/schemas/Time"}
+        journal_ends_at: {$ref: "#/components/schemas/Time"}
+        journal_entries: {type: integer}
+        applied_events: {type: integer}
+    BarredKey:
+      type: object
+      description: The id of a key that a restored registry lacks. It can never be pinned.
+      additionalProperties: false
+      required: [key_id, status]
+      properties:
+        key_id: {$ref: "#/components/schemas/KeyID"}
+        status: {type: string, enum: [revoked]}
     RegistryEvent:
       type: object
       description: "`key`, `deployer` or `token` is the subject as the change left it."
@@ -1359,7 +1423,10 @@ components:
         version: {$ref: "#/components/schemas/Count"}
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
-        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored, authentication_began]}
+        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
+          restore_confirmed, key_barred, authentication_began]}
+        recovery: {$ref: "#/components/schemas/Recovery"}
+        reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The lost events that this one stands for.}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}

@@ -75,7 +75,8 @@ func (r *Replica) open(ctx context.Context) (err error) {
 		return err
 	}
 	merkle, err := translog.Open(ctx, translog.Config{
-		Pool: background, KeyFile: cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)), DataDir: r.config.DataDir, Log: r.config.Log,
+		Pool: background, KeyFile: cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)), DataDir: r.config.DataDir,
+		Continuity: r.config.Continuity, Log: r.config.Log,
 	})
 	if err != nil {
 		return err

@@ -40,7 +40,9 @@ type Config struct {
 	KeyFile string
 	// DataDir keeps the last checkpoint, so that a restart does not forget it.
 	DataDir datadir.Dir
-	Log     *slog.Logger
+	// Continuity is passed on to the guard.
+	Continuity continuity.Options
+	Log        *slog.Logger
 }
 
 // Log is one replica's part in the log.
