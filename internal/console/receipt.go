@@ -105,7 +105,8 @@ func compareTraces(v *visit) (err error) {
 	var page struct {
 		Left, Right receipt.Hash
 		api.Comparison
-		Differing int
+		// Differing steps are known to differ, and Unknown ones may. Listed is their sum.
+		Differing, Unknown, Listed int
 	}
 	if err := v.pathID(&page.Left); err != nil {
 		return err
@@ -113,10 +114,25 @@ func compareTraces(v *visit) (err error) {
 	if err := page.Right.UnmarshalText([]byte(strings.TrimSpace(v.Query.Get("with")))); err != nil {
 		return badRequest("the other receipt's id %v", err)
 	}
-	if page.Comparison, err = v.api.Investigator.Compare(v.r.Context(), v.Caller, page.Left, page.Right); err != nil {
+	if page.Comparison, err = v.api.Investigator.Compare(v.r.Context(), v.Caller, page.Left, page.Right, nil); err != nil {
 		return err
 	}
-	page.Differing = len(page.Steps)
-	page.Steps = page.Steps[:min(len(page.Steps), maxSteps)]
-	return v.render("compare", "Two traces", page)
+	page.Differing, page.Unknown = page.Counts()
+	page.Listed = len(page.Steps)
+	page.Steps = stepsToShow(page.Steps, page.Differing)
+	return v.render("compare", "Two traces", &page)
+}
+
+// stepsToShow keeps the order, but does not let steps that only may differ crowd out those that do.
+func stepsToShow(steps []api.StepDifference, differing int) (shown []api.StepDifference) {
+	roomForUnknown := maxSteps - differing
+	for _, step := range steps {
+		if len(step.Differs) == 0 {
+			roomForUnknown--
+		}
+		if len(shown) < maxSteps && (len(step.Differs) > 0 || roomForUnknown >= 0) {
+			shown = append(shown, step)
+		}
+	}
+	return shown
 }

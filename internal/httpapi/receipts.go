@@ -15,6 +15,7 @@ func (a *API) receiptRoutes() []route {
 		{method: "GET", path: "/receipts/{id}/replay", roles: consumers, handle: ofReceipt(a.getReplay)},
 		{method: "DELETE", path: "/receipts/{id}/content", roles: consumers, handle: ofReceipt(a.eraseContent)},
 		{method: "GET", path: "/receipts/{id}/compare/{other}", roles: responders, handle: ofReceipt(a.compareTraces)},
+		{method: "POST", path: "/receipts/{id}/compare/{other}", roles: responders, handle: ofReceipt(a.compareTraces)},
 	}
 }
 
@@ -72,6 +73,16 @@ func (a *API) compareTraces(c *call, id receipt.Hash) error {
 	if err := c.pathID("other", &other); err != nil {
 		return err
 	}
-	comparison, err := a.Investigator.Compare(c.Context(), c.caller, id, other)
+	var request api.Compare
+	if c.Method == http.MethodPost {
+		if err := c.decode(&request); err != nil {
+			return err
+		}
+		// The token may have ended while the body was on its way.
+		if err := a.confirm(c); err != nil {
+			return err
+		}
+	}
+	comparison, err := a.Investigator.Compare(c.Context(), c.caller, id, other, request.SaltedOutputs)
 	return c.reply(http.StatusOK, comparison, err)
 }

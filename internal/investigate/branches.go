@@ -16,6 +16,22 @@ func mentionsOf(r *receipt.Receipt) [3]mention {
 	return [...]mention{{id: r.ID}, {instance: r.InstanceID}, {system: r.SystemID}}
 }
 
+// mentionedBy returns what a receipt refers to, its parent aside.
+func mentionedBy(r *receipt.Receipt) (mentions []mention) {
+	for _, id := range r.DependsOn {
+		mentions = append(mentions, mention{id: id})
+	}
+	switch l := r.Lifecycle; {
+	case l.Event == receipt.LifecycleComposite:
+		for _, instance := range l.Constituents {
+			mentions = append(mentions, mention{instance: instance})
+		}
+	case l.Event == receipt.LifecycleFineTune && l.BaseSystemID != nil:
+		mentions = append(mentions, mention{system: *l.BaseSystemID})
+	}
+	return mentions
+}
+
 // wants holds the mentions that no receipt has answered yet.
 type wants map[mention]bool
 
@@ -25,16 +41,8 @@ func (w wants) pass(chain receipt.Chain) {
 		for _, m := range mentionsOf(r) {
 			delete(w, m)
 		}
-		for _, id := range r.DependsOn {
-			w[mention{id: id}] = true
-		}
-		switch l := r.Lifecycle; {
-		case l.Event == receipt.LifecycleComposite:
-			for _, instance := range l.Constituents {
-				w[mention{instance: instance}] = true
-			}
-		case l.Event == receipt.LifecycleFineTune && l.BaseSystemID != nil:
-			w[mention{system: *l.BaseSystemID}] = true
+		for _, m := range mentionedBy(r) {
+			w[m] = true
 		}
 	}
 }

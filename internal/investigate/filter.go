@@ -41,7 +41,7 @@ var termFilters = []struct {
 var (
 	ImpactFilters  = []string{"since", "until"}
 	DepositFilters = slices.Concat(ImpactFilters, []string{
-		"deployer", "system_id", "key_id", "receipt_id", "output_hash", "request_id", "trace_id", "tenant_id", "actor_id", "tool", "reference",
+		"deployer", "system_id", "key_id", "receipt_id", "output_hash", "output_salt", "request_id", "trace_id", "tenant_id", "actor_id", "tool", "reference",
 	})
 	VerdictFilters = slices.Concat([]string{"accepted", "reason", "consumer"}, DepositFilters)
 )
@@ -61,6 +61,10 @@ func readFilters(filters url.Values, allowed []string, kinds search.Kind) (searc
 			return q, badFilter("the filter %s needs exactly one value", name)
 		}
 	}
+	filters, err := ApplySalt(filters)
+	if err != nil {
+		return q, err
+	}
 	for _, filter := range termFilters {
 		if filters.Has(filter.name) {
 			value, err := filter.read(filters.Get(filter.name))
@@ -79,7 +83,6 @@ func readFilters(filters url.Values, allowed []string, kinds search.Kind) (searc
 	default:
 		return q, badFilter("accepted must be true or false")
 	}
-	var err error
 	if q.From, err = readBound(filters, "since"); err != nil {
 		return q, err
 	}
@@ -87,6 +90,27 @@ func readFilters(filters url.Values, allowed []string, kinds search.Kind) (searc
 		err = badFilter("until must not be earlier than since")
 	}
 	return q, err
+}
+
+// ApplySalt returns equivalent filters that hold no secret. With output_salt,
+// output_hash is the plain SHA-256 of the bytes, and the two become the hash that
+// a salted receipt signs. Its errors quote neither.
+func ApplySalt(filters url.Values) (url.Values, error) {
+	if !filters.Has("output_salt") {
+		return filters, nil
+	}
+	var salt receipt.Salt
+	if len(filters["output_salt"]) != 1 || salt.UnmarshalText([]byte(filters.Get("output_salt"))) != nil {
+		return nil, badFilter("output_salt must be 64 hex digits")
+	}
+	var digest receipt.Hash
+	if len(filters["output_hash"]) != 1 || digest.UnmarshalText([]byte(filters.Get("output_hash"))) != nil {
+		return nil, badFilter("output_salt needs output_hash, as the 64 hex digits of the SHA-256 of the bytes")
+	}
+	applied := maps.Clone(filters)
+	applied.Del("output_salt")
+	applied.Set("output_hash", salt.Hash(digest).String())
+	return applied, nil
 }
 
 func endsBefore(q *search.Query, id uuid.UUID) bool {

@@ -198,7 +198,8 @@ func TestReceiptRoutesRefuse(t *testing.T) {
 		c.Admin.Do("GET", "/receipts/abc"+rest, nil).Want(http.StatusBadRequest)
 	}
 	c.Admin.Do("DELETE", c.path(rejected.Leaf(), "/content"), nil).Want(http.StatusNotFound)
-	c.Admin.Do("GET", c.path(held.Leaf(), compare), nil).Want(http.StatusNotFound)
+	c.Admin.Do("GET", c.path(held.Leaf(), "/compare/"+rejected.Leaf().ID.String()), nil).Want(http.StatusNotFound)
+	c.consumer.Do("POST", c.path(held.Leaf(), compare), api.Compare{}).Want(http.StatusForbidden)
 	c.consumer.Do("GET", c.path(held.Leaf(), "/descendants"), nil).Want(http.StatusForbidden)
 	c.consumer.Do("GET", c.path(held.Leaf(), compare), nil).Want(http.StatusForbidden)
 	c.responder.Do("GET", c.path(held.Leaf(), "/replay"), nil).Want(http.StatusForbidden)

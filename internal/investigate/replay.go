@@ -7,7 +7,6 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -32,7 +31,7 @@ func (inv *Investigator) Replay(ctx context.Context, caller *api.Token, id recei
 }
 
 func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay, err error) {
-	own, err := ledger.Contents(a.ctx, a.view.DB, caller, []receipt.Hash{id})
+	own, err := ledger.RetainedContents(a.ctx, a.view.DB, caller, []receipt.Hash{id})
 	if err != nil {
 		return replay, err
 	}
@@ -45,25 +44,22 @@ func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay,
 		return replay, err
 	}
 	ancestors := t.Chain[:len(t.Chain)-1]
-	sizes, err := ledger.ContentSizes(a.ctx, a.view.DB, caller, idsOf(ancestors))
-	if err != nil {
-		return replay, err
-	}
-	contents, err := ledger.Contents(a.ctx, a.view.DB, caller, nearestThatFit(ancestors, sizes))
+	contents, sizes, err := a.contentsThatFit(caller, idsOf(ancestors))
 	if err != nil {
 		return replay, err
 	}
 	contents[id] = output
 	for _, r := range t.Chain {
-		if content, ok := contents[r.ID]; ok && receipt.Sum(content) != r.OutputHash {
+		if content, ok := contents[r.ID]; ok && !r.SignsOutput(receipt.Sum(content.Bytes), content.Salt) {
 			return replay, api.Problemf(http.StatusConflict, "the retained content of receipt %s is not what the receipt signs: the database was altered or damaged", r.ID)
 		}
 	}
-	replay = api.Replay{ReceiptID: id, Output: output, Valid: t.valid()}
+	replay = api.Replay{ReceiptID: id, Output: output.Bytes, OutputSalt: output.Salt, Valid: t.valid()}
 	for _, r := range ancestors {
 		step := api.ReplayStep{ReceiptID: r.ID, Deployer: r.Deployer, SystemID: r.SystemID, Event: r.Event}
 		if content, ok := contents[r.ID]; ok {
-			step.Output = &content
+			step.Output = &content.Bytes
+			step.OutputSalt = content.Salt
 		} else {
 			_, step.Omitted = sizes[r.ID]
 		}
@@ -72,46 +68,21 @@ func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay,
 	return replay, nil
 }
 
-func nearestThatFit(ancestors receipt.Chain, sizes map[receipt.Hash]int) (ids []receipt.Hash) {
+// contentsThatFit reads up to MaxReplayBytes of the content that the caller may
+// see, the last ids first. It also returns the size of all that is retained.
+func (a *archive) contentsThatFit(caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]ledger.Content, map[receipt.Hash]int, error) {
+	sizes, err := ledger.ContentSizes(a.ctx, a.view.DB, caller, ids)
+	if err != nil {
+		return nil, nil, err
+	}
+	var chosen []receipt.Hash
 	room := api.MaxReplayBytes
-	for _, r := range slices.Backward(ancestors) {
-		if size, retained := sizes[r.ID]; retained && size <= room {
-			ids, room = append(ids, r.ID), room-size
+	for _, id := range slices.Backward(ids) {
+		if size, retained := sizes[id]; retained && size <= room {
+			chosen = append(chosen, id)
+			room -= size
 		}
 	}
-	return ids
-}
-
-// Erase removes the caller's copy of a receipt's content, or for an admin every
-// copy. It refuses an id that it has never seen, so that a slip cannot pass for an erasure.
-func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receipt.Hash) error {
-	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
-		return err
-	}
-	if err := inv.inArchive(ctx, func(a *archive) error { return a.checkErasable(caller, id) }); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
-	defer cancel()
-	erase := func(tx *postgres.Tx) error {
-		ledger.Erase(tx, caller, id)
-		return nil
-	}
-	if caller.Role == api.RoleAdmin {
-		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)
-	}
-	return inv.Registry.Act(ctx, registry.By(caller), erase)
-}
-
-// checkErasable goes by the content first, which must be erasable whatever became of its receipt.
-func (a *archive) checkErasable(caller *api.Token, id receipt.Hash) error {
-	sizes, err := ledger.ContentSizes(a.ctx, a.view.DB, caller, []receipt.Hash{id})
-	if err != nil || len(sizes) > 0 {
-		return err
-	}
-	l, err := a.link(id, 0)
-	if err == nil && l == nil {
-		return noReceipt(id)
-	}
-	return err
+	contents, err := ledger.RetainedContents(a.ctx, a.view.DB, caller, chosen)
+	return contents, sizes, err
 }

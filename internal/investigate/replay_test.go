@@ -3,14 +3,15 @@ package investigate_test
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"net/http"
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
-	"github.com/verifierd/verifierd/receipt"
 )
 
 func (c *casebook) replay(by *servertest.Caller, chain *attest.Chain) api.Replay {
@@ -45,11 +46,13 @@ func TestContentIsItsSuppliersAlone(t *testing.T) {
 	c.equal(c.replay(other, chain).Steps[0], api.ReplayStep{ReceiptID: chain.Bundle().Chain[0].ID, Deployer: "acme", SystemID: "agent"})
 	stranger.Do("GET", replay, nil).Want(http.StatusNotFound)
 
-	stranger.Do("DELETE", content, nil).Want(http.StatusNoContent)
+	stranger.Do("DELETE", content, nil).Want(http.StatusNotFound)
 	c.consumer.Do("DELETE", content, nil).Want(http.StatusNoContent)
+	c.consumer.Do("DELETE", content, nil).Want(http.StatusNotFound)
 	c.consumer.Do("GET", replay, nil).Want(http.StatusNotFound)
 	c.replay(other, chain)
 	c.Admin.Do("DELETE", content, nil).Want(http.StatusNoContent)
+	c.Admin.Do("DELETE", content, nil).Want(http.StatusNotFound)
 	other.Do("GET", replay, nil).Want(http.StatusNotFound)
 	c.Admin.Do("GET", replay, nil).Want(http.StatusNotFound)
 	c.wantHistory(chain.Leaf(), "", "holds", "holds", "holds", "valid")
@@ -73,6 +76,20 @@ func TestContentIsWithheldIfUnrecordedOrAltered(t *testing.T) {
 	c.consumer.Do("GET", c.path(chain.Leaf(), "/replay"), nil).Want(http.StatusConflict)
 }
 
+func TestATokenThatWasDeletedAfterItsRequestArrivedErasesNothing(t *testing.T) {
+	c := openCasebook(t)
+	chain := c.delegate(c.acme)
+	c.consumer.Do("POST", "/receipts", api.Request{Bundle: chain.Bundle(), Output: new("ok"), Retain: true}).Want(http.StatusCreated)
+	for _, role := range []api.Role{api.RoleConsumer, api.RoleAdmin} {
+		token := servertest.Decode[api.NewToken](c.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: "billing", Role: role}), http.StatusCreated)
+		c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
+		if err := c.API.Investigator.Erase(t.Context(), &token.Token, chain.Leaf().ID); !errors.Is(err, registry.ErrUnauthorized) {
+			t.Errorf("as %s: got %v", role, err)
+		}
+	}
+	c.equal(string(c.replay(c.consumer, chain).Output), "ok")
+}
+
 func TestReplayBoundsItsSteps(t *testing.T) {
 	c := openCasebook(t)
 	large := bytes.Repeat([]byte("x"), api.MaxReplayBytes/3+1)
@@ -88,45 +105,4 @@ func TestReplayBoundsItsSteps(t *testing.T) {
 	for i, step := range replay.Steps {
 		c.equal([]bool{step.Omitted, step.Output == nil}, []bool{i == 0, i == 0})
 	}
-}
-
-func TestCompareAlignsTheSteps(t *testing.T) {
-	c := openCasebook(t)
-	type step struct {
-		tool, version, rule, result string
-		arguments                   map[string]any
-	}
-	trace := func(answer string, steps ...step) *receipt.Receipt {
-		turn, err := c.acme.BeginTurn(t.Context(), attest.Statement{System: "agent", Output: []byte("question")})
-		c.check(err)
-		for _, s := range steps {
-			call, err := turn.Call(t.Context(), attest.ToolCall{
-				Tool: receipt.Tool{Name: s.tool, Version: s.version}, Policy: receipt.Policy{ID: "p", Version: "1", Decision: receipt.Allow, Rule: s.rule},
-				Arguments: s.arguments, Clear: []string{"sku"},
-			})
-			c.check(err)
-			_, err = call.Result(t.Context(), 200, attest.Statement{Output: []byte(s.result)})
-			c.check(err)
-		}
-		chain, err := turn.Output(t.Context(), attest.Statement{Output: []byte(answer)})
-		c.check(err)
-		chain = c.sign(c.globex, chain)
-		c.deposit(chain.Bundle().Chain...)
-		return chain.Leaf()
-	}
-	price, stock := step{"price", "1", "", "10", map[string]any{"sku": 1}}, step{"stock", "1", "", "3", map[string]any{"pin": 1}}
-	base := trace("10", price)
-	compare := func(left, right *receipt.Receipt) (differs [][]api.Aspect) {
-		comparison := servertest.Decode[api.Comparison](c.responder.Do("GET", c.path(left, "/compare/"+right.ID.String()), nil), http.StatusOK)
-		c.equal(comparison.Valid, true)
-		for _, step := range comparison.Steps {
-			differs = append(differs, step.Differs)
-		}
-		return differs
-	}
-	c.equal(len(compare(base, trace("10", price))), 0)
-	c.equal(compare(base, trace("10", stock, price)), [][]api.Aspect{{"step"}, {"step"}})
-	c.equal(compare(base, trace("12", step{"price", "2", "r", "12", map[string]any{"sku": 2}})), [][]api.Aspect{{"version", "arguments", "policy"}, {"result"}, {"output"}})
-	c.equal(compare(base, trace("10", step{"quote", "1", "", "10", price.arguments})), [][]api.Aspect{{"tool"}, {"tool"}})
-	c.equal(compare(trace("3", stock), trace("3", stock)), [][]api.Aspect{{"hashed_arguments"}})
 }

@@ -119,7 +119,7 @@ func TestEveryFilter(t *testing.T) {
 	c.queuedAndIndexed(func() {
 		filters := map[string]string{
 			"deployer": "acme", "system_id": "planner", "key_id": strings.ToUpper(c.acme.KeyID().String()), "receipt_id": branch.Leaf().ID.String(),
-			"output_hash": receipt.Sum([]byte("prompt")).String(), "request_id": "r", "trace_id": "t", "tenant_id": "n", "actor_id": "Zoë + 1",
+			"output_hash": branch.Bundle().Chain[0].OutputHash.String(), "request_id": "r", "trace_id": "t", "tenant_id": "n", "actor_id": "Zoë + 1",
 			"tool": "quote", "reference": strings.ToUpper(document.String()),
 		}
 		for name, value := range filters {

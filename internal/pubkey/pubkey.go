@@ -53,7 +53,7 @@ func Parse(text string) (api.PublicKey, error) {
 	if err := sigcheck.CheckPinnable([32]byte(key)); err != nil {
 		return api.PublicKey{}, fmt.Errorf("cannot be pinned: %w", err)
 	}
-	if err := CheckNotSeed(api.PublicKey(key)); err != nil {
+	if err := checkNotSeed(api.PublicKey(key)); err != nil {
 		return api.PublicKey{}, err
 	}
 	return api.PublicKey(key), nil

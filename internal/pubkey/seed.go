@@ -13,10 +13,10 @@ import (
 
 var errMaybeSeed = errors.New("is not a public key that any private key has: it may be a private seed, so keep it secret")
 
-// CheckNotSeed catches most private seeds that are offered as bare public
+// checkNotSeed catches most private seeds that are offered as bare public
 // keys. Both are 32 bytes, but every real public key lies in the curve's
 // subgroup of prime order, and only one random string in 16 does.
-func CheckNotSeed(key api.PublicKey) error {
+func checkNotSeed(key api.PublicKey) error {
 	point, err := new(edwards25519.Point).SetBytes(key[:])
 	if err != nil {
 		return errMaybeSeed

@@ -13,10 +13,10 @@ func TestCheckNotSeed(t *testing.T) {
 	missed := 0
 	for i := range keys {
 		seed := sha256.Sum256([]byte{byte(i)})
-		if err := CheckNotSeed(api.PublicKey(ed25519.NewKeyFromSeed(seed[:])[32:])); err != nil {
+		if err := checkNotSeed(api.PublicKey(ed25519.NewKeyFromSeed(seed[:])[32:])); err != nil {
 			t.Fatalf("a real public key %v", err)
 		}
-		if CheckNotSeed(seed) == nil {
+		if checkNotSeed(seed) == nil {
 			missed++
 		}
 	}

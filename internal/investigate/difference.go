@@ -1,0 +1,118 @@
+package investigate
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A likeness is what is known of two values. That of several values is the greatest of theirs.
+type likeness int
+
+const (
+	same likeness = iota
+	unknown
+	different
+)
+
+func sameIf(equal bool) likeness {
+	if equal {
+		return same
+	}
+	return different
+}
+
+// compareSteps fills in a pair's aspects. It leaves out what varies between any
+// two runs: times, latencies, instance ids and call ids.
+func compareSteps(pair *api.StepDifference, digests plainDigests) {
+	note := func(aspect api.Aspect, found likeness) {
+		switch found {
+		case different:
+			pair.Differs = append(pair.Differs, aspect)
+		case unknown:
+			pair.CannotTell = append(pair.CannotTell, aspect)
+		}
+	}
+	left, right := pair.Left, pair.Right
+	if left == nil || right == nil {
+		note(api.AspectStep, different)
+		return
+	}
+	note(api.AspectAgent, sameIf(left.Deployer == right.Deployer && left.SystemID == right.SystemID))
+	content := compareContent(left, right, digests)
+	l, r := left.Event, right.Event
+	if l == nil { // only steps of one type are paired
+		note(api.AspectOutput, content)
+		return
+	}
+	note(api.AspectTool, sameIf(left.Tool == right.Tool && l.Tool.Endpoint == r.Tool.Endpoint && l.Tool.Scope == r.Tool.Scope))
+	switch l.Type {
+	case receipt.EventInput:
+		note(api.AspectInput, content)
+	case receipt.EventToolCall:
+		note(api.AspectVersion, sameIf(l.Tool.Version == r.Tool.Version))
+		inClear, hashed := compareArguments(l, r)
+		note(api.AspectArguments, inClear)
+		note(api.AspectHashedArguments, hashed)
+		note(api.AspectPolicy, sameIf(l.Policy == r.Policy))
+		note(api.AspectOutput, content)
+	case receipt.EventToolResult:
+		note(api.AspectResult, max(content, sameIf(*l.Status == *r.Status)))
+	case receipt.EventOutput:
+		note(api.AspectOutput, content)
+	}
+	note(api.AspectReferences, sameIf(slices.Equal(l.References, r.References)))
+}
+
+func compareContent(left, right *api.TraceStep, digests plainDigests) likeness {
+	if left.OutputHash == right.OutputHash && left.OutputSalted == right.OutputSalted {
+		return same
+	}
+	leftDigest, leftKnown := digests.of(left)
+	rightDigest, rightKnown := digests.of(right)
+	if !leftKnown || !rightKnown {
+		return unknown
+	}
+	return sameIf(leftDigest == rightDigest)
+}
+
+// compareArguments judges the arguments that both calls show apart from those
+// that either hides behind a hash. Unequal hashes prove nothing, as they are salted.
+func compareArguments(left, right *receipt.Event) (inClear, hashed likeness) {
+	if left.ArgumentsHash != nil || right.ArgumentsHash != nil {
+		if left.ArgumentsHash != nil && right.ArgumentsHash != nil && *left.ArgumentsHash == *right.ArgumentsHash {
+			return same, same
+		}
+		return same, unknown
+	}
+	leftArguments, rightArguments := canonicalArguments(left), canonicalArguments(right)
+	inClear = sameIf(len(leftArguments) == len(rightArguments))
+	for name, l := range leftArguments {
+		r, inBoth := rightArguments[name]
+		switch {
+		case bytes.Equal(l, r):
+		case inBoth && (isHashed(l) || isHashed(r)):
+			hashed = unknown
+		default:
+			inClear = different
+		}
+	}
+	return inClear, hashed
+}
+
+func isHashed(argument jsontext.Value) bool {
+	return bytes.HasPrefix(argument, []byte(`{"salted_sha256":`))
+}
+
+// canonicalArguments cannot fail, because a well-formed receipt has an object here.
+func canonicalArguments(call *receipt.Event) (members map[string]jsontext.Value) {
+	arguments := call.Arguments.Clone()
+	_ = arguments.Canonicalize()
+	_ = json.Unmarshal(arguments, &members)
+	return members
+}

@@ -1,0 +1,38 @@
+package investigate
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Erase removes the caller's copy of a receipt's content, or for an admin every
+// copy. If there is none, it is a 404 and nothing is recorded. Every erasure,
+// from the API or the console, goes through here.
+func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receipt.Hash) error {
+	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
+	defer cancel()
+	erase := func(tx *postgres.Tx) error {
+		removed := ledger.Erase(tx, caller, id)
+		if err := tx.Flush(ctx); err != nil {
+			return fmt.Errorf("erase the content of receipt %s: %w", id, err)
+		}
+		if *removed == 0 {
+			return api.Problemf(http.StatusNotFound, "nothing was erased: no content of receipt %s is retained for this caller. It was never retained, was erased already, or is another consumer's", id)
+		}
+		return nil
+	}
+	if caller.Role == api.RoleAdmin {
+		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)
+	}
+	return inv.Registry.Act(ctx, registry.By(caller), erase)
+}

@@ -1,0 +1,144 @@
+package investigate
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A trace is a receipt and every stored receipt that it derives from, each
+// after its own sources.
+type trace struct {
+	steps []*api.TraceStep
+	// complete means that no source is missing from the store.
+	complete bool
+	// valid is that of the receipt's history.
+	valid bool
+}
+
+// trace follows parents, joins and the earlier segments of streams.
+func (a *archive) trace(id receipt.Hash) (*trace, error) {
+	history, err := a.judgedTrail(id, api.MaxHistoryDepth)
+	if err != nil {
+		return nil, err
+	}
+	t := &tracer{
+		archive:  a,
+		trace:    trace{complete: true, valid: history.valid()},
+		leaf:     id,
+		branches: map[mention]receipt.Hash{},
+		visited:  map[receipt.Hash]bool{},
+		tools:    map[toolCall]string{},
+	}
+	for _, branch := range history.AuxiliaryChains {
+		for _, r := range branch {
+			for _, m := range mentionsOf(r) {
+				t.branches[m] = r.ID
+			}
+		}
+	}
+	if err := t.visit(id); err != nil {
+		return nil, err
+	}
+	// Not a pointer into the tracer, which would keep its maps in memory.
+	return new(t.trace), nil
+}
+
+// A tracer builds one trace, depth first.
+type tracer struct {
+	archive *archive
+	trace   trace
+	leaf    receipt.Hash
+	// branches finds the receipts of auxiliary chains that a lifecycle refers to by name.
+	branches map[mention]receipt.Hash
+	visited  map[receipt.Hash]bool
+	tools    map[toolCall]string
+}
+
+// A toolCall identifies a call. Its id is unique only within one instance.
+type toolCall struct{ deployer, instance, id string }
+
+// visit adds the sources of a receipt, and then the receipt.
+func (t *tracer) visit(id receipt.Hash) error {
+	if t.visited[id] {
+		return nil
+	}
+	found, err := t.find(id)
+	if found == nil {
+		return err
+	}
+	t.visited[id] = true
+	if len(t.visited) > api.MaxTraceSteps {
+		return api.Problemf(http.StatusUnprocessableEntity, "the trace of receipt %s has more than %d steps: compare receipts nearer to the start", t.leaf, api.MaxTraceSteps)
+	}
+	r := found.envelopes[0] // they differ only in their signatures
+	var sources []receipt.Hash
+	if found.parent != nil {
+		sources = append(sources, *found.parent)
+	}
+	if r.Segment != nil && r.Segment.Prev != nil {
+		sources = append(sources, *r.Segment.Prev)
+	}
+	joined, err := t.joinedBy(r)
+	if err != nil {
+		return err
+	}
+	for _, source := range slices.Concat(sources, idsOf(joined)) {
+		if err := t.visit(source); err != nil {
+			return err
+		}
+	}
+	t.add(r)
+	return nil
+}
+
+// find returns nil, and marks the trace incomplete, if the receipt is not stored.
+func (t *tracer) find(id receipt.Hash) (*link, error) {
+	found, err := t.archive.link(id, 0)
+	if found == nil {
+		t.trace.complete = false
+	}
+	return found, err
+}
+
+// joinedBy returns the receipts that r joins, sorted by agent, because parallel
+// branches finish in a different order in each run.
+func (t *tracer) joinedBy(r *receipt.Receipt) (joined receipt.Chain, err error) {
+	for _, m := range mentionedBy(r) {
+		id, inBranch := t.branches[m]
+		if m.instance == "" && m.system == "" {
+			id = m.id
+		} else if !inBranch {
+			continue // the name is an ancestor's, or else the history is not valid
+		}
+		found, err := t.find(id)
+		if err != nil {
+			return nil, err
+		}
+		if found != nil {
+			joined = append(joined, found.envelopes[0])
+		}
+	}
+	slices.SortStableFunc(joined, func(a, b *receipt.Receipt) int {
+		return cmp.Or(cmp.Compare(a.Deployer, b.Deployer), cmp.Compare(a.SystemID, b.SystemID))
+	})
+	return joined, nil
+}
+
+func (t *tracer) add(r *receipt.Receipt) {
+	step := &api.TraceStep{
+		Index: len(t.trace.steps), ReceiptID: r.ID, Deployer: r.Deployer, SystemID: r.SystemID, InstanceID: r.InstanceID,
+		OutputHash: r.OutputHash, OutputSalted: r.OutputSalted, Event: r.Event,
+	}
+	if r.Event != nil {
+		call := toolCall{r.Deployer, r.InstanceID, r.Event.CallID}
+		if r.Event.Type == receipt.EventToolCall {
+			t.tools[call] = r.Event.Tool.Name
+		}
+		step.Tool = t.tools[call]
+	}
+	t.trace.steps = append(t.trace.steps, step)
+}
