@@ -132,7 +132,10 @@ func TestEachPageHasTheRolesOfTheAPI(t *testing.T) {
 		}
 	}
 	for _, g := range s.gates() {
-		if to := (user{t: t, url: s.URL}).do(g.method, g.path, nil).location(); !strings.HasPrefix(to, "/console/sign-in") {
+		page := user{t: t, url: s.URL}.do(g.method, g.path, nil)
+		if g.method == "POST" && g.path != "/console/sign-out" {
+			page.want(403, "nothing was done", "Sign in")
+		} else if to := page.location(); !strings.HasPrefix(to, "/console/sign-in") {
 			t.Errorf("%s %s sends a stranger to %s", g.method, g.path, to)
 		}
 	}

@@ -92,6 +92,33 @@ func (b *tab) inspect(request Object) {
 	b.load(chromedp.Click(chromedp.CSS("main button")))
 }
 
+func TestBrowserKeepsTheOutputFileForASecondInspection(t *testing.T) {
+	s := newScene(t)
+	b, file := openTab(t, s.URL), filepath.Join(t.TempDir(), "output.txt")
+	submit := func() { b.load(chromedp.Click(chromedp.CSS("main button"))) }
+	choose := func(content string) {
+		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		run(b, chromedp.SetUploadFiles(chromedp.CSS("input[type=file]"), []string{file}))
+		submit()
+	}
+	b.signIn(s.billing, "/console")
+	b.inspect(Object{"chain": s.order.Chain()})
+	b.shows("the output was not checked")
+	b.photograph("inspect-unchecked")
+	choose("forged")
+	b.shows("Not valid")
+	submit()
+	b.shows("Not valid")
+	b.photograph("inspect-again")
+	choose(s.order.Output)
+	b.shows("✓ Valid")
+	run(b, chromedp.Click(chromedp.CSS("input[type=checkbox]")))
+	submit()
+	b.shows("the output was not checked")
+}
+
 func TestBrowserOffersEachRoleItsOwn(t *testing.T) {
 	s := newScene(t)
 	b := openTab(t, s.URL)

@@ -122,6 +122,9 @@ func (c *Console) open(handle func(*visit) error) http.HandlerFunc {
 		if err == nil {
 			err = handle(v)
 		}
+		if errors.Is(err, service.ErrUnauthorized) && r.Method == http.MethodPost && !v.In("/sign-out") {
+			err = v.reportNotDone()
+		}
 		switch {
 		case errors.Is(err, service.ErrUnauthorized):
 			v.askToSignIn()
@@ -138,6 +141,15 @@ func (c *Console) open(handle func(*visit) error) http.HandlerFunc {
 	}
 }
 
+// reportNotDone answers a form whose session has ended. A plain redirect to the
+// sign-in page would let the user believe that the form had been acted on.
+func (v *visit) reportNotDone() error {
+	v.Caller = nil
+	v.Query = url.Values{"next": {destination(v.r.Referer())}}
+	v.Problem = api.Problemf(http.StatusForbidden, "your session had ended, so nothing was done: sign in, and then do it again")
+	return showSignIn(v)
+}
+
 // form reads a posted form and acts on it. If that is refused, it shows the
 // form's page again, with the cause and what was typed.
 func form(act, showAgain func(*visit) error) func(*visit) error {
@@ -147,6 +159,11 @@ func form(act, showAgain func(*visit) error) func(*visit) error {
 			limit = api.MaxBodyBytes
 		}
 		err := v.admitted.WithBody(limit, func(body []byte) error {
+			// The user may have signed out while the body was on its way.
+			session, _ := sessionOf(v.r)
+			if err := v.sessions.check(v.r.Context(), session, v.now()); err != nil {
+				return err
+			}
 			v.r.Body = io.NopCloser(bytes.NewReader(body))
 			// The whole body fits in the memory allowed, so no part goes to disk.
 			err := cmp.Or(v.r.ParseForm(), v.r.ParseMultipartForm(limit))
@@ -166,6 +183,12 @@ func form(act, showAgain func(*visit) error) func(*visit) error {
 
 func badRequest(format string, args ...any) error {
 	return api.Problemf(http.StatusBadRequest, format, args...)
+}
+
+// nothingChanged is for a form that asks for what is so already. The API treats
+// that as a retry, but a person would think that their change was on record.
+func nothingChanged(why string) error {
+	return api.Problemf(http.StatusConflict, "nothing was changed or recorded, because %s", why)
 }
 
 // link returns the address of a page, with names and values in turn as its query.

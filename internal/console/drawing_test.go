@@ -11,16 +11,11 @@ import (
 )
 
 func TestEveryReasonIsExplainedUnderItsCheck(t *testing.T) {
-	previous := 0
 	for _, reason := range api.Reasons() {
 		e := explain(reason)
-		if e.Headline == "" || e.Meaning == "" || e.Next == "" || e.Check != previous && e.Check != previous+1 {
-			t.Errorf("%s: %+v", reason, e)
+		if e.Headline == "" || e.Meaning == "" || e.Next == "" || checkNames[reason.Check()] == "" {
+			t.Errorf("%s, under check %d: %+v", reason, reason.Check(), e)
 		}
-		previous = e.Check
-	}
-	if previous != len(checkNames) {
-		t.Errorf("the last reason is under check %d", previous)
 	}
 }
 

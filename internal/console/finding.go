@@ -27,11 +27,18 @@ type finding struct {
 	Timeline timeline
 }
 
+// Unproven means that nothing shows who wrote the failing receipt.
+func (f *finding) Unproven() bool { return f.Reason.Check() <= api.CheckSignature }
+
+// StoppedInBranch means that an auxiliary chain failed before the main chain was looked at.
+func (f *finding) StoppedInBranch() bool { return f.Auxiliary != nil && !f.Reason.FromReplayState() }
+
 // finding draws a report. The bundle's main chain starts at position first. The checks in leftOut did not apply.
-func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt place, first int, leftOut map[int]bool) *finding {
+func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt place, first int, leftOut map[api.Check]bool) *finding {
 	f := &finding{Report: report, Why: explain(report.Reason)}
-	if report.Auxiliary != nil && f.Why.Check < replayCheck {
-		leftOut[outputCheck], leftOut[expectationCheck] = true, true
+	if f.StoppedInBranch() {
+		leftOut[api.CheckOutput] = true
+		leftOut[api.CheckExpectation] = true
 	}
 	if f.Checks = checksOf(report.Reason, leftOut); len(bundle.Chain) == 0 {
 		return f

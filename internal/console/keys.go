@@ -69,7 +69,17 @@ func pinKey(v *visit) (err error) {
 	if request.NotAfter, err = v.optionalTime("not_after"); err != nil {
 		return err
 	}
-	key, _, err := v.api.Registry.Pin(v.r.Context(), registry.By(v.Caller), request)
+	if id := v.field("key_id"); id != "" {
+		request.KeyID = new(receipt.KeyID)
+		if request.KeyID.UnmarshalText([]byte(id)) != nil {
+			v.Form.Del("key_id") // not sent back: it may be a key in the wrong field
+			return badRequest("key_id must be 16 hex digits")
+		}
+	}
+	key, created, err := v.api.Registry.Pin(v.r.Context(), registry.By(v.Caller), request)
+	if err == nil && !created {
+		return nothingChanged("key " + key.KeyID.String() + " is pinned already")
+	}
 	return v.thenShowKey(key, err)
 }
 
@@ -117,7 +127,12 @@ func retireKey(v *visit) error {
 	if err != nil {
 		return err
 	}
-	return v.thenShowKey(v.api.Registry.Retire(v.r.Context(), registry.By(v.Caller), id, notAfter))
+	before := v.admitted.Snapshot.Key(id)
+	key, err := v.api.Registry.Retire(v.r.Context(), registry.By(v.Caller), id, notAfter)
+	if err == nil && before != nil && before.NotAfter != nil && before.NotAfter.Equal(*key.NotAfter) {
+		return nothingChanged("the key's window already ends at " + key.NotAfter.UTC().Format(time.RFC3339))
+	}
+	return v.thenShowKey(key, err)
 }
 
 func revokeKey(v *visit) error {
@@ -125,5 +140,10 @@ func revokeKey(v *visit) error {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
-	return v.thenShowKey(v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, v.field("reason")))
+	before := v.admitted.Snapshot.Key(id)
+	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, v.field("reason"))
+	if err == nil && before != nil && before.Status == api.StatusRevoked {
+		return nothingChanged("the key was revoked already")
+	}
+	return v.thenShowKey(key, err)
 }

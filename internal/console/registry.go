@@ -65,9 +65,13 @@ func patchDeployer(v *visit) error {
 			*into = &value
 		}
 	}
+	before := v.admitted.Snapshot.Deployer(v.Query.Get("name"))
 	deployer, err := v.api.Registry.Patch(v.r.Context(), registry.By(v.Caller), v.Query.Get("name"), patch)
 	if err != nil {
 		return err
+	}
+	if deployer == before {
+		return nothingChanged("the deployer has that policy already")
 	}
 	return v.redirect(deployerLink(deployer.Name))
 }

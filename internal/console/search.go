@@ -54,6 +54,10 @@ func search(v *visit) error {
 			return v.redirect(v.Here())
 		}
 	}
+	// Addresses get shared, so a salt does not stay in one. The search below reports a bad one.
+	if applied, err := investigate.ApplySalt(v.Query); err == nil && v.Query.Has("output_salt") {
+		return v.redirect(linkWith("/search", applied))
+	}
 	text := strings.TrimSpace(v.Query.Get("q"))
 	if id, err := uuid.Parse(text); err == nil {
 		if _, err := ledger.Get(v.r.Context(), v.api.Reads, v.Caller, id); err == nil {
@@ -110,7 +114,7 @@ func (p *searchPage) read(v *visit, text string) error {
 		}
 	}
 	for _, name := range investigate.VerdictFilters {
-		if slices.Contains(commonFilters, name) || p.Filters.Has(name) && p.Filters.Get(name) != text {
+		if slices.Contains(commonFilters, name) || name == "output_salt" || p.Filters.Has(name) && p.Filters.Get(name) != text {
 			continue
 		}
 		filters := maps.Clone(p.Filters)

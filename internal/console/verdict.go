@@ -4,6 +4,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -37,7 +38,7 @@ func showVerdict(v *visit) error {
 		failedAt, first = place{receipt.MainChain, 0}, failedAt.position
 	}
 	page := verdictPage{
-		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[int]bool{}),
+		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[api.Check]bool{}),
 		Replayed: verdict.FirstVerdictID != uuid.Nil,
 	}
 	if verdict.Inputs.Expect != nil {
