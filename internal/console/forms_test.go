@@ -44,7 +44,10 @@ func TestSigningOutStopsAFormWhoseBodyIsStillArriving(t *testing.T) {
 		defer conn.Close()
 		answers := bufio.NewReader(conn)
 		wantStatus := func(want int) {
-			response := must.Get(http.ReadResponse(answers, nil))
+			response, err := http.ReadResponse(answers, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
 			defer response.Body.Close()
 			if response.StatusCode != want {
 				t.Fatalf("%s: got %d, want %d", path, response.StatusCode, want)
