@@ -17,7 +17,7 @@ func TestTheSorterLosesNothingAcrossRuns(t *testing.T) {
 		defer s.file.Close()
 		var want, got []tally
 		for _, n := range rapid.SliceOfN(rapid.Byte(), 0, 60).Draw(t, "tallies") {
-			want = append(want, tally{n / 64, [16]byte{15: n / 16}, [16]byte{n / 4}, [16]byte{15: n}, int64(n) << 40})
+			want = append(want, tally{kind: n / 64, key: [16]byte{15: n / 16}, member: [16]byte{n / 4}, verdict: [16]byte{15: n}, limit: int64(n) << 40})
 			if err := s.add(want[len(want)-1]); err != nil {
 				t.Fatal(err)
 			}
