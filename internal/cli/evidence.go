@@ -32,8 +32,11 @@ type evidenceResult struct {
 }
 
 func newEvidenceCheck() *cobra.Command {
-	var logKey logKeyFlag
-	var salt *receipt.Salt
+	var (
+		logKey     logKeyFlag
+		outputPath *string
+		salt       *receipt.Salt
+	)
 	cmd := &cobra.Command{
 		Use:   "check FILE --log-key KEY",
 		Short: "Check one evidence file, with no server",
@@ -46,8 +49,8 @@ does not; and 2 if it cannot be read.`,
 		Args:    exactly("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var output *receipt.Hash
-			if flag := cmd.Flag("output"); flag.Changed {
-				sum, err := digestOf(flag.Value.String())
+			if outputPath != nil {
+				sum, err := digestOf(*outputPath)
 				if err != nil {
 					return fmt.Errorf("--output: %w", err)
 				}
@@ -70,7 +73,7 @@ does not; and 2 if it cannot be read.`,
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")
 	cobra.CheckErr(cmd.MarkFlagRequired("log-key"))
 	bindEnvironment(cmd)
-	cmd.Flags().String("output", "", "also require that the verdict is about this file's bytes")
+	fileFlag(cmd, &outputPath, "output", "also require that the verdict is about the bytes of this `FILE`")
 	saltFlag(cmd, &salt)
 	addJSONFlag(cmd)
 	return cmd

@@ -20,7 +20,7 @@ func newReplay() *cobra.Command {
 supplied. An admin sees all, and that is recorded in the registry's events.`,
 	}
 	var path *string
-	optionalFlag(cmd, &path, "output", "write the receipt's exact bytes to this new `FILE`, and print only their salt, if they have one", func(text string) (string, error) { return text, nil })
+	fileFlag(cmd, &path, "output", "write the receipt's exact bytes to this new `FILE`, and print only their salt, if they have one")
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
 		replay, err := s.client.Replay(s.ctx, ids[0])
 		switch {

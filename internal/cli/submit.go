@@ -37,11 +37,10 @@ type submitter struct {
 
 func (o *submitter) addFlags(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
-	path := func(text string) (string, error) { return text, nil }
-	optionalFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released", path)
+	fileFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released")
 	optionalFlag(cmd, &o.digest, "output-sha256", "their digest in `HEX`, to keep them private", fromText[receipt.Hash])
 	saltFlag(cmd, &o.salt)
-	optionalFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE", path)
+	fileFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE")
 	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256", "batch")
 
 	e := &o.expect

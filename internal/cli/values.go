@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -14,9 +15,15 @@ import (
 )
 
 // optionalFlag leaves target nil unless the flag is given, so that an empty
-// value, as from an unset shell variable, never passes for no value.
+// value, as from an unset shell variable, never passes for no value. It refuses
+// a second, different value, which would silently drop a demand or a file to check.
 func optionalFlag[T any](cmd *cobra.Command, target **T, name, usage string, parse func(string) (T, error)) {
+	var first *string
 	cmd.Flags().Func(name, usage, func(text string) error {
+		if first != nil && *first != text {
+			return errors.New("was given twice, with different values")
+		}
+		first = &text
 		value, err := parse(text)
 		*target = &value
 		return err
@@ -25,6 +32,10 @@ func optionalFlag[T any](cmd *cobra.Command, target **T, name, usage string, par
 
 func nameFlag(cmd *cobra.Command, target **string, name, usage string) {
 	optionalFlag(cmd, target, name, usage, func(text string) (string, error) { return text, receipt.CheckName(text) })
+}
+
+func fileFlag(cmd *cobra.Command, target **string, name, usage string) {
+	optionalFlag(cmd, target, name, usage, func(path string) (string, error) { return path, nil })
 }
 
 func saltFlag(cmd *cobra.Command, target **receipt.Salt) {

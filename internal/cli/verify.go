@@ -143,6 +143,9 @@ The exit code is 0 if the chain is valid, 1 if it is not, and 2 for anything els
 		if err != nil {
 			return err
 		}
+		if found.Valid && request.Bundle.Chain.Leaf().IsPiece() {
+			found.caveat = "The leaf is only one piece of a stream. " + found.caveat
+		}
 		return s.showFinding(found, request.Bundle)
 	})
 }
