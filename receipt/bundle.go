@@ -1,6 +1,7 @@
 package receipt
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"iter"
@@ -176,6 +177,23 @@ func (b *Bundle) Err() error {
 		}
 	}
 	return nil
+}
+
+// RefuseMember makes each receipt malformed whose payload has this member, even
+// as a null. That is how a verifier from before the member existed read the bundle.
+func (b *Bundle) RefuseMember(name string) {
+	quoted := []byte(`"` + name + `":`)
+	for r := range b.Receipts() {
+		if r.Err() != nil || !bytes.Contains(r.signed, quoted) {
+			continue
+		}
+		// The match may have been inside attributes or arguments.
+		d := openDocument(string(r.signed))
+		if d.next().member(name).node != nil {
+			r.fault = fmt.Errorf("payload has the unknown member %q", name)
+		}
+		d.close()
+	}
 }
 
 // AppendJSON appends the bundle, with each receipt as it was presented.

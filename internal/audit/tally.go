@@ -13,6 +13,7 @@ import (
 type tally struct {
 	kind        byte
 	key, member [16]byte
+	segment     [16]byte // set if the member is an index of a stream, as in verify.Quota
 	verdict     uuid.UUID
 	limit       int64
 }
@@ -27,29 +28,51 @@ const (
 var hasLeaf, hasRow, isGone = [16]byte{1}, [16]byte{2}, [16]byte{3}
 
 // A record is a tally in a form that sorts as bytes.
-type record [1 + 3*16 + 8]byte
+type record [1 + 4*16 + 8]byte
 
 func (t *tally) record() (r record) {
-	fields := append(append(append(append(r[:0], t.kind), t.key[:]...), t.member[:]...), t.verdict[:]...)
-	binary.BigEndian.PutUint64(r[len(fields):], uint64(t.limit))
+	r[0] = t.kind
+	copy(r[1:], t.key[:])
+	copy(r[17:], t.member[:])
+	copy(r[33:], t.segment[:])
+	copy(r[49:], t.verdict[:])
+	binary.BigEndian.PutUint64(r[65:], uint64(t.limit))
 	return r
 }
 
 func (r *record) tally() tally {
-	return tally{r[0], [16]byte(r[1:]), [16]byte(r[17:]), uuid.UUID(r[33:]), int64(binary.BigEndian.Uint64(r[49:]))}
+	return tally{
+		kind: r[0], key: [16]byte(r[1:]), member: [16]byte(r[17:]), segment: [16]byte(r[33:]),
+		verdict: uuid.UUID(r[49:]), limit: int64(binary.BigEndian.Uint64(r[65:])),
+	}
+}
+
+// addsMember reports whether the tally counts against its key's limit, given the
+// one that sorts before it under that key, or nil. The first segment at an index
+// of a stream does not, since the stream is counted by a tally of its own.
+func (t *tally) addsMember(previous *tally) bool {
+	isNewMember := previous == nil || t.member != previous.member
+	if t.segment == [16]byte{} {
+		return isNewMember
+	}
+	return !isNewMember && t.segment != previous.segment
 }
 
 func (a *auditor) checkTallies(ctx context.Context) error {
 	var (
-		first, previous tally
-		members         int64 // distinct ones under this key so far
+		first    tally
+		previous *tally // nil at the first tally of a key
+		members  int64  // distinct ones under this key so far
 	)
 	return a.tallies.each(func(t tally) error {
-		if members == 0 || t.kind != first.kind || t.key != first.key {
-			first, members = t, 0
+		if previous == nil || t.kind != first.kind || t.key != first.key {
+			first = t
+			previous = nil
+			members = 0
 		}
-		repeated := members > 0 && t.member == previous.member
-		if previous = t; !repeated {
+		repeated := !t.addsMember(previous)
+		previous = &t
+		if !repeated {
 			members++
 		}
 		switch {

@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -53,6 +54,9 @@ func (a *auditor) checkVerdict(logged *loggedVerdict, row *ledger.Verdict) error
 		return nil
 	}
 	d, err := evidence.Open(logged.leaf, row)
+	if errors.Is(err, evidence.ErrUnknownRules) {
+		return fmt.Errorf("verdict %s: %w", row.ID, err)
+	}
 	if err != nil {
 		kind := VerdictChanged
 		if errors.Is(err, evidence.ErrReceipts) {
@@ -109,9 +113,11 @@ func (a *auditor) checkRevocations(logged *loggedVerdict, d *ledger.Decoded) {
 
 func (a *auditor) tallyQuotas(d *ledger.Decoded) error {
 	leaf, children := a.verifier.Spend(evidence.Request(d), d.ID, "").Quotas()
-	err := a.tallies.add(tally{leafTally, leaf.Key, leaf.Member, d.ID, leaf.Limit})
+	err := a.tallies.add(tally{kind: leafTally, key: leaf.Key, member: leaf.Member, verdict: d.ID, limit: leaf.Limit})
 	for _, child := range children {
-		err = errors.Join(err, a.tallies.add(tally{childTally, child.Key, child.Member, d.ID, child.Limit}))
+		err = errors.Join(err, a.tallies.add(tally{
+			kind: childTally, key: child.Key, member: child.Member, segment: child.Segment, verdict: d.ID, limit: child.Limit,
+		}))
 	}
 	return err
 }

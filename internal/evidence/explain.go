@@ -9,14 +9,6 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Output returns the digest of what was presented as the leaf's output.
-func (p *Proven) Output() (sum receipt.Hash) {
-	if outputs := p.Inputs.Outputs; len(outputs) > 0 {
-		sum = outputs[len(outputs)-1].SHA256
-	}
-	return sum
-}
-
 // Explain says in plain words what the file proves, and what it leaves open.
 func (p *Proven) Explain() (proven, unproven []string) {
 	proven = []string{
@@ -39,10 +31,15 @@ func (p *Proven) Explain() (proven, unproven []string) {
 		proven = append(proven, "Running the checks again, under the keys and policies of that moment, gives the same rejection.")
 		unproven = append(unproven, "That the deployers named in the receipts signed them: a rejected chain holds mere claims.")
 	}
-	return proven, append(unproven,
-		"That the keys belong to the deployers they were pinned for, or have not been revoked since.",
-		"That the verdict was really given, and at that time: whoever can write to the database can add one to the log.",
-		"That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
+	unproven = append(unproven, "That the keys belong to the deployers they were pinned for, or have not been revoked since.")
+	if p.Inputs.Rules() == verify.RulesV1 {
+		// The releases that used these rules signed any row that they found in the log's queue.
+		unproven = append(unproven, "That the verdict was really given, and at that time: whoever could write to the database then could add one to the log.")
+		if p.Accepted {
+			unproven = append(unproven, "That today's rules would accept it: version 1 did not look at joined deployers, at ancestors' tenants, or at whether the output is whole.")
+		}
+	}
+	return proven, append(unproven, "That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
 }
 
 // CheckOutput returns an error unless the verdict is about the content that has

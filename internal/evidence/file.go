@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/strictjson"
@@ -66,6 +68,10 @@ func Parse(data []byte) (*File, error) {
 		if !member.present {
 			return nil, fmt.Errorf("the member %s is missing or incomplete", member.name)
 		}
+	}
+	// Canonicalizing would turn a misread number into the one that the log holds.
+	if err := cmp.Or(jsonnumber.Check([]byte(f.Verdict)), jsonnumber.Check([]byte(f.Inputs))); err != nil {
+		return nil, err
 	}
 	// Numbers in receipts must stay as they are written, so those are not canonicalised.
 	return f, errors.Join(f.Verdict.Canonicalize(), f.Inputs.Canonicalize(), f.Receipts.Compact(), f.AuxiliaryChains.Compact())

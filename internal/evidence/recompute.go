@@ -10,6 +10,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -24,6 +26,23 @@ var (
 	ErrFacts    = errors.New("the keys and deployers are not those that the verdict rested on")
 )
 
+// ErrUnknownRules reports a verdict that this program is too old to judge. It
+// says nothing against the verdict.
+var ErrUnknownRules = errors.New("the verdict was given under rules that this program does not know")
+
+// checkRules reads only the version, since newer inputs may not decode at all.
+func checkRules(inputs []byte) error {
+	var recorded struct {
+		Version verify.Rules `json:"rules_version"`
+	}
+	// Inputs that cannot be read are reported when they are decoded in full.
+	_ = json.Unmarshal(inputs, &recorded)
+	if recorded.Version < 0 || recorded.Version > verify.CurrentRules {
+		return fmt.Errorf("%w: its rules version is %d, and the newest here is %d, so use a newer verifierd", ErrUnknownRules, recorded.Version, verify.CurrentRules)
+	}
+	return nil
+}
+
 // Open decodes a verdict, if it and its receipts are what the leaf commits to.
 func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 	if own := translog.VerdictLeaf(row.ID, row.Answer, row.Inputs); !bytes.Equal(own, leaf) {
@@ -33,11 +52,14 @@ func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 		}
 		return nil, ErrVerdict
 	}
+	if err := checkRules(row.Inputs); err != nil {
+		return nil, err
+	}
 	d, err := (&ledger.Verdict{ID: row.ID, Answer: row.Answer, Inputs: row.Inputs}).Decode()
 	if err != nil || d.ID != row.ID {
 		return nil, fmt.Errorf("%w: it cannot be read as a verdict with the leaf's id", ErrVerdict)
 	}
-	if err := row.Bundle.Decode(&d.Bundle); err != nil {
+	if err := d.ReadBundle(row.Bundle); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrReceipts, err)
 	}
 	want := d.Inputs.ReceiptsSHA256
@@ -45,6 +67,9 @@ func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 		want = *d.Inputs.RemnantSHA256
 	}
 	if ledger.Digest(&d.Bundle) != want {
+		if fault := d.Bundle.Err(); fault != nil && d.Accepted {
+			return nil, fmt.Errorf("%w: %w", ErrReceipts, fault)
+		}
 		return nil, ErrReceipts
 	}
 	return d, nil
@@ -57,11 +82,12 @@ func Recomputable(d *ledger.Decoded) bool { return d.Accepted || d.Inputs.Remnan
 func Request(d *ledger.Decoded) *verify.Request {
 	return &verify.Request{
 		Bundle: &d.Bundle, Outputs: d.Inputs.Outputs, Expect: d.Inputs.Expect, Consumer: d.Consumer, Now: d.DecidedAt, Floor: d.Inputs.Floor,
+		Rules: d.Inputs.Rules(),
 	}
 }
 
-// Recompute runs checks 1 to 12 again, under the verdict's own limits, and
-// fails unless they agree with it. Only the verifier's caches are used.
+// Recompute runs checks 1 to 12 again, under the verdict's own rules and limits,
+// and fails unless they agree with it. Only the verifier's caches are used.
 func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Registry) error {
 	if verify.FactsFor(&d.Bundle, registry).Digest() != d.Inputs.FactsSHA256 {
 		return ErrFacts
@@ -78,6 +104,9 @@ func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Regi
 	}
 	if d.Accepted && (!slices.Equal(again.Chain, d.Chain) || !slices.Equal(result.Witnesses, d.Inputs.Witnesses)) {
 		return errors.New("the verdict describes another chain than its receipts")
+	}
+	if d.Inputs.Rules() >= verify.RulesV2 && d.Accepted && !slices.Equal(again.JoinedDeployers, d.JoinedDeployers) {
+		return errors.New("the verdict names other joined deployers than its receipts")
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func TestRequestsThatRaceOverTwoReplicasGetOnlyTheAcceptsThatTheyMay(t *testing.
 		race(1, accepted, func() Object { return retried.Request(Object{"idempotency_key": retried.ID}) })
 		race(3, api.FanoutExceeded, func() Object { return s.child(parent).Request() })
 		race(1, api.NonceConflict, func() Object { return s.root(Set("nonce", nonce)).Request() })
-		race(1, api.SegmentOutOfOrder, func() Object { return s.root(Segment(leaf.ID, nil, false)).Request() })
+		race(1, api.SegmentOutOfOrder, func() Object { return s.root(Segment(leaf.ID, nil, false)).Request(byPieces) })
 	}
 }
 
@@ -57,10 +57,10 @@ func TestAStreamMayChangeReplicaAtEverySegment(t *testing.T) {
 	segment := s.child(root, Segment("chat", nil, false))
 	for i := range 4 {
 		here, there, next := replicas[i%2], replicas[1-i%2], s.child(root, Segment("chat", segment, false))
-		wantVerdict(here, next.Request(), api.SegmentOutOfOrder)
-		wantVerdict(here, segment.Request(), accepted)
-		wantVerdict(there, segment.Request(), api.NonceReplayed)
-		wantVerdict(there, s.child(s.root(), Segment("chat", segment, true)).Request(), api.SegmentOutOfOrder)
+		wantVerdict(here, next.Request(byPieces), api.SegmentOutOfOrder)
+		wantVerdict(here, segment.Request(byPieces), accepted)
+		wantVerdict(there, segment.Request(byPieces), api.NonceReplayed)
+		wantVerdict(there, s.child(s.root(), Segment("chat", segment, true)).Request(byPieces), api.SegmentOutOfOrder)
 		segment = next
 	}
 }

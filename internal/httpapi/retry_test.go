@@ -50,3 +50,32 @@ func TestAnIdempotencyKeyLapsesWithItsLeaf(t *testing.T) {
 	}
 	s.billing.At(behind.URL).Do("POST", "/verify", old.Request()).Want(422)
 }
+
+func TestARetryAddsContentButNeverUndoesAnErasure(t *testing.T) {
+	s := newSite(t)
+	retainedAtFirst, retainedLater := s.leaf(), s.leaf()
+	wantVerdict(s.billing, retainedAtFirst.Request(retaining), accepted, keyHeader, retainedAtFirst.ID)
+	wantVerdict(s.billing, retainedLater.Request(), accepted, keyHeader, retainedLater.ID)
+	for _, leaf := range []*Receipt{retainedAtFirst, retainedLater} {
+		wantVerdict(s.billing, leaf.Request(retaining), accepted, keyHeader, leaf.ID)
+		if content, _ := s.retained(leaf); string(content.Bytes) != leaf.Output {
+			t.Fatalf("after a retry, %q is kept", content.Bytes)
+		}
+		s.billing.Do("DELETE", "/receipts/"+leaf.ID+"/content", nil).Want(204)
+		wantVerdict(s.billing, leaf.Request(retaining), accepted, keyHeader, leaf.ID)
+		if _, found := s.retained(leaf); found {
+			t.Error("a retry brought erased content back")
+		}
+	}
+}
+
+func TestABatchMarksALineThatRepeatsAVerdict(t *testing.T) {
+	s := newSite(t)
+	line := s.leaf().Request(Object{"idempotency_key": "job"})
+	body := s.billing.Do("POST", "/verify/batch", ndjson(line, line)).Want(200).Body
+	first, second, _ := bytes.Cut(bytes.TrimSpace(body), []byte("\n"))
+	want := bytes.Replace(first, []byte(`"reason":null`), []byte(`"reason":null,"replayed":true`), 1)
+	if bytes.Contains(first, []byte("replayed")) || bytes.Equal(first, second) || !bytes.Equal(second, want) {
+		t.Errorf("got %s", body)
+	}
+}

@@ -35,15 +35,15 @@ func TestEveryKindOfStateIsKeptInEachQueryMode(t *testing.T) {
 			first := s.child(root, Segment("chat", nil, false), Releasing("\x00'\\"))
 			second := s.child(root, Segment("chat", first, true), Releasing(""))
 
-			wantVerdict(consumer, second.Request(), api.SegmentOutOfOrder)
-			verdict := wantVerdict(consumer, first.Request(Object{"retain": true, "idempotency_key": "job"}), accepted)
-			if again := wantVerdict(consumer, first.Request(), accepted, "Idempotency-Key", "job"); again.ID != verdict.ID {
+			wantVerdict(consumer, second.Request(byPieces), api.SegmentOutOfOrder)
+			verdict := wantVerdict(consumer, first.Request(byPieces, Object{"retain": true, "idempotency_key": "job"}), accepted)
+			if again := wantVerdict(consumer, first.Request(byPieces), accepted, "Idempotency-Key", "job"); again.ID != verdict.ID {
 				t.Errorf("the retry got verdict %s, want %s", again.ID, verdict.ID)
 			}
-			if last := wantVerdict(consumer, second.Request(Object{"retain": true}), accepted); !last.Segment.Final || verdict.Segment.Final {
+			if last := wantVerdict(consumer, second.Request(byPieces, Object{"retain": true}), accepted); !last.Segment.Final || verdict.Segment.Final {
 				t.Errorf("got the segments %+v and %+v", verdict.Segment, last.Segment)
 			}
-			wantVerdict(consumer, second.Request(), api.NonceReplayed)
+			wantVerdict(consumer, second.Request(byPieces), api.NonceReplayed)
 			wantVerdict(consumer, s.child(root).Request(), api.FanoutExceeded)
 			if stored := s.stored(verdict); stored.Consumer != consumer.Name || stored.Receipts.Leaf().ID.String() != first.ID {
 				t.Errorf("got %+v", stored)

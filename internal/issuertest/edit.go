@@ -1,5 +1,11 @@
 package issuertest
 
+import (
+	"encoding/hex"
+
+	"github.com/verifierd/verifierd/internal/must"
+)
+
 // An Edit changes a receipt.
 type Edit func(*Receipt)
 
@@ -30,6 +36,14 @@ func Releasing(output string) Edit {
 	return func(r *Receipt) {
 		r.Output = output
 		Set("output_hash", Sum(output))(r)
+	}
+}
+
+// Salted salts the hash of the output that the receipt has so far. The salt is in hex.
+func Salted(salt string) Edit {
+	return func(r *Receipt) {
+		Set("output_hash", Sum(string(must.Get(hex.DecodeString(salt+Sum(r.Output))))))(r)
+		Set("output_salted", true)(r)
 	}
 }
 

@@ -59,3 +59,13 @@ func Canonical(value, version any) []byte {
 
 // Sum returns a SHA-256 in hex.
 func Sum(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+
+// MisreadAs100 returns numbers that strconv.ParseFloat reads as 100. The first
+// is 1000 in 801 digits, and the second overflows through a six-digit exponent.
+func MisreadAs100() []string {
+	const halfwayAbove1000 = "100000000000000005684341886080801486968994140625"
+	return []string{
+		halfwayAbove1000 + strings.Repeat("0", 801-len(halfwayAbove1000)) + "e-797",
+		"0." + strings.Repeat("0", 9997) + "1e100000",
+	}
+}

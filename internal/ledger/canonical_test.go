@@ -21,10 +21,11 @@ import (
 // Values are drawn by reflection, so a member added out of order is caught.
 func TestAnswersAndInputsEncodeToCanonicalJSON(t *testing.T) {
 	config := rapid.MakeConfig{Types: map[reflect.Type]*rapid.Generator[any]{
-		reflect.TypeFor[time.Time](): rapid.Map(rapid.Int64Range(0, 1<<55), func(micros int64) any { return time.UnixMicro(micros).UTC() }),
-		reflect.TypeFor[int]():       rapid.IntRange(0, 1<<53-1).AsAny(),
-		reflect.TypeFor[int64]():     rapid.Int64Range(0, 1<<53-1).AsAny(),
-		reflect.TypeFor[float64]():   rapid.Map(rapid.Float64Range(0, math.MaxFloat64), math.Abs).AsAny(),
+		reflect.TypeFor[time.Time]():    rapid.Map(rapid.Int64Range(0, 1<<55), func(micros int64) any { return time.UnixMicro(micros).UTC() }),
+		reflect.TypeFor[int]():          rapid.IntRange(0, 1<<53-1).AsAny(),
+		reflect.TypeFor[verify.Rules](): rapid.SampledFrom([]verify.Rules{0, verify.CurrentRules}).AsAny(),
+		reflect.TypeFor[int64]():        rapid.Int64Range(0, 1<<53-1).AsAny(),
+		reflect.TypeFor[float64]():      rapid.Map(rapid.Float64Range(0, math.MaxFloat64), math.Abs).AsAny(),
 	}}
 	verdicts, inputs := rapid.MakeCustom[api.Verdict](config), rapid.MakeCustom[ledger.Inputs](config)
 	rapid.Check(t, func(t *rapid.T) {

@@ -98,16 +98,6 @@ func RetainedContents(ctx context.Context, db postgres.Querier, caller *api.Toke
 	return contents, nil
 }
 
-// Contents is RetainedContents without the salts.
-func Contents(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash][]byte, error) {
-	contents, err := RetainedContents(ctx, db, caller, ids)
-	bodies := map[receipt.Hash][]byte{}
-	for id, content := range contents {
-		bodies[id] = content.Bytes
-	}
-	return bodies, err
-}
-
 // queryCopies selects the receipt id and these columns from one copy for each
 // receipt. The copies are all alike, since the receipt signs their digest.
 func queryCopies(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash, columns string) pgx.Rows {

@@ -2,6 +2,7 @@
 package ledger
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -46,9 +48,14 @@ type Inputs struct {
 	ReceiptsSHA256  receipt.Hash `json:"receipts_sha256"`
 	RegistryVersion int64        `json:"registry_version"`
 	// RemnantSHA256 is set if the bundle was too large to keep, and is the Digest of what was kept.
-	RemnantSHA256 *receipt.Hash    `json:"remnant_sha256,omitzero"`
-	Witnesses     []verify.Witness `json:"witnesses,omitzero"`
+	RemnantSHA256 *receipt.Hash `json:"remnant_sha256,omitzero"`
+	// RulesVersion is absent from verdicts of verify.RulesV1. Read it through Rules.
+	RulesVersion verify.Rules     `json:"rules_version,omitzero"`
+	Witnesses    []verify.Witness `json:"witnesses,omitzero"`
 }
+
+// Rules returns the version of the rules that gave the verdict.
+func (in *Inputs) Rules() verify.Rules { return cmp.Or(in.RulesVersion, verify.RulesV1) }
 
 // Encode makes the row for a verdict. It fills in the digests of the receipts.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
@@ -87,6 +94,7 @@ func Digest(bundle *receipt.Bundle) receipt.Hash {
 			// It was valid JSON when it was parsed, so neither step fails or need look for duplicates.
 			value, trusted := jsontext.Value(r.JSON()), jsontext.AllowDuplicateNames(true)
 			if _ = value.Compact(trusted); len(value) <= maxCanonicalBytes {
+				value = jsonnumber.Shorten(value) // or a misread number would share the digest of another
 				_ = value.Canonicalize(trusted)
 			}
 			sum := sha256.Sum256(value)
@@ -111,12 +119,23 @@ func (v *Verdict) Decode() (*Decoded, error) {
 		err = json.Unmarshal(v.Inputs, &d.Inputs)
 	}
 	if err == nil {
-		err = v.Bundle.Decode(&d.Bundle)
+		err = d.ReadBundle(v.Bundle)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("verdict %s is damaged: %w", v.ID, err)
 	}
 	return d, nil
+}
+
+// ReadBundle sets Bundle to the receipts as the verdict's own rules read them.
+func (d *Decoded) ReadBundle(packed Packed) error {
+	if err := packed.Decode(&d.Bundle); err != nil {
+		return err
+	}
+	if d.Inputs.Rules() == verify.RulesV1 {
+		d.Bundle.RefuseMember("output_salted")
+	}
+	return nil
 }
 
 // Stored puts the verdict as the API gives it.

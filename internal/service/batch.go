@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"runtime"
 	"sync"
@@ -101,9 +102,22 @@ func (s *Service) decideChunk(ctx context.Context, caller *api.Token, chunk judg
 			result.Err = failure
 		default:
 			result.Answer, result.Err = s.answer(ctx, caller, d)
+			if result.Replayed {
+				result.JSON, result.Err = markReplayed(result.JSON)
+			}
 		}
 	}
 	return failure
+}
+
+// markReplayed adds to a stored verdict what a single request is told in a header.
+func markReplayed(stored []byte) ([]byte, error) {
+	var verdict api.Verdict
+	if err := json.Unmarshal(stored, &verdict); err != nil {
+		return nil, fmt.Errorf("read the verdict that a line repeats: %w", err)
+	}
+	verdict.Replayed = true
+	return json.Marshal(&verdict)
 }
 
 // InspectBatch is Inspect for each line, yielding results as VerifyBatch does.

@@ -65,6 +65,9 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 	d.snapshot, d.facts, d.spend = snapshot, verify.FactsFor(d.request.Bundle, snapshot).Digest(), nil
 	if result.Valid {
 		d.spend = s.Verifier.Spend(&d.request, d.id, d.idempotencyKey)
+		if d.retain {
+			d.spend.NoteRetained()
+		}
 	}
 	d.judged, err = s.encode(d, &d.request, result, uuid.Nil)
 	return err
@@ -117,7 +120,7 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 	}
 	row, err := ledger.Encode(&verdict, ledger.Inputs{
 		Expect: request.Expect, Outputs: request.RecordedOutputs(), Floor: request.Floor, Witnesses: result.Witnesses,
-		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version,
+		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version, RulesVersion: verify.CurrentRules,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)
 	return &record{
@@ -145,17 +148,20 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 	return r, err
 }
 
-// contents returns the outputs that the caller asked to have kept.
+// contents returns the outputs to keep: all that an accepted request asked for,
+// or those that a retry added to its first attempt.
 func (d *decision) contents() (contents []ledger.Content) {
+	outputs := d.outcome.NewlyRetained
 	if d.retain && d.outcome.Kind == verify.Accepted {
-		for _, output := range d.request.Outputs {
-			r := d.request.Bundle.Chain[output.Position]
-			content := ledger.Content{ReceiptID: r.ID, Owner: d.request.Consumer, Bytes: output.Content}
-			if r.OutputSalted {
-				content.Salt = output.Salt
-			}
-			contents = append(contents, content)
+		outputs = d.request.Outputs
+	}
+	for _, output := range outputs {
+		r := d.request.Bundle.Chain[output.Position]
+		content := ledger.Content{ReceiptID: r.ID, Owner: d.request.Consumer, Bytes: output.Content}
+		if r.OutputSalted {
+			content.Salt = output.Salt
 		}
+		contents = append(contents, content)
 	}
 	return contents
 }

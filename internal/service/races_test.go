@@ -59,10 +59,11 @@ func TestTheLoserOfARaceSeesWhatTheWinnerHadNotYetCommitted(t *testing.T) {
 		api.NonceConflict:     {s.sign(nil, nonce), s.sign(nil, nonce)},
 		api.SegmentOutOfOrder: {s.sign(nil, Segment("chat", nil, false)), s.sign(nil, Segment("chat", nil, false))},
 	} {
+		scope := Object{"expect.binding_scope": rivals[0].Payload["binding_scope"]}
 		resume := s.pauseInserts("verdicts")
-		winner := verifying(s.billing, rivals[0].Request())
+		winner := verifying(s.billing, rivals[0].Request(scope))
 		s.awaitWaiting(1, paused)
-		loser := verifying(other, rivals[1].Request())
+		loser := verifying(other, rivals[1].Request(scope))
 		s.awaitWaiting(1, anotherRow)
 		resume()
 		s.want(accepted, winner())

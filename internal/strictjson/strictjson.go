@@ -13,6 +13,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/internal/jsonnumber"
 )
 
 // ErrUnknownMember reports a member that the value has no place for.
@@ -21,10 +23,25 @@ var ErrUnknownMember = errors.New("unknown member")
 // TrimBOM skips a leading UTF-8 byte-order mark.
 func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
 
-// Unmarshal refuses unknown and duplicate members, invalid Unicode and
-// trailing data. An error names the member, and never quotes its value.
+var strict = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(readFloat)))
+
+// readFloat decodes every float64, also one inside an any.
+func readFloat(dec *jsontext.Decoder, into *float64) error {
+	value, err := dec.ReadValue()
+	if err != nil {
+		return err
+	}
+	if err := jsonnumber.Check([]byte(value)); err != nil {
+		return err
+	}
+	return json.Unmarshal(value, into)
+}
+
+// Unmarshal refuses unknown and duplicate members, invalid Unicode, trailing
+// data, and a float that Go could misread. An error names the member, and never
+// quotes its value. Numbers that stay in a jsontext.Value are not checked.
 func Unmarshal(data []byte, into any) error {
-	err := json.Unmarshal(TrimBOM(data), into, json.RejectUnknownMembers(true))
+	err := json.Unmarshal(TrimBOM(data), into, strict)
 	if err == nil {
 		return nil
 	}

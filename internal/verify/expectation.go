@@ -27,7 +27,16 @@ func (c *chain) checkExpectation(position int) *fault {
 			return faultf(api.ExpectationFailed, "the leaf is the event %q, not the agent's answer: set expect.event if that is what you want", event.Type)
 		}
 	}
-	return c.checkDemands(leaf, expect)
+	if c.follows(RulesV2) && c.Purpose <= Offline && leaf.IsPiece() && expect.BindingScope == nil {
+		return faultf(api.ExpectationFailed, "the leaf is a piece of a stream, not a whole output: set expect.binding_scope to %q if you read the stream piece by piece", receipt.PerNTokens)
+	}
+	if fault := c.checkDemands(leaf, expect); fault != nil || !c.follows(RulesV2) {
+		return fault
+	}
+	if fault := c.checkTenants(expect); fault != nil {
+		return fault
+	}
+	return c.checkSources(expect)
 }
 
 func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
@@ -65,6 +74,50 @@ func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
 	}
 	if age := c.Now.Sub(leaf.CreatedAt).Seconds(); expect.MaxAgeSeconds != nil && age > *expect.MaxAgeSeconds {
 		return faultf(api.ExpectationFailed, "expect.max_age_seconds is %g, but the leaf is %.3f seconds old", *expect.MaxAgeSeconds, age)
+	}
+	return nil
+}
+
+// checkTenants stops a child from moving a chain to the tenant that is expected.
+// An ancestor that names no tenant serves all of them.
+func (c *chain) checkTenants(expect *api.Expect) *fault {
+	if expect.TenantID == nil {
+		return nil
+	}
+	for position, r := range c.receipts {
+		if tenant := r.Context.TenantID; tenant != "" && tenant != *expect.TenantID {
+			return faultf(api.ExpectationFailed, "expect.tenant_id is %q, but the receipt at position %d names the tenant %q", *expect.TenantID, position, tenant)
+		}
+	}
+	return nil
+}
+
+// checkSources holds the demands on deployers against joined receipts too.
+func (c *chain) checkSources(expect *api.Expect) *fault {
+	// Every source must be in allowed_deployers if that is given, which also
+	// satisfies deployers. The main chain has been compared with deployers already.
+	member, names := "allowed_deployers", expect.AllowedDeployers
+	if names == nil {
+		member, names = "deployers", expect.Deployers
+	}
+	if names == nil {
+		return nil
+	}
+	if c.isPartial() {
+		return faultf(api.ExpectationFailed, "%s cannot be checked on a chain that starts below its root", member)
+	}
+	allowed := make(map[string]bool, len(names))
+	for _, name := range names {
+		allowed[name] = true
+	}
+	sources := Sources(c.Bundle)
+	for _, source := range sources {
+		if !allowed[source.Deployer] {
+			return faultf(api.ExpectationFailed, "the output is built on receipt %s of deployer %q, which expect.%s does not list", source.ID, source.Deployer, member)
+		}
+	}
+	if source, name := findReferenceOutside(sources); source != nil {
+		return faultf(api.ExpectationFailed, "expect.%s cannot be checked: the lifecycle of receipt %s names %q, which no parent link or depends_on ties to the leaf", member, source.ID, name)
 	}
 	return nil
 }

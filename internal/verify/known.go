@@ -48,9 +48,9 @@ func (j *judgement) knownIndex() *knownReceipts {
 	return j.known
 }
 
-func keepFirst[K comparable](index map[K]int, key K, ordinal int) {
+func keepFirst[K comparable, V any](index map[K]V, key K, value V) {
 	if _, ok := index[key]; !ok {
-		index[key] = ordinal
+		index[key] = value
 	}
 }
 

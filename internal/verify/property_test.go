@@ -93,7 +93,7 @@ func TestOnlyTheNextSegmentOfAStreamIsAccepted(t *testing.T) {
 			state, next := verify.NewState(0), 0
 			for _, segment := range sent {
 				isNext := next < len(segments) && segment == segments[next]
-				if result := decide(plain, parse(segment.Request(), verify.Act), w.Registry(), state); result.Valid != isNext {
+				if result := decide(plain, parse(segment.Request(byPieces), verify.Act), w.Registry(), state); result.Valid != isNext {
 					t.Fatalf("%s stream, after %d accepts: got %+v", name, next, result)
 				} else if isNext {
 					next++

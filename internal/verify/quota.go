@@ -5,6 +5,10 @@ package verify
 type Quota struct {
 	Key, Member StateKey
 	Limit       int64
+	// Segment is set if Member is an index of a stream, and identifies the receipt
+	// there. The stream has a Quota of its own, so the index does not count as a
+	// member, but each distinct Segment after its first does.
+	Segment StateKey
 }
 
 // Quotas returns the leaf, which one verdict may consume, and each edge whose
@@ -12,7 +16,10 @@ type Quota struct {
 func (s *Spend) Quotas() (leaf Quota, children []Quota) {
 	for i := range s.children {
 		c := &s.children[i]
-		children = append(children, Quota{c.counter, c.Key, c.limit})
+		children = append(children, Quota{Key: c.counter, Member: c.Key, Limit: c.limit})
+		if c.segment != nil {
+			children = append(children, Quota{Key: c.counter, Member: c.segment.index.Key, Limit: c.limit, Segment: c.segment.seen.Key})
+		}
 	}
-	return Quota{s.consumed.Key, StateKey([]byte(s.consumed.Value)), 1}, children
+	return Quota{Key: s.consumed.Key, Member: StateKey([]byte(s.consumed.Value)), Limit: 1}, children
 }

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"iter"
+	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -21,6 +22,7 @@ type Spend struct {
 	idempotency *Entry
 	stream      *streamStep
 	children    []child
+	retained    []Entry // one for each output, if the request retains them and can be retried
 }
 
 // placed is an entry that the receipt at one place in the bundle needs.
@@ -37,7 +39,7 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 			binding := Entry{stateKey("nonce", string(r.KeyID[:]), string(r.Nonce[:])), string(r.ID[:]), r.ExpiresAt}
 			s.nonces = append(s.nonces, placed{binding, index, position})
 			if position > 0 && chain[position-1].MaxChildren != nil && request.Purpose != Deposit {
-				s.children = append(s.children, childOf(chain[position-1], r, index, position))
+				s.children = append(s.children, childOf(request, chain[position-1], r, index, position))
 			}
 		}
 	}
@@ -55,6 +57,30 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 	return s
 }
 
+// NoteRetained makes the spend remember which outputs were retained with it. A
+// retry can then add an output, but cannot bring back one that has been erased.
+func (s *Spend) NoteRetained() {
+	if s.idempotency == nil {
+		return
+	}
+	leaf := s.request.Bundle.Chain.Leaf()
+	for _, output := range s.request.Outputs {
+		key := stateKey("retained", s.request.Consumer, string(leaf.ID[:]), strconv.Itoa(output.Position))
+		s.retained = append(s.retained, Entry{key, "retained", leaf.ExpiresAt})
+	}
+}
+
+// claimRetained returns the outputs that no earlier attempt retained, and claims them.
+func (s *Spend) claimRetained(state *State) (added []Output) {
+	for i, entry := range s.retained {
+		if state.value(entry.Key) == "" {
+			state.claim(entry)
+			added = append(added, s.request.Outputs[i])
+		}
+	}
+	return added
+}
+
 // Claims yields the entries that an accept writes once, possibly with repeats.
 func (s *Spend) Claims() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
@@ -64,7 +90,14 @@ func (s *Spend) Claims() iter.Seq[Entry] {
 			}
 		}
 		for i := range s.children {
-			if !yield(s.children[i].Entry) {
+			for _, entry := range s.children[i].claims() {
+				if !yield(entry) {
+					return
+				}
+			}
+		}
+		for _, entry := range s.retained {
+			if !yield(entry) {
 				return
 			}
 		}
@@ -103,6 +136,8 @@ type Outcome struct {
 	Rejection Result
 	// FirstVerdict is the earlier accept, with Retried and with nonce_replayed.
 	FirstVerdict uuid.UUID
+	// NewlyRetained are, with Retried, the outputs that only this attempt retains.
+	NewlyRetained []Output
 }
 
 // OutcomeKind tells the outcomes apart.
@@ -122,7 +157,7 @@ const (
 	BelowFloor
 )
 
-// Decide runs check 13, and writes to the state only on an accept.
+// Decide runs check 13, and writes to the state only on an accept, or for a retry's NewlyRetained.
 func (s *Spend) Decide(state *State) Outcome {
 	if s.request.Purpose != Deposit && s.expiresBy(state.Floor) {
 		return Outcome{Kind: BelowFloor}
@@ -195,6 +230,7 @@ func (s *Spend) checkLeaf(state *State, sameKey bool) (refusal Outcome, refused 
 		copy(refusal.FirstVerdict[:], first)
 		if sameKey {
 			refusal.Kind = Retried
+			refusal.NewlyRetained = s.claimRetained(state)
 			return refusal, true
 		}
 		f = faultf(api.NonceReplayed, "this consumer already accepted this output, in verdict %s", refusal.FirstVerdict)

@@ -68,29 +68,29 @@ var stateScenes = scenes{
 
 	"a stream in order, for each consumer": func(s *scene) {
 		segments := s.stream(nil, "chat", 3)
-		s.rejects(segments[1].Request(), api.SegmentOutOfOrder, 0)
-		s.accepts(segments[0].Request())
-		s.rejects(segments[2].Request(), api.SegmentOutOfOrder, 0)
-		s.accepts(segments[1].Request())
-		s.rejects(segments[1].Request(), api.NonceReplayed, 0)
-		s.rejects(segments[2].Request(), api.SegmentOutOfOrder, 0).Consumer = "audit"
-		s.accepts(segments[2].Request())
+		s.rejects(segments[1].Request(byPieces), api.SegmentOutOfOrder, 0)
+		s.accepts(segments[0].Request(byPieces))
+		s.rejects(segments[2].Request(byPieces), api.SegmentOutOfOrder, 0)
+		s.accepts(segments[1].Request(byPieces))
+		s.rejects(segments[1].Request(byPieces), api.NonceReplayed, 0)
+		s.rejects(segments[2].Request(byPieces), api.SegmentOutOfOrder, 0).Consumer = "audit"
+		s.accepts(segments[2].Request(byPieces))
 	},
 	"nothing follows the final segment": func(s *scene) {
 		final := s.root(Segment("chat", nil, true))
-		s.accepts(final.Request())
-		s.rejects(s.root(Segment("chat", final, false)).Request(), api.SegmentOutOfOrder, 0)
-		s.rejects(s.root(Segment("chat", nil, false)).Request(), api.SegmentOutOfOrder, 0)
+		s.accepts(final.Request(byPieces))
+		s.rejects(s.root(Segment("chat", final, false)).Request(byPieces), api.SegmentOutOfOrder, 0)
+		s.rejects(s.root(Segment("chat", nil, false)).Request(byPieces), api.SegmentOutOfOrder, 0)
 	},
 	"a segment with another predecessor, index, parent or instance": func(s *scene) {
 		root := s.root()
 		first := s.under(root, Segment("chat", nil, false))
 		next := Segment("chat", first, false)
-		s.accepts(first.Request())
+		s.accepts(first.Request(byPieces))
 		for _, edit := range []Edit{Set("segment.prev", root.ID), Set("segment.index", 2), Set("instance_id", "other")} {
-			s.rejects(s.under(root, All(next, edit)).Request(), api.SegmentOutOfOrder, 1)
+			s.rejects(s.under(root, All(next, edit)).Request(byPieces), api.SegmentOutOfOrder, 1)
 		}
-		s.rejects(s.under(s.root(), next).Request(), api.SegmentOutOfOrder, 1)
+		s.rejects(s.under(s.root(), next).Request(byPieces), api.SegmentOutOfOrder, 1)
 	},
 	"a session_id copied by another deployer, system or tenant": func(s *scene) {
 		begin := Segment("chat", nil, true)
@@ -120,8 +120,24 @@ var stateScenes = scenes{
 	"a stream is one child": func(s *scene) {
 		root := s.root(Set("max_children", 1))
 		for _, segment := range s.stream(root, "chat", 2) {
-			s.accepts(segment.Request())
+			s.accepts(segment.Request(byPieces))
 		}
 		s.rejects(s.stream(root, "other", 1)[0].Request(), api.FanoutExceeded, 1)
+	},
+	"two receipts for one index of a stream are two children": func(s *scene) {
+		root := s.root(Set("max_children", 2))
+		segment := func() *Receipt { return s.under(root, Segment("chat", nil, false)) }
+		first, rival := segment(), segment()
+		for _, parent := range []*Receipt{first, rival, rival, first, s.under(root, Segment("chat", first, true))} {
+			s.accepts(s.under(parent, All()).Request())
+		}
+		s.rejects(s.under(root, All()).Request(), api.FanoutExceeded, 1)
+		s.rejects(s.under(segment(), All()).Request(), api.FanoutExceeded, 1)
+	},
+	"rival segments in one bundle": func(s *scene) {
+		root := s.root(Set("max_children", 1))
+		first, rival := s.stream(root, "chat", 1)[0], s.stream(root, "chat", 1)[0]
+		s.rejects(first.Request(joining(rival)), api.FanoutExceeded, 1)
+		s.accepts(rival.Request(joining(rival)))
 	},
 }

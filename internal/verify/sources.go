@@ -65,3 +65,28 @@ func JoinedDeployers(bundle *receipt.Bundle) []string {
 	}
 	return distinct(deployers)
 }
+
+// findReferenceOutside returns the first source whose lifecycle names an instance
+// or a system that no earlier source has, and that name. Nothing signed says whose
+// receipt the name means, so a relay could supply any chain that uses it.
+func findReferenceOutside(sources []*receipt.Receipt) (*receipt.Receipt, string) {
+	instances := map[string]bool{}
+	systems := map[string]bool{}
+	for _, source := range sources {
+		switch lifecycle := &source.Lifecycle; lifecycle.Event {
+		case receipt.LifecycleComposite:
+			for _, name := range lifecycle.Constituents {
+				if !instances[name] {
+					return source, name
+				}
+			}
+		case receipt.LifecycleFineTune:
+			if name := lifecycle.BaseSystemID; name != nil && !systems[*name] {
+				return source, *name
+			}
+		}
+		instances[source.InstanceID] = true
+		systems[source.SystemID] = true
+	}
+	return nil, ""
+}

@@ -79,7 +79,7 @@ func outcomes() []api.Reason { return append(api.Reasons(), "") }
 
 func TestVectorsAreCurrent(t *testing.T) {
 	files := map[api.Reason][][]byte{}
-	for _, group := range []scenes{receiptScenes, edgeScenes, lineageScenes, stateScenes} {
+	for _, group := range []scenes{receiptScenes, edgeScenes, lineageScenes, sourceScenes, outputScenes, stateScenes} {
 		for name, write := range group {
 			s := &scene{world: newWorld(vectorSeed)}
 			write(s)

@@ -45,6 +45,7 @@ func TestEachPurposeLeavesOutOnlyItsOwnRules(t *testing.T) {
 	}{
 		"another audience":         {w.root(Set("audience", []string{"other"})).Request(), verify.Offline},
 		"a prompt as the leaf":     {w.root(Input()).Request(), verify.Inspect},
+		"a piece as the leaf":      {w.root(Segment("chat", nil, false)).Request(), verify.Inspect},
 		"expired":                  {w.root(Set("created_at", w.Time(-time.Hour)), Set("expires_at", w.Time(0))).Request(), verify.Deposit},
 		"below the root":           {tail(w.across(dag)), verify.Deposit},
 		"below the root, in v2":    {tail(w.across(dag, V2)), verify.Deposit + 1},
