@@ -114,7 +114,7 @@ func (s *scene) poison() (pages []string, leaf *Receipt) {
 	s.verify(other.Request(), "")
 	return []string{
 		s.verify(leaf.Request(Object{"retain": true, "expect": Object{"deployer": hostile}}), ""),
-		s.verify(segment.Request(), ""),
+		s.verify(segment.Request(Object{"expect": Object{"binding_scope": "per_n_tokens"}}), ""),
 		s.verify(leaf.Request(Object{"expect": Object{"root_deployer": hostile}}), api.ExpectationFailed),
 		s.verify(leaf.Tampered(Set(strings.ReplaceAll(hostile, ".", ""), hostile)).Request(), api.MalformedReceipt),
 		"/console/receipts/" + leaf.ID, "/console/receipts/" + root.ID, "/console/receipts/" + leaf.ID + "/compare?with=" + other.ID,
