@@ -44,7 +44,7 @@ func newEvidenceCheck() *cobra.Command {
 proof, and the verdict itself, by running its checks again.
 
 It exits 0 if the file proves its verdict, which may be a rejection; 1 if it
-does not; and 2 if it cannot be read.`,
+does not; and 2 if it cannot be read, or needs a newer version of this program.`,
 		Example: `  verifierd evidence check verdict.json --log-key "$(cat log-key.txt)" --output report.pdf`,
 		Args:    exactly("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -66,7 +66,10 @@ does not; and 2 if it cannot be read.`,
 			if err != nil {
 				return fmt.Errorf("%s is not an evidence file: %w", args[0], err)
 			}
-			result := checkEvidence(file, logKey.key, output, salt)
+			result, err := checkEvidence(file, logKey.key, output, salt)
+			if err != nil {
+				return err
+			}
 			return answer(result.Valid, newPrinter(cmd).showEvidence(&result))
 		},
 	}
@@ -79,14 +82,18 @@ does not; and 2 if it cannot be read.`,
 	return cmd
 }
 
-func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash, salt *receipt.Salt) evidenceResult {
+// checkEvidence returns an error only if this program cannot tell whether the file proves its verdict.
+func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash, salt *receipt.Salt) (evidenceResult, error) {
 	proven, err := file.Check(key)
+	if errors.Is(err, evidence.ErrUnknownRules) {
+		return evidenceResult{}, err
+	}
 	if err != nil {
-		return evidenceResult{Detail: err.Error()}
+		return evidenceResult{Detail: err.Error()}, nil
 	}
 	if output != nil {
 		if err := proven.CheckOutput(*output, salt); err != nil {
-			return evidenceResult{Detail: err.Error()}
+			return evidenceResult{Detail: err.Error()}, nil
 		}
 	}
 	result := evidenceResult{Valid: true, OutputChecked: output != nil, Verdict: &proven.Verdict}
@@ -94,7 +101,7 @@ func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash,
 	if output == nil {
 		result.NotProven = slices.Insert(result.NotProven, 0, "That the verdict is about any file that you hold: --output checks that.")
 	}
-	return result
+	return result, nil
 }
 
 func (p printer) showEvidence(result *evidenceResult) error {

@@ -150,7 +150,7 @@ func TestIncidentRunbook(t *testing.T) {
 		`^VERDICT .*\n(.* (billing|storefront) +accepted .*\n){6}DEPOSITED AT .*\n.* storefront .*\n$`,
 		`globex / offers .* key_revoked, else intact\n(.* holds\n){4}(?s:.*)exit code 1\n$`,
 		`^FIRST SEEN .*\n.* globex / offers .*\n.* acme / quoter +output\n$`,
-		`tool_result 200\n  \| widget 1\n`,
+		`tool_result 200\n  salt [0-9a-f]{64}\n  \| widget 1\n`,
 		`^version +< +acme / quoter, step 1, tool_call prices: 1\n +> +acme / quoter, step 1, tool_call prices: 2\n(?s:.*)exit code 1\n$`,
 		`^erased `,
 	}

@@ -161,7 +161,7 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	responder.call("replay_decision", about, false, "403")
 
 	first := responder.call("search_verdicts", arguments{"accepted": false, "since": "2h", "limit": 3}, true, injection)
-	responder.want(responder.call("search_verdicts", arguments{"accepted": false, "cursor": first.Findings["next_cursor"]}, true, "output_mismatch"), "count", 1.0)
+	responder.want(responder.call("search_verdicts", arguments{"accepted": false, "cursor": first.Findings["next_cursor"]}, true, "output_mismatch"), "count", 2.0)
 	responder.call("search_verdicts", arguments{"deployr": "acme"}, false, "deployr")
 	responder.want(responder.call("key_impact", arguments{"key_id": keyID, "since": "1d"}, true, "billing"), "accepted_verdicts", 1.0)
 
