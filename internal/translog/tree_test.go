@@ -3,6 +3,7 @@ package translog
 import (
 	"crypto/sha256"
 	"math/bits"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -70,7 +71,7 @@ func TestNoSubjectBreaksOutOfItsLeaf(t *testing.T) {
 		event := api.Event{Version: 3, Action: api.TokenCreatedAction, Subject: rapid.String().Draw(t, "subject")}
 		leaves := unpack(pack([]Leaf{EventLeaf(&event, nil)}))
 		got, ok := leaves[0].Event()
-		if _, isVerdict := leaves[0].VerdictID(); len(leaves) != 1 || !ok || isVerdict || got != event {
+		if _, isVerdict := leaves[0].VerdictID(); len(leaves) != 1 || !ok || isVerdict || !reflect.DeepEqual(got, event) {
 			t.Fatalf("%q reads as %+v", leaves, got)
 		}
 	})
