@@ -4,6 +4,8 @@
 ALTER TABLE registry_events ADD mac bytea;
 ALTER TABLE log_queue ADD mac bytea;
 ALTER TABLE log_batches ADD mac bytea;
+ALTER TABLE verdicts ADD mac bytea;
+ALTER TABLE verdicts ALTER mac SET STATISTICS 0;
 
 -- Nothing can vouch for the sessions that exist, so everyone signs in again.
 DELETE FROM console_sessions;
@@ -28,7 +30,7 @@ CREATE FUNCTION require_mac() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 
 DO $$ DECLARE name text; BEGIN
-    FOREACH name IN ARRAY '{registry_events,log_queue,log_batches}'::text[] LOOP
+    FOREACH name IN ARRAY '{registry_events,log_queue,log_batches,verdicts}'::text[] LOOP
         EXECUTE format('CREATE TRIGGER require_mac BEFORE INSERT ON %I FOR EACH ROW WHEN (NEW.mac IS NULL) EXECUTE FUNCTION require_mac()', name);
     END LOOP;
 END $$;

@@ -17,6 +17,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -93,7 +94,7 @@ func verdictOf(i int, at time.Time) (*ledger.Verdict, search.Document) {
 }
 
 // fill stores verdicts as a commit does, and leaves the indexing to the server.
-func fill(ctx context.Context, pool *pgxpool.Pool, start time.Time, from, to int) {
+func fill(ctx context.Context, pool *pgxpool.Pool, key rowauth.Key, start time.Time, from, to int) {
 	const round = 40 * groupSize // which bounds how far the cores drift apart
 	for ; from < to; from += round {
 		workload.Generate(round/groupSize, func(group int) int {
@@ -104,7 +105,7 @@ func fill(ctx context.Context, pool *pgxpool.Pool, start time.Time, from, to int
 				rows, documents = append(rows, row), append(documents, document)
 			}
 			must.Do(postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
-				ledger.AppendVerdicts(tx, rows)
+				ledger.AppendVerdicts(tx, key, rows)
 				search.Enqueue(tx, documents)
 				return nil
 			}))

@@ -22,6 +22,7 @@ import (
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/translog"
 )
 
 type bench struct {
@@ -90,7 +91,8 @@ func (b *bench) grow() []row {
 	}
 	b.server.PinAll(signers)
 	histories, began, before := b.histories(), time.Now(), b.server.Usage()
-	fill(b.ctx, b.pool, b.start, stored, b.size)
+	keyring := must.Get(translog.OpenKeyring(b.ctx, b.pool, b.server.Dir.Path(datadir.LogKey), slog.Default()))
+	fill(b.ctx, b.pool, must.Get(keyring.Keys(b.ctx, b.pool)).Current(), b.start, stored, b.size)
 	for busy, quiet := false, 0; quiet < 10; quiet++ { // until the indexer rests
 		time.Sleep(100 * time.Millisecond)
 		if b.query("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND backend_xid IS NOT NULL)", &busy); busy {

@@ -108,7 +108,7 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 	must.Do(postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
 		slot := translog.NextSlot(tx)
 		must.Do(tx.Flush(w.Context()))
-		ledger.AppendVerdicts(tx, []*ledger.Verdict{&row})
+		ledger.AppendVerdicts(tx, w.API.Registry.Cached().RowKeys().Current(), []*ledger.Verdict{&row})
 		slot.Enqueue(w.API.Registry.Cached().RowKeys().Current(), []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
 		return nil
 	}))

@@ -12,11 +12,14 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -65,16 +68,21 @@ func TestForgedEventsAreIgnoredAndBlockNoChange(t *testing.T) {
 
 func TestAForgedOrProlongedConsoleSessionSignsNobodyIn(t *testing.T) {
 	s := newSite(t)
-	send := func(method, path, body, cookie string) *http.Response {
+	send := func(method, path, body, cookie string) (status int, cookies []*http.Cookie) {
 		request := must.Get(http.NewRequest(method, s.URL+"/console"+path, strings.NewReader(body)))
 		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 		request.Header.Set("Cookie", "verifierd_session="+cookie)
-		response := must.Get(http.DefaultTransport.RoundTrip(request))
-		must.Do(response.Body.Close())
-		return response
+		response, err := http.DefaultTransport.RoundTrip(request)
+		must.Do(err)
+		defer response.Body.Close()
+		return response.StatusCode, response.Cookies()
 	}
-	signedIn := func(cookie string) bool { return send("GET", "/keys", "", cookie).StatusCode == http.StatusOK } //nolint:bodyclose // send closes it
-	real := send("POST", "/sign-in", "token="+s.Admin.Token, "").Cookies()[0].Value                              //nolint:bodyclose // send closes it
+	signedIn := func(cookie string) bool {
+		status, _ := send("GET", "/keys", "", cookie)
+		return status == http.StatusOK
+	}
+	_, cookies := send("POST", "/sign-in", "token="+s.Admin.Token, "")
+	real := cookies[0].Value
 	if !signedIn(real) {
 		t.Fatal("a real session does not work")
 	}
@@ -89,5 +97,25 @@ func TestAForgedOrProlongedConsoleSessionSignsNobodyIn(t *testing.T) {
 	}
 	if count := s.API.Translog.Keyring.Alarm.Count(rowauth.Session); count != 2 {
 		t.Errorf("the alarm counts %d forged sessions, want 2", count)
+	}
+}
+
+func TestAForgedVerdictIsNotShown(t *testing.T) {
+	s := newSite(t)
+	real := wantVerdict(s.billing, s.leaf().Request(), accepted)
+	_, forged := new(ledger.Clock).Next()
+	s.exec("INSERT INTO verdicts SELECT $1, consumer, answer, inputs, bundle, mac FROM verdicts", postgres.UUID(forged))
+	must.Do(postgres.Transact(t.Context(), s.API.Reads, func(tx *postgres.Tx) error {
+		stored := servertest.Decode[api.StoredVerdict](s.Admin.Do("GET", "/verdicts/"+real.ID.String(), nil), 200)
+		search.Enqueue(tx, []search.Document{search.OfVerdict(forged, "billing", &receipt.Bundle{Chain: stored.Receipts}, &verify.Result{Valid: true})})
+		return nil
+	}))
+	s.Admin.Do("GET", "/verdicts/"+forged.String(), nil).Want(404)
+	s.Admin.Do("GET", "/verdicts/"+forged.String()+"/evidence", nil).Want(404)
+	if page := servertest.Decode[api.Page[api.Verdict]](s.Admin.Do("GET", "/verdicts", nil), 200); len(page.Items) != 1 {
+		t.Errorf("a search finds %d verdicts, want only the real one", len(page.Items))
+	}
+	if count := s.API.Translog.Keyring.Alarm.Count(rowauth.Verdict); count != 3 {
+		t.Errorf("the alarm was raised %d times, want 3", count)
 	}
 }

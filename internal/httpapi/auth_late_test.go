@@ -29,7 +29,8 @@ func TestATokenThatIsDeletedWhileItsBodyArrivesChangesNothing(t *testing.T) {
 		defer conn.Close()
 		answers := bufio.NewReader(conn)
 		readStatus := func() int {
-			response := must.Get(http.ReadResponse(answers, nil))
+			response, err := http.ReadResponse(answers, nil)
+			must.Do(err)
 			defer response.Body.Close()
 			return response.StatusCode
 		}

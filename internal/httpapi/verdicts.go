@@ -20,7 +20,7 @@ func (a *API) storedVerdict(c *call) (*ledger.Verdict, error) {
 	if err := c.pathID("id", &id); err != nil {
 		return nil, err
 	}
-	return ledger.Get(c.Context(), a.Reads, c.caller, id)
+	return ledger.Get(c.Context(), a.Reads, a.Registry, c.caller, id)
 }
 
 func (a *API) getVerdict(c *call) error {

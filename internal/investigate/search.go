@@ -30,13 +30,14 @@ type listing struct {
 
 // selectListed reads, newest first, the rows with some ids and, unless $2 is
 // empty, one owner. The bodies that begin past $3 bytes are left unread, as null.
+// The last column is the MAC, which only verdicts have.
 const selectListed = `
-	SELECT id, %[2]s, CASE WHEN sum(octet_length(%[3]s)) OVER (ORDER BY id DESC) - octet_length(%[3]s) < $3::bigint THEN %[3]s END
+	SELECT id, %[2]s, CASE WHEN sum(octet_length(%[3]s)) OVER (ORDER BY id DESC) - octet_length(%[3]s) < $3::bigint THEN %[3]s END, %[4]s
 	FROM %[1]s WHERE id = ANY ($1::uuid[]) AND $2::text IN ('', %[2]s) ORDER BY id DESC`
 
 var (
-	verdictListing = listing{search.Verdicts, VerdictFilters, fmt.Sprintf(selectListed, "verdicts", "consumer", "answer")}
-	depositListing = listing{search.Deposit, DepositFilters, fmt.Sprintf(selectListed, "deposits", "depositor", "bundle")}
+	verdictListing = listing{search.Verdicts, VerdictFilters, fmt.Sprintf(selectListed, "verdicts", "consumer", "answer", "mac")}
+	depositListing = listing{search.Deposit, DepositFilters, fmt.Sprintf(selectListed, "deposits", "depositor", "bundle", "NULL::bytea")}
 )
 
 // A listed is a row that a search found.
@@ -91,9 +92,10 @@ func (inv *Investigator) list(ctx context.Context, l *listing, caller *api.Token
 		return page, err
 	}
 	err = inv.read(ctx, func(ctx context.Context, view *search.View) error {
-		rows, more, err := l.find(ctx, view, q, onlyOwner(caller), paging.Limit)
-		if page.Items = rows; more {
-			page.NextCursor = new(rows[len(rows)-1].id.String())
+		rows, last, more, err := l.find(ctx, view, inv.Registry, q, onlyOwner(caller), paging.Limit)
+		page.Items = rows
+		if more {
+			page.NextCursor = new(last.String())
 		}
 		return err
 	})
@@ -127,19 +129,29 @@ func (l *listing) query(caller *api.Token, filters url.Values, cursor string) (s
 	return q, nil
 }
 
-// find returns up to limit rows, and whether there are more. It passes over hits whose rows are gone.
-func (l *listing) find(ctx context.Context, view *search.View, q search.Query, owner string, limit int) (found []listed, more bool, err error) {
+// find returns up to limit rows, the id that the page ends at, and whether there are more.
+// It passes over hits whose rows are gone or forged.
+func (l *listing) find(ctx context.Context, view *search.View, auth ledger.Authenticator, q search.Query, owner string, limit int) (found []listed, last uuid.UUID, more bool, err error) {
 	if limit < 1 || limit > api.MaxPageSize {
-		return nil, false, badFilter("limit must be an integer from 1 to %d", api.MaxPageSize)
+		return nil, last, false, badFilter("limit must be an integer from 1 to %d", api.MaxPageSize)
 	}
 	var ids []pgtype.UUID
 	room := MaxPageBytes
 	fetch := func() error {
 		rows, _ := view.DB.Query(ctx, l.sql, ids, owner, room)
 		var row listed
-		_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&row.id), &row.owner, &row.body}, func() error {
+		var mac []byte
+		_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&row.id), &row.owner, &row.body, &mac}, func() error {
+			if row.body != nil && !ledger.IsAuthentic(auth, mac, row.id, row.owner, row.body) {
+				if !more {
+					last = row.id
+				}
+				return nil
+			}
 			if more = more || row.body == nil || len(found) == limit; !more {
-				found, room = append(found, row), room-len(row.body)
+				found = append(found, row)
+				last = row.id
+				room -= len(row.body)
 			}
 			return nil
 		})
@@ -148,16 +160,16 @@ func (l *listing) find(ctx context.Context, view *search.View, q search.Query, o
 	}
 	for hit, err := range view.Find(ctx, q) {
 		if err != nil {
-			return nil, false, err
+			return nil, last, false, err
 		}
 		if ids = append(ids, postgres.UUID(hit.ID)); len(ids) > limit {
 			if err := fetch(); err != nil || more {
-				return found, more, err
+				return found, last, more, err
 			}
 		}
 	}
 	if len(ids) > 0 {
 		err = fetch()
 	}
-	return found, more, err
+	return found, last, more, err
 }

@@ -89,7 +89,7 @@ func (c *casebook) storeRejections(count int, detail string, keep func(i int, ro
 		}
 	}
 	c.check(postgres.Transact(c.t.Context(), c.API.Reads, func(tx *postgres.Tx) error {
-		ledger.AppendVerdicts(tx, rows)
+		ledger.AppendVerdicts(tx, c.API.Registry.Cached().RowKeys().Current(), rows)
 		search.Enqueue(tx, documents)
 		return nil
 	}))

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/rowauth"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -37,21 +39,23 @@ type Content struct {
 }
 
 // AppendVerdicts queues the insertion of verdicts.
-func AppendVerdicts(tx *postgres.Tx, verdicts []*Verdict) {
+func AppendVerdicts(tx *postgres.Tx, key rowauth.Key, verdicts []*Verdict) {
 	count := len(verdicts)
 	if count == 0 {
 		return
 	}
 	ids, consumers := make([]pgtype.UUID, count), make([]string, count)
 	answers, inputs, bundles := make([][]byte, count), make([][]byte, count), make([][]byte, count)
+	macs := make([][]byte, count)
 	for i, v := range verdicts {
+		macs[i] = key.MAC(rowauth.Verdict, macFields(v.ID, v.Consumer, v.Answer)...)
 		ids[i], consumers[i] = postgres.UUID(v.ID), v.Consumer
 		answers[i], inputs[i], bundles[i] = v.Answer, v.Inputs, v.Bundle
 	}
 	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
-	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle)
-		SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[]), unnest($5::bytea[])`,
-		ids, consumers, answers, inputs, bundles)
+	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle, mac)
+		SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[]), unnest($5::bytea[]), unnest($6::bytea[])`,
+		ids, consumers, answers, inputs, bundles, macs)
 }
 
 // AppendDeposit queues the insertion of a deposit.
@@ -87,15 +91,20 @@ func Retain(tx *postgres.Tx, contents []Content) {
 const getTimeout = 10 * time.Second
 
 // Get reads the verdict that a caller may see. A consumer sees only its own,
-// and cannot tell another's from none.
-func Get(ctx context.Context, db postgres.Querier, caller *api.Token, id uuid.UUID) (*Verdict, error) {
+// and cannot tell another's from none. A forged row counts as none.
+func Get(ctx context.Context, db postgres.Querier, auth Authenticator, caller *api.Token, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	v := &Verdict{ID: id}
-	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle FROM verdicts WHERE id = $1", postgres.UUID(id)).
-		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle))
-	if errors.Is(err, pgx.ErrNoRows) || err == nil && caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
+	var mac []byte
+	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle, mac FROM verdicts WHERE id = $1", postgres.UUID(id)).
+		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &mac)
+	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+		return nil, fmt.Errorf("reading verdict %s: %w", id, err)
+	}
+	found := err == nil && IsAuthentic(auth, mac, id, v.Consumer, v.Answer)
+	if !found || caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
 		return nil, api.Problemf(http.StatusNotFound, "there is no verdict %s", id)
 	}
-	return v, err
+	return v, nil
 }

@@ -8,6 +8,15 @@ import (
 	"github.com/verifierd/verifierd/internal/rowauth"
 )
 
+// Authentic reports whether a replica made a MAC, and raises the alarm if none did.
+func (r *Registry) Authentic(mac []byte, kind rowauth.Kind, fields ...[]byte) bool {
+	valid := r.Cached().rowKeys.Valid(mac, kind, fields...)
+	if !valid {
+		r.keyring.Alarm.Raise(kind, 1)
+	}
+	return valid
+}
+
 // ReportForgedRows raises the alarm for the rows of registry_events that are no
 // events and have appeared since the last call. It is not for concurrent use.
 func (r *Registry) ReportForgedRows(ctx context.Context) error {

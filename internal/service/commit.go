@@ -175,7 +175,7 @@ func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*dec
 		contents = append(contents, d.contents()...)
 	}
 	ledger.Retain(tx, contents)
-	ledger.AppendVerdicts(tx, verdicts)
+	ledger.AppendVerdicts(tx, key, verdicts)
 	slot.Enqueue(key, leaves)
 	search.Enqueue(tx, documents)
 }

@@ -172,7 +172,7 @@ func (s *Service) answer(ctx context.Context, caller *api.Token, d *decision) (A
 	case verify.KeyReused:
 		return Answer{}, api.Problemf(http.StatusConflict, "this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
 	case verify.Retried:
-		first, err := ledger.Get(ctx, s.Pool, caller, d.outcome.FirstVerdict)
+		first, err := ledger.Get(ctx, s.Pool, s.Registry, caller, d.outcome.FirstVerdict)
 		if err != nil {
 			return Answer{}, err
 		}
