@@ -180,4 +180,8 @@ type Event struct {
 	Key      *Key      `json:"key,omitzero"`
 	Deployer *Deployer `json:"deployer,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
+	// Reapplies lists the lost events that this one stands for, if it came from a journal.
+	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
+	// Recovery is set on a database_restored event that needs confirmation.
+	Recovery *Recovery `json:"recovery,omitzero"`
 }

@@ -58,3 +58,24 @@ func TestRaisingTheFloorStopsADropThatIsUnderWay(t *testing.T) {
 		t.Errorf("only %d of 500 contents are left", left)
 	}
 }
+
+func TestAReplicaThatOwnsTheDatabaseLowersOnlyAFloorThatIsNotExplicit(t *testing.T) {
+	s := servertest.Start(t, func(c *server.Config) { c.Retention = 200 * day })
+	restartWith90Days := func(wantFloor string) string {
+		t.Helper()
+		var warnings logBuffer
+		replica := s.Another(warnings.attach, func(c *server.Config) { c.Retention = 90 * day })
+		defer replica.Close()
+		if count(t, s.API.Reads, "retention_floor WHERE keep_for "+wantFloor) != 1 {
+			t.Fatalf("after a restart, it is not true that the floor %s", wantFloor)
+		}
+		return warnings.String()
+	}
+	if warnings := restartWith90Days("= '90 days'"); warnings != "" {
+		t.Errorf("the replica logged:\n%s", warnings)
+	}
+	for explicit, wantFloor := range map[string]string{"0": "IS NULL", "4800h": "= '200 days'"} {
+		verifierd(t, 0, "migrate", "--database-url", s.Config.DatabaseURL, "--retention", explicit)
+		wantText(t, restartWith90Days(wantFloor), "kept for longer than --retention")
+	}
+}

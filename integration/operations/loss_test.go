@@ -49,6 +49,24 @@ func fence(t *testing.T, s *servertest.Server, url string) {
 	verifierd(t, 0, "restored", "--database-url", url, "--data-dir", string(s.Config.DataDir))
 }
 
+// recoverAdmin returns a caller whose token works while a restore awaits confirmation.
+func recoverAdmin(t *testing.T, s *servertest.Server) *servertest.Caller {
+	token := must.Get(s.API.Registry.RecoverAdmin(t.Context()))
+	return &servertest.Caller{T: t, URL: s.URL, Token: token.Secret, Name: token.Name}
+}
+
+// confirmAs confirms the restore that awaits it, and returns what that applied.
+func confirmAs(admin *servertest.Caller) []api.Event {
+	restore := servertest.Decode[api.Restore](admin.Do("GET", "/admin/restore", nil), 200)
+	admin.Do("POST", "/admin/restore/confirm", api.ConfirmRestore{ID: restore.ID}).Want(204)
+	return restore.Applied
+}
+
+func confirm(t *testing.T, s *servertest.Server) *servertest.Server {
+	confirmAs(recoverAdmin(t, s))
+	return s
+}
+
 // snapshot returns a server with what the primary has now.
 func snapshot(primary *faulttest.Postgres) *faulttest.Postgres {
 	copied := primary.Standby(primary.Address)
@@ -111,6 +129,9 @@ func TestAReplicaThatStartsOnAnOldSnapshotStopsEveryReplica(t *testing.T) {
 				fence(t, first, first.Config.DatabaseURL)
 			}
 			last := first.Another()
+			if c.forget == "" {
+				confirm(t, last)
+			}
 			last.Admin.Verify(chain, "text")
 			if last.Close(); c.forget != "" {
 				must.Do(os.Remove(must.Get(filepath.Glob(first.Config.DataDir.Path(c.forget + "*")))[0]))
@@ -127,8 +148,8 @@ func TestAReplicaThatStartsOnAnOldSnapshotStopsEveryReplica(t *testing.T) {
 			wantStopped(t, unaware, chain, c.cause)
 
 			fence(t, first, oldURL)
+			restarted := confirm(t, first.Another(on(roleURL)))
 			wantStopped(t, unaware, chain, "restart this replica")
-			restarted := first.Another(on(roleURL))
 			verdict := restarted.Admin.Verify(chain, "text")
 			if verdict.Reason != api.PredatesRestore {
 				t.Errorf("after the fence, a lost accept got %+v", verdict)
@@ -182,7 +203,7 @@ func TestNothingIsValidOnADumpThatWasLoadedByHand(t *testing.T) {
 	}
 
 	fence(t, first, copyURL)
-	if verdict := first.Another(on(copyURL), forgetful(t)).Admin.Verify(lost, "text"); verdict.Reason != api.KeyRevoked {
+	if verdict := confirm(t, first.Another(on(copyURL), forgetful(t))).Admin.Verify(lost, "text"); verdict.Reason != api.KeyRevoked {
 		t.Errorf("after the fence, got %+v", verdict)
 	}
 }

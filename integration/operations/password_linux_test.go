@@ -76,7 +76,7 @@ func TestBackupAndRestoreKeepAPasswordToThemselves(t *testing.T) {
 			run(t, "live", "LOCK TABLE deposits", variable, append([]string{"backup", path}, flags...)...)
 			variable, flags = give(name)
 			run(t, name, "CREATE TABLE deposits ()", variable, append([]string{"restore", path}, flags...)...)
-			restored := s.Another(on(inURL(name, password)), forgetful(t))
+			restored := confirm(t, s.Another(on(inURL(name, password)), forgetful(t)))
 			if verdict := restored.Admin.Verify(chain, "text"); verdict.Reason != api.NonceReplayed {
 				t.Errorf("a replay got %+v", verdict)
 			}

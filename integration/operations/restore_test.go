@@ -20,8 +20,8 @@ import (
 func TestTheRunbook(t *testing.T) {
 	page, dir := doctest.Read(t, "../../docs/backup.md"), t.TempDir()
 	shell := func(script string) string {
-		return doctest.Shell(t, dir, script, "PATH="+filepath.Dir(binarytest.Path(t, "verifierd"))+":"+os.Getenv("PATH"),
-			"VERIFIERD_DATA_DIR=old", "VERIFIERD_URL=", "VERIFIERD_TOKEN=", "VERIFIERD_DATABASE_URL=")
+		return doctest.Shell(t, dir, "unset VERIFIERD_URL VERIFIERD_TOKEN VERIFIERD_DATABASE_URL\n"+script, "PATH="+filepath.Dir(binarytest.Path(t, "verifierd"))+":"+os.Getenv("PATH"),
+			"VERIFIERD_DATA_DIR=old")
 	}
 	old := binarytest.Serve(t, filepath.Join(dir, "old"))
 	acme, stolen := old.Admin.Pin("acme"), old.Admin.Pin("globex")
@@ -36,10 +36,13 @@ func TestTheRunbook(t *testing.T) {
 	formerKey := must.Get(translog.ParseKey(shell("verifierd log key")))
 	shell(backUp[1])
 	must.Do(old.Stop())
-	must.Do(os.WriteFile(filepath.Join(dir, "old.log"), []byte(old.Log()), 0o600))
 
-	runbook := strings.ReplaceAll(strings.Join(page.Under("Restore").Code(t, "sh"), ""), "127.0.0.1:8099", "127.0.0.1:0")
-	wantText(t, shell(runbook+"kill $!; wait"), "had reached at least 7. Until then its key was "+formerKey.String(), "CLEAN")
+	steps := page.Under("Restore").Code(t, "sh")
+	const readID = "RESTORE_ID=$(verifierd confirm-restore | sed -n 's/^Then run: verifierd confirm-restore //p')\n"
+	const revokeUnknown = "verifierd keys revoke 0123456789abcdef --reason stolen\n"
+	runbook := steps[0] + strings.ReplaceAll(steps[1], "127.0.0.1:8080", "127.0.0.1:0") + revokeUnknown + readID + steps[2]
+	wantText(t, shell(runbook+"kill $!; wait"), "NOT CONFIRMED", "revoked key of globex", "active key of initech", "is now barred",
+		"The restore is confirmed", "had reached at least 7. Until then its key was "+formerKey.String(), "CLEAN")
 
 	restored := binarytest.Serve(t, filepath.Join(dir, "new"), "--leeway", "0s")
 	for want, chain := range map[api.Reason]*attest.Chain{

@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/search"
@@ -104,7 +105,7 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 
 	must.Get(owner.Exec(t.Context(), "UPDATE replay_claims SET expires_at = now() - interval '1 hour'; UPDATE replay_positions SET expires_at = now() - interval '1 hour'"))
 	eventually(t, "pruning", func() bool { return count(t, owner, "replay_claims")+count(t, owner, "replay_positions") == 0 })
-	verifierd(t, 0, "tokens", "recover", "--database-url", roleURL)
+	verifierd(t, 0, "tokens", "recover", "--database-url", roleURL, "--log-key-file", s.Config.DataDir.Path(datadir.LogKey))
 	wantText(t, string(s.Admin.Do("GET", "/admin/events", nil).Want(200).Body), "recovered through the database")
 	wantCleanAudit(t, role, audit.Options{})
 	if text := warnings.String(); text != "" {

@@ -7,16 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
@@ -58,7 +54,7 @@ func (s Source) keyOr(keyFile string) string {
 
 // Restore loads the backup into an empty database, and fences that. It copies
 // the backup's log key to config.KeyFile, unless a file is there.
-func (s Source) Restore(ctx context.Context, config translog.Config) (*Fenced, error) {
+func (s Source) Restore(ctx context.Context, config translog.Config, journalFiles ...string) (*Fenced, error) {
 	if empty, err := isEmpty(ctx, config.Pool); err != nil {
 		return nil, err
 	} else if !empty {
@@ -72,12 +68,12 @@ func (s Source) Restore(ctx context.Context, config translog.Config) (*Fenced, e
 	}
 	if from := s.keyOr(config.KeyFile); from != config.KeyFile {
 		if err := copyKey(from, config.KeyFile); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("copying the backup's log key to --log-key-file: %w", textfile.WithoutPath(err))
 		}
 	}
-	fenced, err := Fence(ctx, config)
+	fenced, err := Fence(ctx, config, journalFiles...)
 	if err != nil {
-		return nil, fmt.Errorf("the data is back, but no replica will start until `verifierd restored` succeeds: %w", err)
+		return nil, fmt.Errorf("the data is back, but no replica will start until `verifierd restored` succeeds, with the same flags: %w", err)
 	}
 	_, err = config.Pool.Exec(ctx, "ANALYZE") // a dump holds no statistics
 	return fenced, err
@@ -86,55 +82,4 @@ func (s Source) Restore(ctx context.Context, config translog.Config) (*Fenced, e
 func isEmpty(ctx context.Context, pool *pgxpool.Pool) (empty bool, err error) {
 	err = pool.QueryRow(ctx, "SELECT NOT EXISTS (SELECT FROM pg_tables WHERE schemaname = ANY (current_schemas(false)) AND tablename <> '"+unfinished+"')").Scan(&empty)
 	return empty, err
-}
-
-// Fenced is what Fence did.
-type Fenced struct {
-	At        time.Time `json:"restored_at"`
-	Key       string    `json:"log_key"`
-	FormerKey string    `json:"former_log_key"`
-	// LastEvent is the newest registry change that survived. Later ones must be made again.
-	LastEvent time.Time `json:"last_event_at"`
-	// FormerCheckpoint is the last one in the data directory, if any.
-	FormerCheckpoint string `json:"former_checkpoint,omitzero"`
-}
-
-// Fence makes a restored database safe to serve, in one transaction: leaves that
-// were signed before now are refused, and the log takes a new name and says why.
-// A loss that was recorded under the former name then stops nobody.
-func Fence(ctx context.Context, config translog.Config) (*Fenced, error) {
-	former, err := translog.ReadKey(ctx, config.Pool)
-	if err != nil {
-		return nil, err
-	}
-	if err := postgres.Migrate(ctx, config.Pool); err != nil {
-		return nil, err
-	}
-	f := &Fenced{FormerKey: former.String()}
-	if f.FormerCheckpoint, _, err = former.Saved(config.DataDir); err != nil {
-		return nil, err
-	}
-	keyring, err := translog.OpenKeyring(ctx, config.Pool, config.KeyFile, config.Log)
-	if err != nil {
-		return nil, err
-	}
-	keys, err := registry.Open(ctx, config.Pool, keyring, config.Log)
-	if err != nil {
-		return nil, err
-	}
-	f.LastEvent = keys.Cached().ChangedAt()
-	return f, keys.Announce(ctx, func(tx *postgres.Tx) (*api.Event, error) {
-		key, err := keyring.Rename(ctx, tx)
-		if err != nil {
-			return nil, err
-		}
-		f.Key = key.String()
-		// The later of two clocks, since a fence that is too early lets a replay in.
-		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
-		continuity.Rehome(tx)
-		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
-		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
-		return &api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, nil
-	})
 }

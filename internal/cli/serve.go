@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/retention"
 	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/setting"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -30,7 +30,7 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 (32 characters or more), or else is made at random into the file admin-token there.`,
 		Example: `  verifierd serve
   verifierd serve --listen 0.0.0.0:8080 --database-url postgres://verifierd@db/verifierd`,
-		Args: cobra.NoArgs,
+		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if requireURL && where.databaseURL == "" {
 				return errors.New("a database URL is required here: set VERIFIERD_DATABASE_URL or --database-url")
@@ -47,7 +47,11 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 			if config.DataDir, err = where.dir(); err != nil {
 				return err
 			}
-			config.DatabaseURL, config.AdminToken = where.databaseURL, strings.TrimSpace(os.Getenv("VERIFIERD_ADMIN_TOKEN"))
+			config.AdminToken, err = setting.Credential("VERIFIERD_ADMIN_TOKEN")
+			if err != nil {
+				return err
+			}
+			config.DatabaseURL = where.databaseURL
 			return server.Run(cmd.Context(), config)
 		},
 	}

@@ -31,7 +31,7 @@ Given a database URL and no data directory, it goes to standard output instead.`
 			if err != nil {
 				return err
 			}
-			return where.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+			return where.withKnownSchema(ctx, func(pool *pgxpool.Pool) error {
 				keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
 				if err != nil {
 					return err

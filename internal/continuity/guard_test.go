@@ -111,11 +111,18 @@ func TestTheNextRunTidiesWhatAStoppedOneLeft(t *testing.T) {
 
 // BenchmarkCommit leaves out the wait for the disk, which would hide the difference.
 func BenchmarkCommit(b *testing.B) {
-	for _, name := range []string{"unguarded", "guarded"} {
+	for _, name := range []string{"unguarded", "guarded", "high-water"} {
 		b.Run(name, func(b *testing.B) {
 			f := newFixture(b)
 			if name == "unguarded" {
 				f.guard = nil
+			}
+			if name == "high-water" {
+				config := f.guard.Config
+				config.StateDir = datadir.Dir(b.TempDir())
+				guard, err := continuity.Open(config)
+				f.must(err)
+				f.guard = guard
 			}
 			for b.Loop() {
 				f.must(f.commit(func(tx *postgres.Tx) {

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -44,6 +45,9 @@ func (a *API) identify(c *call, find func(*registry.Snapshot, time.Time) *api.To
 			return err
 		}
 		if c.caller = find(c.snapshot, a.Service.Now()); c.caller == nil {
+			if c.snapshot.AwaitsConfirmation() {
+				return fmt.Errorf("%w: %w", registry.ErrTokensSuspended, service.ErrUnauthorized)
+			}
 			return service.ErrUnauthorized
 		}
 	}

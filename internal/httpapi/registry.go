@@ -105,11 +105,14 @@ func (a *API) retireKey(c *call, body *api.RetireKey) error {
 }
 
 func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
-	key, err := c.pinnedKey()
-	if err != nil {
+	var id receipt.KeyID
+	if err := c.pathID("key_id", &id); err != nil {
 		return err
 	}
-	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.caller), key.KeyID, body.Reason)
+	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.caller), id, body.Reason)
+	if err == nil && revoked.Deployer == "" {
+		return c.reply(http.StatusOK, api.BarredKey{KeyID: id, Status: revoked.Status}, nil)
+	}
 	return c.reply(http.StatusOK, revoked, err)
 }
 

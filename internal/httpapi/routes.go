@@ -58,6 +58,7 @@ func (a *API) routes() []route {
 		a.verifyRoutes(),
 		a.receiptRoutes(),
 		a.registryRoutes(),
+		a.restoreRoutes(),
 		a.verdictRoutes(),
 		a.logRoutes(),
 		a.searchRoutes(),

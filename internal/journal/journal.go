@@ -31,10 +31,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-const (
-	macKind    rowauth.Kind = "journal"
-	fileSuffix              = ".journal"
-)
+const macKind rowauth.Kind = "journal"
+
+const fileSuffix = ".journal"
 
 // An Entry is either a registry event or an erasure.
 type Entry struct {

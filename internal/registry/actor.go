@@ -44,6 +44,7 @@ func (a Actor) authorize(snapshot *Snapshot, now time.Time) error {
 func (r *Registry) Act(ctx context.Context, actor Actor, act func(*postgres.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
+	defer r.Guard.FlushHighWater()
 	return r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
 		snapshot, err := r.Hold(tx)(ctx)
 		if err != nil {

@@ -53,6 +53,11 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {
 	pinned := c.Key(wanted.KeyID)
 	switch {
+	case c.isBarred(wanted.KeyID):
+		barred := *wanted
+		barred.Status = api.StatusRevoked
+		applied.Revoked = append(applied.Revoked, barred)
+		return nil
 	case pinned == nil:
 		applied.Pinned = append(applied.Pinned, *c.pin(wanted))
 		return nil

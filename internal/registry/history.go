@@ -22,6 +22,11 @@ type history struct {
 	policies versions[string, *api.Deployer]       // only those that an admin has set
 	tokens   versions[uuid.UUID, *api.Token]       // nil once deleted
 	secrets  versions[receipt.Hash, uuid.UUID]
+	barred   versions[string, bool] // by a key's id in hex
+
+	// Only the journal needs these.
+	policyEvents versions[string, uuid.UUID]       // the event that set each policy
+	tokenHashes  versions[uuid.UUID, receipt.Hash] // by the event that created the token
 }
 
 // A span is where an event's JSON stands in a snapshot's text. The zero span is no event.

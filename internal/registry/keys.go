@@ -7,6 +7,8 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/google/uuid"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/pubkey"
 	"github.com/verifierd/verifierd/receipt"
@@ -22,6 +24,9 @@ func (r *Registry) Pin(ctx context.Context, actor Actor, request *api.PinKey) (k
 		return key, false, err
 	}
 	err = r.change(ctx, actor, func(c *change) error {
+		if err := c.refuseBarred(wanted.KeyID); err != nil {
+			return err
+		}
 		pinned := c.Key(wanted.KeyID)
 		if created = pinned == nil; created {
 			pinned = c.pin(wanted)
@@ -123,6 +128,9 @@ func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
 }
 
 // Revoke ends a key for good. Once it has returned, no replica accepts the key.
+//
+// A restore may have lost the key's pin. On a registry that was ever restored, an id
+// that is not pinned is therefore barred, and the result has only its id and status.
 func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, reason string) (api.Key, error) {
 	if strings.TrimSpace(reason) == "" {
 		return api.Key{}, api.Problemf(http.StatusBadRequest, "reason must say why the key is revoked")
@@ -130,14 +138,34 @@ func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, re
 	if err := checkReason(reason); err != nil {
 		return api.Key{}, err
 	}
-	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) (*api.Key, error) {
-		if key.Status == api.StatusRevoked {
-			return key, nil
+	var result api.Key
+	err := r.change(ctx, actor, func(c *change) error {
+		if c.Key(id) == nil && c.restores.latest != uuid.Nil {
+			if !c.isBarred(id) {
+				c.add(api.Event{Action: api.KeyBarredAction, Subject: id.String(), Reason: reason})
+			}
+			result = api.Key{KeyID: id, Status: api.StatusRevoked}
+			return nil
 		}
-		revoked := *key
-		revoked.Status, revoked.RevokedAt, revoked.RevocationReason = api.StatusRevoked, new(c.now), reason
-		return c.setKey(api.KeyRevokedAction, &revoked, reason), nil
+		key, err := c.NeedKey(id)
+		if err != nil {
+			return err
+		}
+		if key.Status != api.StatusRevoked {
+			key = c.setKey(api.KeyRevokedAction, revokedKey(key, c.now, reason), reason)
+		}
+		result = *key
+		return nil
 	})
+	return result, err
+}
+
+func revokedKey(key *api.Key, at time.Time, reason string) *api.Key {
+	revoked := *key
+	revoked.Status = api.StatusRevoked
+	revoked.RevokedAt = &at
+	revoked.RevocationReason = reason
+	return &revoked
 }
 
 func (r *Registry) changeKey(ctx context.Context, actor Actor, id receipt.KeyID, plan func(*change, *api.Key) (*api.Key, error)) (result api.Key, err error) {

@@ -30,15 +30,20 @@ const stallLimit = 3 * time.Second
 
 // Hold keeps the registry from changing until the transaction ends. The
 // function that it returns flushes the transaction, and gives the snapshot
-// that then holds, or ErrRolledBack.
+// that then holds. It fails with ErrRolledBack, or while a restore awaits confirmation.
 func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error) {
 	locked := r.lock(tx, "SELECT pg_advisory_xact_lock_shared("+lockKey+")")
 	return func(ctx context.Context) (*Snapshot, error) {
 		snapshot, err := locked(ctx)
-		if err == nil && len(snapshot.owed) > 0 {
+		switch {
+		case err != nil:
+			return nil, err
+		case len(snapshot.owed) > 0:
 			return nil, ErrRolledBack
+		case snapshot.Stopped != nil:
+			return nil, snapshot.Stopped
 		}
-		return snapshot, err
+		return snapshot, nil
 	}
 }
 
@@ -131,12 +136,30 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			_, _, _ = r.catchUp(ctx, r.pool)
 		}
 		if !postgres.LockTimedOut(err) {
-			return err
+			return r.finish(c, actor, err)
 		}
 		if err := r.EvictStalled(ctx); err != nil {
 			r.log.Warn("could not end stalled transactions", "error", err)
 		}
 	}
+}
+
+// finish puts a change on disk outside the database, and returns its answer. A refusal
+// also waits for the journal, since it may answer the retry of a deletion that was never journaled.
+func (r *Registry) finish(c *change, actor Actor, outcome error) error {
+	if c == nil || errors.Is(outcome, ErrUnauthorized) {
+		return outcome
+	}
+	var committed []*Record
+	if outcome == nil {
+		committed = c.records
+		r.Guard.FlushHighWater()
+	}
+	// Nobody would repeat one of the service's own changes, so UpdateJournal makes up for those.
+	if err := r.journalEvents(c.Snapshot, committed); err != nil && actor != Service {
+		return err
+	}
+	return outcome
 }
 
 // EvictStalled ends the transactions of replicas that were cut off while they

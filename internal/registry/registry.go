@@ -19,6 +19,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/continuity"
+	"github.com/verifierd/verifierd/internal/journal"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/receipt"
@@ -40,6 +41,8 @@ type Registry struct {
 	LogKey api.PublicKey
 	// Guard notices a database that has lost commits. A replica sets it before the first change or Fresh.
 	Guard *continuity.Guard
+	// Journal gets each change before it is answered. A replica sets it before the first change.
+	Journal *journal.Journal
 
 	pool    *pgxpool.Pool
 	keyring *translog.Keyring
@@ -48,6 +51,7 @@ type Registry struct {
 	writer  sync.Mutex // held to replace current
 
 	readings   readings
+	journaled  journalProgress
 	forgedRows int64 // used only by ReportForgedRows, so it needs no lock
 }
 

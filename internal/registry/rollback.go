@@ -35,7 +35,7 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 		if suspends {
 			suspended[event.Deployer.Name] = true
 		}
-		if suspends || event.Action == api.KeyRevokedAction || event.Action == api.TokenDeletedAction {
+		if suspends || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
 			next.owed = append(next.owed, event)
 		}
 	}
@@ -49,6 +49,8 @@ func (s *Snapshot) dropSettled() {
 		case api.KeyRevokedAction:
 			key := s.Key(event.Key.KeyID)
 			return key != nil && key.Status == api.StatusRevoked
+		case api.KeyBarredAction:
+			return s.barred.get(event.Subject, s.Version) || s.isRevoked(keyIDIn(event))
 		case api.TokenDeletedAction:
 			return s.tokens.get(event.Token.ID, s.Version) == nil
 		}
@@ -65,6 +67,12 @@ func (r *Registry) Mend(ctx context.Context) error {
 func (c *change) repeatOwed() {
 	for _, lost := range c.owed {
 		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Reason: mendReason}
+		if lost.Action == api.KeyBarredAction {
+			if key := c.Key(keyIDIn(lost)); key != nil {
+				event.Action = api.KeyRevokedAction
+				event.Key = revokedKey(key, lost.At, lost.Reason)
+			}
+		}
 		if lost.Deployer != nil {
 			policy := c.Deployer(lost.Deployer.Name)
 			policy.Suspended, event.Deployer = true, &policy

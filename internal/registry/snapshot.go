@@ -18,7 +18,8 @@ type Snapshot struct {
 	// Epoch is the id of that event, and Version its number.
 	Epoch   uuid.UUID
 	Version int64
-	// Stopped is set by Fresh if the database may have lost revocations. Nothing may then be called valid.
+	// Stopped is set if the database may have lost revocations: by a restore that is
+	// not confirmed yet, or by Fresh. Nothing may then be called valid.
 	Stopped error
 
 	*history
@@ -28,6 +29,8 @@ type Snapshot struct {
 	keyIDs    []receipt.KeyID
 	deployers []span // the event that first names each
 	tokenIDs  []uuid.UUID
+
+	restores restores
 
 	// link is what the next event must continue.
 	link link
@@ -73,7 +76,9 @@ func (s *Snapshot) apply(record *Record) {
 	}
 	if policy := record.Deployer; policy != nil {
 		s.policies.set(policy.Name, s.Version, policy)
+		s.policyEvents.set(policy.Name, s.Version, record.ID)
 	}
+	s.applyRestoreEvent(&record.Event)
 	switch record.Action {
 	case api.TokenCreatedAction:
 		if _, known := s.tokens.find(record.Token.ID, s.Version); known {
@@ -81,6 +86,7 @@ func (s *Snapshot) apply(record *Record) {
 		}
 		s.tokens.set(record.Token.ID, s.Version, record.Token)
 		s.secrets.set(record.TokenSHA256, s.Version, record.Token.ID)
+		s.tokenHashes.set(record.ID, s.Version, record.TokenSHA256)
 		s.tokenIDs = append(s.tokenIDs, record.Token.ID)
 	case api.TokenDeletedAction:
 		s.tokens.set(record.Token.ID, s.Version, nil)
@@ -109,6 +115,8 @@ func (s *Snapshot) event(at span) *api.Event {
 	return event
 }
 
+func (s *Snapshot) eventAt(version int64) *api.Event { return s.event(s.events[version-1]) }
+
 // mustConvert is for events, which were read from JSON and so convert both ways.
 func mustConvert(err error) {
 	if err != nil {
@@ -119,14 +127,6 @@ func mustConvert(err error) {
 // At returns keys and policies as they stood at an earlier version. Its lists are empty.
 func (s *Snapshot) At(version int64) *Snapshot {
 	return &Snapshot{Version: min(version, s.Version), history: s.history, text: s.text}
-}
-
-// ChangedAt returns the time of the newest event, or zero if there is none.
-func (s *Snapshot) ChangedAt() time.Time {
-	if len(s.events) == 0 {
-		return time.Time{}
-	}
-	return s.event(s.events[len(s.events)-1]).At
 }
 
 // Key returns nil for an id that was never pinned. The caller must not change the key.
@@ -168,10 +168,11 @@ func (s *Snapshot) Deployer(name string) api.Deployer {
 	return api.DefaultDeployer(name)
 }
 
-// Token returns the token with this id, or nil if it is unknown, deleted or expired.
+// Token returns the token with this id, or nil if it is unknown, deleted, expired,
+// or from before a restore that awaits confirmation.
 func (s *Snapshot) Token(id uuid.UUID, now time.Time) *api.Token {
 	token := s.tokens.get(id, s.Version)
-	if token == nil || token.ExpiresAt != nil && !now.Before(*token.ExpiresAt) {
+	if token == nil || token.ExpiresAt != nil && !now.Before(*token.ExpiresAt) || s.suspendedByRestore(id) {
 		return nil
 	}
 	return token

@@ -3,6 +3,7 @@ package retention
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -54,13 +55,20 @@ func readFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) (all
 
 // Claim prepares the floor for a replica's retention. A replica that runs as the owner lowers a
 // floor that is not explicit, and keeps to one that is. Any other needs a floor that allows it.
-func Claim(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) error {
+func Claim(ctx context.Context, pool *pgxpool.Pool, keep time.Duration, log *slog.Logger) error {
 	allowed, owner, err := readFloor(ctx, pool, keep)
 	switch {
 	case err != nil || allowed:
 		return err
 	case owner:
-		return updateFloor(ctx, pool, "SET keep_for = make_interval(secs => $1::float8) WHERE NOT explicit", keep)
+		if err := updateFloor(ctx, pool, "SET keep_for = make_interval(secs => $1::float8) WHERE NOT explicit", keep); err != nil {
+			return err
+		}
+		allowed, _, err = readFloor(ctx, pool, keep)
+		if err == nil && !allowed {
+			log.Warn("evidence is kept for longer than --retention, because of the floor that the owner set: `verifierd migrate --retention` changes that", "retention", keep)
+		}
+		return err
 	}
 	return fmt.Errorf("the database's owner has not allowed evidence to be dropped after %s: as the owner, run `verifierd migrate --retention %[1]s`", keep)
 }

@@ -44,9 +44,6 @@ type Dropper struct {
 
 // Run makes passes until ctx ends.
 func (d *Dropper) Run(ctx context.Context) {
-	if allowed, _, err := readFloor(ctx, d.Pool, d.Keep); err == nil && !allowed {
-		d.Log.Warn("evidence is kept for longer than --retention, because of the floor that the owner set: `verifierd migrate --retention` changes that", "retention", d.Keep)
-	}
 	for ctx.Err() == nil {
 		if err := d.Pass(ctx); err != nil && ctx.Err() == nil {
 			d.Log.Warn("could not drop old evidence", "error", err)

@@ -59,7 +59,9 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 	gauge("verifierd_registry_version", "The newest registry event that this replica has seen.", func() int64 { return r.API.Registry.Cached().Version })
 	flag("verifierd_log_stuck", "1 while the log cannot advance.", func() bool { return r.API.Translog.Trouble() != nil })
 	flag("verifierd_verdicts_stopped", "1 while no verdict is given, since the database may have lost commits.",
-		func() bool { return continuity.IsStop(r.API.Translog.Trouble()) })
+		func() bool {
+			return continuity.IsStop(r.API.Translog.Trouble()) || r.API.Registry.Cached().AwaitsConfirmation()
+		})
 	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
 	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)
 	queried("verifierd_prune_floor_timestamp_seconds", "Replay state that expired before this time may be gone.",

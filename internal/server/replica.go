@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/httpapi"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/journal"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
@@ -68,6 +69,11 @@ func (r *Replica) open(ctx context.Context) (err error) {
 		r.closers = append(r.closers, (*pool).Close)
 	}
 	r.inBackground(link.Watch)
+	if !r.config.Continuity.AssumeDurableStorage {
+		if err := postgres.CheckDurable(ctx, background); err != nil {
+			return err
+		}
+	}
 	if err := backup.CheckFinished(ctx, background); err != nil {
 		return err
 	}
@@ -90,11 +96,14 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	}
 	keys.LogKey, keys.Guard = merkle.PublicKey(), merkle.Guard
 	r.inBackground(merkle.Run) // before the service, so that it stops after the last commit
+	keys.Journal = journal.New(r.config.DataDir, keys.Cached().RowKeys())
 	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
 		return err
 	}
+	keys.UpdateJournal()
+	r.inBackground(everySecond(func(context.Context) { keys.UpdateJournal() }))
 	if keep := r.config.Retention; keep > 0 {
-		if err := retention.Claim(ctx, background, keep); err != nil {
+		if err := retention.Claim(ctx, background, keep, r.config.Log); err != nil {
 			return err
 		}
 		r.inBackground((&retention.Dropper{Pool: background, Registry: keys, Translog: merkle, Keep: keep, Log: r.config.Log}).Run)

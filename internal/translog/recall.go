@@ -59,8 +59,8 @@ func checkDataDir(ctx context.Context, config *Config) error {
 		config.DataDir.Path(files[0].Name()))
 }
 
-// openGuard notes the log's former names in the data directory. If its present
-// one was noted before, the database is an old copy, and the guard will say so.
+// openGuard notes the log's former names in the data and state directories. If its
+// present one was noted before, the database is an old copy, and the guard will say so.
 func (k *Key) openGuard(ctx context.Context, config *Config) (*continuity.Guard, error) {
 	keys, err := readKeys(ctx, config)
 	if err != nil {
@@ -72,7 +72,11 @@ func (k *Key) openGuard(ctx context.Context, config *Config) (*continuity.Guard,
 			break
 		}
 		ended = append(ended, former.String())
-		if err := config.DataDir.Write(former.checkpointFile()+endedSuffix, k.String()); err != nil {
+		err := config.DataDir.Write(former.checkpointFile()+endedSuffix, k.String())
+		if own := config.Continuity.StateDir; own != "" {
+			err = errors.Join(err, own.Write(former.checkpointFile()+endedSuffix, k.String()))
+		}
+		if err != nil {
 			config.Log.Warn("after a restart, this replica may not notice a database from before the last restore", "error", err)
 		}
 	}
@@ -81,7 +85,13 @@ func (k *Key) openGuard(ctx context.Context, config *Config) (*continuity.Guard,
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
+	for _, dir := range config.Continuity.StateDirs(config.DataDir) {
+		if _, err := os.Stat(dir.Path(k.checkpointFile() + endedSuffix)); err == nil {
+			ended = append(ended, k.String())
+		}
+	}
 	return continuity.Open(continuity.Config{
-		LogKey: k.String(), EndedKeys: ended, DataDir: config.DataDir, File: k.fileName(datadir.MarksPrefix), Log: config.Log,
+		Options: config.Continuity,
+		LogKey:  k.String(), EndedKeys: ended, DataDir: config.DataDir, File: k.fileName(datadir.MarksPrefix), Log: config.Log,
 	})
 }

@@ -1,0 +1,26 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+// UnconfirmedRestore returns the restore that awaits confirmation, with what it
+// applied from journals. If there is none, the error is an *api.Problem with status 404.
+func (c *Client) UnconfirmedRestore(ctx context.Context) (api.Restore, error) {
+	return Get[api.Restore](ctx, c, "/admin/restore", nil)
+}
+
+// ConfirmRestore lets verdicts, and tokens from before a restore, work again.
+// First repeat any revocation or deletion that the restore lacks.
+func (c *Client) ConfirmRestore(ctx context.Context, id uuid.UUID) error {
+	answer, err := c.exchange(ctx, Call{Method: http.MethodPost, Path: "/admin/restore/confirm", Body: api.ConfirmRestore{ID: id}, Repeatable: true})
+	if err == nil && answer.status != http.StatusNoContent {
+		return errStrayAnswer
+	}
+	return err
+}

@@ -1,0 +1,28 @@
+package httpapi
+
+import (
+	"net/http"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry"
+)
+
+func (a *API) restoreRoutes() []route {
+	return []route{
+		{method: "GET", path: "/admin/restore", roles: admins, handle: getRestore},
+		{method: "POST", path: "/admin/restore/confirm", roles: admins, handle: withJSON(a.confirmRestore)},
+	}
+}
+
+func getRestore(c *call) error {
+	restore, err := c.snapshot.UnconfirmedRestore()
+	return c.reply(http.StatusOK, restore, err)
+}
+
+func (a *API) confirmRestore(c *call, body *api.ConfirmRestore) error {
+	if err := a.Registry.ConfirmRestore(c.Context(), registry.By(c.caller), body.ID); err != nil {
+		return err
+	}
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
+}

@@ -1,0 +1,210 @@
+package registry
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/journal"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// Journals may come from several replicas, and from histories that earlier
+// restores split. So their events are not replayed in order. Instead, all that
+// they say of one key, token or deployer is merged with what the database says,
+// and wherever they disagree the stricter state wins.
+
+// reapply adds the events that bring the registry up to date with a journal's entries, which are oldest first.
+func (c *change) reapply(entries []journal.Entry) {
+	lost := c.lostEvents(entries)
+	for _, group := range groupBy(lost, keySubject) {
+		c.reapplyKey(group)
+	}
+	superseded := map[uuid.UUID]bool{}
+	for _, entry := range lost {
+		superseded[entry.Replaces] = true
+		for _, id := range entry.Event.Reapplies {
+			superseded[id] = true
+		}
+	}
+	for _, group := range groupBy(lost, policySubject) {
+		c.reapplyPolicy(group, superseded)
+	}
+	for _, group := range groupBy(lost, tokenSubject) {
+		c.reapplyToken(group)
+	}
+}
+
+// lostEvents returns the entries whose events the registry neither holds nor has applied before.
+func (s *Snapshot) lostEvents(entries []journal.Entry) (lost []journal.Entry) {
+	held := map[uuid.UUID]bool{}
+	for _, at := range s.events {
+		event := s.event(at)
+		held[event.ID] = true
+		for _, id := range event.Reapplies {
+			held[id] = true
+		}
+	}
+	for _, entry := range entries {
+		if entry.Event != nil && !held[entry.Event.ID] {
+			lost = append(lost, entry)
+		}
+	}
+	return lost
+}
+
+// groupBy gathers the entries about each subject, in order. It leaves out those whose subject is empty.
+func groupBy(entries []journal.Entry, subjectOf func(*api.Event) string) (groups [][]journal.Entry) {
+	indexes := map[string]int{}
+	for _, entry := range entries {
+		subject := subjectOf(entry.Event)
+		if subject == "" {
+			continue
+		}
+		if _, seen := indexes[subject]; !seen {
+			indexes[subject] = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[indexes[subject]] = append(groups[indexes[subject]], entry)
+	}
+	return groups
+}
+
+func keySubject(event *api.Event) string {
+	if event.Key == nil && event.Action != api.KeyBarredAction {
+		return ""
+	}
+	return event.Subject
+}
+
+// keyIDIn returns the subject of an event about a key.
+func keyIDIn(event *api.Event) (id receipt.KeyID) {
+	mustConvert(id.UnmarshalText([]byte(event.Subject)))
+	return id
+}
+
+func policySubject(event *api.Event) string {
+	if event.Deployer == nil {
+		return ""
+	}
+	return event.Deployer.Name
+}
+
+func tokenSubject(event *api.Event) string {
+	if event.Token == nil {
+		return ""
+	}
+	return event.Token.ID.String()
+}
+
+// addAgain adds an event that stands for a group of lost ones, and names the one that decided it.
+func (c *change) addAgain(event api.Event, decisive *api.Event, group []journal.Entry) *Record {
+	event.Subject = decisive.Subject
+	event.Reason = decisive.Reason
+	if len(decisive.Reapplies) == 0 { // otherwise its reason says this already
+		event.Reason = fmt.Sprintf("from a journal, by %s at %s", decisive.Actor, decisive.At.UTC().Format(time.RFC3339))
+		if decisive.Reason != "" {
+			event.Reason += ": " + decisive.Reason
+		}
+	}
+	for _, entry := range group {
+		event.Reapplies = append(append(event.Reapplies, entry.Event.ID), entry.Event.Reapplies...)
+	}
+	return c.add(event)
+}
+
+// reapplyKey leaves a key revoked if any event did, and otherwise with its earliest end.
+func (c *change) reapplyKey(group []journal.Entry) {
+	id := keyIDIn(group[0].Event)
+	if c.isRevoked(id) || c.isBarred(id) {
+		return
+	}
+	key := c.Key(id)
+	var decisive *api.Event
+	for _, entry := range group {
+		event := entry.Event
+		if key == nil && event.Key != nil {
+			key, decisive = event.Key, event
+		}
+		switch {
+		case key == nil:
+			c.addAgain(api.Event{Action: api.KeyBarredAction}, event, group)
+			return
+		case event.Key == nil || event.Key.Status == api.StatusRevoked:
+			revoked := revokedKey(key, event.At, event.Reason)
+			if event.Key != nil {
+				revoked.RevokedAt, revoked.RevocationReason = event.Key.RevokedAt, event.Key.RevocationReason
+			}
+			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked}, event, group)
+			return
+		case event.Key.NotAfter != nil && (key.NotAfter == nil || event.Key.NotAfter.Before(*key.NotAfter)):
+			retired := *key
+			retired.Status = api.StatusRetired
+			retired.NotAfter = event.Key.NotAfter
+			key, decisive = &retired, event
+		}
+	}
+	switch {
+	case decisive == nil:
+	case key.Status == api.StatusRetired:
+		c.addAgain(api.Event{Action: api.KeyRetiredAction, Key: key}, decisive, group)
+	default:
+		c.addAgain(api.Event{Action: api.KeyPinnedAction, Key: key}, decisive, group)
+	}
+}
+
+// mayGrant reports whether a lost event may give access. One from before the last confirmed
+// restore may not: an admin who has since tried to undo it found nothing to undo, and left no event.
+func (s *Snapshot) mayGrant(lost *api.Event) bool { return lost.At.After(s.restores.confirmedAt) }
+
+// reapplyPolicy gives a deployer the strictest of the policies that no later event replaced.
+// That goes by what each event replaced and not by its time, since replicas' clocks differ.
+func (c *change) reapplyPolicy(group []journal.Entry, superseded map[uuid.UUID]bool) {
+	name := group[0].Event.Deployer.Name
+	policy := api.Deployer{Name: name, MayRoot: true}
+	tighten := func(other api.Deployer) {
+		policy.RequireConsent = policy.RequireConsent || other.RequireConsent
+		policy.MayRoot = policy.MayRoot && other.MayRoot
+		policy.Suspended = policy.Suspended || other.Suspended
+	}
+	var decisive *api.Event
+	for _, entry := range group {
+		if superseded[entry.Event.ID] {
+			continue
+		}
+		decisive = entry.Event
+		tighten(*decisive.Deployer)
+		if !c.mayGrant(decisive) {
+			tighten(c.Deployer(name))
+		}
+	}
+	if decisive == nil {
+		return
+	}
+	if current, set := c.policyEvents.find(name, c.Version); set && !superseded[current] {
+		tighten(c.Deployer(name))
+	}
+	// Even if the policy is the same, so that the lost events cannot outweigh a later change.
+	c.addAgain(api.Event{Action: api.DeployerChangedAction, Deployer: &policy}, decisive, group)
+}
+
+// reapplyToken deletes a token if any event did. It records that even for a
+// token that the registry never had, so that no staler journal can create it later.
+func (c *change) reapplyToken(group []journal.Entry) {
+	first := group[0]
+	live, known := c.tokens.find(first.Event.Token.ID, c.Version)
+	if known && live == nil {
+		return
+	}
+	for _, entry := range group {
+		if entry.Event.Action == api.TokenDeletedAction {
+			c.addAgain(api.Event{Action: api.TokenDeletedAction, Token: entry.Event.Token}, entry.Event, group)
+			return
+		}
+	}
+	if !known && c.mayGrant(first.Event) {
+		c.addAgain(api.Event{Action: api.TokenCreatedAction, Token: first.Event.Token}, first.Event, group).TokenSHA256 = first.TokenSHA256
+	}
+}

@@ -1,0 +1,168 @@
+package registry
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/journal"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A journal may be stale, so a restored registry may still lack a revocation or
+// a token's deletion. Until an admin confirms the restore, it gives no verdicts
+// and honours no token from before. That admin's token must therefore come from
+// RecoverAdmin, which takes the database and the log key.
+
+const confirmAdvice = "an admin must get a new token with `verifierd tokens recover`, and then run `verifierd confirm-restore`"
+
+var errUnconfirmedRestore = api.Problemf(http.StatusServiceUnavailable,
+	"verdicts have stopped, since the database was restored and may lack revocations: %s", confirmAdvice)
+
+// ErrTokensSuspended explains ErrUnauthorized while a restore awaits confirmation.
+var ErrTokensSuspended = api.Problemf(http.StatusUnauthorized,
+	"this token is unknown, or is from before a restore of the database that is not confirmed yet: %s", confirmAdvice)
+
+// restores is what a snapshot knows of the database's restores.
+type restores struct {
+	// latest is the id of the last database_restored event, if there is one.
+	latest uuid.UUID
+	// unconfirmed lists the versions of those that await confirmation, oldest first.
+	unconfirmed []int64
+	// confirmedAt is when a restore was last confirmed, or made by a release that asked for no confirmation.
+	confirmedAt time.Time
+}
+
+// applyRestoreEvent folds the events that only restores lead to.
+func (s *Snapshot) applyRestoreEvent(event *api.Event) {
+	switch event.Action {
+	case api.DatabaseRestoredAction:
+		s.restores.latest = event.ID
+		if event.Recovery == nil {
+			s.restores.confirmedAt = event.At
+			return
+		}
+		s.restores.unconfirmed = append(slices.Clip(s.restores.unconfirmed), event.Version)
+		s.Stopped = errUnconfirmedRestore
+	case api.RestoreConfirmedAction:
+		s.restores.unconfirmed = nil
+		s.restores.confirmedAt = event.At
+		s.Stopped = nil
+	case api.KeyBarredAction:
+		s.barred.set(event.Subject, s.Version, true)
+	}
+}
+
+// AwaitsConfirmation reports whether an admin has yet to confirm a restore.
+func (s *Snapshot) AwaitsConfirmation() bool { return len(s.restores.unconfirmed) > 0 }
+
+// suspendedByRestore reports whether a token is from before a restore that awaits confirmation.
+func (s *Snapshot) suspendedByRestore(token uuid.UUID) bool {
+	if !s.AwaitsConfirmation() {
+		return false
+	}
+	_, existed := s.tokens.find(token, slices.Max(s.restores.unconfirmed))
+	return existed
+}
+
+// isBarred reports whether a key was revoked while the registry lacked it.
+func (s *Snapshot) isBarred(id receipt.KeyID) bool { return s.barred.get(id.String(), s.Version) }
+
+// refuseBarred keeps a barred key from being pinned.
+func (s *Snapshot) refuseBarred(id receipt.KeyID) error {
+	if s.isBarred(id) {
+		return api.Problemf(http.StatusConflict, "key %s was revoked after a restore had lost it, and can never be pinned again", id)
+	}
+	return nil
+}
+
+// UnconfirmedRestore returns the restore that awaits confirmation, or a 404 problem.
+func (s *Snapshot) UnconfirmedRestore() (api.Restore, error) {
+	if !s.AwaitsConfirmation() {
+		return api.Restore{}, api.Problemf(http.StatusNotFound, "no restore awaits confirmation")
+	}
+	var restore api.Restore
+	for _, version := range s.restores.unconfirmed {
+		event := s.eventAt(version)
+		restore.ID = event.ID
+		restore.RestoredAt = event.At
+		restore.Recovery = *event.Recovery
+		for applied := version - int64(event.Recovery.AppliedEvents); applied < version; applied++ {
+			restore.Applied = append(restore.Applied, *s.eventAt(applied))
+		}
+	}
+	return restore, nil
+}
+
+// ConfirmRestore lets verdicts and earlier tokens work again. It takes the id of
+// the latest restore, so that nobody confirms one that they have not seen.
+func (r *Registry) ConfirmRestore(ctx context.Context, actor Actor, id uuid.UUID) error {
+	return r.change(ctx, actor, func(c *change) error {
+		if id == uuid.Nil || id != c.restores.latest {
+			return api.Problemf(http.StatusConflict, "%s is not the id of this database's latest restore: `verifierd confirm-restore` shows the one that awaits confirmation", id)
+		}
+		if c.AwaitsConfirmation() {
+			c.add(api.Event{Action: api.RestoreConfirmedAction, Subject: id.String()})
+		}
+		return nil
+	})
+}
+
+// RecordRestore applies the registry events of a journal, and starts the wait for
+// confirmation. fence runs in the same transaction. It returns the
+// database_restored event, and an event for each erasure that it repeated.
+func (r *Registry) RecordRestore(ctx context.Context, entries []journal.Entry, fence func(*postgres.Tx) (restored api.Event, erased []api.Event, err error)) (api.Restore, error) {
+	var recorded *change
+	err := r.change(ctx, Service, func(c *change) error {
+		restored, erased, err := fence(c.tx)
+		if err != nil {
+			return err
+		}
+		c.reapply(entries)
+		for _, event := range erased {
+			c.add(event)
+		}
+		restored.Recovery = &api.Recovery{
+			DatabaseEndsAt: c.lastRequestedChange(), JournalEndsAt: lastRequestedEntry(entries),
+			JournalEntries: len(entries), AppliedEvents: len(c.records),
+		}
+		c.add(restored)
+		recorded = c
+		return nil
+	})
+	if err != nil {
+		return api.Restore{}, err
+	}
+	var events []api.Event
+	for _, record := range recorded.records {
+		events = append(events, record.Event)
+	}
+	last := events[len(events)-1]
+	return api.Restore{ID: last.ID, RestoredAt: last.At, Recovery: *last.Recovery, Applied: events[:len(events)-1]}, nil
+}
+
+// lastRequestedChange returns the time of the newest event that a token asked for, or else of
+// the first. The service's own events, such as an upgrade's, can be newer than the lost data.
+func (s *Snapshot) lastRequestedChange() time.Time {
+	for version := s.Version; version > 0; version-- {
+		if event := s.eventAt(version); event.Actor != Service.name() || version == 1 {
+			return event.At
+		}
+	}
+	return time.Time{}
+}
+
+// lastRequestedEntry is lastRequestedChange for a journal.
+func lastRequestedEntry(entries []journal.Entry) time.Time {
+	for i, entry := range slices.Backward(entries) {
+		if entry.Event == nil || entry.Event.Actor != Service.name() || i == 0 {
+			return entry.At()
+		}
+	}
+	return time.Time{}
+}
