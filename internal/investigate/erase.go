@@ -29,7 +29,7 @@ func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receip
 		if *removed == 0 {
 			return api.Problemf(http.StatusNotFound, "nothing was erased: no content of receipt %s is retained for this caller. It was never retained, was erased already, or is another consumer's", id)
 		}
-		return nil
+		return inv.Registry.JournalErasure(ctx, tx, caller, id)
 	}
 	if caller.Role == api.RoleAdmin {
 		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)
