@@ -53,7 +53,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	lost := l.lostVerdicts()
 	found := l.check()
 	found.lost = lost
-	audited, findings := s.audit()
+	found.forged = l.forged.believed
+	audited, findings := s.audit(l.forged.findings)
 
 	var report strings.Builder
 	table := tabwriter.NewWriter(&report, 0, 0, 2, ' ', 0)
@@ -66,8 +67,8 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 	for _, name := range slices.Sorted(maps.Keys(recoveries)) {
 		fmt.Fprintf(table, "  %s\t%d\t%v\n", name, len(recoveries[name]), slices.Max(recoveries[name]))
 	}
-	fmt.Fprintf(table, "violations: %d of replay state, %d of revocation, %d lost verdicts, %d other answers, %d audit findings in %d verdicts\n",
-		len(found.replay), len(found.revocation), len(found.lost), len(found.other), len(findings), audited.Verdicts)
+	fmt.Fprintf(table, "violations: %d of replay state, %d of revocation, %d lost verdicts, %d forged rows believed, %d other answers, %d audit findings in %d verdicts\n",
+		len(found.replay), len(found.revocation), len(found.lost), len(found.forged), len(found.other), len(findings), audited.Verdicts)
 	_ = table.Flush()
 	t.Log("\n" + report.String())
 
@@ -92,7 +93,7 @@ func TestPromisesHoldUnderFaults(t *testing.T) {
 // injectFaults goes through every kind in a new order each round. By kind, it
 // returns how long service took to come back.
 func (l *load) injectFaults() map[string][]time.Duration {
-	n, prober := &nemesis{l.site, rand.New(rand.NewPCG(*seed, 0))}, l.newAuthor()
+	n, prober := &nemesis{l, rand.New(rand.NewPCG(*seed, 0))}, l.newAuthor()
 	recoveries, giveUp := map[string][]time.Duration{}, time.Now().Add(*timeLimit)
 	for count := 0; ; {
 		for _, i := range n.Perm(len(faults)) {

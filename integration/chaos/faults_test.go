@@ -39,13 +39,15 @@ var faults = []fault{
 	{name: "connections silently dead", inject: func(n *nemesis) { n.briefly(n.victim().wire.Vanish()) }},
 	{name: "commits landed but reported failed", inject: (*nemesis).loseCommits},
 	{name: "clock jumped", inject: (*nemesis).jumpClock},
+	// The audit lists only the first 100 findings of a kind.
+	{name: "rows forged", inject: (*nemesis).forgeRows, limit: 40},
 	// Each new standby is a copy of the whole database, which grows.
 	{name: "failover", inject: (*nemesis).failOver, after: (*site).buildStandby, limit: 4},
 }
 
 // A nemesis makes the same faults from the same seed.
 type nemesis struct {
-	*site
+	*load
 	*rand.Rand
 }
 

@@ -4,6 +4,8 @@ package chaos
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
@@ -51,7 +53,8 @@ func (l *load) lostVerdicts() (lost []string) {
 }
 
 // audit runs the command once the log holds every verdict, so that it checks them all.
-func (s *site) audit() (report audit.Report, findings []string) {
+// It returns the findings that were not expected, and names the expected ones that are missing.
+func (s *site) audit(expected []audit.Finding) (report audit.Report, findings []string) {
 	s.primary.Await("NOT EXISTS (SELECT FROM log_queue)")
 	s.primary.Await("(SELECT max(size) FROM log_checkpoints) = (SELECT max(first_leaf + leaf_count) FROM log_batches)")
 	cmd := binarytest.Command(s.t, "verifierd", "audit", "--json", "--database-url", faulttest.URL(s.primary.Address))
@@ -60,10 +63,21 @@ func (s *site) audit() (report audit.Report, findings []string) {
 	if err := json.Unmarshal(output, &report); err != nil {
 		s.t.Fatalf("verifierd audit: %v: %s", exit, output)
 	}
+	missing := slices.Clone(expected)
 	for _, finding := range report.Findings {
+		i := slices.IndexFunc(missing, func(want audit.Finding) bool {
+			return finding.Kind == want.Kind && finding.Verdict == want.Verdict && strings.Contains(finding.Detail, want.Detail)
+		})
+		if i >= 0 {
+			missing = slices.Delete(missing, i, i+1)
+			continue
+		}
 		findings = append(findings, fmt.Sprintf("audit: %s %s: %s", finding.Kind, finding.Verdict, finding.Detail))
 	}
-	if exit != nil && len(findings) == 0 {
+	for _, want := range missing {
+		findings = append(findings, fmt.Sprintf("the audit missed a forged row: %+v", want))
+	}
+	if exit != nil && len(report.Findings) == 0 {
 		s.t.Fatalf("verifierd audit: %v: %s", exit, output)
 	}
 	return report, findings

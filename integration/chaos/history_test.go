@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/issuertest"
 )
 
 const (
@@ -39,6 +40,8 @@ type story struct {
 	shape      shape
 	shortLived bool
 	key        *keyHistory
+	// restored is set if the database was restored during the story.
+	restored bool
 
 	mu       sync.Mutex
 	attempts []attempt
@@ -73,7 +76,8 @@ type span struct{ call, ret int64 }
 // revoked, so of all the verdicts under it two decide whether the rest have an
 // order: the last to start that found it live, and the first to end that did not.
 type keyHistory struct {
-	id string
+	id  string
+	key *issuertest.Key
 
 	mu                     sync.Mutex
 	revocations            []span

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/faulttest"
 	. "github.com/verifierd/verifierd/internal/issuertest"
 )
 
@@ -23,6 +24,7 @@ const (
 type load struct {
 	*site
 	history
+	forged forgeries
 
 	tokens      [consumers]string
 	authors     atomic.Uint64
@@ -112,9 +114,24 @@ func (a *author) insist(ctx context.Context, outcome, path string, body any) (tr
 func (a *author) pin(ctx context.Context) *signingKey {
 	key := a.issuer.NewKey("acme")
 	a.insist(ctx, "key pinned", "/admin/keys", Object{"deployer": key.Deployer, "public_key": key.PublicKey})
-	history := &keyHistory{id: key.KeyID.String()}
+	history := &keyHistory{id: key.KeyID.String(), key: key}
 	a.locked(func() { a.keys = append(a.keys, history) })
 	return &signingKey{key, history}
+}
+
+func (a *author) revoke(ctx context.Context, key *signingKey) {
+	key.history.revocations = a.insist(ctx, "key revoked", "/admin/keys/"+key.history.id+"/revoke", Object{"reason": "leaked"})
+}
+
+// awaitVerdict presents new leaves under a key until one gets a verdict.
+func (a *author) awaitVerdict(to *replica, key *signingKey) line {
+	var lines []line
+	faulttest.Await(a.t, "a verdict", func() bool {
+		lines = a.write(key, single, false).line(0, 0, false)
+		a.present(to, lines)
+		return lines[0].answered()
+	})
+	return lines[0]
 }
 
 // rotateKeys revokes keys while the workers are using them.
@@ -126,7 +143,7 @@ func (a *author) rotateKeys(ctx context.Context) {
 		for range a.replicas {
 			late = append(late, a.write(leaked, single, false).line(0, 0, false))
 		}
-		leaked.history.revocations = a.insist(ctx, "key revoked", "/admin/keys/"+leaked.history.id+"/revoke", Object{"reason": "leaked"})
+		a.revoke(ctx, leaked)
 		// The moment after is when a replica is likeliest not to know.
 		var presenting sync.WaitGroup
 		for i, to := range a.replicas {
@@ -165,7 +182,9 @@ func (a *author) awaitService() time.Duration {
 		if time.Since(start) > patience {
 			a.t.Fatal("a replica never served again")
 		}
-		a.bouncer.Supervise()
+		if a.bouncer != nil {
+			a.bouncer.Supervise()
+		}
 		time.Sleep(interval)
 	}
 }

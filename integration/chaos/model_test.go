@@ -28,6 +28,9 @@ func (s *story) step(state spent, a *attempt) (bool, spent) {
 	if a.reason == api.KeyRevoked || a.reason == api.Expired && s.shortLived {
 		return true, state // the key's own partition judges the first; clocks differ on the second
 	}
+	if s.restored && (a.reason == api.PredatesRestore || a.reason == api.KeyUnknown) {
+		return true, state // a restore may have lost the leaf's accept, or its key
+	}
 	if !slot.taken {
 		want := s.refusal(&state, a)
 		if want == accepted {
@@ -116,9 +119,11 @@ func (k *keyHistory) linearizable() bool {
 }
 
 // violations are described one a line, by the promise that was broken.
-type violations struct{ replay, revocation, lost, other []string }
+type violations struct{ replay, revocation, lost, forged, other []string }
 
-func (v *violations) all() []string { return slices.Concat(v.replay, v.revocation, v.lost, v.other) }
+func (v *violations) all() []string {
+	return slices.Concat(v.replay, v.revocation, v.lost, v.forged, v.other)
+}
 
 // check must not run alongside the load.
 func (h *history) check() (found violations) {
@@ -159,6 +164,7 @@ func TestTheModelTellsRightHistoriesFromWrong(t *testing.T) {
 		"an unknown that did not":         {single, []attempt{unknown, {id: one}}, true},
 		"an unknown that landed and left": {single, []attempt{unknown, {reason: api.NonceReplayed, first: one}, {id: two}}, false},
 		"an early expiry":                 {single, []attempt{{reason: api.Expired}}, false},
+		"a fence without a restore":       {single, []attempt{{reason: api.PredatesRestore}}, false},
 		"a child too many":                {family, []attempt{{id: one}, {leaf: 1, consumer: 1}, {leaf: 2}}, false},
 		"a child refused too soon":        {family, []attempt{{id: one}, {leaf: 1, reason: api.FanoutExceeded}}, false},
 		"a segment skipped":               {stream, []attempt{{id: one}, {leaf: 2, id: two}}, false},

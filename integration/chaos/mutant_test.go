@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/verifierd/verifierd/internal/faulttest"
@@ -26,6 +27,19 @@ func TestTheCheckerFailsWithoutTheEpochCheck(t *testing.T) {
 		t.Fatal("the checker passed replicas that never confirm their registry")
 	}
 	t.Logf("%d of %d revocations were violated, for example: %s", len(found.revocation), l.revoked.Load(), found.revocation[0])
+}
+
+func TestTheCheckerFailsWithoutTheMACCheck(t *testing.T) {
+	mutant := buildMutant(t, "../../internal/rowauth/rowauth.go", "hmac.Equal(mac, k.MAC(kind, fields...))", "true")
+	l := startLoad(newSite(t, [3]string{mutant, mutant, mutant}), 0)
+	l.stop()
+	l.forgeOneOfEach()
+	// A revocation is final even if its undoing is believed, so that forgery cannot show here.
+	for _, forgery := range []string{"admin token", "console session", "entered the log"} {
+		if !strings.Contains(strings.Join(l.forged.believed, "\n"), forgery) {
+			t.Errorf("the checker did not report %q: %q", forgery, l.forged.believed)
+		}
+	}
 }
 
 // buildMutant builds verifierd with some text of one file replaced, and leaves the checkout as it is.

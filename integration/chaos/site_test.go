@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -22,6 +23,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/statetest"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -46,15 +48,17 @@ type site struct {
 const skewed = 1
 
 type replica struct {
-	program, dataDir, databaseURL string
-	wire                          *faulttest.Wire
-	server                        *binarytest.Server
-	url                           atomic.Pointer[string] // nil while it is down
+	program, dataDir, stateDir string
+	// settings are more environment variables, such as the one that names the database.
+	settings []string
+	wire     *faulttest.Wire
+	server   *binarytest.Server
+	url      atomic.Pointer[string] // nil while it is down
 }
 
 // newSite starts a replica of each program, all at once on an empty database.
 func newSite(t *testing.T, programs [3]string) *site {
-	s := &site{t: t, adminToken: registry.NewSecret(), logKey: filepath.Join(t.TempDir(), "log-key")}
+	s := newEmptySite(t)
 	// The two defaults are hostile ones. The small log keeps crash recovery short.
 	s.primary = faulttest.StartPostgres(t, "synchronous_commit = off", "default_transaction_isolation = 'repeatable read'",
 		"max_connections = 300", "shared_buffers = 256MB", "max_wal_size = 256MB")
@@ -63,11 +67,40 @@ func newSite(t *testing.T, programs [3]string) *site {
 	}
 	s.bouncer = faulttest.StartBouncer(t, s.toPrimary[2].Address)
 	for i, wire := range []*faulttest.Wire{s.toPrimary[0], s.toPrimary[1], faulttest.NewWire(t, s.bouncer.Address)} {
-		s.replicas = append(s.replicas, &replica{program: programs[i], dataDir: t.TempDir(), databaseURL: faulttest.URL(wire.Address), wire: wire})
+		url := faulttest.URL(wire.Address)
+		if i == 2 {
+			url += faulttest.ExecMode
+		}
+		s.addReplica(programs[i], "VERIFIERD_DATABASE_URL="+url).wire = wire
 	}
-	s.replicas[2].databaseURL += faulttest.ExecMode
 	s.start(s.replicas...)
 	return s
+}
+
+// newEmbeddedSite starts one replica with its own database. It allows no leeway, so the fence of a restore soon passes.
+func newEmbeddedSite(t *testing.T, program string) *site {
+	s := newEmptySite(t)
+	s.start(s.addReplica(program, "VERIFIERD_LEEWAY=0s"))
+	return s
+}
+
+func newEmptySite(t *testing.T) *site {
+	return &site{t: t, adminToken: registry.NewSecret(), logKey: filepath.Join(t.TempDir(), "log-key")}
+}
+
+func (s *site) addReplica(program string, settings ...string) *replica {
+	r := &replica{program: program, dataDir: s.t.TempDir(), stateDir: s.t.TempDir(), settings: settings}
+	s.replicas = append(s.replicas, r)
+	return r
+}
+
+func (s *site) command(r *replica, args ...string) *exec.Cmd {
+	cmd := exec.Command(r.program, args...)
+	cmd.Env = slices.Concat(binarytest.Environ(), r.settings, []string{
+		"VERIFIERD_LISTEN=127.0.0.1:0", "VERIFIERD_METRICS_LISTEN=127.0.0.1:0", "VERIFIERD_DATA_DIR=" + r.dataDir,
+		"VERIFIERD_LOG_KEY_FILE=" + s.logKey, "VERIFIERD_ADMIN_TOKEN=" + s.adminToken, statetest.Variable + "=" + r.stateDir,
+	})
+	return cmd
 }
 
 func (s *site) buildStandby() {
@@ -80,10 +113,7 @@ func (s *site) start(replicas ...*replica) {
 	var starting sync.WaitGroup
 	for _, r := range replicas {
 		starting.Go(func() {
-			cmd := exec.Command(r.program, "serve")
-			cmd.Env = append(binarytest.Environ(), "VERIFIERD_LISTEN=127.0.0.1:0", "VERIFIERD_DATA_DIR="+r.dataDir,
-				"VERIFIERD_DATABASE_URL="+r.databaseURL, "VERIFIERD_LOG_KEY_FILE="+s.logKey, "VERIFIERD_ADMIN_TOKEN="+s.adminToken)
-			r.server = binarytest.Start(s.t, cmd, r.dataDir)
+			r.server = binarytest.Start(s.t, s.command(r, "serve"), r.dataDir)
 			r.url.Store(&r.server.URL)
 		})
 	}
@@ -126,8 +156,9 @@ func serveSkewed() int {
 	err := server.Run(ctx, server.Config{
 		Listen: os.Getenv("VERIFIERD_LISTEN"), DataDir: datadir.Dir(os.Getenv("VERIFIERD_DATA_DIR")), DatabaseURL: os.Getenv("VERIFIERD_DATABASE_URL"),
 		LogKeyFile: os.Getenv("VERIFIERD_LOG_KEY_FILE"), AdminToken: os.Getenv("VERIFIERD_ADMIN_TOKEN"), Limits: verify.DefaultLimits,
-		Log: slog.New(slog.NewTextHandler(os.Stderr, nil)),
-		Now: func() time.Time { return time.Now().Add(time.Duration(offset.Load())) },
+		MetricsListen: os.Getenv("VERIFIERD_METRICS_LISTEN"),
+		Log:           slog.New(slog.NewTextHandler(os.Stderr, nil)),
+		Now:           func() time.Time { return time.Now().Add(time.Duration(offset.Load())) },
 	})
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
