@@ -14,7 +14,6 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/faulttest"
 	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/servertest"
 )
 
 func TestPromisesHoldWhenTheDataDirectoryIsRolledBack(t *testing.T) {
@@ -31,9 +30,7 @@ func TestPromisesHoldWhenTheDataDirectoryIsRolledBack(t *testing.T) {
 	l.run(only, "tokens", "recover")
 	l.start(only)
 	l.admin().Do("GET", "/admin/keys", nil).Want(http.StatusUnauthorized)
-	recovered := &servertest.Caller{T: t, URL: only.server.URL, Token: must.Get(datadir.Dir(only.dataDir).Read(datadir.AdminToken))}
-	restore := servertest.Decode[api.Restore](recovered.Do("GET", "/admin/restore", nil), http.StatusOK)
-	recovered.Do("POST", "/admin/restore/confirm", api.ConfirmRestore{ID: restore.ID}).Want(http.StatusNoContent)
+	only.server.Admin.ConfirmRestore() // with the recovered token, from the data directory
 
 	answered := l.presentAgain()
 	l.newAuthor().awaitService()

@@ -66,8 +66,11 @@ func TestAReleasesDatabaseOpensWholeAfterMigrate(t *testing.T) {
 func TestAReleasesBackupRestoresWhole(t *testing.T) {
 	forEachFixture(t, func(s *site) {
 		s.verifierd("restore", s.path(backupDir))
+		s.verifierd("tokens", "recover")
 		s.restored = true
 		s.serve()
+		s.as("admin").Do("GET", "/admin/keys", nil).Want(401)
+		s.server.Admin.ConfirmRestore() // with the recovered token, from the data directory
 		s.checkEverything()
 	})
 }

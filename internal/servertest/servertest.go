@@ -96,6 +96,13 @@ func (c *Caller) Pin(deployer string) *attest.Signer {
 	return signer
 }
 
+// ConfirmRestore has an admin with a recovered token confirm the restore that awaits it.
+func (c *Caller) ConfirmRestore() {
+	c.T.Helper()
+	restore := Decode[api.Restore](c.Do("GET", "/admin/restore", nil), http.StatusOK)
+	c.Do("POST", "/admin/restore/confirm", api.ConfirmRestore{ID: restore.ID}).Want(http.StatusNoContent)
+}
+
 // Verify presents a chain with its output, and returns the verdict, whichever it is.
 func (c *Caller) Verify(chain *attest.Chain, output string) api.Verdict {
 	c.T.Helper()

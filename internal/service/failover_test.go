@@ -109,12 +109,18 @@ func TestAfterARollbackAReplicaRepeatsWhatWasLostAndSeesAnEpochComeRound(t *test
 			})
 			// The redirect cut the pool's connections, and it only checks those that have been idle for a second.
 			s.db.Reset()
+			// A new data directory has no journal, so only the replica can have brought back what was lost.
 			if _, err := restore.Fence(t.Context(), translog.Config{
-				Pool: s.db, KeyFile: s.Config.DataDir.Path(datadir.LogKey), DataDir: s.Config.DataDir, Log: s.Config.Log,
+				Pool: s.db, KeyFile: s.Config.DataDir.Path(datadir.LogKey), DataDir: datadir.Dir(t.TempDir()), Log: s.Config.Log,
 			}); err != nil {
 				t.Fatal(err)
 			}
 			restarted := s.Another()
+			recovered, err := restarted.API.Registry.RecoverAdmin(t.Context())
+			if err != nil {
+				t.Fatal(err)
+			}
+			(&servertest.Caller{T: t, URL: restarted.URL, Token: recovered.Secret}).ConfirmRestore()
 			billing := s.billing.At(restarted.URL)
 			for key, want := range map[*Key]api.Reason{
 				s.acme: api.KeyRevoked, leaked: api.KeyRevoked, neverPinned: api.KeyRevoked, doubted: api.DeployerSuspended,
