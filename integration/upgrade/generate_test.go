@@ -93,9 +93,13 @@ func (r *recorder) enrol(name string, role api.Role) api.NewToken {
 }
 
 func (r *recorder) signIn(caller string) {
-	response := must.Get(http.PostForm(r.server.URL+"/console/sign-in", url.Values{"token": {r.Tokens[caller]}}))
-	if err := response.Body.Close(); err != nil || response.StatusCode != http.StatusOK {
-		r.t.Fatalf("signing in got %s: %v", response.Status, err)
+	response, err := http.PostForm(r.server.URL+"/console/sign-in", url.Values{"token": {r.Tokens[caller]}})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		r.t.Fatalf("signing in got %s", response.Status)
 	}
 }
 
