@@ -47,7 +47,7 @@ type forger struct {
 
 // forgeRows inserts one forgery of each kind, and waits until each has raised the alarm.
 func (n *nemesis) forgeRows() {
-	tables := []rowauth.Kind{rowauth.Event, rowauth.QueuedLeaves, rowauth.Session}
+	tables := []rowauth.Kind{rowauth.Event, rowauth.QueuedLeaves, rowauth.Session, rowauth.Verdict}
 	before := map[rowauth.Kind]int{}
 	for _, table := range tables {
 		before[table] = n.alarms(table)
@@ -150,6 +150,12 @@ func (f *forger) forgeVerdict() {
 		FROM verdicts WHERE id = $1`, genuine, id, answer)
 	f.exec("INSERT INTO log_queue (leaves, mac) VALUES ($1, $2)", append(leaf, translog.Terminator), randomMAC())
 	f.forged.findings = append(f.forged.findings, audit.Finding{Kind: audit.VerdictUnlogged, Verdict: id})
+
+	for i, to := range f.replicas {
+		if status := f.awaitStatus(to, "/verdicts/"+id.String(), "Authorization", "Bearer "+f.adminToken); status != http.StatusNotFound {
+			f.reportBelieved("replica %d answered a read of a forged verdict with %d", i, status)
+		}
+	}
 
 	holdsLeaf := fmt.Sprintf(`position('\x%x'::bytea IN leaves) > 0`, leaf)
 	f.primary.Await("NOT EXISTS (SELECT FROM log_queue WHERE " + holdsLeaf + ")")

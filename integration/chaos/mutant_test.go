@@ -35,7 +35,7 @@ func TestTheCheckerFailsWithoutTheMACCheck(t *testing.T) {
 	l.stop()
 	l.forgeOneOfEach()
 	// A revocation is final even if its undoing is believed, so that forgery cannot show here.
-	for _, forgery := range []string{"admin token", "console session", "entered the log"} {
+	for _, forgery := range []string{"admin token", "console session", "read of a forged verdict", "entered the log"} {
 		if !strings.Contains(strings.Join(l.forged.believed, "\n"), forgery) {
 			t.Errorf("the checker did not report %q: %q", forgery, l.forged.believed)
 		}
