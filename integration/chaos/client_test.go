@@ -100,7 +100,13 @@ func (l *load) readVerdict(answer []byte, status int, a *attempt) bool {
 	}
 	err := json.Unmarshal(answer, &verdict)
 	if err == nil && verdict.ID != uuid.Nil && verdict.Accepted == (verdict.Reason == accepted) {
-		a.id, a.reason, a.first, a.digest = verdict.ID, verdict.Reason, verdict.First, digestOf(answer)
+		a.id = verdict.ID
+		a.reason = verdict.Reason
+		a.first = verdict.First
+		// A batch line that repeats a verdict has this member besides the stored bytes.
+		before, after, replayed := bytes.Cut(answer, []byte(`,"replayed":true`))
+		a.replayed = replayed
+		a.digest = digestOf(slices.Concat(before, after))
 		return true
 	}
 	if cmp.Or(verdict.Status, status) != http.StatusServiceUnavailable {

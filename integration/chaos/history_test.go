@@ -57,6 +57,7 @@ type attempt struct {
 	reason    api.Reason
 	id, first uuid.UUID
 	digest    uint64 // of the answer's bytes
+	replayed  bool   // the answer says that it repeats an earlier verdict
 }
 
 func (a *attempt) answered() bool { return a.ret != never }

@@ -36,7 +36,7 @@ func (s *story) step(state spent, a *attempt) (bool, spent) {
 		if want == accepted {
 			slot.taken, slot.keyed, slot.verdict = true, a.keyed, a.id
 		}
-		return !a.answered() || a.reason == want, state
+		return !a.answered() || a.reason == want && !a.replayed, state
 	}
 	if !a.answered() {
 		return true, state
@@ -156,6 +156,7 @@ func TestTheModelTellsRightHistoriesFromWrong(t *testing.T) {
 		"two accepts":                     {single, []attempt{{id: one}, {id: two}}, false},
 		"two accepts under one key":       {single, []attempt{{keyed: true, id: one}, {keyed: true, id: two}}, false},
 		"a retry":                         {single, []attempt{{keyed: true, id: one}, {keyed: true, id: one}}, true},
+		"a first accept called a repeat":  {single, []attempt{{keyed: true, id: one, replayed: true}}, false},
 		"a retry without a key":           {single, []attempt{{id: one}, {id: one}}, false},
 		"one accept for each consumer":    {single, []attempt{{id: one}, {consumer: 1, id: two}}, true},
 		"a replay of nothing":             {single, []attempt{{reason: api.NonceReplayed, first: one}}, false},
