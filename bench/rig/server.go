@@ -31,6 +31,8 @@ func Start(binary string, dir datadir.Dir, flags ...string) (*Server, error) {
 	flags = append([]string{"serve", "--listen", "127.0.0.1:0", "--data-dir", string(dir), "--log-level", "warn"}, flags...)
 	s := &Server{Dir: dir, process: exec.Command(binary, flags...), exited: make(chan error, 1)}
 	s.process.Stderr = os.Stderr
+	// A throwaway server should leave nothing in the user's state directory.
+	s.process.Env = append(os.Environ(), "XDG_STATE_HOME="+dir.Path("state"))
 	if err := s.process.Start(); err != nil {
 		return nil, err
 	}
