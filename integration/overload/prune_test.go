@@ -60,7 +60,8 @@ func (l lagging) lapsed(t *testing.T, statement attest.Statement) *attest.Chain 
 
 func (l lagging) want(t *testing.T, chain *attest.Chain, reason api.Reason) api.Verdict {
 	t.Helper()
-	verdict := l.Admin.Verify(chain, output)
+	request := api.Request{Bundle: chain.Bundle(), Output: new(output), Expect: &api.Expect{BindingScope: &chain.Leaf().BindingScope}}
+	verdict := servertest.Decode[api.Verdict](l.Admin.Do("POST", "/verify", request), http.StatusOK, http.StatusUnprocessableEntity)
 	if verdict.Reason != reason || verdict.Accepted != (reason == "") {
 		t.Fatalf("got %+v, want the reason %q", verdict, reason)
 	}
