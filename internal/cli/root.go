@@ -64,6 +64,7 @@ func newRoot() *cobra.Command {
 		newBackup(),
 		newRestore(),
 		newRestored(),
+		newConfirmRestore(),
 		newVerdicts(),
 		newDeposits(),
 		newHistory(),
