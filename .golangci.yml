@@ -19,7 +19,7 @@ linters:
       # The defaults, less the rule that would lowercase "PostgreSQL" in an
       # error and the suggestions that are a matter of taste.
       checks: [all, -ST1000, -ST1003, -ST1005, -ST1016, -ST1020, -ST1021, -ST1022, -QF*]
-      dot-import-whitelist: [github.com/verifierd/verifierd/internal/issuertest]
+      dot-import-whitelist: [github.com/verifierd/verifierd/internal/testkit/issuertest]
     depguard:
       rules:
         verify-is-pure:
@@ -51,15 +51,15 @@ linters:
             - "!$test"
             # The signer's own code, the programs that drive both, and test helpers.
             - "!**/attest/**"
-            - "!**/internal/attest*/**"
-            - "!**/internal/sidecar/**"
+            - "!**/internal/cli/attestcli/**"
+            - "!**/internal/signer/**"
             - "!**/bench/**"
             - "!**/examples/**"
-            - "!**/internal/**test/*.go"
+            - "!**/internal/testkit/**"
           deny:
             - { pkg: github.com/verifierd/verifierd/attest, desc: &mint "verifierd must not link the signer" }
-            - { pkg: github.com/verifierd/verifierd/internal/attest, desc: *mint }
-            - { pkg: github.com/verifierd/verifierd/internal/sidecar, desc: *mint }
+            - { pkg: github.com/verifierd/verifierd/internal/cli/attestcli, desc: *mint }
+            - { pkg: github.com/verifierd/verifierd/internal/signer, desc: *mint }
 
 formatters:
   enable:

@@ -22,7 +22,7 @@ test:
 # make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
 .PHONY: test-browser
 test-browser:
-	go test -tags browser -count=1 -run Browser ./internal/console -screenshots '$(SCREENSHOTS)'
+	go test -tags browser -count=1 -run Browser ./internal/server/console -screenshots '$(SCREENSHOTS)'
 
 .PHONY: test-image
 test-image:

@@ -8,7 +8,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/verifierd/verifierd/internal/jsonnumber"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/receipt"
 )
 

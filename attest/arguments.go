@@ -14,7 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gowebpki/jcs"
 
-	"github.com/verifierd/verifierd/internal/jsonnumber"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/attesttest"
+	"github.com/verifierd/verifierd/internal/testkit/attesttest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -19,7 +19,7 @@ import (
 	"github.com/gowebpki/jcs"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/attesttest"
+	"github.com/verifierd/verifierd/internal/testkit/attesttest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -12,7 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/attesttest"
+	"github.com/verifierd/verifierd/internal/testkit/attesttest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

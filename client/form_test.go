@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 func TestTheLargestOutputIsRetained(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
 func peakMemory(t *testing.T, process *os.Process) (bytes int) {

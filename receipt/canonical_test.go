@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"pgregory.net/rapid"
 
-	"github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/verifierd/verifierd/internal/jsonnumber"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 )
 
 // maxInteger is the largest integer that every JSON reader holds exactly.

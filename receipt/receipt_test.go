@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

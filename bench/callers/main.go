@@ -21,7 +21,7 @@ import (
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 func main() {

@@ -13,7 +13,7 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 var standard = workload.Shape{Receipts: 5}

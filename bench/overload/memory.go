@@ -17,7 +17,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 

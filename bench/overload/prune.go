@@ -10,9 +10,9 @@ import (
 
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 

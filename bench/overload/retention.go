@@ -11,8 +11,8 @@ import (
 
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

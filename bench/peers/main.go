@@ -13,10 +13,10 @@ import (
 	"github.com/biscuit-auth/biscuit-go/v2"
 
 	"github.com/verifierd/verifierd/bench/workload"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/sigcheck"
-	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/service/submission"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"strconv"
 
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 // SplitCores gives the first half of the cores to the processes that start

@@ -21,7 +21,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/workload"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 // A Load is bodies to post, each at most once with success.

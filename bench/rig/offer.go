@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 // An Offer is a load that arrives by the clock, however the server is doing.

@@ -13,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 func (b *bench) verdict(i int) api.Verdict {

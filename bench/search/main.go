@@ -19,9 +19,9 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
 	"github.com/verifierd/verifierd/internal/investigate"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/verifierd/verifierd/internal/attestcli"
+	"github.com/verifierd/verifierd/internal/cli/attestcli"
 )
 
 func main() { os.Exit(attestcli.Main()) }

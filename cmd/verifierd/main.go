@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/verifierd/verifierd/internal/cli"
+	"github.com/verifierd/verifierd/internal/cli/verifierdcli"
 )
 
-func main() { os.Exit(cli.Main()) }
+func main() { os.Exit(verifierdcli.Main()) }

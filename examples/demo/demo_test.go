@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
 )
 
 // asDemo makes the test binary the demo, which saves building it.

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
 )
 
 var (

@@ -16,7 +16,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 var (

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
 )
 
 // A fault breaks something, and returns the moment that the database can be

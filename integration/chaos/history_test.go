@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 const (

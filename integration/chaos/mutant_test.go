@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/faulttest"
-	"github.com/verifierd/verifierd/internal/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 func TestTheCheckerFailsWithoutTheEpochCheck(t *testing.T) {
@@ -30,7 +30,7 @@ func TestTheCheckerFailsWithoutTheEpochCheck(t *testing.T) {
 }
 
 func TestTheCheckerFailsWithoutTheMACCheck(t *testing.T) {
-	mutant := buildMutant(t, "../../internal/rowauth/rowauth.go", "hmac.Equal(mac, k.MAC(kind, fields...))", "true")
+	mutant := buildMutant(t, "../../internal/translog/rowauth/rowauth.go", "hmac.Equal(mac, k.MAC(kind, fields...))", "true")
 	l := startLoad(newSite(t, [3]string{mutant, mutant, mutant}), 0)
 	l.stop()
 	l.forgeOneOfEach()

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -10,10 +10,10 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	"github.com/verifierd/verifierd/internal/must"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 func TestPromisesHoldWhenTheDataDirectoryIsRolledBack(t *testing.T) {

@@ -17,13 +17,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/faulttest"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
-	"github.com/verifierd/verifierd/internal/statetest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/statetest"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
 )
 
 func TestVerifierdDoesNotLinkTheSigner(t *testing.T) {

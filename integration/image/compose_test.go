@@ -13,7 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 // shipped is the arguments for compose.yaml as users get it, less any .env beside it.

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/postgres/pgcontainer"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/pgcontainer"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -4,9 +4,9 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestNoVerdictsOnAServerThatIsNotDurable(t *testing.T) {

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/retention"
+	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestRaisingTheFloorHoldsBackAReplicaThatIsRunning(t *testing.T) {

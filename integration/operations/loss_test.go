@@ -16,15 +16,15 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
-	"github.com/verifierd/verifierd/internal/binarytest"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/doctest"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/doctest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func on(url string) func(*server.Config) { return func(c *server.Config) { c.DatabaseURL = url } }

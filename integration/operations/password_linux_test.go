@@ -11,10 +11,10 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestBackupAndRestoreKeepAPasswordToThemselves(t *testing.T) {

@@ -10,13 +10,13 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
-	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/audit/evidence"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/retention"
-	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/ledger/search"
+	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {

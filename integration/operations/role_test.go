@@ -17,11 +17,11 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
-	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 // A logBuffer collects a replica's warnings and errors.

@@ -3,9 +3,9 @@ package operations_test
 import (
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestAnOlderBinaryNeitherAuditsNorAddsAToken(t *testing.T) {

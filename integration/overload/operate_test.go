@@ -24,9 +24,9 @@ import (
 	collector "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
 func get(url string) (int, string) {

@@ -11,12 +11,12 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 const claims = "SELECT count(*) FROM replay_claims"

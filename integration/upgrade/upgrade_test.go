@@ -9,9 +9,9 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/binarytest"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
 // A site is today's verifierd on a copy of what a release stored.

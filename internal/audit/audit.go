@@ -24,9 +24,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/sigcheck"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
 // signatureTableBytes bounds the precomputed tables of busy keys.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/verifierd/verifierd/internal/evidence"
+	"github.com/verifierd/verifierd/internal/audit/evidence"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"

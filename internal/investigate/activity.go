@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 )
 
 // Activity is how many verdicts there were lately.

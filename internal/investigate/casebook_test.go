@@ -10,7 +10,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

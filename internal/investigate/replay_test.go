@@ -11,7 +11,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func (c *casebook) replay(by *servertest.Caller, chain *attest.Chain) api.Replay {

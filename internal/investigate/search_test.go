@@ -19,10 +19,10 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/search"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

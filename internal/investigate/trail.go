@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/search"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

@@ -3,7 +3,7 @@ package ledger
 import (
 	"github.com/google/uuid"
 
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // An Authenticator checks a row's MAC, and raises the alarm if it is not valid.

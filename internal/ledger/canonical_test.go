@@ -11,8 +11,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/jsonnumber"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/faulttest"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
 )
 
 func TestALinkGivesUpOnAVanishedHostButNotOnASlowQuery(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 	"github.com/verifierd/verifierd/migrations"
 )
 

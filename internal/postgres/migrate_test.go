@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
 // ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.

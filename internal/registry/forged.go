@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // Authentic reports whether a replica made a MAC, and raises the alarm if none did.

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
 // readTimeout bounds a shared read, and so how long a dead connection holds up the next.

@@ -10,8 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/journal"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/receipt"
 )
 

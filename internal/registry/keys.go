@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/pubkey"
+	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/receipt"
 )
 

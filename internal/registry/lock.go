@@ -12,10 +12,10 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // lockKey names the advisory lock. It is "vreg" in ASCII.

@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/must"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 func keyNamed(name string) rowauth.Key {

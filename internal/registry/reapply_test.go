@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/journal"
+	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/receipt"
 )
 

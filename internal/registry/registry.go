@@ -18,9 +18,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/continuity"
-	"github.com/verifierd/verifierd/internal/journal"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
+	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/receipt"
 )

@@ -9,8 +9,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/journal"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/receipt"
 )
 

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/admission"
+	"github.com/verifierd/verifierd/internal/server/admission"
 )
 
 const (

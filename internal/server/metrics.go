@@ -12,12 +12,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/verifierd/verifierd/internal/continuity"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/replaystore"
-	"github.com/verifierd/verifierd/internal/rowauth"
-	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // scrapeTimeout bounds each query of a scrape, which must succeed while the database is down.

@@ -7,10 +7,10 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/admission"
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
+	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/verify"
 )

@@ -12,7 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

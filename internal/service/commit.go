@@ -7,14 +7,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/replaystore"
-	"github.com/verifierd/verifierd/internal/rowauth"
-	"github.com/verifierd/verifierd/internal/search"
 	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 func TestAReplicaThatIsCutOffWithTheLockNeitherBlocksARevocationNorCommits(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/search"
-	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"

@@ -5,12 +5,12 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	restore "github.com/verifierd/verifierd/internal/backup"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	restore "github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 

@@ -11,12 +11,12 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
 

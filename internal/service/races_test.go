@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/faulttest"
-	. "github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/server"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func TestAVerdictThatWaitedForARevocationSeesIt(t *testing.T) {

@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/faulttest"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 // No replica runs here, so none can evict it.

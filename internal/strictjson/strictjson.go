@@ -14,7 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/verifierd/verifierd/internal/jsonnumber"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 )
 
 // ErrUnknownMember reports a member that the value has no place for.

@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/issuertest"
 	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 func TestFloatsAreReadExactlyOrRefused(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 var errForgedBatch = fmt.Errorf("%w: the tree ends with a batch of leaves that no replica wrote; "+

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 var strangersKey = rowauth.Derive(ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize)), "verifierd/stranger")

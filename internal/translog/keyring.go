@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // A Keyring derives the keys that authenticate rows from the log's private key.

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
 const (

@@ -17,10 +17,10 @@ import (
 
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ledger"
-	"github.com/verifierd/verifierd/internal/must"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/postgres/pgtest"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/pgtest"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }

@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // maxRoundBytes bounds the leaves of one transaction, short of a single larger row.

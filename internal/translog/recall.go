@@ -12,8 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
 // endedSuffix marks, in the data directory, a name that must never sign again.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
 func acceptOne(t *testing.T, consumer *servertest.Caller, signer *attest.Signer) (evidencePath string) {

@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/mod/sumdb/tlog"
 
-	"github.com/verifierd/verifierd/internal/continuity"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/rowauth"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
 // lockKey names the advisory lock that makes one replica the sequencer. It is "vlog" in ASCII.

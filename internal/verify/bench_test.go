@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"testing"
 
-	. "github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/sigcheck"
-	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/service/submission"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
 // BenchmarkChainLength parses and decides a chain that no memo has seen.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 

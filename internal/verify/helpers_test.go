@@ -6,8 +6,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/submission"
+	"github.com/verifierd/verifierd/internal/service/submission"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )

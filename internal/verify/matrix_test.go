@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/sigcheck"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 

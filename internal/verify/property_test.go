@@ -9,9 +9,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
-	"github.com/verifierd/verifierd/internal/sigcheck"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
 // disturb deletes, swaps or duplicates one item.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 

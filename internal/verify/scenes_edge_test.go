@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 // edgeScenes cover checks 7 and 8.

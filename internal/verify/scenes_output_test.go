@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 var (

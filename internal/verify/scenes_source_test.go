@@ -2,7 +2,7 @@ package verify_test
 
 import (
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 func allowing(names ...string) Object { return Object{"expect.allowed_deployers": names} }

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	. "github.com/verifierd/verifierd/internal/issuertest"
+	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
 func nonceOf(r *Receipt) Edit { return Set("nonce", r.Payload["nonce"]) }

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 

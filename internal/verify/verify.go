@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/sigcheck"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 

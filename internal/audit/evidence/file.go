@@ -1,0 +1,128 @@
+package evidence
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+// Assemble returns a stored verdict's evidence, or why the database no longer supports it.
+func Assemble(key *translog.Key, row *ledger.Verdict, inclusion *api.Inclusion, snapshot *registry.Snapshot) (*api.Evidence, error) {
+	if _, err := key.CheckInclusion(inclusion); err != nil {
+		return nil, err
+	}
+	d, err := Open(inclusion.Leaf, row)
+	if err != nil {
+		return nil, err
+	}
+	e := &api.Evidence{Verdict: row.Answer, Inputs: row.Inputs, Receipts: d.Bundle.Chain, AuxiliaryChains: d.Bundle.AuxiliaryChains, Log: *inclusion}
+	if !Recomputable(d) {
+		return e, nil
+	}
+	facts := verify.FactsFor(&d.Bundle, snapshot.At(d.Inputs.RegistryVersion))
+	if facts.Digest() != d.Inputs.FactsSHA256 {
+		return nil, ErrFacts
+	}
+	e.Deployers = facts.Deployers
+	for _, k := range facts.Keys {
+		e.Keys = append(e.Keys, api.EvidenceKey{
+			KeyID: k.KeyID, Deployer: k.Deployer, PublicKey: k.PublicKey, Status: k.Status,
+			NotBefore: k.NotBefore, NotAfter: k.NotAfter, SystemID: k.SystemID, TenantID: k.TenantID,
+		})
+	}
+	return e, nil
+}
+
+// File is evidence that has been read, but not checked.
+type File struct {
+	api.Evidence
+	// These are parsed as one bundle, within its limits, and only once the leaf is proven.
+	Receipts        jsontext.Value `json:"receipts"`
+	AuxiliaryChains jsontext.Value `json:"auxiliary_chains"`
+}
+
+// Parse reads an evidence file. It refuses an unknown member, which nothing would prove.
+func Parse(data []byte) (*File, error) {
+	f := new(File)
+	if err := strictjson.Unmarshal(data, f); err != nil {
+		return nil, err
+	}
+	for _, member := range []struct {
+		name    string
+		present bool
+	}{
+		{"log", f.Log.Checkpoint != ""}, {"verdict", f.Verdict != nil}, {"inputs", f.Inputs != nil},
+		{"receipts", f.Receipts != nil}, {"auxiliary_chains", f.AuxiliaryChains != nil}, {"keys", f.Keys != nil}, {"deployers", f.Deployers != nil},
+	} {
+		if !member.present {
+			return nil, fmt.Errorf("the member %s is missing or incomplete", member.name)
+		}
+	}
+	// Canonicalizing would turn a misread number into the one that the log holds.
+	if err := cmp.Or(jsonnumber.Check([]byte(f.Verdict)), jsonnumber.Check([]byte(f.Inputs))); err != nil {
+		return nil, err
+	}
+	// Numbers in receipts must stay as they are written, so those are not canonicalised.
+	return f, errors.Join(f.Verdict.Canonicalize(), f.Inputs.Canonicalize(), f.Receipts.Compact(), f.AuxiliaryChains.Compact())
+}
+
+// Proven is what a file proves.
+type Proven struct {
+	*ledger.Decoded
+	// Head is the signed tree that holds the verdict, at Index.
+	Head  tlog.Tree
+	Index int64
+}
+
+// Check follows the commitments from the log's key down to the receipts, and
+// runs the predicate on them. An error names the first step that failed.
+func (f *File) Check(key *translog.Key) (*Proven, error) {
+	head, err := key.CheckInclusion(&f.Log)
+	if err != nil {
+		return nil, err
+	}
+	id, ok := translog.Leaf(f.Log.Leaf).VerdictID()
+	if !ok {
+		return nil, errors.New("the leaf is not a verdict's")
+	}
+	row := &ledger.Verdict{ID: id, Answer: f.Verdict, Inputs: f.Inputs}
+	if string(f.Receipts) != "[]" || string(f.AuxiliaryChains) != "[]" {
+		row.Bundle = ledger.Pack(fmt.Appendf(nil, `{"chain":%s,"auxiliary_chains":%s}`, f.Receipts, f.AuxiliaryChains))
+	}
+	d, err := Open(f.Log.Leaf, row)
+	if err != nil {
+		return nil, err
+	}
+	switch facts := f.facts(); {
+	case Recomputable(d) && facts.Digest() == d.Inputs.FactsSHA256:
+		err = Recompute(verify.Verifier{}, d, facts.Registry())
+	case Recomputable(d) || len(f.Keys)+len(f.Deployers) > 0:
+		err = ErrFacts
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Proven{Decoded: d, Head: head, Index: f.Log.Index}, nil
+}
+
+func (f *File) facts() verify.Facts {
+	facts := verify.Facts{Deployers: f.Deployers}
+	for _, k := range f.Keys {
+		facts.Keys = append(facts.Keys, &api.Key{
+			KeyID: k.KeyID, Deployer: k.Deployer, PublicKey: k.PublicKey, Status: k.Status,
+			NotBefore: k.NotBefore, NotAfter: k.NotAfter, SystemID: k.SystemID, TenantID: k.TenantID,
+		})
+	}
+	return facts
+}

@@ -1,0 +1,115 @@
+package attestcli
+
+import (
+	"crypto"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/signer/sidecar"
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// identity is who signs, and whom they may ask for consent.
+type identity struct {
+	deployer, key  string
+	olderKeys      []string
+	addresses, cas []string
+	timeout        time.Duration
+}
+
+func (i *identity) addFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&i.key, "key", "", "`FILE` with the Ed25519 private key, as PKCS#8 PEM or OpenSSH")
+	flags.StringVar(&i.deployer, "deployer", "", "`NAME` that the key is pinned for")
+	flags.StringArrayVar(&i.olderKeys, "older-key", nil, "`FILE` with an earlier key, to co-sign under its receipts; repeatable")
+	flags.StringArrayVar(&i.addresses, "partner", nil, "`DEPLOYER=URL` at which a parent co-signs; repeatable")
+	flags.StringArrayVar(&i.cas, "partner-ca", nil, "`DEPLOYER=FILE` with the PEM certificates to trust for that partner, in place of the system's")
+	flags.DurationVar(&i.timeout, "partner-timeout", attest.DefaultPartnerTimeout, "how long to wait for a partner")
+	require(cmd, "key", "deployer")
+	fromEnvironment(cmd, "key", "deployer", "older-key", "partner", "partner-ca", "partner-timeout")
+}
+
+func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
+	signer, err := i.signer()
+	if err != nil {
+		return nil, nil, err
+	}
+	partners, err := i.partners()
+	return signer, partners, err
+}
+
+func (i *identity) signer() (*attest.Signer, error) {
+	current, err := textfile.ParseSetting(settingName("key"), i.key, attest.ParsePrivateKey)
+	if err != nil {
+		return nil, err
+	}
+	older := make([]crypto.Signer, len(i.olderKeys))
+	for n, path := range i.olderKeys {
+		if older[n], err = textfile.ParseSetting(settingName("older-key"), path, attest.ParsePrivateKey); err != nil {
+			return nil, err
+		}
+	}
+	return attest.NewSigner(i.deployer, current, older...)
+}
+
+// partners quotes no deployer's name in its errors: in a mistyped pair, the text
+// before the first "=" may be a URL with a password, or a key in base64.
+func (i *identity) partners() (sidecar.Partners, error) {
+	if i.timeout <= 0 || i.timeout > sidecar.MaxPartnerTimeout {
+		return nil, fmt.Errorf("--partner-timeout must be positive and at most %s", sidecar.MaxPartnerTimeout)
+	}
+	addresses, err := byDeployer("--partner", i.addresses)
+	if err != nil {
+		return nil, err
+	}
+	cas, err := byDeployer("--partner-ca", i.cas)
+	if err != nil {
+		return nil, err
+	}
+	roots := map[string]*x509.CertPool{}
+	for deployer, path := range cas {
+		if addresses[deployer] == "" {
+			return nil, errors.New("--partner-ca names a deployer that no --partner does")
+		}
+		if roots[deployer], err = textfile.ParseSetting(settingName("partner-ca"), path, parseCertificates); err != nil {
+			return nil, err
+		}
+	}
+	partners := sidecar.Partners{}
+	for deployer, address := range addresses {
+		config := attest.PartnerConfig{Deployer: deployer, URL: address, RootCAs: roots[deployer], Timeout: i.timeout}
+		if partners[deployer], err = attest.NewPartner(config); err != nil {
+			return nil, err
+		}
+	}
+	return partners, nil
+}
+
+func byDeployer(flag string, pairs []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, pair := range pairs {
+		deployer, value, _ := strings.Cut(pair, "=")
+		switch {
+		case value == "":
+			return nil, fmt.Errorf("%s must start with DEPLOYER= and have a value", flag)
+		case values[deployer] != "":
+			return nil, fmt.Errorf("%s names one deployer twice", flag)
+		}
+		values[deployer] = value
+	}
+	return values, nil
+}
+
+func parseCertificates(text []byte) (*x509.CertPool, error) {
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(text) {
+		return nil, errors.New("the file holds no PEM certificate")
+	}
+	return pool, nil
+}

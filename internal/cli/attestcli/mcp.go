@@ -1,0 +1,101 @@
+package attestcli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/mcp"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/signer/sidecar"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A certifier signs for one agent. Who that is comes from flags, so that the model cannot claim to be another.
+type certifier struct {
+	identity
+	statement attest.Statement
+	retain    bool
+
+	signer  *attest.Signer
+	parents sidecar.Partners
+	service *client.Client
+}
+
+func newMCP() *cobra.Command {
+	var c certifier
+	cmd := &cobra.Command{
+		Use:   "mcp --key FILE --deployer NAME --system NAME",
+		Short: "Let an agent certify its decisions, over MCP on standard input and output",
+		Long: `Offer the tool certify_decision, which signs an output and deposits the receipt
+with the service at $VERIFIERD_URL, using $VERIFIERD_TOKEN.`,
+		Args: setting.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.serve(cmd.Context()) },
+	}
+	flags, st := cmd.Flags(), &c.statement
+	flags.SortFlags = false
+	flags.StringVar(&st.System, "system", "", "`NAME` of the agent")
+	flags.StringVar(&st.Context.TenantID, "tenant-id", "", "`NAME` of its tenant")
+	flags.DurationVar(&st.Lifetime, "lifetime", attest.DefaultLifetime, "how long each receipt is valid")
+	flags.BoolVar(&c.retain, "retain", false, "have the service keep each output, for replay; otherwise it gets only the digest")
+	c.addFlags(cmd)
+	require(cmd, "system")
+	return cmd
+}
+
+func (c *certifier) serve(ctx context.Context) (err error) {
+	if c.statement.Lifetime <= 0 {
+		return errors.New("--lifetime must be positive")
+	}
+	if c.signer, c.parents, err = c.load(); err != nil {
+		return err
+	}
+	if c.service, err = connect(); err != nil {
+		return err
+	}
+	server := mcp.NewServer("attest")
+	mcp.Add(server, mcp.Tool{
+		Name:        "certify_decision",
+		Description: "Sign an output as this agent's, and deposit the receipt as evidence. Hand on the bundle with exactly that output.",
+	}, c.certify)
+	return server.Serve(ctx)
+}
+
+type certifyArguments struct {
+	Output          string         `json:"output" jsonschema:"The exact text that you release."`
+	ParentReceiptID *receipt.Hash  `json:"parent_receipt_id,omitzero" jsonschema:"The stored receipt of the decision or task that led to this one."`
+	Grant           string         `json:"grant,omitzero" jsonschema:"The grant that came with the task, if the parent is another deployer's."`
+	RequestID       string         `json:"request_id,omitzero" jsonschema:"The request that this serves."`
+	TraceID         string         `json:"trace_id,omitzero"`
+	Audience        []string       `json:"audience,omitzero" jsonschema:"The only consumers that may accept the output."`
+	Attributes      jsontext.Value `json:"attributes,omitzero" jsonschema:"Signed in clear and stored for good: no secrets or personal data."`
+}
+
+func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mcp.Result, err error) {
+	st := c.statement
+	st.Output, st.Audience, st.Attributes = []byte(in.Output), in.Audience, in.Attributes
+	st.Context.RequestID, st.Context.TraceID = in.RequestID, in.TraceID
+	if in.ParentReceiptID != nil {
+		if st.Parent, err = fetchParent(ctx, c.service, *in.ParentReceiptID); err != nil {
+			return result, err
+		}
+	}
+	chain, bundle, err := signWithGrant(ctx, c.signer, c.parents, st, in.Grant)
+	if err != nil {
+		return result, err
+	}
+	request := api.Request{Bundle: chain.Bundle()}
+	if c.retain {
+		request.Output, request.Retain = &in.Output, true
+	}
+	return mcp.Result{
+		Summary:   "Signed and deposited. Pass receipt_id as the parent_receipt_id of a decision that follows from this one.",
+		Findings:  map[string]any{"receipt_id": chain.Leaf().ID},
+		Untrusted: map[string]string{"bundle": string(bundle)},
+	}, deposit(ctx, c.service, request)
+}

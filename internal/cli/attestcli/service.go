@@ -1,0 +1,52 @@
+package attestcli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+var errInvalidParent = errors.New("the parent's history is not valid")
+
+func connect() (*client.Client, error) {
+	token, err := setting.Credential("VERIFIERD_TOKEN")
+	if err != nil {
+		return nil, err
+	}
+	url := os.Getenv("VERIFIERD_URL")
+	if url == "" || token == "" {
+		return nil, errors.New("set VERIFIERD_URL and VERIFIERD_TOKEN to the service and a consumer's token")
+	}
+	return client.New(url, token)
+}
+
+// fetchParent returns a stored receipt's chain, with the branches that it rests on.
+func fetchParent(ctx context.Context, service *client.Client, id receipt.Hash) (*attest.Chain, error) {
+	history, err := service.History(ctx, id, api.MaxHistoryDepth)
+	if err != nil {
+		return nil, fmt.Errorf("fetch the parent: %w", err)
+	}
+	if history.Valid {
+		return attest.Resume(history.Bundle())
+	}
+	for _, item := range history.Items {
+		if item.Reason != "" {
+			return nil, fmt.Errorf("%w: %s: %s", errInvalidParent, item.Reason, item.Detail)
+		}
+	}
+	return nil, fmt.Errorf("%w: it does not reach its root, so deposit the missing ancestors", errInvalidParent)
+}
+
+func deposit(ctx context.Context, service *client.Client, request api.Request) error {
+	if _, err := service.Deposit(ctx, request); err != nil {
+		return fmt.Errorf("deposit the receipt: %w", err)
+	}
+	return nil
+}

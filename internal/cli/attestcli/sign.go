@@ -1,0 +1,218 @@
+package attestcli
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"unicode/utf16"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/signer/sidecar"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+type signOptions struct {
+	identity
+	statement                         attest.Statement
+	output, parent, attributes, grant string
+	joins                             []string
+	parentID                          *receipt.Hash
+	deposit                           bool
+}
+
+func newSign() *cobra.Command {
+	var o signOptions
+	cmd := &cobra.Command{
+		Use:   "sign --key FILE --deployer NAME --system NAME --output FILE",
+		Short: "Print a bundle with one more receipt",
+		Long: `Sign what an agent released, and print the bundle to hand on with it.
+
+The output is hashed byte for byte, so a consumer must get exactly those bytes.
+Under another deployer's receipt, signing needs a grant from that deployer and
+the address of its sidecar. One FILE may be - for standard input.
+--parent-id and --deposit call $VERIFIERD_URL with $VERIFIERD_TOKEN.`,
+		Example: `  attest sign --key acme.key --deployer acme --system planner --output plan.txt > plan.json
+  attest sign --key acme.key --deployer acme --system writer --output text.txt --parent plan.json
+  ATTEST_GRANT=... attest sign --key globex.key --deployer globex --system writer --output text.txt \
+      --parent plan.json --partner acme=https://attest.acme.example:8472`,
+		Args: setting.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	flags, st := cmd.Flags(), &o.statement
+	flags.SortFlags = false
+	flags.StringVar(&st.System, "system", "", "`NAME` of the agent")
+	flags.StringVar(&o.output, "output", "", "`FILE` with the bytes that the agent released")
+	flags.Func("output-sha256", "their digest in `HEX`, in place of --output", hashInto(&st.OutputHash))
+	flags.StringVar(&o.parent, "parent", "", "bundle `FILE` to extend")
+	flags.Func("parent-id", "`ID` of a receipt to fetch from verifierd and extend", hashInto(&o.parentID))
+	flags.BoolVar(&o.deposit, "deposit", false, "send the bundle, but not the output, to verifierd as evidence")
+	flags.StringArrayVar(&o.joins, "join", nil, "bundle `FILE` of a branch or an answer that this output used; repeatable")
+	flags.StringVar(&o.grant, "grant", "", "the parent's `GRANT`; other users can see a flag, so prefer the variable")
+	o.addFlags(cmd)
+	o.addPayloadFlags(cmd)
+	require(cmd, "system")
+	fromEnvironment(cmd, "grant")
+	cmd.MarkFlagsOneRequired("output", "output-sha256")
+	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256")
+	cmd.MarkFlagsMutuallyExclusive("parent", "parent-id")
+	return cmd
+}
+
+func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
+	flags, st := cmd.Flags(), &o.statement
+	flags.StringVar(&st.Instance, "instance", "", "`NAME` of this run of the agent (default random)")
+	flags.DurationVar(&st.Lifetime, "lifetime", attest.DefaultLifetime, "how long the receipt is valid")
+	flags.StringArrayVar(&st.Audience, "audience", nil, "`NAME` of a consumer that may accept the output; repeatable (default any)")
+	flags.StringVar(&st.Context.RequestID, "request-id", "", "`NAME` of the request served")
+	flags.StringVar(&st.Context.TraceID, "trace-id", "", "`NAME` of its trace")
+	flags.StringVar(&st.Context.TenantID, "tenant-id", "", "`NAME` of its tenant")
+	flags.StringVar(&st.Context.ActorID, "actor-id", "", "`NAME` of whoever asked")
+	flags.StringVar(&o.attributes, "attributes", "", "`FILE` with a JSON object to sign in clear")
+	st.MaxChildren = flags.Int64("max-children", 0, "most children that the receipt may have (default no limit)")
+	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
+	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "incidents to declare")
+	flags.Func("prev-turn-hash", "digest of the turn before, in `HEX`", hashInto(&st.PrevTurnHash))
+	choiceFlag(cmd, &st.Scope, "binding-scope", "`SCOPE` of the receipt (default per_turn)", receipt.PerSession, receipt.PerTurn, receipt.PerToolCall)
+	choiceFlag(cmd, &st.Lifecycle.Event, "lifecycle", "`EVENT` that made this instance (default new)",
+		receipt.LifecycleNew, receipt.LifecycleReload, receipt.LifecycleBranch, receipt.LifecycleComposite, receipt.LifecycleFineTune)
+	flags.Int64Var(&st.Lifecycle.BranchIndex, "branch-index", 0, "which branch this is, with --lifecycle branch (default 1)")
+	choiceFlag(cmd, &st.Design, "design", "`DESIGN` of the link (default signed_dag across deployers, else linked_list)",
+		receipt.LinkedList, receipt.Merkle, receipt.SignedDAG)
+	choiceFlag(cmd, &st.Version, "schema-version", "`VERSION` to write (default v2-jcs)", receipt.V2JCS, receipt.V2)
+}
+
+func hashInto(target **receipt.Hash) func(string) error {
+	return func(text string) error {
+		*target = new(receipt.Hash)
+		return (*target).UnmarshalText([]byte(text))
+	}
+}
+
+func (o *signOptions) run(cmd *cobra.Command) error {
+	st := &o.statement
+	if !cmd.Flags().Changed("max-children") {
+		st.MaxChildren = nil
+	}
+	if st.Lifetime <= 0 {
+		return errors.New("--lifetime must be positive")
+	}
+	files := slices.Concat([]string{o.key, o.output, o.parent, o.attributes}, o.joins, o.olderKeys)
+	if first := slices.Index(files, "-"); first >= 0 && slices.Contains(files[first+1:], "-") {
+		return errors.New("only one file can be standard input")
+	}
+	signer, partners, err := o.load()
+	if err != nil {
+		return err
+	}
+	if err := o.readFiles(); err != nil {
+		return err
+	}
+	var service *client.Client
+	if o.deposit || o.parentID != nil {
+		if service, err = connect(); err != nil {
+			return err
+		}
+	}
+	if o.parentID != nil {
+		if st.Parent, err = fetchParent(cmd.Context(), service, *o.parentID); err != nil {
+			return err
+		}
+	}
+	chain, bundle, err := signWithGrant(cmd.Context(), signer, partners, *st, o.grant)
+	if err == nil && o.deposit {
+		err = deposit(cmd.Context(), service, api.Request{Bundle: chain.Bundle()})
+	}
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", escapeNonASCII(bundle))
+	return err
+}
+
+// signWithGrant returns the longer chain, and its JSON. The grant may be empty.
+func signWithGrant(ctx context.Context, signer *attest.Signer, partners sidecar.Partners, st attest.Statement, grant string) (chain *attest.Chain, bundle []byte, err error) {
+	if grant != "" {
+		if st.CoSigners, err = partners.Consent(st.Parent, grant); err != nil {
+			return nil, nil, err
+		}
+	}
+	if chain, err = signer.Sign(ctx, st); err == nil {
+		bundle, err = chain.MarshalJSON()
+	}
+	return chain, bundle, err
+}
+
+func (o *signOptions) readFiles() (err error) {
+	st := &o.statement
+	if o.parent != "" {
+		if st.Parent, err = readChain(o.parent); err != nil {
+			return err
+		}
+	}
+	st.Joins = make([]*attest.Chain, len(o.joins))
+	for i, path := range o.joins {
+		if st.Joins[i], err = readChain(path); err != nil {
+			return err
+		}
+	}
+	if o.attributes != "" {
+		if st.Attributes, err = textfile.Read(o.attributes); err != nil {
+			return err
+		}
+		if _, err := receipt.Canonical(st.Attributes, receipt.V2JCS); err != nil {
+			return fmt.Errorf("%s: %w", o.attributes, err)
+		}
+	}
+	if o.output != "" {
+		st.OutputHash, err = hashFile(o.output)
+	}
+	return err
+}
+
+func readChain(path string) (*attest.Chain, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	chain, err := attest.ParseChain(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return chain, nil
+}
+
+func hashFile(path string) (*receipt.Hash, error) {
+	file, err := textfile.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	digest := sha256.New()
+	if _, err := io.Copy(digest, file); err != nil {
+		return nil, err
+	}
+	return new(receipt.Hash(digest.Sum(nil))), nil
+}
+
+// escapeNonASCII keeps JSON's meaning, and with it the signatures. The result
+// cannot drive a terminal, and survives a shell that re-encodes what it redirects.
+func escapeNonASCII(compactJSON []byte) []byte {
+	escaped := make([]byte, 0, len(compactJSON))
+	for _, unit := range utf16.Encode([]rune(string(compactJSON))) {
+		if unit < 0x7F {
+			escaped = append(escaped, byte(unit))
+		} else {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
+}

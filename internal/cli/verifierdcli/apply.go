@@ -1,0 +1,153 @@
+package verifierdcli
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func newKeysApply() *cobra.Command {
+	var apply api.ApplyKeys
+	cmd := &cobra.Command{
+		Use:   "apply FILE",
+		Short: "Bring the keys in line with a file kept in Git",
+		Long: `Pin the keys that FILE lists, and retire the other keys of the deployers that it
+names, in one transaction. It leaves other deployers alone, changes no policy, and
+never undoes a retirement or a revocation. FILE is what "keys export" prints, or just:
+
+  {"keys": [{"deployer": "acme", "public_key": "ssh-ed25519 AAAA..."}]}
+
+An entry may also have key_id, not_before, not_after, system_id and tenant_id.`,
+		Example: "  verifierd keys apply keys.json --dry-run\n  verifierd keys apply keys.json",
+		Args:    exactly("FILE"),
+	}
+	cmd.Flags().BoolVar(&apply.DryRun, "dry-run", false, "show what would change, and change nothing")
+	return remote(cmd, func(s *session, args []string) error {
+		file, err := readKeyFile(args[0])
+		if err != nil {
+			return err
+		}
+		facts, err := s.registryFacts()
+		if err != nil {
+			return err
+		}
+		registry := facts.Registry()
+		pins, skipped, err := file.pins(registry)
+		if err != nil {
+			return fmt.Errorf("%s: %w", args[0], err)
+		}
+		apply.Keys = pins
+		applied, err := s.client.ApplyKeys(s.ctx, apply)
+		if err != nil {
+			return err
+		}
+		return s.showApplied(&applyResult{Applied: applied, DryRun: apply.DryRun, NotPinned: skipped, PoliciesNotApplied: file.policiesNotApplied(registry)})
+	})
+}
+
+// registryFacts reads the policies second, so that they cover every key.
+func (s *session) registryFacts() (facts verify.Facts, err error) {
+	for key, err := range s.client.Keys(s.ctx, "") {
+		if err != nil {
+			return facts, err
+		}
+		facts.Keys = append(facts.Keys, &key)
+	}
+	facts.Deployers, err = client.Collect(s.client.Deployers(s.ctx))
+	return facts, err
+}
+
+// pins returns the entries to send, and the ids of those that are marked revoked and
+// were never pinned. It refuses a file that distrusts more than the registry does,
+// because apply could not bring that about and must not appear to.
+func (f *keyFile) pins(registry verify.Registry) (pins []api.PinKey, skipped []receipt.KeyID, err error) {
+	for _, entry := range f.Deployers {
+		wanted, actual := entry.policy(), registry.Deployer(entry.Name)
+		if wanted.Suspended && !actual.Suspended || wanted.RequireConsent && !actual.RequireConsent || !wanted.MayRoot && actual.MayRoot {
+			return nil, nil, fmt.Errorf("the policy for %q is stricter than the registry's, and apply changes only keys: "+
+				"use `verifierd deployers`, or take that policy out of the file", entry.Name)
+		}
+	}
+	sent := map[string]bool{}
+	for _, entry := range f.Keys {
+		if entry.Status == api.StatusRevoked {
+			pinned := registry.Key(*entry.KeyID)
+			if pinned == nil {
+				skipped = append(skipped, *entry.KeyID)
+				continue
+			}
+			if pinned.Status != api.StatusRevoked {
+				return nil, nil, fmt.Errorf("key %s is marked revoked, and apply does not revoke: run `verifierd keys revoke %[1]s` first", entry.KeyID)
+			}
+		}
+		pins = append(pins, entry.PinKey)
+		sent[entry.Deployer] = true
+	}
+	// The service retires unlisted keys only for the deployers that it is sent.
+	for _, entry := range f.Keys {
+		if !sent[entry.Deployer] && slices.ContainsFunc(registry.KeysOf(entry.Deployer), canStillSign) {
+			return nil, nil, fmt.Errorf("every key listed for %q is marked revoked and was never pinned, so apply would not retire "+
+				"its other keys: list them, or use `verifierd keys retire`", entry.Deployer)
+		}
+	}
+	return pins, skipped, nil
+}
+
+func canStillSign(key *api.Key) bool {
+	return key.Status != api.StatusRevoked && (key.NotAfter == nil || key.NotAfter.After(time.Now()))
+}
+
+// policiesNotApplied names the deployers whose policy in the file is not the registry's.
+func (f *keyFile) policiesNotApplied(registry verify.Registry) (names []string) {
+	for _, entry := range f.Deployers {
+		wanted, actual := entry.policy(), registry.Deployer(entry.Name)
+		if wanted.Suspended != actual.Suspended || wanted.RequireConsent != actual.RequireConsent || wanted.MayRoot != actual.MayRoot {
+			names = append(names, entry.Name)
+		}
+	}
+	return names
+}
+
+// An applyResult is what apply changed, and each thing in the file that it did not bring about.
+type applyResult struct {
+	api.Applied
+	DryRun             bool            `json:"dry_run,omitzero"`
+	NotPinned          []receipt.KeyID `json:"not_pinned,omitzero"`
+	PoliciesNotApplied []string        `json:"policies_not_applied,omitzero"`
+}
+
+func (s *session) showApplied(result *applyResult) error {
+	pinned, retired := "pinned", "retired"
+	if result.DryRun {
+		pinned, retired = "would pin", "would retire"
+	}
+	var rows [][]string
+	add := func(change string, keys []api.Key) {
+		for _, key := range keys {
+			rows = append(rows, []string{change, key.KeyID.String(), key.Deployer})
+		}
+	}
+	add(pinned, result.Pinned)
+	add(retired, result.Retired)
+	add("stays revoked", result.Revoked)
+	for _, key := range result.EndedEarlier {
+		rows = append(rows, []string{"stays retired", key.KeyID.String(), key.Deployer, "from " + timeCell(key.NotAfter) + ", earlier than the file says"})
+	}
+	for _, id := range result.NotPinned {
+		rows = append(rows, []string{"not pinned", id.String(), "", "the file marks it revoked"})
+	}
+	for _, name := range result.PoliciesNotApplied {
+		rows = append(rows, []string{"keeps its policy", "", name, "which is stricter than the file's"})
+	}
+	if len(result.Pinned)+len(result.Retired) == 0 {
+		rows = append(rows, []string{"no changes"})
+	}
+	return s.show(result, rows...)
+}

@@ -1,0 +1,146 @@
+package verifierdcli
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+func newAudit() *cobra.Command {
+	var (
+		where  storage
+		logKey logKeyFlag
+	)
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Check the whole database against the log",
+		Long: `Check the whole database against the log. It rebuilds the tree, recomputes every
+verdict, and confirms that no leaf was accepted twice, no fan-out limit passed,
+and no key accepted after its revocation. It only reads, and the server may run.
+
+It exits 0 if all is well, and 1 if it found something.`,
+		Example: `  verifierd log checkpoint > monday.txt
+  verifierd audit --log-key "$(cat log-key.txt)" --since monday.txt`,
+		Args: exactly(),
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			progress := newProgressLine(nil, cmd.ErrOrStderr())
+			options := audit.Options{Key: logKey.key, Progress: func(done, total int64) { progress.showf("%d of %d verdicts checked", done, total) }}
+			if flag := cmd.Flag("since"); flag.Changed {
+				if options.Since, err = readCheckpointFile(flag.Value.String()); err != nil {
+					return err
+				}
+			}
+			var report *audit.Report
+			err = where.withKnownSchema(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
+				if options.Since == "" {
+					options.Since, err = savedCheckpoint(cmd.Context(), &where, pool)
+				}
+				if err == nil {
+					report, err = audit.Run(cmd.Context(), pool, options)
+				}
+				return err
+			})
+			if progress.clear(); err != nil {
+				return err
+			}
+			return answer(report.Clean, newPrinter(cmd).showAudit(report, &options))
+		},
+	}
+	where.addFlags(cmd)
+	cmd.Flags().Var(&logKey, "log-key", "the log's public key, in place of the one that the database names")
+	bindEnvironment(cmd)
+	cmd.Flags().String("since", "", "file with an earlier checkpoint, which the log must extend (default: the one in the data directory, if any)")
+	addJSONFlag(cmd)
+	return cmd
+}
+
+// savedCheckpoint returns what a replica on this machine last saw of the log, if anything.
+func savedCheckpoint(ctx context.Context, where *storage, pool *pgxpool.Pool) (string, error) {
+	dir, err := where.dir()
+	if err != nil {
+		return "", nil // an auditor's account need not have a home
+	}
+	key, err := translog.ReadKey(ctx, pool)
+	if err != nil {
+		return "", err
+	}
+	checkpoint, _, err := key.Saved(dir)
+	return checkpoint, err
+}
+
+// readCheckpointFile undoes what editors do to line ends, which the signature covers.
+func readCheckpointFile(path string) (string, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return "", fmt.Errorf("--since takes a file with a checkpoint: %w", err)
+	}
+	var note strings.Builder
+	for line := range strings.Lines(strings.TrimSpace(string(text))) {
+		note.WriteString(strings.TrimSpace(line) + "\n")
+	}
+	if !strings.Contains(note.String(), "\n\n— ") {
+		return "", fmt.Errorf("%s is not a checkpoint as `verifierd log checkpoint` prints it, in UTF-8 or UTF-16", path)
+	}
+	return note.String(), nil
+}
+
+func (p printer) showAudit(report *audit.Report, options *audit.Options) error {
+	if p.asJSON {
+		return p.json(report)
+	}
+	lines := []string{
+		fmt.Sprintf("Checked %s (%d accepted) and %s.", plural(report.Verdicts-report.Dropped, "verdict"), report.Accepted, plural(report.Events, "registry event")),
+		fmt.Sprintf("The newest checkpoint covers %d of them, and %d wait for the next.", report.Signed-report.Dropped, report.Pending),
+	}
+	if report.InclusionOnly > 0 {
+		lines = append(lines, fmt.Sprintf("Only inclusion was checked for %s too large to keep.", plural(report.InclusionOnly, "rejection")))
+	}
+	if !report.DroppedBefore.IsZero() {
+		lines = append(lines, fmt.Sprintf("The log says that evidence before %s was dropped: %s could not be checked.", timeCell(&report.DroppedBefore), plural(report.Dropped, "verdict")))
+	}
+	for _, restore := range report.Restores {
+		lines = append(lines, fmt.Sprintf("The database was restored at %s, with %d leaves; the log had reached at least %d. Until then its key was %s",
+			timeCell(&restore.At), restore.Leaves, max(restore.Leaves, restore.FormerLeaves), restore.FormerKey))
+	}
+	if options.Key == nil {
+		lines = append(lines, "The log's key was taken from the database; --log-key checks it too: "+report.LogKey)
+	}
+	if options.Since == "" {
+		lines = append(lines, "With no earlier checkpoint for --since, a rollback of both the log and the data would not show.")
+	} else if report.Clean {
+		lines = append(lines, "The log extends the checkpoint that was kept.")
+	}
+	return p.lines(append(lines, findingLines(report)...)...)
+}
+
+func findingLines(report *audit.Report) []string {
+	if report.Clean {
+		return []string{"CLEAN: the database matches the log."}
+	}
+	lines, unlisted := []string{""}, maps.Clone(report.Counts)
+	for _, finding := range report.Findings {
+		subject := ""
+		if finding.Verdict != uuid.Nil {
+			subject = " " + finding.Verdict.String()
+		}
+		lines = append(lines, fmt.Sprintf("%s%s: %s", finding.Kind, subject, finding.Detail))
+		unlisted[finding.Kind]--
+	}
+	var total int64
+	for _, kind := range slices.Sorted(maps.Keys(unlisted)) {
+		if total += report.Counts[kind]; unlisted[kind] > 0 {
+			lines = append(lines, fmt.Sprintf("%s: and %d more", kind, unlisted[kind]))
+		}
+	}
+	return append(lines, "", "FAILED: "+plural(total, "finding")+".")
+}

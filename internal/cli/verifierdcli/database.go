@@ -1,0 +1,58 @@
+package verifierdcli
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/embedded"
+)
+
+// quietLog is for commands, whose output is not a log.
+func quietLog() *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+}
+
+// withDatabase connects to the database, whether or not a server is running on it.
+func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) error) error {
+	return s.openDatabase(ctx, embedded.Attach, use)
+}
+
+// withKnownSchema is withDatabase for work that a newer schema could make wrong.
+func (s *storage) withKnownSchema(ctx context.Context, use func(*pgxpool.Pool) error) error {
+	return s.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+		if err := postgres.RefuseNewer(ctx, pool); err != nil {
+			return err
+		}
+		return use(pool)
+	})
+}
+
+type embeddedOpener func(context.Context, string, *slog.Logger) (*embedded.Server, error)
+
+func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use func(*pgxpool.Pool) error) (err error) {
+	url := s.databaseURL
+	if url == "" {
+		dir, dirErr := s.dir()
+		if dirErr != nil {
+			return dirErr
+		}
+		database, attachErr := open(ctx, string(dir), quietLog())
+		if attachErr != nil {
+			return attachErr
+		}
+		defer func() { err = errors.Join(err, database.Stop()) }()
+		url = database.URL()
+	}
+	pool, err := postgres.Connect(ctx, url, int32(audit.Workers()+2))
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	return use(pool)
+}

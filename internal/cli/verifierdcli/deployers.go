@@ -1,0 +1,89 @@
+package verifierdcli
+
+import (
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+)
+
+func newDeployers() *cobra.Command {
+	return group("deployers", "Show and change deployers' policies",
+		newDeployersList(),
+		aboutDeployer(&cobra.Command{Use: "show NAME", Short: "Show one deployer's policy", Example: "  verifierd deployers show acme"},
+			func(s *session, name string) (api.Deployer, error) { return s.client.Deployer(s.ctx, name) }),
+		newDeployersSet(),
+		patchDeployer(&cobra.Command{
+			Use: "suspend NAME", Short: "Stop all of a deployer's keys until it is resumed",
+			Example: `  verifierd deployers suspend globex --reason "looking into odd traffic"`,
+		}, &api.PatchDeployer{Suspended: new(true)}),
+		patchDeployer(&cobra.Command{
+			Use: "resume NAME", Short: "Lift a suspension", Example: "  verifierd deployers resume globex",
+		}, &api.PatchDeployer{Suspended: new(false)}),
+	)
+}
+
+var deployerHeader = []string{"DEPLOYER", "REQUIRE CONSENT", "MAY ROOT", "SUSPENDED"}
+
+func deployerRow(d api.Deployer) []string {
+	return []string{d.Name, yesNo(d.RequireConsent), yesNo(d.MayRoot), yesNo(d.Suspended)}
+}
+
+func newDeployersList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list", Short: "List deployers, newest first", Example: "  verifierd deployers list",
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	return remote(cmd, func(s *session, _ []string) error {
+		deployers, err := client.Collect(s.client.Deployers(s.ctx))
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, deployers, deployerHeader, deployerRow)
+	})
+}
+
+func newDeployersSet() *cobra.Command {
+	var patch api.PatchDeployer
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Change a deployer's policy",
+		Long: `Change a deployer's policy. With --require-consent false, any pinned key can attach
+under this deployer's receipts without its approval, and verdicts mark those links "waived".`,
+		Example: `  verifierd deployers set globex --may-root false --reason "only ever a subcontractor"`,
+	}
+	for name, flag := range map[string]struct {
+		target **bool
+		usage  string
+	}{
+		"require-consent": {&patch.RequireConsent, "`true|false`: whether other deployers need its co-signature to extend its receipts"},
+		"may-root":        {&patch.MayRoot, "`true|false`: whether it may start a chain"},
+	} {
+		optionalFlag(cmd, flag.target, name, flag.usage, strconv.ParseBool)
+		completeFlag(cmd, name, cobra.FixedCompletions([]string{"true", "false"}, cobra.ShellCompDirectiveNoFileComp))
+	}
+	cmd.MarkFlagsOneRequired("require-consent", "may-root")
+	return patchDeployer(cmd, &patch)
+}
+
+func patchDeployer(cmd *cobra.Command, patch *api.PatchDeployer) *cobra.Command {
+	cmd.Flags().StringVar(&patch.Reason, "reason", "", "why, for the record")
+	return aboutDeployer(cmd, func(s *session, name string) (api.Deployer, error) {
+		return s.client.PatchDeployer(s.ctx, name, *patch)
+	})
+}
+
+// aboutDeployer makes cmd one that takes a deployer's name, and shows the policy that act returns.
+func aboutDeployer(cmd *cobra.Command, act func(*session, string) (api.Deployer, error)) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = exactly("NAME"), completeArguments(completeDeployers)
+	return remote(cmd, func(s *session, args []string) error {
+		deployer, err := act(s, args[0])
+		if err != nil {
+			return err
+		}
+		return s.show(deployer, deployerHeader, deployerRow(deployer))
+	})
+}

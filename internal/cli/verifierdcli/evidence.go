@@ -1,0 +1,144 @@
+package verifierdcli
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/audit/evidence"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func newEvidence() *cobra.Command {
+	return group("evidence", "Check the file that proves a verdict", newEvidenceCheck())
+}
+
+// An evidenceResult is what `evidence check` found.
+type evidenceResult struct {
+	Valid bool `json:"valid"`
+	// OutputChecked means that the verdict was found to be about the bytes of --output.
+	OutputChecked bool         `json:"output_checked"`
+	Detail        string       `json:"detail,omitzero"`
+	Verdict       *api.Verdict `json:"verdict,omitzero"`
+	Proven        []string     `json:"proven,omitzero"`
+	NotProven     []string     `json:"not_proven,omitzero"`
+}
+
+func newEvidenceCheck() *cobra.Command {
+	var (
+		logKey     logKeyFlag
+		outputPath *string
+		salt       *receipt.Salt
+	)
+	cmd := &cobra.Command{
+		Use:   "check FILE --log-key KEY",
+		Short: "Check one evidence file, with no server",
+		Long: `Check one evidence file, with no server: the checkpoint's signature, the inclusion
+proof, and the verdict itself, by running its checks again.
+
+It exits 0 if the file proves its verdict, which may be a rejection; 1 if it
+does not; and 2 if it cannot be read, or needs a newer version of this program.`,
+		Example: `  verifierd evidence check verdict.json --log-key "$(cat log-key.txt)" --output report.pdf`,
+		Args:    exactly("FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			var output *receipt.Hash
+			if outputPath != nil {
+				sum, err := digestOf(*outputPath)
+				if err != nil {
+					return fmt.Errorf("--output: %w", err)
+				}
+				output = &sum
+			} else if salt != nil {
+				return errors.New("--output-salt needs --output")
+			}
+			text, err := textfile.Read(args[0])
+			if err != nil {
+				return err
+			}
+			file, err := evidence.Parse(text)
+			if err != nil {
+				return fmt.Errorf("%s is not an evidence file: %w", args[0], err)
+			}
+			result, err := checkEvidence(file, logKey.key, output, salt)
+			if err != nil {
+				return err
+			}
+			return answer(result.Valid, newPrinter(cmd).showEvidence(&result))
+		},
+	}
+	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")
+	cobra.CheckErr(cmd.MarkFlagRequired("log-key"))
+	bindEnvironment(cmd)
+	fileFlag(cmd, &outputPath, "output", "also require that the verdict is about the bytes of this `FILE`")
+	saltFlag(cmd, &salt)
+	addJSONFlag(cmd)
+	return cmd
+}
+
+// checkEvidence returns an error only if this program cannot tell whether the file proves its verdict.
+func checkEvidence(file *evidence.File, key *translog.Key, output *receipt.Hash, salt *receipt.Salt) (evidenceResult, error) {
+	proven, err := file.Check(key)
+	if errors.Is(err, evidence.ErrUnknownRules) {
+		return evidenceResult{}, err
+	}
+	if err != nil {
+		return evidenceResult{Detail: err.Error()}, nil
+	}
+	if output != nil {
+		if err := proven.CheckOutput(*output, salt); err != nil {
+			return evidenceResult{Detail: err.Error()}, nil
+		}
+	}
+	result := evidenceResult{Valid: true, OutputChecked: output != nil, Verdict: &proven.Verdict}
+	result.Proven, result.NotProven = proven.Explain()
+	if output == nil {
+		result.NotProven = slices.Insert(result.NotProven, 0, "That the verdict is about any file that you hold: --output checks that.")
+	}
+	return result, nil
+}
+
+func (p printer) showEvidence(result *evidenceResult) error {
+	switch {
+	case p.asJSON:
+		return p.json(result)
+	case !result.Valid:
+		return p.linef("NOT PROVEN: %s", result.Detail)
+	}
+	heading := "PROVEN: verdict %s is an ACCEPT"
+	if !result.Verdict.Accepted {
+		heading = "PROVEN: verdict %s is a REJECTION"
+	}
+	if !result.OutputChecked {
+		heading += ", but " + outputNotChecked
+	}
+	lines := []string{fmt.Sprintf(heading, result.Verdict.ID), "", "This file proves:"}
+	for _, claim := range result.Proven {
+		lines = append(lines, "  - "+claim)
+	}
+	lines = append(lines, "", "It does not prove:")
+	for _, claim := range result.NotProven {
+		lines = append(lines, "  - "+claim)
+	}
+	if err := p.lines(append(lines, "")...); err != nil {
+		return err
+	}
+	return p.drawReport(result.Verdict.Report(), nil)
+}
+
+func digestOf(path string) (sum receipt.Hash, err error) {
+	file, err := textfile.Open(path)
+	if err != nil {
+		return sum, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	_, err = io.Copy(hash, file)
+	return receipt.Hash(hash.Sum(nil)), err
+}

@@ -1,0 +1,84 @@
+package verifierdcli
+
+import (
+	"bufio"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// cutOff ends an export that failed. Its open quote makes the file neither CSV nor JSON.
+const cutOff = `"this export was cut off, and is not complete`
+
+// export parses each record, so it also notices a broken one at an end that a proxy made look clean.
+func (s *session) export(query url.Values, format api.Format) error {
+	body, err := s.client.ExportVerdicts(s.ctx, query, format)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	out := bufio.NewWriter(s.out)
+	if format == api.FormatCSV {
+		err = copyCSV(out, body)
+	} else {
+		err = copyNDJSON(out, body)
+	}
+	if err != nil {
+		_, _ = fmt.Fprintln(out, cutOff) // Flush reports a failure
+		err = fmt.Errorf("the export is not complete: %w", err)
+	}
+	return errors.Join(err, out.Flush())
+}
+
+type lastByte byte
+
+func (b *lastByte) Write(data []byte) (int, error) {
+	if len(data) > 0 {
+		*b = lastByte(data[len(data)-1])
+	}
+	return len(data), nil
+}
+
+func copyCSV(out io.Writer, body io.Reader) error {
+	var last lastByte
+	records, writer := csv.NewReader(io.TeeReader(body, &last)), csv.NewWriter(out)
+	defer writer.Flush()
+	for {
+		record, err := records.Read()
+		switch {
+		case errors.Is(err, io.EOF) && last == '\n':
+			return nil
+		case errors.Is(err, io.EOF): // a record that is cut in its last cell still parses
+			return io.ErrUnexpectedEOF
+		case err != nil:
+			return err
+		}
+		for i, cell := range record {
+			record[i] = textfile.Safe(cell)
+		}
+		if err := writer.Write(record); err != nil {
+			return err
+		}
+	}
+}
+
+func copyNDJSON(out io.Writer, body io.Reader) error {
+	for values := jsontext.NewDecoder(body); ; {
+		value, err := values.ReadValue()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := (printer{out: out}).jsonLine(value); err != nil {
+			return err
+		}
+	}
+}

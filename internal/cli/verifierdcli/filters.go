@@ -1,0 +1,73 @@
+package verifierdcli
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
+)
+
+// addFilterFlags returns the query that the flags will fill.
+func addFilterFlags(cmd *cobra.Command, offered []filters.Filter) url.Values {
+	query, flags := url.Values{}, cmd.Flags()
+	flags.SortFlags = false
+	for _, filter := range offered {
+		set := func(typed string) error { return filter.Set(query, typed, time.Now()) }
+		if filter.Name == "accepted" {
+			flags.BoolFunc("accepted", "only accepts; --accepted=false gives only rejections", set)
+			continue
+		}
+		name := strings.ReplaceAll(filter.Name, "_", "-")
+		flags.Func(name, filter.About, set)
+		completeFlag(cmd, name, filterCompletion(filter.Name))
+	}
+	return query
+}
+
+func filterCompletion(name string) cobra.CompletionFunc {
+	switch name {
+	case "deployer":
+		return completeDeployers
+	case "key_id":
+		return completeKeyIDs
+	case "reason":
+		var words []string
+		for _, reason := range api.Reasons() {
+			words = append(words, string(reason))
+		}
+		return cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+	}
+	return cobra.NoFileCompletions
+}
+
+func addLimitFlag(cmd *cobra.Command) *int {
+	limit := new(api.DefaultPageSize)
+	cmd.Flags().Func("limit", fmt.Sprintf("show at most this `NUMBER` (default %d)", *limit), func(text string) (err error) {
+		if *limit, err = strconv.Atoi(text); err != nil || *limit < 1 {
+			return errors.New("must be a whole number, 1 or more")
+		}
+		return nil
+	})
+	return limit
+}
+
+// showFirst is showList for the start of a list. It says so if that is not all of it.
+func showFirst[T any](cmd *cobra.Command, list iter.Seq2[T, error], limit int, header []string, row func(T) []string) error {
+	items, more, err := client.Take(list, limit)
+	if err == nil {
+		err = showList(newPrinter(cmd), items, header, row)
+	}
+	if err == nil && more {
+		cmd.PrintErrf("These are only the newest %d: raise --limit for more.\n", limit)
+	}
+	return err
+}

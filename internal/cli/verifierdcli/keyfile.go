@@ -1,0 +1,135 @@
+package verifierdcli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/registry/pubkey"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func newKeysExport() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export",
+		Short: "Print all keys and policies as JSON",
+		Long: `Print all keys and policies as JSON, for "verify --offline" and "keys apply". The
+order is fixed, so that two exports compare line by line. It holds nothing secret.`,
+		Example: "  verifierd keys export > keys.json",
+		Args:    setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	return remote(cmd, func(s *session, _ []string) error {
+		facts, err := s.registryFacts()
+		if err != nil {
+			return err
+		}
+		slices.Reverse(facts.Keys) // oldest first
+		slices.SortStableFunc(facts.Keys, func(a, b *api.Key) int { return cmp.Compare(a.Deployer, b.Deployer) })
+		slices.SortFunc(facts.Deployers, func(a, b api.Deployer) int { return cmp.Compare(a.Name, b.Name) })
+		return s.json(facts)
+	})
+}
+
+// A keyFile is what `keys export` prints, or as little of it as a person would write.
+type keyFile struct {
+	Keys      []keyEntry    `json:"keys"`
+	Deployers []policyEntry `json:"deployers"`
+}
+
+type keyEntry struct {
+	api.PinKey
+	Status           api.KeyStatus `json:"status"`
+	PinnedAt         *time.Time    `json:"pinned_at"`
+	RevokedAt        *time.Time    `json:"revoked_at"`
+	RevocationReason string        `json:"revocation_reason"`
+
+	public api.PublicKey
+}
+
+// A policyEntry has pointers so that a member that is left out keeps its default, and does not waive consent.
+type policyEntry struct {
+	Name           string `json:"name"`
+	RequireConsent *bool  `json:"require_consent"`
+	MayRoot        *bool  `json:"may_root"`
+	Suspended      bool   `json:"suspended"`
+}
+
+func (e policyEntry) policy() api.Deployer {
+	policy := api.DefaultDeployer(e.Name)
+	policy.RequireConsent = *cmp.Or(e.RequireConsent, &policy.RequireConsent)
+	policy.MayRoot, policy.Suspended = *cmp.Or(e.MayRoot, &policy.MayRoot), e.Suspended
+	return policy
+}
+
+// readKeyFile refuses whatever could be read in two ways, since one of them would trust too much.
+func readKeyFile(path string) (*keyFile, error) {
+	var file keyFile
+	if err := readJSONFile(path, &file); err != nil {
+		return nil, err
+	}
+	if file.Keys == nil {
+		return nil, fmt.Errorf("%s has no member \"keys\": `verifierd keys export` prints the format", path)
+	}
+	listed, keyed := map[receipt.KeyID]bool{}, map[string]bool{}
+	for i := range file.Keys {
+		entry := &file.Keys[i]
+		if err := entry.complete(); err != nil {
+			return nil, fmt.Errorf("%s: keys[%d]: %w", path, i, err)
+		}
+		if listed[*entry.KeyID] {
+			return nil, fmt.Errorf("%s: keys[%d]: key %s is listed twice", path, i, entry.KeyID)
+		}
+		listed[*entry.KeyID], keyed[entry.Deployer] = true, true
+	}
+	for i, entry := range file.Deployers {
+		if !keyed[entry.Name] {
+			return nil, fmt.Errorf("%s: deployers[%d]: %q is listed twice, or has no key in the file", path, i, entry.Name)
+		}
+		delete(keyed, entry.Name)
+	}
+	return &file, nil
+}
+
+// complete checks an entry, and fills in what follows from the rest.
+func (e *keyEntry) complete() (err error) {
+	if err := receipt.CheckName(e.Deployer); err != nil {
+		return fmt.Errorf("deployer %w", err)
+	}
+	if e.public, err = pubkey.ParseJSON(e.PublicKey); err == nil {
+		err = setPublicKey(&e.PinKey, e.public, e.KeyID)
+	}
+	if err != nil {
+		return fmt.Errorf("public_key %w", err)
+	}
+	e.KeyID, e.Status = new(receipt.KeyIDOf(e.public[:])), cmp.Or(e.Status, api.StatusActive)
+	switch {
+	case e.Status != api.StatusActive && e.Status != api.StatusRetired && e.Status != api.StatusRevoked:
+		return errors.New("status must be active, retired or revoked")
+	case e.Status == api.StatusRetired && e.NotAfter == nil:
+		return errors.New("a retired key needs not_after")
+	case e.Status != api.StatusRevoked && (e.RevokedAt != nil || e.RevocationReason != ""):
+		return errors.New("a key with revoked_at or revocation_reason needs the status revoked")
+	}
+	return nil
+}
+
+func (f *keyFile) facts() (facts verify.Facts) {
+	for _, e := range f.Keys {
+		facts.Keys = append(facts.Keys, &api.Key{
+			KeyID: *e.KeyID, Deployer: e.Deployer, PublicKey: e.public, Status: e.Status,
+			NotBefore: e.NotBefore, NotAfter: e.NotAfter, SystemID: e.SystemID, TenantID: e.TenantID,
+			RevokedAt: e.RevokedAt, RevocationReason: e.RevocationReason,
+		})
+	}
+	for _, e := range f.Deployers {
+		facts.Deployers = append(facts.Deployers, e.policy())
+	}
+	return facts
+}

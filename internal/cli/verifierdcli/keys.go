@@ -1,0 +1,189 @@
+package verifierdcli
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/registry/pubkey"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+func newKeys() *cobra.Command {
+	return group("keys", "Pin, rotate and revoke deployers' public keys",
+		newKeysPin(),
+		newKeysList(),
+		newKeysShow(),
+		newKeysRetire(),
+		newKeysRevoke(),
+		newKeysImpact(),
+		newKeysExport(),
+		newKeysApply(),
+	)
+}
+
+func newKeysPin() *cobra.Command {
+	var (
+		pin    api.PinKey
+		wantID *receipt.KeyID
+	)
+	cmd := &cobra.Command{
+		Use:   "pin DEPLOYER FILE",
+		Short: "Trust a public key for a deployer",
+		Long: `Trust an Ed25519 public key for a deployer. FILE holds PEM, an OpenSSH line, a JWK,
+hex or base64, and may be - for standard input.
+
+A private key is refused before anything is sent. One bare 32-byte seed in 16 cannot
+be told from a public key, so give --key-id with a key in bare hex or base64.`,
+		Example: `  verifierd keys pin acme acme.key.pub
+  verifierd keys pin globex writer.pub --key-id 3f1c9a7be2d04856 --system-id writer`,
+		Args:              exactly("DEPLOYER", "FILE"),
+		ValidArgsFunction: completeArguments(completeDeployers, nil),
+	}
+	optionalFlag(cmd, &wantID, "key-id", "the `ID` that the key's owner told you; any other key is refused", fromText[receipt.KeyID])
+	instantFlag(cmd, &pin.NotBefore, "not-before", "RFC 3339 `TIME` from which it may sign")
+	instantFlag(cmd, &pin.NotAfter, "not-after", "RFC 3339 `TIME` from which it may not")
+	nameFlag(cmd, &pin.SystemID, "system-id", "`NAME` of the only agent that it may sign for")
+	nameFlag(cmd, &pin.TenantID, "tenant-id", "`NAME` of the only tenant that it may sign for")
+	return remote(cmd, func(s *session, args []string) error {
+		text, err := textfile.ReadSetting("FILE", args[1])
+		if err != nil {
+			return err
+		}
+		public, err := pubkey.Parse(string(text))
+		if err == nil {
+			err = setPublicKey(&pin, public, wantID)
+		}
+		if err != nil {
+			return fmt.Errorf("%s %w", args[1], err)
+		}
+		pin.Deployer = args[0]
+		return s.showKey(s.client.PinKey(s.ctx, pin))
+	})
+}
+
+// setPublicKey sends on the 32 bytes alone, and nothing else that their file held.
+func setPublicKey(pin *api.PinKey, public api.PublicKey, wantID *receipt.KeyID) (err error) {
+	if err := pubkey.CheckID(public, wantID); err != nil {
+		return err
+	}
+	pin.PublicKey, err = json.Marshal(public)
+	return err
+}
+
+func newKeysList() *cobra.Command {
+	var (
+		deployer *string
+		status   *api.KeyStatus
+	)
+	cmd := &cobra.Command{
+		Use: "list", Short: "List keys, newest first", Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Example: "  verifierd keys list --deployer acme --status active",
+	}
+	nameFlag(cmd, &deployer, "deployer", "only the keys of this `NAME`")
+	completeFlag(cmd, "deployer", completeDeployers)
+	wordFlag(cmd, &status, "status", "only keys with this `STATUS`", api.StatusActive, api.StatusRetired, api.StatusRevoked)
+	return remote(cmd, func(s *session, _ []string) error {
+		if deployer == nil {
+			deployer = new("")
+		}
+		keys, err := client.Collect(s.client.Keys(s.ctx, *deployer))
+		if err != nil {
+			return err
+		}
+		keys = slices.DeleteFunc(keys, func(key api.Key) bool { return status != nil && key.Status != *status })
+		return showList(s.printer, keys, []string{"KEY ID", "DEPLOYER", "STATUS", "NOT BEFORE", "NOT AFTER", "SYSTEM", "TENANT"}, func(key api.Key) []string {
+			return []string{
+				key.KeyID.String(), key.Deployer, string(key.Status),
+				timeCell(key.NotBefore), timeCell(key.NotAfter), textCell(key.SystemID), textCell(key.TenantID),
+			}
+		})
+	})
+}
+
+// aboutKey makes cmd one that takes a key's id, and shows the key that act returns.
+func aboutKey(cmd *cobra.Command, act func(*session, receipt.KeyID) (api.Key, error)) *cobra.Command {
+	return withKeyID(cmd, func(s *session, id receipt.KeyID) error { return s.showKey(act(s, id)) })
+}
+
+func withKeyID(cmd *cobra.Command, run func(*session, receipt.KeyID) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = exactly("KEY_ID"), completeArguments(completeKeyIDs)
+	return remote(cmd, func(s *session, args []string) error {
+		id, err := fromText[receipt.KeyID](args[0])
+		if err != nil {
+			return fmt.Errorf("KEY_ID %w: `verifierd keys list` shows them", err)
+		}
+		return run(s, id)
+	})
+}
+
+func newKeysShow() *cobra.Command {
+	cmd := &cobra.Command{Use: "show KEY_ID", Short: "Show one key", Example: "  verifierd keys show 3f1c9a7be2d04856"}
+	return aboutKey(cmd, func(s *session, id receipt.KeyID) (api.Key, error) { return s.client.Key(s.ctx, id) })
+}
+
+func newKeysRetire() *cobra.Command {
+	var retire api.RetireKey
+	cmd := &cobra.Command{
+		Use:   "retire KEY_ID",
+		Short: "Rotate a key out; what it signed before still verifies",
+		Long: `Close a key's window. What it signed before still verifies, and so would whatever
+a thief backdates: revoke a key that has leaked. A window is never widened again.`,
+		Example: "  verifierd keys retire 3f1c9a7be2d04856 --not-after 2027-02-01T00:00:00Z",
+	}
+	instantFlag(cmd, &retire.NotAfter, "not-after", "RFC 3339 `TIME` at which the window closes (default now)")
+	return aboutKey(cmd, func(s *session, id receipt.KeyID) (api.Key, error) { return s.client.RetireKey(s.ctx, id, retire) })
+}
+
+func newKeysRevoke() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "revoke KEY_ID --reason TEXT",
+		Short:   "End a compromised key for good, and show what was accepted on its word",
+		Long:    "Revoke a key. Once this returns, no replica accepts anything under it. It cannot be undone.",
+		Example: `  verifierd keys revoke 3f1c9a7be2d04856 --reason "found in a public build log"`,
+	}
+	reason := cmd.Flags().String("reason", "", "why, for the record")
+	cobra.CheckErr(cmd.MarkFlagRequired("reason"))
+	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
+		key, err := s.client.RevokeKey(s.ctx, id, *reason)
+		if err != nil {
+			return err
+		}
+		if key.Deployer == "" {
+			return s.showBarred(key)
+		}
+		return s.showRevoked(cmd, key)
+	})
+}
+
+// showBarred reports the revocation of an id that a restored registry has no key for.
+// A mistyped id gets the same answer, so it must not read like an ordinary revocation.
+func (s *session) showBarred(key api.Key) error {
+	if s.asJSON {
+		return s.json(map[string]any{"key_id": key.KeyID, "status": key.Status})
+	}
+	return s.linef("key %s is not pinned in this restored registry, and is now barred from ever being pinned. "+
+		"If you meant a pinned key, check the id.", key.KeyID)
+}
+
+func (s *session) showKey(key api.Key, err error) error {
+	if err != nil {
+		return err
+	}
+	rows := [][]string{
+		{"key id", key.KeyID.String()}, {"deployer", key.Deployer}, {"status", string(key.Status)},
+		{"public key", key.PublicKey.String()}, {"pinned at", timeCell(&key.PinnedAt)},
+		{"not before", timeCell(key.NotBefore)}, {"not after", timeCell(key.NotAfter)},
+		{"system", textCell(key.SystemID)}, {"tenant", textCell(key.TenantID)},
+	}
+	if key.Status == api.StatusRevoked {
+		rows = append(rows, []string{"revoked at", timeCell(key.RevokedAt)}, []string{"reason", key.RevocationReason})
+	}
+	return s.show(key, rows...)
+}

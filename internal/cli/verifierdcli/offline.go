@@ -1,0 +1,86 @@
+package verifierdcli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/service/submission"
+	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/sigcheck"
+)
+
+// offlineTableBytes bounds the tables that keys earn in a long chain or a batch.
+const offlineTableBytes = 64 << 20
+
+// An offlineJudge runs the service's predicate on exported keys.
+type offlineJudge struct {
+	verifier verify.Verifier
+	registry verify.Registry
+	at       *time.Time
+}
+
+func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
+	if name := firstGiven(cmd, "idempotency-key", "retain", "url", "data-dir"); name != "" {
+		return fmt.Errorf("--%s needs a service, and does not go with --offline", name)
+	}
+	if o.keys == "" {
+		return errors.New("--offline needs --keys, a file that `verifierd keys export` printed")
+	}
+	if o.keys == "-" && (o.output != nil && *o.output == "-" || slices.Contains(args, "-") || o.batch != nil && *o.batch == "-") {
+		return errOneStandardInput
+	}
+	file, err := readKeyFile(o.keys)
+	if err != nil {
+		return err
+	}
+	verifier := verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)}
+	j := offlineJudge{verifier, file.facts().Registry(), o.at}
+	o.at = nil // it is the judge's clock here, and no member of a request
+	if o.batch != nil {
+		return o.runBatch(cmd, "", func(requests []api.Request) iter.Seq2[finding, error] {
+			return func(yield func(finding, error) bool) {
+				for _, request := range requests {
+					if !yield(j.judge(request)) {
+						return
+					}
+				}
+			}
+		})
+	}
+	request, err := o.request(args[0])
+	if err != nil {
+		return err
+	}
+	found, err := j.judge(request)
+	if err != nil {
+		return err
+	}
+	return newPrinter(cmd).showFinding(found, request.Bundle)
+}
+
+// judge goes through the service's own parser, so that both take the same requests.
+func (j *offlineJudge) judge(request api.Request) (finding, error) {
+	text, err := json.Marshal(request)
+	if err != nil {
+		return finding{}, err
+	}
+	sub, err := submission.Parse(text, verify.Act)
+	if err != nil {
+		return finding{}, err
+	}
+	result := j.verifier.Judge(&verify.Request{
+		Purpose: verify.Offline, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: *cmp.Or(j.at, new(time.Now().UTC())),
+	}, j.registry)
+	return finding{
+		Report: result.Report(sub.Bundle),
+		caveat: "Offline: replay was not checked, nor the audience, nor any revocation since the keys were exported.",
+	}, nil
+}

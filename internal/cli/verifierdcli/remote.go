@@ -1,0 +1,148 @@
+package verifierdcli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/datadir"
+)
+
+// A session is one run of a command that calls the service.
+type session struct {
+	printer
+	ctx    context.Context
+	client *client.Client
+}
+
+// remote makes cmd one that calls the service, with --url, --data-dir and --json.
+func remote(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
+	addRemoteFlags(cmd)
+	addJSONFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		c, err := connect(cmd)
+		if err != nil {
+			return err
+		}
+		return run(&session{newPrinter(cmd), cmd.Context(), c}, args)
+	}
+	return cmd
+}
+
+// addRemoteFlags leaves out the token, since other users can read a command line.
+func addRemoteFlags(cmd *cobra.Command) {
+	cmd.Flags().String("url", "", "the service, to call with $VERIFIERD_TOKEN [$VERIFIERD_URL]")
+	cmd.Flags().String("data-dir", "", "without a URL, the local server's data directory [$VERIFIERD_DATA_DIR]")
+	cmd.Flags().String("ca-file", "", "with a URL, PEM certificates to trust in place of the system's [$VERIFIERD_CA_FILE]")
+	cmd.MarkFlagsMutuallyExclusive("url", "data-dir")
+	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
+}
+
+// connect finds the service for a command that has addRemoteFlags. A token goes
+// only to its own server: the local admin's never to a URL from elsewhere.
+func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, error) {
+	url, token, err := chosenService(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if url == "" {
+		dataDir, err := flagOrVariable(cmd.Flag("data-dir"))
+		if err != nil {
+			return nil, err
+		}
+		return connectLocally(storage{dataDir: dataDir}, token, options)
+	}
+	if token == "" {
+		return nil, errors.New("a URL needs a token: set VERIFIERD_TOKEN")
+	}
+	options, err = trustCAFile(cmd, options)
+	if err != nil {
+		return nil, err
+	}
+	return client.New(url, token, options...)
+}
+
+// chosenService returns the URL and the token that the user gave. Either is "" if it
+// was not given at all; one that was given empty is an error.
+func chosenService(cmd *cobra.Command) (url, token string, err error) {
+	token, err = setting.Credential("VERIFIERD_TOKEN")
+	if err != nil {
+		return "", "", err
+	}
+	url, err = flagOrVariable(cmd.Flag("url"))
+	if err != nil {
+		return "", "", err
+	}
+	if cmd.Flag("data-dir").Changed && url != "" {
+		return "", "", nil // the flag wins, and that token is the other server's
+	}
+	return url, token, nil
+}
+
+func connectLocally(where storage, token string, options []client.Option) (*client.Client, error) {
+	dir, err := where.dir()
+	if err != nil {
+		return nil, err
+	}
+	url, err := dir.Announced()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no server is running on %s: start one with `verifierd serve`, or set VERIFIERD_URL and VERIFIERD_TOKEN", dir)
+	} else if err != nil {
+		return nil, err
+	}
+	if strings.HasPrefix(url, "https:") {
+		trust, err := trustLocalServer(dir)
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, client.WithTLS(trust))
+	}
+	if token == "" {
+		if token, err = dir.Read(datadir.AdminToken); err != nil {
+			return nil, fmt.Errorf("set VERIFIERD_TOKEN, since the local admin token is not at hand: %w", err)
+		}
+	}
+	return client.New(url, token, options...)
+}
+
+// group returns a command that only holds others. Left to itself, cobra would
+// answer a mistyped one with help and the exit code for yes.
+func group(use, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short,
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+		RunE:               needSubcommand,
+	}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func needSubcommand(cmd *cobra.Command, args []string) error {
+	var names []string
+	for _, command := range cmd.Commands() {
+		names = append(names, command.Name())
+	}
+	if len(args) > 0 {
+		return fmt.Errorf("unknown command %q: %s has %s", args[0], cmd.Name(), strings.Join(names, ", "))
+	}
+	return fmt.Errorf("%s needs a command: %s (see %s --help)", cmd.Name(), strings.Join(names, ", "), cmd.CommandPath())
+}
+
+// exactly takes one argument for each name, and says which are missing.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return fmt.Errorf("%s is missing (usage: %s)", names[len(args)], cmd.UseLine())
+		case len(args) > len(names):
+			return fmt.Errorf("too many arguments (usage: %s)", cmd.UseLine())
+		}
+		return nil
+	}
+}

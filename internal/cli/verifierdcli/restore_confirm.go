@@ -1,0 +1,88 @@
+package verifierdcli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+)
+
+func newConfirmRestore() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "confirm-restore [RESTORE_ID]",
+		Short: "Show what a restore applied, or confirm it so that verdicts go on",
+		Long: `After a restore, no verdict is given and no earlier token works until an admin confirms it.
+Get a token with "verifierd tokens recover".
+
+Without an id, this shows what the restore applied from journals, and changes nothing. Repeat
+any revocation, suspension or deletion that is missing there. Then give the id that it shows.`,
+		Example: `  verifierd confirm-restore
+  verifierd confirm-restore 01a3c5e7-9b2d-4f40-8a61-5c0e2d4b7f93`,
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	return remote(cmd, func(s *session, args []string) error {
+		if len(args) == 0 {
+			return showUnconfirmedRestore(s)
+		}
+		id, err := uuid.Parse(args[0])
+		if err != nil {
+			return errors.New("RESTORE_ID must be the id that `verifierd confirm-restore` shows")
+		}
+		if err := s.client.ConfirmRestore(s.ctx, id); err != nil {
+			return err
+		}
+		return s.show(map[string]uuid.UUID{"confirmed": id}, []string{"The restore is confirmed: verdicts go on, and earlier tokens work again."})
+	})
+}
+
+func showUnconfirmedRestore(s *session) error {
+	restore, err := s.client.UnconfirmedRestore(s.ctx)
+	if err != nil {
+		return err
+	}
+	if s.asJSON {
+		return s.json(restore)
+	}
+	if err := s.lines(fmt.Sprintf("The restore at %s is NOT CONFIRMED.", timeCell(&restore.RestoredAt))); err != nil {
+		return err
+	}
+	if len(restore.Applied) > 0 {
+		rows := [][]string{{"APPLIED", "SUBJECT", "NOW", "REASON"}}
+		for _, event := range restore.Applied {
+			rows = append(rows, []string{string(event.Action), event.Subject, describeApplied(&event), event.Reason})
+		}
+		if err := s.table(rows...); err != nil {
+			return err
+		}
+	}
+	return s.lines(append(describeRecovery(&restore.Recovery), "Then run: verifierd confirm-restore "+restore.ID.String())...)
+}
+
+// describeApplied says what an event left, so that an admin can tell whether that is still right.
+func describeApplied(event *api.Event) string {
+	switch {
+	case event.Key != nil:
+		return fmt.Sprintf("%s key of %s", event.Key.Status, event.Key.Deployer)
+	case event.Deployer != nil:
+		policy := event.Deployer
+		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(policy.Suspended), yesNo(policy.MayRoot), yesNo(policy.RequireConsent))
+	case event.Token != nil:
+		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
+	}
+	return "-"
+}
+
+func describeRecovery(recovery *api.Recovery) []string {
+	journals := "NO JOURNAL was applied."
+	if recovery.JournalEntries > 0 {
+		journals = fmt.Sprintf("The journals end at %s. Entries read: %d. Changes applied: %d.",
+			timeCell(&recovery.JournalEndsAt), recovery.JournalEntries, recovery.AppliedEvents)
+	}
+	return []string{
+		fmt.Sprintf("The restored registry ends at %s. %s", timeCell(&recovery.DatabaseEndsAt), journals),
+		"Later changes are LOST: repeat any revocation, suspension, token deletion or erasure made since.",
+	}
+}

@@ -1,0 +1,90 @@
+package verifierdcli
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/ops/retention"
+	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/verify"
+)
+
+func newServe() *cobra.Command {
+	var (
+		config              server.Config
+		where               storage
+		requireURL          bool
+		logLevel, logFormat string
+	)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the service",
+		Long: `Run the service. Without a database URL it runs its own PostgreSQL in the data directory.
+
+On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_TOKEN
+(32 characters or more), or else is made at random into the file admin-token there.`,
+		Example: `  verifierd serve
+  verifierd serve --listen 0.0.0.0:8080 --database-url postgres://verifierd@db/verifierd`,
+		Args: setting.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if requireURL && where.databaseURL == "" {
+				return errors.New("a database URL is required here: set VERIFIERD_DATABASE_URL or --database-url")
+			}
+			if config.Limits.Leeway < 0 || config.Limits.MaxLifetime <= 0 {
+				return errors.New("--leeway must not be negative, and --max-lifetime must be positive")
+			}
+			if err := retention.Check(config.Retention, config.Limits); err != nil {
+				return err
+			}
+			if config.Log, err = newLogger(logLevel, logFormat); err != nil {
+				return err
+			}
+			if config.DataDir, err = where.dir(); err != nil {
+				return err
+			}
+			config.AdminToken, err = setting.Credential("VERIFIERD_ADMIN_TOKEN")
+			if err != nil {
+				return err
+			}
+			config.DatabaseURL = where.databaseURL
+			return server.Run(cmd.Context(), config)
+		},
+	}
+	flags := cmd.Flags()
+	where.addFlags(cmd)
+	flags.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "address to listen on")
+	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "serve HTTPS with this PEM certificate chain, which is read again when it changes")
+	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's PEM private key")
+	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "address for /metrics and /debug/pprof, which take no token (default off)")
+	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, made along with a new log (default log-key in the data directory)")
+	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")
+	flags.BoolVar(&config.Continuity.AssumeDurableStorage, "assume-durable-storage", false,
+		"run on a PostgreSQL that has fsync or full_page_writes off, since its host makes commits durable in another way")
+	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
+	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "the longest that a receipt may be valid")
+	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
+	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
+	flags.StringVar(&logFormat, "log-format", "text", "text or json")
+	bindEnvironment(cmd)
+	return cmd
+}
+
+func newLogger(levelName, format string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, fmt.Errorf("--log-level must be debug, info, warn or error, not %q", levelName)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch format {
+	case "text":
+		return slog.New(slog.NewTextHandler(os.Stderr, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(os.Stderr, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format must be text or json, not %q", format)
+}

@@ -1,0 +1,152 @@
+package verifierdcli
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// smallOutputBytes is the most output that is sent whole, so that a mismatch
+// can be explained. A larger one is hashed here.
+const smallOutputBytes = 1 << 20
+
+var errOneStandardInput = errors.New("only one file can be standard input")
+
+// A submitter holds the flags that verify and inspect share, and makes requests of them.
+type submitter struct {
+	output, batch  *string
+	digest         *receipt.Hash
+	salt           *receipt.Salt
+	expect         api.Expect
+	at             *time.Time
+	retain         bool
+	idempotencyKey *string
+}
+
+func (o *submitter) addFlags(cmd *cobra.Command) {
+	cmd.Flags().SortFlags = false
+	fileFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released")
+	optionalFlag(cmd, &o.digest, "output-sha256", "their digest in `HEX`, to keep them private", fromText[receipt.Hash])
+	saltFlag(cmd, &o.salt)
+	fileFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE")
+	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256", "batch")
+
+	e := &o.expect
+	nameFlag(cmd, &e.RootDeployer, "expect-root-deployer", "`NAME` of the deployer that must have started the chain")
+	cmd.Flags().StringSliceVar(&e.Deployers, "expect-deployers", nil, "`NAMES` of all the chain's deployers in order, with commas between")
+	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
+	nameFlag(cmd, &e.Deployer, "expect-deployer", "`NAME` of the leaf's deployer")
+	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
+	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that it served")
+	nameFlag(cmd, &e.TenantID, "expect-tenant-id", "`NAME` of its tenant")
+	wordFlag(cmd, &e.BindingScope, "expect-binding-scope", "its `SCOPE`", receipt.Scopes()...)
+	wordFlag(cmd, &e.Event, "expect-event", "its `EVENT`", receipt.EventTypes()...)
+	optionalFlag(cmd, &e.MaxDepth, "expect-max-depth", "its greatest `DEPTH`, the root's being 0", strconv.Atoi)
+	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "its greatest age, a `DURATION` such as 5m", func(text string) (float64, error) {
+		age, err := time.ParseDuration(text)
+		return age.Seconds(), err
+	})
+	completeFlag(cmd, "expect-root-deployer", completeDeployers)
+	completeFlag(cmd, "expect-deployer", completeDeployers)
+
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if err := e.Validate(); err != nil {
+			return fmt.Errorf("an --expect flag is wrong: %w", err)
+		}
+		if o.salt != nil && o.output == nil && o.digest == nil {
+			return errors.New("--output-salt needs --output or --output-sha256; in a batch, each line has its own output_salt")
+		}
+		if o.batch != nil {
+			return exactly()(cmd, args)
+		}
+		return exactly("BUNDLE")(cmd, args)
+	}
+}
+
+// request reads a bundle and its output.
+func (o *submitter) request(bundlePath string) (request api.Request, err error) {
+	if bundlePath == "-" && o.output != nil && *o.output == "-" {
+		return request, errOneStandardInput
+	}
+	bundle := new(receipt.Bundle)
+	if err := readJSONFile(bundlePath, bundle); err != nil {
+		return request, err
+	}
+	request = api.Request{Bundle: bundle, OutputSHA256: o.digest}
+	if o.output != nil {
+		if request, err = o.withOutput(bundle); err != nil {
+			return request, err
+		}
+	}
+	request.OutputSalt = o.salt
+	err = o.impose(&request)
+	return request, err
+}
+
+func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err error) {
+	file, err := textfile.Open(*o.output)
+	if err != nil {
+		return none, err
+	}
+	defer file.Close()
+	limit := int64(smallOutputBytes)
+	if o.retain {
+		limit = api.MaxBodyBytes
+	}
+	start, err := io.ReadAll(io.LimitReader(file, limit+1))
+	switch {
+	case err != nil:
+		return none, err
+	case int64(len(start)) <= limit:
+		return client.NewRequest(bundle, start), nil
+	case o.retain:
+		return none, fmt.Errorf("%s is too large for --retain: the service keeps at most %d MiB", *o.output, api.MaxBodyBytes>>20)
+	}
+	digest := sha256.New()
+	_, err = io.Copy(digest, io.MultiReader(bytes.NewReader(start), file))
+	return api.Request{Bundle: bundle, OutputSHA256: new(receipt.Hash(digest.Sum(nil)))}, err
+}
+
+// keyLine gives a line of a batch its idempotency key, which is the run's key and the line's
+// number. A line may keep a key of its own only if the user gave none: copies of a line that
+// share a key all get the first one's accept, where the user's key would expose them as replays.
+func (o *submitter) keyLine(request *api.Request, runKey string, number int) error {
+	key := runKey + ":" + strconv.Itoa(number)
+	switch {
+	case request.IdempotencyKey == nil:
+		request.IdempotencyKey = &key
+	case o.idempotencyKey != nil && *request.IdempotencyKey != key:
+		return errors.New("the line has its own idempotency_key, and --idempotency-key was given too")
+	}
+	return nil
+}
+
+// impose adds what the flags ask for. Where a line of a batch asks too, neither may silently win.
+func (o *submitter) impose(request *api.Request) error {
+	if !reflect.ValueOf(o.expect).IsZero() {
+		if request.Expect != nil {
+			return errors.New("the line has its own expect, and --expect flags were given too")
+		}
+		request.Expect = &o.expect
+	}
+	if o.at != nil {
+		if request.At != nil {
+			return errors.New("the line has its own at, and --at was given too")
+		}
+		request.At = new(o.at.Format(time.RFC3339Nano))
+	}
+	request.Retain = request.Retain || o.retain
+	return nil
+}

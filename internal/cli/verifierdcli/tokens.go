@@ -1,0 +1,88 @@
+package verifierdcli
+
+import (
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+)
+
+func newTokens() *cobra.Command {
+	return group("tokens", "Create and delete API tokens", newTokensCreate(), newTokensList(), newTokensDelete(), newTokensRecover())
+}
+
+func newTokensCreate() *cobra.Command {
+	var (
+		create    api.CreateToken
+		expiresIn *time.Duration
+		role      = new(api.RoleConsumer)
+	)
+	cmd := &cobra.Command{
+		Use:   "create NAME",
+		Short: "Create a token, and print its secret this once",
+		Long: `Create a token. Only its secret goes to standard output, and it is never shown again.
+
+Tokens with one name are one caller, and share their replay state. A consumer verifies,
+a responder reads and changes nothing, and an admin may do everything.`,
+		Example: `  verifierd tokens create billing > billing.token
+  verifierd tokens create on-call --role responder --expires-in 12h`,
+		Args: exactly("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	wordFlag(cmd, &role, "role", "its `ROLE` (default consumer)", api.RoleConsumer, api.RoleResponder, api.RoleAdmin)
+	instantFlag(cmd, &create.ExpiresAt, "expires-at", "RFC 3339 `TIME` at which it stops working (default never)")
+	optionalFlag(cmd, &expiresIn, "expires-in", "the same as a `DURATION` from now, such as 720h", time.ParseDuration)
+	cmd.MarkFlagsMutuallyExclusive("expires-at", "expires-in")
+	return remote(cmd, func(s *session, args []string) error {
+		create.Name, create.Role = args[0], *role
+		if expiresIn != nil {
+			create.ExpiresAt = new(time.Now().Add(*expiresIn).UTC())
+		}
+		token, err := s.client.CreateToken(s.ctx, create)
+		if err != nil {
+			return err
+		}
+		if !s.asJSON {
+			_ = printer{out: cmd.ErrOrStderr()}.linef("created %s token %s for %s; its secret is shown only now", token.Role, token.ID, token.Name)
+		}
+		return s.show(token, []string{token.Secret})
+	})
+}
+
+func newTokensList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list", Short: "List tokens, without their secrets", Example: "  verifierd tokens list",
+		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	return remote(cmd, func(s *session, _ []string) error {
+		tokens, err := client.Collect(s.client.Tokens(s.ctx))
+		if err != nil {
+			return err
+		}
+		return showList(s.printer, tokens, []string{"ID", "NAME", "ROLE", "CREATED", "EXPIRES"}, func(t api.Token) []string {
+			return []string{t.ID.String(), t.Name, string(t.Role), timeCell(&t.CreatedAt), timeCell(t.ExpiresAt)}
+		})
+	})
+}
+
+func newTokensDelete() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "delete ID", Short: "End a token at once, on every replica",
+		Example: "  verifierd tokens delete 01a3c5e7-9b2d-7f40-8a61-5c0e2d4b7f93",
+		Args:    exactly("ID"), ValidArgsFunction: completeArguments(completeTokenIDs),
+	}
+	return remote(cmd, func(s *session, args []string) error {
+		id, err := uuid.Parse(args[0])
+		if err != nil {
+			return errors.New("ID must be a token's id, and not its name or secret: `verifierd tokens list` shows them")
+		}
+		if err := s.client.DeleteToken(s.ctx, id); err != nil {
+			return err
+		}
+		return s.show(map[string]uuid.UUID{"deleted": id}, []string{"deleted token " + id.String()})
+	})
+}

@@ -1,0 +1,73 @@
+package verifierdcli
+
+import (
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+func newTokensRecover() *cobra.Command {
+	var where logStorage
+	cmd := &cobra.Command{
+		Use:   "recover",
+		Short: "Make an admin token through the database, when none is at hand",
+		Long: `Make an admin token through the database, when none is at hand. The server may run.
+It takes the log key, since replicas believe no row that was written without it.
+This is recorded in the registry's events and the log. The lost token works until you delete it.
+
+The secret is saved as admin-token in the data directory, where local commands find it.
+Given a database URL and no data directory, it goes to standard output instead.`,
+		Example: `  verifierd tokens recover
+  verifierd tokens recover --database-url postgres://verifierd@db/verifierd --log-key-file log-key > admin.token`,
+		Args: exactly(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx := cmd.Context()
+			config, err := where.config()
+			if err != nil {
+				return err
+			}
+			return where.withKnownSchema(ctx, func(pool *pgxpool.Pool) error {
+				keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
+				if err != nil {
+					return err
+				}
+				if err := postgres.Migrate(ctx, pool); err != nil {
+					return err
+				}
+				keys, err := registry.Open(ctx, pool, keyring, config.Log)
+				if err != nil {
+					return err
+				}
+				token, err := keys.RecoverAdmin(ctx)
+				if err != nil {
+					return err
+				}
+				return handOver(cmd, &where.storage, &token)
+			})
+		},
+	}
+	where.addFlags(cmd)
+	return cmd
+}
+
+func handOver(cmd *cobra.Command, where *storage, token *api.NewToken) error {
+	notes := printer{out: cmd.ErrOrStderr()}
+	_ = notes.linef("created admin token %s; find the lost one with `verifierd tokens list`, and delete it", token.ID)
+	if where.dataDir == "" && where.databaseURL != "" { // the default directory may be another server's
+		return newPrinter(cmd).lines(token.Secret)
+	}
+	dir, err := where.dir()
+	if err == nil {
+		err = dir.WriteSecret(datadir.AdminToken, token.Secret)
+	}
+	if err != nil {
+		_ = notes.linef("its secret is shown here, since it could not be saved: %v", err)
+		return newPrinter(cmd).lines(token.Secret)
+	}
+	return notes.linef("its secret is in %s", dir.Path(datadir.AdminToken))
+}

@@ -1,0 +1,61 @@
+package verifierdcli
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+// trustCAFile adds the option for --ca-file, if that is given.
+func trustCAFile(cmd *cobra.Command, options []client.Option) ([]client.Option, error) {
+	path, err := flagOrVariable(cmd.Flag("ca-file"))
+	if err != nil || path == "" {
+		return options, err
+	}
+	text, err := textfile.ReadSetting("--ca-file", path)
+	if err != nil {
+		return nil, err
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(text) {
+		return nil, fmt.Errorf("--ca-file: %s holds no PEM certificate", path)
+	}
+	return append(options, client.WithTLS(&tls.Config{RootCAs: roots})), nil
+}
+
+// trustLocalServer trusts only the certificate that the server left in its data
+// directory, under one of its own names: those seldom include the loopback address.
+func trustLocalServer(dir datadir.Dir) (*tls.Config, error) {
+	text, err := dir.Read(datadir.Certificate)
+	if err != nil {
+		return nil, err
+	}
+	block, _ := pem.Decode([]byte(text))
+	if block == nil {
+		return nil, fmt.Errorf("%s holds no PEM certificate", dir.Path(datadir.Certificate))
+	}
+	leaf, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		return nil, err
+	}
+	config := &tls.Config{RootCAs: x509.NewCertPool()}
+	config.RootCAs.AddCert(leaf)
+	switch {
+	case len(leaf.DNSNames) > 0:
+		config.ServerName = strings.Replace(leaf.DNSNames[0], "*", "any", 1)
+	case len(leaf.IPAddresses) > 0:
+		config.ServerName = leaf.IPAddresses[0].String()
+	default:
+		return nil, errors.New("the server's certificate has no subject alternative name, so no client can verify it")
+	}
+	return config, nil
+}

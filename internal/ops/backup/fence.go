@@ -1,0 +1,86 @@
+package backup
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/continuity"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/registry/journal"
+	"github.com/verifierd/verifierd/internal/translog"
+)
+
+// Fenced is what Fence did.
+type Fenced struct {
+	At        time.Time `json:"restored_at"`
+	Key       string    `json:"log_key"`
+	FormerKey string    `json:"former_log_key"`
+	// LastEvent is the time of the newest registry change that the restored data held.
+	LastEvent time.Time `json:"last_event_at"`
+	// FormerCheckpoint is the last one in the data directory, if any.
+	FormerCheckpoint string `json:"former_checkpoint,omitzero"`
+	// Restore is what an admin must now confirm.
+	Restore api.Restore `json:"restore"`
+}
+
+// Fence makes a restored database safe to serve, in one transaction. It applies the
+// data directory's journal and the other journal files. Leaves that were signed before
+// now are refused, and the log takes a new name and says why. A loss that was recorded
+// under the former name then stops nobody, but verdicts wait for an admin's confirmation.
+func Fence(ctx context.Context, config translog.Config, journalFiles ...string) (*Fenced, error) {
+	former, err := translog.ReadKey(ctx, config.Pool)
+	if err != nil {
+		return nil, err
+	}
+	if err := postgres.Migrate(ctx, config.Pool); err != nil {
+		return nil, err
+	}
+	f := &Fenced{FormerKey: former.String()}
+	f.FormerCheckpoint, _, err = former.Saved(config.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	keyring, err := translog.OpenKeyring(ctx, config.Pool, config.KeyFile, config.Log)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := registry.Open(ctx, config.Pool, keyring, config.Log)
+	if err != nil {
+		return nil, err
+	}
+	own := journal.New(config.DataDir, keys.Cached().RowKeys())
+	entries, err := own.Read(journalFiles...)
+	if err != nil {
+		return nil, err
+	}
+	if err := own.Adopt(entries); err != nil {
+		return nil, err
+	}
+	f.Restore, err = keys.RecordRestore(ctx, entries, func(tx *postgres.Tx) (api.Event, []api.Event, error) {
+		key, err := keyring.Rename(ctx, tx)
+		if err != nil {
+			return api.Event{}, nil, err
+		}
+		f.Key = key.String()
+		erased, err := repeatErasures(ctx, tx, entries)
+		if err != nil {
+			return api.Event{}, nil, err
+		}
+		// The later of two clocks, since a fence that is too early lets a replay in.
+		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
+			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
+		continuity.Rehome(tx)
+		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
+		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
+		return api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, erased, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	f.LastEvent = f.Restore.Recovery.DatabaseEndsAt
+	return f, nil
+}
