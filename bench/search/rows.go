@@ -14,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
@@ -121,7 +122,7 @@ func (b *bench) activity() {
 	var week *investigate.Activity
 	times := b.timed(func() func() {
 		return func() {
-			week = must.Get(investigator.Activity(b.ctx, &api.Token{Role: api.RoleAdmin}, time.Now(), time.Hour, 7*24))
+			week = must.Get(investigator.Activity(b.ctx, &auth.Principal{Role: api.RoleAdmin}, time.Now(), time.Hour, 7*24))
 		}
 	})
 	fmt.Printf("| a week's counts, in process | %d | %s |\n\n", week.Accepted+week.Rejected, times)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/replaystore"
@@ -78,7 +79,7 @@ func TestAReplicaWhoseClockIsBehindAcceptsNothingTwice(t *testing.T) {
 
 	l.want(t, live, api.NonceReplayed)
 	rejection := l.want(t, old, api.Expired)
-	stored := must.Get(must.Get(ledger.Get(t.Context(), l.db, l.API.Registry, &api.Token{Role: api.RoleAdmin}, rejection.ID)).Decode())
+	stored := must.Get(must.Get(ledger.Get(t.Context(), l.db, l.API.Registry, &auth.Principal{Role: api.RoleAdmin}, rejection.ID)).Decode())
 	if floor := stored.Inputs.Floor; floor.Before(old.Leaf().ExpiresAt) || floor.After(old.Leaf().ExpiresAt.Add(time.Second)) {
 		t.Errorf("the verdict's floor is %s, but the receipt expired at %s", floor, old.Leaf().ExpiresAt)
 	}

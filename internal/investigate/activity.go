@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 )
 
@@ -24,7 +25,7 @@ type Span struct {
 
 // Activity counts the verdicts in a number of spans that end with the one that
 // holds now. A span is a whole number of minutes.
-func (inv *Investigator) Activity(ctx context.Context, caller *api.Token, now time.Time, span time.Duration, spans int) (*Activity, error) {
+func (inv *Investigator) Activity(ctx context.Context, caller *auth.Principal, now time.Time, span time.Duration, spans int) (*Activity, error) {
 	if onlyOwner(caller) != "" {
 		return nil, errRespondersOnly
 	}

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -58,7 +58,7 @@ func (inv *Investigator) inArchive(ctx context.Context, query func(*archive) err
 }
 
 func noReceipt(id receipt.Hash) error {
-	return api.Problemf(http.StatusNotFound, "receipt %s is in no accepted chain and no deposit", id)
+	return errkind.NotFound.Errorf("receipt %s is in no accepted chain and no deposit", id)
 }
 
 // makeRoom forgets what was read, if that is much. Links from before are then stale.
@@ -85,7 +85,7 @@ func (a *archive) read(id uuid.UUID) (*receipt.Bundle, error) {
 
 func (a *archive) add(id uuid.UUID, text []byte) (*receipt.Bundle, error) {
 	if a.size > maxArchiveBytes {
-		return nil, api.Problemf(http.StatusUnprocessableEntity, "the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxArchiveBytes>>20)
+		return nil, errkind.Unprocessable.Errorf("the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxArchiveBytes>>20)
 	}
 	bundle, err := receipt.ParseBundle(text)
 	if err != nil {

@@ -2,10 +2,11 @@ package investigate
 
 import (
 	"context"
-	"net/http"
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -14,12 +15,12 @@ import (
 // Salted hashes differ even for equal bytes. Such steps are compared through the
 // outputs that the caller supplies, or through retained content that the caller
 // may read. Otherwise the result says that it cannot tell.
-func (inv *Investigator) Compare(ctx context.Context, caller *api.Token, left, right receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
+func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, left, right receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
 	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
 		return api.Comparison{}, err
 	}
 	if len(supplied) > 2*api.MaxTraceSteps {
-		return api.Comparison{}, api.Problemf(http.StatusBadRequest, "salted_outputs may have at most %d entries", 2*api.MaxTraceSteps)
+		return api.Comparison{}, errkind.Invalid.Errorf("salted_outputs may have at most %d entries", 2*api.MaxTraceSteps)
 	}
 	var leftTrace, rightTrace *trace
 	digests := plainDigests{}
@@ -78,7 +79,7 @@ func (d plainDigests) addSupplied(salted []*api.TraceStep, supplied []api.Salted
 	}
 	for i, output := range supplied {
 		if !signed[output.OutputSalt.Hash(output.OutputSHA256)] {
-			return api.Problemf(http.StatusUnprocessableEntity, "salted_outputs[%d] matches no salted step of either trace: check its bytes and its salt", i)
+			return errkind.Unprocessable.Errorf("salted_outputs[%d] matches no salted step of either trace: check its bytes and its salt", i)
 		}
 		d.add(output.OutputSalt, output.OutputSHA256)
 	}
@@ -86,7 +87,7 @@ func (d plainDigests) addSupplied(salted []*api.TraceStep, supplied []api.Salted
 }
 
 // addRetained reads no more content than a replay does. Steps beyond that stay unknown.
-func (d plainDigests) addRetained(a *archive, caller *api.Token, salted []*api.TraceStep) error {
+func (d plainDigests) addRetained(a *archive, caller *auth.Principal, salted []*api.TraceStep) error {
 	var ids []receipt.Hash
 	listed := map[receipt.Hash]bool{}
 	for _, step := range salted {

@@ -6,13 +6,14 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -35,7 +36,7 @@ func (p place) receipt() receipt.Hash { return receipt.Hash(p[18:]) }
 func newerFirst(a, b place) int       { return bytes.Compare(b[:], a[:]) }
 
 // Descendants lists what derives from a receipt, by parent or by depends_on, newest first.
-func (inv *Investigator) Descendants(ctx context.Context, caller *api.Token, id receipt.Hash, paging registry.Paging) (page api.Page[api.StoredReceipt], err error) {
+func (inv *Investigator) Descendants(ctx context.Context, caller *auth.Principal, id receipt.Hash, paging registry.Paging) (page api.Page[api.StoredReceipt], err error) {
 	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
 		return page, err
 	}
@@ -43,7 +44,7 @@ func (inv *Investigator) Descendants(ctx context.Context, caller *api.Token, id 
 	if paging.Cursor != "" {
 		raw, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
 		if err != nil || len(raw) != len(place{}) {
-			return page, api.Problemf(http.StatusBadRequest, "the cursor is not one that this list gave")
+			return page, errkind.Invalid.Errorf("the cursor is not one that this list gave")
 		}
 		after = (*place)(raw)
 	}

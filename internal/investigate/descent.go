@@ -2,13 +2,13 @@ package investigate
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
@@ -21,7 +21,7 @@ const (
 	maxReached = 200_000
 )
 
-var errTooManyDescendants = api.Problemf(http.StatusUnprocessableEntity,
+var errTooManyDescendants = errkind.Unprocessable.Errorf(
 	"more than %d receipts would have to be followed across deposits: start further down, or search verdicts by receipt_id", maxReached)
 
 // A descent finds what derives from one receipt.

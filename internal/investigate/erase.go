@@ -3,9 +3,10 @@ package investigate
 import (
 	"context"
 	"fmt"
-	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -15,7 +16,7 @@ import (
 // Erase removes the caller's copy of a receipt's content, or for an admin every
 // copy. If there is none, it is a 404 and nothing is recorded. Every erasure,
 // from the API or the console, goes through here.
-func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receipt.Hash) error {
+func (inv *Investigator) Erase(ctx context.Context, caller *auth.Principal, id receipt.Hash) error {
 	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
 		return err
 	}
@@ -27,7 +28,7 @@ func (inv *Investigator) Erase(ctx context.Context, caller *api.Token, id receip
 			return fmt.Errorf("erase the content of receipt %s: %w", id, err)
 		}
 		if *removed == 0 {
-			return api.Problemf(http.StatusNotFound, "nothing was erased: no content of receipt %s is retained for this caller. It was never retained, was erased already, or is another consumer's", id)
+			return errkind.NotFound.Errorf("nothing was erased: no content of receipt %s is retained for this caller. It was never retained, was erased already, or is another consumer's", id)
 		}
 		return inv.Registry.JournalErasure(ctx, tx, caller, id)
 	}

@@ -6,13 +6,14 @@ import (
 	"context"
 	"encoding/csv"
 	"io"
-	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -26,7 +27,7 @@ const csvHeader = "id,decided_at,consumer,accepted,reason,position,auxiliary,det
 // Export writes every verdict that matches VerdictFilters, newest first. It
 // holds one page at a time, and no connection while it writes. An error with
 // the request itself comes before the first write.
-func (inv *Investigator) Export(ctx context.Context, caller *api.Token, filters url.Values, format api.Format, w io.Writer) error {
+func (inv *Investigator) Export(ctx context.Context, caller *auth.Principal, filters url.Values, format api.Format, w io.Writer) error {
 	var buf bytes.Buffer
 	encode := encodeNDJSON
 	if format == api.FormatCSV {
@@ -74,10 +75,10 @@ func encodeCSV(buf *bytes.Buffer, rows []listed) error {
 }
 
 // confirm keeps a long export from outliving its token.
-func (inv *Investigator) confirm(ctx context.Context, caller *api.Token) error {
+func (inv *Investigator) confirm(ctx context.Context, caller *auth.Principal) error {
 	snapshot, err := inv.freshRegistry(ctx)
-	if err == nil && snapshot.Token(caller.ID, inv.Now()) == nil {
-		return api.Problemf(http.StatusUnauthorized, "the token was deleted or expired during the export")
+	if err == nil && snapshot.Token(caller.TokenID, inv.Now()) == nil {
+		return errkind.Unauthenticated.Errorf("the token was deleted or expired during the export")
 	}
 	return err
 }

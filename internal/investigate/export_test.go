@@ -74,7 +74,7 @@ func TestAnExportWaitsWithoutAConnectionAndEndsWithItsToken(t *testing.T) {
 	err := c.API.Investigator.Export(t.Context(), token, nil, api.FormatCSV, writerFunc(func(data []byte) {
 		c.equal(c.API.Reads.Stat().AcquiredConns(), int32(0))
 		if out.Len() == 0 {
-			c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
+			c.Admin.Do("DELETE", "/admin/tokens/"+token.TokenID.String(), nil).Want(http.StatusNoContent)
 		}
 		out.Write(data)
 	}))

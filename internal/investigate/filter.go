@@ -3,7 +3,6 @@ package investigate
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -11,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
@@ -47,7 +47,7 @@ var (
 )
 
 func badFilter(format string, args ...any) error {
-	return api.Problemf(http.StatusBadRequest, format, args...)
+	return errkind.Invalid.Errorf(format, args...)
 }
 
 // readFilters refuses whatever it does not understand, which would otherwise pass for no filter or no match.

@@ -3,24 +3,25 @@ package investigate
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 // needRole guards callers that do not come through the API's routes.
-func needRole(caller *api.Token, roles ...api.Role) error {
+func needRole(caller *auth.Principal, roles ...api.Role) error {
 	if !slices.Contains(roles, caller.Role) {
-		return api.Problemf(http.StatusForbidden, "this token has the role %s, but this needs one of %q", caller.Role, roles)
+		return errkind.Forbidden.Errorf("this token has the role %s, but this needs one of %q", caller.Role, roles)
 	}
 	return nil
 }
 
 // Receipt returns a receipt from an accepted chain or a deposit. Any caller that knows its id may read it.
-func (inv *Investigator) Receipt(ctx context.Context, _ *api.Token, id receipt.Hash) (stored api.StoredReceipt, err error) {
+func (inv *Investigator) Receipt(ctx context.Context, _ *auth.Principal, id receipt.Hash) (stored api.StoredReceipt, err error) {
 	err = inv.inArchive(ctx, func(a *archive) error {
 		stored, err = a.stored(id)
 		return err
@@ -43,9 +44,9 @@ func (a *archive) stored(id receipt.Hash) (api.StoredReceipt, error) {
 
 // History returns up to limit receipts from id towards its root, and checks
 // each again. Any caller that knows the id may read it.
-func (inv *Investigator) History(ctx context.Context, _ *api.Token, id receipt.Hash, limit int) (history api.History, err error) {
+func (inv *Investigator) History(ctx context.Context, _ *auth.Principal, id receipt.Hash, limit int) (history api.History, err error) {
 	if limit < 1 || limit > api.MaxHistoryDepth {
-		return history, api.Problemf(http.StatusBadRequest, "limit must be from 1 to %d", api.MaxHistoryDepth)
+		return history, errkind.Invalid.Errorf("limit must be from 1 to %d", api.MaxHistoryDepth)
 	}
 	err = inv.inArchive(ctx, func(a *archive) error {
 		history, err = a.history(id, limit)

@@ -14,6 +14,8 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
@@ -208,6 +210,6 @@ func TestReceiptRoutesRefuse(t *testing.T) {
 		problem := servertest.Decode[api.Problem](c.Admin.Do("GET", c.path(held.Leaf(), rest), nil), http.StatusBadRequest)
 		c.equal(strings.Contains(problem.Detail, named), true)
 	}
-	_, err := c.API.Investigator.Replay(t.Context(), &api.Token{Name: "billing", Role: api.RoleResponder}, held.Leaf().ID)
-	c.equal(err.(*api.Problem).Status, http.StatusForbidden) //nolint:errorlint // it must be one
+	_, err := c.API.Investigator.Replay(t.Context(), &auth.Principal{Name: "billing", Role: api.RoleResponder}, held.Leaf().ID)
+	c.equal(err.(*errkind.Error).Kind, errkind.Forbidden) //nolint:errorlint // it must be one
 }

@@ -4,29 +4,30 @@ import (
 	"context"
 	"maps"
 	"math"
-	"net/http"
 	"net/url"
 	"slices"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-var errRespondersOnly = api.Problemf(http.StatusForbidden, "only a responder or an admin may see what other consumers accepted")
+var errRespondersOnly = errkind.Forbidden.Errorf("only a responder or an admin may see what other consumers accepted")
 
 // Impact sums up what was accepted on a key's word, under ImpactFilters. It reads only the index.
-func (inv *Investigator) Impact(ctx context.Context, caller *api.Token, id receipt.KeyID, filters url.Values) (*api.Impact, error) {
+func (inv *Investigator) Impact(ctx context.Context, caller *auth.Principal, id receipt.KeyID, filters url.Values) (*api.Impact, error) {
 	impact, _, err := inv.LatestImpact(ctx, caller, id, filters, math.MaxInt64)
 	return impact, err
 }
 
 // LatestImpact is Impact over at most the newest verdicts, and reports whether it left any out.
-func (inv *Investigator) LatestImpact(ctx context.Context, caller *api.Token, id receipt.KeyID, filters url.Values, most int64) (_ *api.Impact, partial bool, _ error) {
+func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principal, id receipt.KeyID, filters url.Values, most int64) (_ *api.Impact, partial bool, _ error) {
 	if onlyOwner(caller) != "" {
 		return nil, false, errRespondersOnly
 	}

@@ -6,12 +6,11 @@ package investigate
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -37,7 +36,7 @@ func (inv *Investigator) read(ctx context.Context, query func(context.Context, *
 	defer cancel()
 	err := search.Read(ctx, inv.Pool, func(view *search.View) error { return query(ctx, view) })
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return api.Problemf(http.StatusServiceUnavailable, "the query did not finish within %v: ask for less, or try again", inv.TimeLimit)
+		return errkind.Unavailable.Errorf("the query did not finish within %v: ask for less, or try again", inv.TimeLimit)
 	}
 	return err
 }

@@ -2,10 +2,11 @@ package investigate
 
 import (
 	"context"
-	"net/http"
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
@@ -13,7 +14,7 @@ import (
 
 // Replay returns a receipt's retained content, and the steps that led to it.
 // An admin gets it only once the reading is on record.
-func (inv *Investigator) Replay(ctx context.Context, caller *api.Token, id receipt.Hash) (replay api.Replay, err error) {
+func (inv *Investigator) Replay(ctx context.Context, caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
 	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
 		return replay, err
 	}
@@ -30,14 +31,14 @@ func (inv *Investigator) Replay(ctx context.Context, caller *api.Token, id recei
 	return replay, nil
 }
 
-func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay, err error) {
+func (a *archive) replay(caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
 	own, err := ledger.RetainedContents(a.ctx, a.view.DB, caller, []receipt.Hash{id})
 	if err != nil {
 		return replay, err
 	}
 	output, retained := own[id]
 	if !retained {
-		return replay, api.Problemf(http.StatusNotFound, "no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
+		return replay, errkind.NotFound.Errorf("no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
 	}
 	t, err := a.judgedTrail(id, api.MaxHistoryDepth)
 	if err != nil {
@@ -51,7 +52,7 @@ func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay,
 	contents[id] = output
 	for _, r := range t.Chain {
 		if content, ok := contents[r.ID]; ok && !r.SignsOutput(receipt.Sum(content.Bytes), content.Salt) {
-			return replay, api.Problemf(http.StatusConflict, "the retained content of receipt %s is not what the receipt signs: the database was altered or damaged", r.ID)
+			return replay, errkind.Conflict.Errorf("the retained content of receipt %s is not what the receipt signs: the database was altered or damaged", r.ID)
 		}
 	}
 	replay = api.Replay{ReceiptID: id, Output: output.Bytes, OutputSalt: output.Salt, Valid: t.valid()}
@@ -70,7 +71,7 @@ func (a *archive) replay(caller *api.Token, id receipt.Hash) (replay api.Replay,
 
 // contentsThatFit reads up to MaxReplayBytes of the content that the caller may
 // see, the last ids first. It also returns the size of all that is retained.
-func (a *archive) contentsThatFit(caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]ledger.Content, map[receipt.Hash]int, error) {
+func (a *archive) contentsThatFit(caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]ledger.Content, map[receipt.Hash]int, error) {
 	sizes, err := ledger.ContentSizes(a.ctx, a.view.DB, caller, ids)
 	if err != nil {
 		return nil, nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
@@ -100,7 +101,7 @@ func TestReplayBoundsItsSteps(t *testing.T) {
 		_, err := c.API.Reads.Exec(t.Context(), "INSERT INTO contents VALUES ($1, 'billing', $2)", chain.Leaf().ID[:], output)
 		c.check(err)
 	}
-	replay, err := c.API.Investigator.Replay(t.Context(), &api.Token{Name: "billing", Role: api.RoleConsumer}, chain.Leaf().ID)
+	replay, err := c.API.Investigator.Replay(t.Context(), &auth.Principal{Name: "billing", Role: api.RoleConsumer}, chain.Leaf().ID)
 	c.check(err)
 	for i, step := range replay.Steps {
 		c.equal([]bool{step.Omitted, step.Output == nil}, []bool{i == 0, i == 0})

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -48,7 +49,7 @@ type listed struct {
 }
 
 // Verdicts returns a page of the verdicts that match VerdictFilters, given as in a URL.
-func (inv *Investigator) Verdicts(ctx context.Context, caller *api.Token, filters url.Values, paging registry.Paging) (api.Page[api.Verdict], error) {
+func (inv *Investigator) Verdicts(ctx context.Context, caller *auth.Principal, filters url.Values, paging registry.Paging) (api.Page[api.Verdict], error) {
 	return listPage(ctx, inv, &verdictListing, caller, filters, paging, decodeVerdict)
 }
 
@@ -60,7 +61,7 @@ func decodeVerdict(row *listed) (verdict api.Verdict, err error) {
 }
 
 // Deposits returns a page of the deposits that match DepositFilters, given as in a URL.
-func (inv *Investigator) Deposits(ctx context.Context, caller *api.Token, filters url.Values, paging registry.Paging) (api.Page[api.Deposit], error) {
+func (inv *Investigator) Deposits(ctx context.Context, caller *auth.Principal, filters url.Values, paging registry.Paging) (api.Page[api.Deposit], error) {
 	return listPage(ctx, inv, &depositListing, caller, filters, paging, func(row *listed) (api.Deposit, error) {
 		deposit := api.Deposit{ID: row.id, Depositor: row.owner, DepositedAt: ledger.TimeOf(row.id)}
 		var bundle receipt.Bundle
@@ -75,7 +76,7 @@ func (inv *Investigator) Deposits(ctx context.Context, caller *api.Token, filter
 }
 
 // listPage decodes the rows after it has given back the connection.
-func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller *api.Token, filters url.Values, paging registry.Paging,
+func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging,
 	decode func(*listed) (T, error),
 ) (api.Page[T], error) {
 	rows, err := inv.list(ctx, l, caller, filters, paging)
@@ -86,7 +87,7 @@ func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller 
 	return page, err
 }
 
-func (inv *Investigator) list(ctx context.Context, l *listing, caller *api.Token, filters url.Values, paging registry.Paging) (page api.Page[listed], err error) {
+func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging) (page api.Page[listed], err error) {
 	q, err := l.query(caller, filters, paging.Cursor)
 	if err != nil {
 		return page, err
@@ -103,7 +104,7 @@ func (inv *Investigator) list(ctx context.Context, l *listing, caller *api.Token
 }
 
 // onlyOwner returns the name whose rows alone the caller may see, or "" for all.
-func onlyOwner(caller *api.Token) string {
+func onlyOwner(caller *auth.Principal) string {
 	if caller.Role == api.RoleResponder || caller.Role == api.RoleAdmin {
 		return ""
 	}
@@ -111,7 +112,7 @@ func onlyOwner(caller *api.Token) string {
 }
 
 // query reads a search. Its cursor is the last id of a page, so later writes cannot shift the next.
-func (l *listing) query(caller *api.Token, filters url.Values, cursor string) (search.Query, error) {
+func (l *listing) query(caller *auth.Principal, filters url.Values, cursor string) (search.Query, error) {
 	q, err := readFilters(filters, l.filters, l.kinds)
 	if owner := onlyOwner(caller); owner != "" {
 		q.Terms = append(q.Terms, search.Consumer.Term(owner))
@@ -131,7 +132,7 @@ func (l *listing) query(caller *api.Token, filters url.Values, cursor string) (s
 
 // find returns up to limit rows, the id that the page ends at, and whether there are more.
 // It passes over hits whose rows are gone or forged.
-func (l *listing) find(ctx context.Context, view *search.View, auth ledger.Authenticator, q search.Query, owner string, limit int) (found []listed, last uuid.UUID, more bool, err error) {
+func (l *listing) find(ctx context.Context, view *search.View, macs ledger.Authenticator, q search.Query, owner string, limit int) (found []listed, last uuid.UUID, more bool, err error) {
 	if limit < 1 || limit > api.MaxPageSize {
 		return nil, last, false, badFilter("limit must be an integer from 1 to %d", api.MaxPageSize)
 	}
@@ -142,7 +143,7 @@ func (l *listing) find(ctx context.Context, view *search.View, auth ledger.Authe
 		var row listed
 		var mac []byte
 		_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&row.id), &row.owner, &row.body, &mac}, func() error {
-			if row.body != nil && !ledger.IsAuthentic(auth, mac, row.id, row.owner, row.body) {
+			if row.body != nil && !ledger.IsAuthentic(macs, mac, row.id, row.owner, row.body) {
 				if !more {
 					last = row.id
 				}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
@@ -67,8 +68,8 @@ func (c *casebook) queuedAndIndexed(checks func()) {
 	checks()
 }
 
-func (c *casebook) token(by *servertest.Caller) *api.Token {
-	return c.API.Registry.Cached().TokenFor(by.Token, time.Now())
+func (c *casebook) token(by *servertest.Caller) *auth.Principal {
+	return auth.HolderOf(c.API.Registry.Cached().TokenFor(by.Token, time.Now()))
 }
 
 // storeRejections is quicker than verifying. It stores the rows as keep leaves them,

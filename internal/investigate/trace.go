@@ -2,10 +2,10 @@ package investigate
 
 import (
 	"cmp"
-	"net/http"
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -72,7 +72,7 @@ func (t *tracer) visit(id receipt.Hash) error {
 	}
 	t.visited[id] = true
 	if len(t.visited) > api.MaxTraceSteps {
-		return api.Problemf(http.StatusUnprocessableEntity, "the trace of receipt %s has more than %d steps: compare receipts nearer to the start", t.leaf, api.MaxTraceSteps)
+		return errkind.Unprocessable.Errorf("the trace of receipt %s has more than %d steps: compare receipts nearer to the start", t.leaf, api.MaxTraceSteps)
 	}
 	r := found.envelopes[0] // they differ only in their signatures
 	var sources []receipt.Hash

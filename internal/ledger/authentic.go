@@ -19,6 +19,6 @@ func macFields(id uuid.UUID, consumer string, answer []byte) [][]byte {
 
 // IsAuthentic reports whether a replica wrote a row of verdicts. A row without a
 // MAC is from an older release, since the database refuses such rows now.
-func IsAuthentic(auth Authenticator, mac []byte, id uuid.UUID, consumer string, answer []byte) bool {
-	return mac == nil || auth.Authentic(mac, rowauth.Verdict, macFields(id, consumer, answer)...)
+func IsAuthentic(macs Authenticator, mac []byte, id uuid.UUID, consumer string, answer []byte) bool {
+	return mac == nil || macs.Authentic(mac, rowauth.Verdict, macFields(id, consumer, answer)...)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -61,7 +62,7 @@ func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err 
 const callersCopies = "(owner = $2::text OR $3::boolean)"
 
 // ContentSizes returns the size of each of these receipts' contents that the caller may see.
-func ContentSizes(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]int, error) {
+func ContentSizes(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]int, error) {
 	var (
 		id   []byte
 		size int
@@ -78,7 +79,7 @@ func ContentSizes(ctx context.Context, db postgres.Querier, caller *api.Token, i
 }
 
 // RetainedContents returns those contents, each with its salt if it has one.
-func RetainedContents(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash) (map[receipt.Hash]Content, error) {
+func RetainedContents(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]Content, error) {
 	var (
 		id, body, salt []byte
 		owner          string
@@ -100,7 +101,7 @@ func RetainedContents(ctx context.Context, db postgres.Querier, caller *api.Toke
 
 // queryCopies selects the receipt id and these columns from one copy for each
 // receipt. The copies are all alike, since the receipt signs their digest.
-func queryCopies(ctx context.Context, db postgres.Querier, caller *api.Token, ids []receipt.Hash, columns string) pgx.Rows {
+func queryCopies(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash, columns string) pgx.Rows {
 	keys := make([][]byte, len(ids))
 	for i := range ids {
 		keys[i] = ids[i][:]
@@ -114,7 +115,7 @@ func queryCopies(ctx context.Context, db postgres.Querier, caller *api.Token, id
 
 // Erase queues the removal of the caller's copies of a receipt's content, with
 // their salts. The count of removed copies is set once tx is flushed or committed.
-func Erase(tx *postgres.Tx, caller *api.Token, id receipt.Hash) (removed *int64) {
+func Erase(tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) (removed *int64) {
 	removed = new(int64)
 	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, caller.Role == api.RoleAdmin).
 		Exec(func(tag pgconn.CommandTag) error {

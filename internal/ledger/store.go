@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
@@ -15,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 	"github.com/verifierd/verifierd/receipt"
@@ -92,7 +93,7 @@ const getTimeout = 10 * time.Second
 
 // Get reads the verdict that a caller may see. A consumer sees only its own,
 // and cannot tell another's from none. A forged row counts as none.
-func Get(ctx context.Context, db postgres.Querier, auth Authenticator, caller *api.Token, id uuid.UUID) (*Verdict, error) {
+func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	v := &Verdict{ID: id}
@@ -102,9 +103,9 @@ func Get(ctx context.Context, db postgres.Querier, auth Authenticator, caller *a
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("reading verdict %s: %w", id, err)
 	}
-	found := err == nil && IsAuthentic(auth, mac, id, v.Consumer, v.Answer)
+	found := err == nil && IsAuthentic(macs, mac, id, v.Consumer, v.Answer)
 	if !found || caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
-		return nil, api.Problemf(http.StatusNotFound, "there is no verdict %s", id)
+		return nil, errkind.NotFound.Errorf("there is no verdict %s", id)
 	}
 	return v, nil
 }

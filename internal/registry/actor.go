@@ -2,37 +2,37 @@ package registry
 
 import (
 	"context"
-	"net/http"
 	"time"
 
-	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
 // ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.
-var ErrUnauthorized = api.Problemf(http.StatusUnauthorized, "send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
+var ErrUnauthorized = errkind.Unauthenticated.Errorf("send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
 
 // An Actor is whoever asks for a change. The zero value is the service itself.
-type Actor struct{ token *api.Token }
+type Actor struct{ principal *auth.Principal }
 
 // Service is the actor of the changes that no token asked for.
 var Service = Actor{}
 
-// By returns the actor who holds a token. The token was checked when the
+// By returns a caller as an actor. Its token was checked when the
 // request arrived, and is checked again in the transaction that makes the change.
-func By(token *api.Token) Actor { return Actor{new(*token)} }
+func By(caller *auth.Principal) Actor { return Actor{new(*caller)} }
 
 func (a Actor) name() string {
-	if a.token == nil {
+	if a.principal == nil {
 		return "verifierd"
 	}
-	return a.token.Name
+	return a.principal.Name
 }
 
 // authorize fails if the actor's token has been deleted or has expired.
 func (a Actor) authorize(snapshot *Snapshot, now time.Time) error {
-	if a.token != nil && snapshot.Token(a.token.ID, now) == nil {
+	if a.principal != nil && snapshot.Token(a.principal.TokenID, now) == nil {
 		return ErrUnauthorized
 	}
 	return nil

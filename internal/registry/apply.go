@@ -2,11 +2,10 @@ package registry
 
 import (
 	"context"
-	"errors"
-	"net/http"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -21,7 +20,7 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 			return applied, atEntry(i, err)
 		}
 		if listed[wanted[i].KeyID] {
-			return applied, api.Problemf(http.StatusBadRequest, "keys[%d]: key %s is listed twice", i, wanted[i].KeyID)
+			return applied, errkind.Invalid.Errorf("keys[%d]: key %s is listed twice", i, wanted[i].KeyID)
 		}
 		listed[wanted[i].KeyID] = true
 	}
@@ -88,8 +87,8 @@ func (c *change) applyRetirement(key *api.Key, notAfter time.Time, applied *api.
 }
 
 func atEntry(index int, err error) error {
-	if problem, ok := errors.AsType[*api.Problem](err); ok {
-		return api.Problemf(problem.Status, "keys[%d]: %s", index, problem.Detail)
+	if known, ok := errkind.Of(err); ok {
+		return known.Kind.Errorf("keys[%d]: %s", index, known.Message)
 	}
 	return err
 }

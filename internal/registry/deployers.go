@@ -3,15 +3,15 @@ package registry
 import (
 	"cmp"
 	"context"
-	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 )
 
 // NeedDeployer is Deployer, with a problem for a name that has no key.
 func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 	if !s.HasDeployer(name) {
-		return api.Deployer{}, api.Problemf(http.StatusNotFound, "there is no deployer %.300q: a deployer exists once a key is pinned for it", name)
+		return api.Deployer{}, errkind.NotFound.Errorf("there is no deployer %.300q: a deployer exists once a key is pinned for it", name)
 	}
 	return s.Deployer(name), nil
 }
@@ -20,7 +20,7 @@ func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 // mistyped suspension cannot seem to have worked.
 func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
 	if cmp.Or(patch.RequireConsent, patch.MayRoot, patch.Suspended) == nil {
-		return after, api.Problemf(http.StatusBadRequest, "set at least one of require_consent, may_root and suspended to true or false")
+		return after, errkind.Invalid.Errorf("set at least one of require_consent, may_root and suspended to true or false")
 	}
 	if err := checkReason(patch.Reason); err != nil {
 		return after, err

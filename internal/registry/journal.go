@@ -3,13 +3,14 @@ package registry
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"sync"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/receipt"
@@ -20,9 +21,9 @@ import (
 // change already made still journals it before the answer.
 
 var (
-	errChangeNotJournaled = api.Problemf(http.StatusServiceUnavailable,
+	errChangeNotJournaled = errkind.Unavailable.Errorf(
 		"this change may have taken effect, but a restore could lose it, since the replica cannot write its journal: repeat it once the data directory is writable")
-	errErasureNotJournaled = api.Problemf(http.StatusServiceUnavailable,
+	errErasureNotJournaled = errkind.Unavailable.Errorf(
 		"nothing was erased, since the replica cannot write its journal: try again once its data directory is writable")
 )
 
@@ -106,7 +107,7 @@ func (s *Snapshot) journalEntry(event *api.Event, tokenSHA256 receipt.Hash) jour
 // JournalErasure journals that a caller is erasing a receipt's content. Call it
 // before the transaction commits: afterwards a retry would find nothing to
 // erase, and could not make up for a failed write.
-func (r *Registry) JournalErasure(ctx context.Context, tx *postgres.Tx, caller *api.Token, id receipt.Hash) error {
+func (r *Registry) JournalErasure(ctx context.Context, tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) error {
 	erasure := &journal.Erasure{ReceiptID: id}
 	if caller.Role != api.RoleAdmin {
 		erasure.Owner = caller.Name

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"context"
-	"net/http"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -10,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -48,17 +48,17 @@ func (r *Registry) newKey(request *api.PinKey) (*api.Key, error) {
 		}
 	}
 	if request.NotBefore != nil && request.NotAfter != nil && !request.NotBefore.Before(*request.NotAfter) {
-		return nil, api.Problemf(http.StatusBadRequest, "not_before must be earlier than not_after")
+		return nil, errkind.Invalid.Errorf("not_before must be earlier than not_after")
 	}
 	public, err := pubkey.ParseJSON(request.PublicKey)
 	if err != nil {
-		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
+		return nil, errkind.Invalid.Errorf("public_key %v", err)
 	}
 	if err := pubkey.CheckID(public, request.KeyID); err != nil {
-		return nil, api.Problemf(http.StatusBadRequest, "public_key %v", err)
+		return nil, errkind.Invalid.Errorf("public_key %v", err)
 	}
 	if public == r.LogKey {
-		return nil, api.Problemf(http.StatusConflict, "public_key is the log's own key, which signs checkpoints only")
+		return nil, errkind.Conflict.Errorf("public_key is the log's own key, which signs checkpoints only")
 	}
 	return &api.Key{
 		KeyID: receipt.KeyIDOf(public[:]), Deployer: request.Deployer, PublicKey: public, Status: api.StatusActive,
@@ -94,7 +94,7 @@ func conflict(pinned, wanted *api.Key) error {
 	default:
 		return nil
 	}
-	return api.Problemf(http.StatusConflict, "key %s %s", pinned.KeyID, how)
+	return errkind.Conflict.Errorf("key %s %s", pinned.KeyID, how)
 }
 
 func same[T any](a, b *T, equal func(T, T) bool) bool {
@@ -107,9 +107,9 @@ func (r *Registry) Retire(ctx context.Context, actor Actor, id receipt.KeyID, no
 	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) (*api.Key, error) {
 		switch {
 		case key.Status == api.StatusRevoked:
-			return nil, api.Problemf(http.StatusConflict, "key %s was revoked, so it cannot be retired: nothing under it verifies", id)
+			return nil, errkind.Conflict.Errorf("key %s was revoked, so it cannot be retired: nothing under it verifies", id)
 		case notAfter != nil && key.NotAfter != nil && notAfter.After(*key.NotAfter):
-			return nil, api.Problemf(http.StatusConflict, "key %s already ends at %s, and retiring cannot move that later: pin a new key", id, key.NotAfter.Format(time.RFC3339Nano))
+			return nil, errkind.Conflict.Errorf("key %s already ends at %s, and retiring cannot move that later: pin a new key", id, key.NotAfter.Format(time.RFC3339Nano))
 		}
 		return c.retire(key, notAfter), nil
 	})
@@ -133,7 +133,7 @@ func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
 // that is not pinned is therefore barred, and the result has only its id and status.
 func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, reason string) (api.Key, error) {
 	if strings.TrimSpace(reason) == "" {
-		return api.Key{}, api.Problemf(http.StatusBadRequest, "reason must say why the key is revoked")
+		return api.Key{}, errkind.Invalid.Errorf("reason must say why the key is revoked")
 	}
 	if err := checkReason(reason); err != nil {
 		return api.Key{}, err
@@ -188,14 +188,14 @@ func (s *Snapshot) NeedKey(id receipt.KeyID) (*api.Key, error) {
 	if key := s.Key(id); key != nil {
 		return key, nil
 	}
-	return nil, api.Problemf(http.StatusNotFound, "no key %s is pinned", id)
+	return nil, errkind.NotFound.Errorf("no key %s is pinned", id)
 }
 
 // checkName passes an optional name that is absent.
 func checkName(member string, name *string) error {
 	if name != nil {
 		if err := receipt.CheckName(*name); err != nil {
-			return api.Problemf(http.StatusBadRequest, "%s %v", member, err)
+			return errkind.Invalid.Errorf("%s %v", member, err)
 		}
 	}
 	return nil
@@ -203,7 +203,7 @@ func checkName(member string, name *string) error {
 
 func checkReason(reason string) error {
 	if len(reason) > maxReasonBytes || !utf8.ValidString(reason) {
-		return api.Problemf(http.StatusBadRequest, "reason must be at most %d bytes of UTF-8", maxReasonBytes)
+		return errkind.Invalid.Errorf("reason must be at most %d bytes of UTF-8", maxReasonBytes)
 	}
 	return nil
 }

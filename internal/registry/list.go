@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"net/http"
 	"slices"
 	"strconv"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -65,7 +65,7 @@ func page[K, T any](list []K, paging Paging, item func(K) *T) (api.Page[T], erro
 	if paging.Cursor != "" {
 		var err error
 		if end, err = strconv.Atoi(paging.Cursor); err != nil || end < 1 || end > len(list) {
-			return result, api.Problemf(http.StatusBadRequest, "cursor is not a next_cursor of this list")
+			return result, errkind.Invalid.Errorf("cursor is not a next_cursor of this list")
 		}
 	}
 	for ; end > 0; end-- {

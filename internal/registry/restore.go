@@ -2,13 +2,13 @@ package registry
 
 import (
 	"context"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/receipt"
@@ -21,11 +21,11 @@ import (
 
 const confirmAdvice = "an admin must get a new token with `verifierd tokens recover`, and then run `verifierd confirm-restore`"
 
-var errUnconfirmedRestore = api.Problemf(http.StatusServiceUnavailable,
+var errUnconfirmedRestore = errkind.Unavailable.Errorf(
 	"verdicts have stopped, since the database was restored and may lack revocations: %s", confirmAdvice)
 
 // ErrTokensSuspended explains ErrUnauthorized while a restore awaits confirmation.
-var ErrTokensSuspended = api.Problemf(http.StatusUnauthorized,
+var ErrTokensSuspended = errkind.Unauthenticated.Errorf(
 	"this token is unknown, or is from before a restore of the database that is not confirmed yet: %s", confirmAdvice)
 
 // restores is what a snapshot knows of the database's restores.
@@ -76,7 +76,7 @@ func (s *Snapshot) isBarred(id receipt.KeyID) bool { return s.barred.get(id.Stri
 // refuseBarred keeps a barred key from being pinned.
 func (s *Snapshot) refuseBarred(id receipt.KeyID) error {
 	if s.isBarred(id) {
-		return api.Problemf(http.StatusConflict, "key %s was revoked after a restore had lost it, and can never be pinned again", id)
+		return errkind.Conflict.Errorf("key %s was revoked after a restore had lost it, and can never be pinned again", id)
 	}
 	return nil
 }
@@ -84,7 +84,7 @@ func (s *Snapshot) refuseBarred(id receipt.KeyID) error {
 // UnconfirmedRestore returns the restore that awaits confirmation, or a 404 problem.
 func (s *Snapshot) UnconfirmedRestore() (api.Restore, error) {
 	if !s.AwaitsConfirmation() {
-		return api.Restore{}, api.Problemf(http.StatusNotFound, "no restore awaits confirmation")
+		return api.Restore{}, errkind.NotFound.Errorf("no restore awaits confirmation")
 	}
 	var restore api.Restore
 	for _, version := range s.restores.unconfirmed {
@@ -104,7 +104,7 @@ func (s *Snapshot) UnconfirmedRestore() (api.Restore, error) {
 func (r *Registry) ConfirmRestore(ctx context.Context, actor Actor, id uuid.UUID) error {
 	return r.change(ctx, actor, func(c *change) error {
 		if id == uuid.Nil || id != c.restores.latest {
-			return api.Problemf(http.StatusConflict, "%s is not the id of this database's latest restore: `verifierd confirm-restore` shows the one that awaits confirmation", id)
+			return errkind.Conflict.Errorf("%s is not the id of this database's latest restore: `verifierd confirm-restore` shows the one that awaits confirmation", id)
 		}
 		if c.AwaitsConfirmation() {
 			c.add(api.Event{Action: api.RestoreConfirmedAction, Subject: id.String()})

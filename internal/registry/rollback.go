@@ -16,7 +16,7 @@ import (
 // This alone stops no verdicts: a replica can see a change whose commit was never
 // confirmed, which even a synchronous standby may lack. The guard knows which were.
 
-// ErrRolledBack means that the database lacks restrictions that this replica has seen. Mend puts them back.
+// ErrRolledBack means that the database lacks restrictions that this replica has seen. ReapplyRevocations puts them back.
 var ErrRolledBack = errors.New("the database has lost revocations that this replica saw")
 
 const mendReason = "repeated after the database was rolled back"
@@ -58,8 +58,8 @@ func (s *Snapshot) dropSettled() {
 	})
 }
 
-// Mend writes again the restrictions that the database has lost, if any.
-func (r *Registry) Mend(ctx context.Context) error {
+// ReapplyRevocations writes again the restrictions that the database has lost, if any.
+func (r *Registry) ReapplyRevocations(ctx context.Context) error {
 	return r.change(ctx, Service, func(*change) error { return nil })
 }
 
@@ -88,7 +88,7 @@ func (r *Registry) readMended(ctx context.Context) (*Snapshot, error) {
 		if err != nil || len(snapshot.owed) == 0 {
 			return snapshot, err
 		}
-		if err := r.Mend(ctx); err != nil {
+		if err := r.ReapplyRevocations(ctx); err != nil {
 			return nil, errors.Join(ErrRolledBack, err)
 		}
 	}

@@ -3,12 +3,12 @@ package registry
 import (
 	"context"
 	"crypto/rand"
-	"net/http"
 	"slices"
 
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -21,11 +21,11 @@ func (r *Registry) CreateToken(ctx context.Context, actor Actor, request *api.Cr
 		return token, err
 	}
 	if roles := []api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}; !slices.Contains(roles, request.Role) {
-		return token, api.Problemf(http.StatusBadRequest, "role must be one of %q", roles)
+		return token, errkind.Invalid.Errorf("role must be one of %q", roles)
 	}
 	err = r.change(ctx, actor, func(c *change) error {
 		if request.ExpiresAt != nil && !request.ExpiresAt.After(c.now) {
-			return api.Problemf(http.StatusBadRequest, "expires_at must be in the future")
+			return errkind.Invalid.Errorf("expires_at must be in the future")
 		}
 		token = c.createToken(request, NewSecret())
 		return nil
@@ -73,14 +73,14 @@ func (r *Registry) DeleteToken(ctx context.Context, actor Actor, id uuid.UUID) e
 	return r.change(ctx, actor, func(c *change) error {
 		token := c.tokens.get(id, c.Version)
 		if token == nil {
-			return api.Problemf(http.StatusNotFound, "there is no token %s", id)
+			return errkind.NotFound.Errorf("there is no token %s", id)
 		}
 		isOtherAdmin := func(other uuid.UUID) bool {
 			live := c.Token(other, c.now)
 			return other != id && live != nil && live.Role == api.RoleAdmin
 		}
 		if token.Role == api.RoleAdmin && !slices.ContainsFunc(c.tokenIDs, isOtherAdmin) {
-			return api.Problemf(http.StatusConflict, "this is the last admin token: create another before deleting it")
+			return errkind.Conflict.Errorf("this is the last admin token: create another before deleting it")
 		}
 		c.add(api.Event{Action: api.TokenDeletedAction, Subject: token.Name, Token: token})
 		return nil

@@ -57,10 +57,10 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 	gauge("verifierd_work_bytes", "Memory set aside for parsing, judging and committing.", func() int64 { return gate.Usage().WorkBytes })
 	gauge("verifierd_commit_queue_depth", "Requests that wait for a transaction.", func() int64 { return int64(r.API.Service.Queued()) })
 	gauge("verifierd_registry_version", "The newest registry event that this replica has seen.", func() int64 { return r.API.Registry.Cached().Version })
-	flag("verifierd_log_stuck", "1 while the log cannot advance.", func() bool { return r.API.Translog.Trouble() != nil })
+	flag("verifierd_log_stuck", "1 while the log cannot advance.", func() bool { return r.API.Translog.LastError() != nil })
 	flag("verifierd_verdicts_stopped", "1 while no verdict is given, since the database may have lost commits.",
 		func() bool {
-			return continuity.IsStop(r.API.Translog.Trouble()) || r.API.Registry.Cached().AwaitsConfirmation()
+			return continuity.IsStop(r.API.Translog.LastError()) || r.API.Registry.Cached().AwaitsConfirmation()
 		})
 	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
 	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -36,7 +37,7 @@ type judgedChunk struct {
 
 // VerifyBatch decides lines as if they were sent one by one, and yields the
 // results in order, a chunk at a time. If the caller stops, later lines spend nothing.
-func (s *Service) VerifyBatch(ctx context.Context, caller *api.Token, lines [][]byte) iter.Seq[[]LineResult] {
+func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		// The next chunk is judged while this one commits.
 		judged, stop := make(chan judgedChunk), make(chan struct{})
@@ -66,7 +67,7 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *api.Token, lines [][]
 	}
 }
 
-func (s *Service) judgeChunk(ctx context.Context, caller *api.Token, lines [][]byte) judgedChunk {
+func (s *Service) judgeChunk(ctx context.Context, caller *auth.Principal, lines [][]byte) judgedChunk {
 	chunk := judgedChunk{make([]LineResult, len(lines)), make([]*decision, len(lines))}
 	for i := range lines { // in order, so that the verdicts' ids are
 		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
@@ -85,7 +86,7 @@ func (s *Service) judgeChunk(ctx context.Context, caller *api.Token, lines [][]b
 	return chunk
 }
 
-func (s *Service) decideChunk(ctx context.Context, caller *api.Token, chunk judgedChunk, failure error) error {
+func (s *Service) decideChunk(ctx context.Context, caller *auth.Principal, chunk judgedChunk, failure error) error {
 	var decisions []*decision
 	for _, d := range chunk.decisions {
 		if d != nil {
@@ -121,7 +122,7 @@ func markReplayed(stored []byte) ([]byte, error) {
 }
 
 // InspectBatch is Inspect for each line, yielding results as VerifyBatch does.
-func (s *Service) InspectBatch(ctx context.Context, caller *api.Token, snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
+func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
@@ -170,7 +171,7 @@ func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	}
 }
 
-func (s *Service) inParallel(ctx context.Context, caller *api.Token, count int, work func(i int)) {
+func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count int, work func(i int)) {
 	defer s.Telemetry.Span(ctx, "judge").End()
 	var (
 		next    atomic.Int64

@@ -109,7 +109,7 @@ func (s *Service) transact(group []*job) (err error) {
 		case errors.Is(err, replaystore.ErrRetry):
 			obstacle = reservation.Release(ctx, s.Pool)
 		case errors.Is(err, registry.ErrRolledBack):
-			obstacle = s.Registry.Mend(ctx)
+			obstacle = s.Registry.ReapplyRevocations(ctx)
 		default:
 			return err
 		}
@@ -137,7 +137,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 	for _, j := range group {
 		j.refusal = nil
 		switch {
-		case snapshot.Token(j.caller.ID, now) == nil:
+		case snapshot.Token(j.caller.TokenID, now) == nil:
 			j.refusal = ErrUnauthorized
 		case slices.ContainsFunc(j.decisions, func(d *decision) bool { return !d.holdsIn(snapshot) }):
 			j.refusal = errStale

@@ -2,12 +2,13 @@ package service
 
 import (
 	"context"
-	"net/http"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -46,7 +47,7 @@ type record struct {
 	document search.Document
 }
 
-func (s *Service) newDecision(caller *api.Token, sub *submission.Submission) *decision {
+func (s *Service) newDecision(caller *auth.Principal, sub *submission.Submission) *decision {
 	d := new(decision)
 	d.request.Now, d.id = s.clock.Next()
 	d.request.Consumer = caller.Name
@@ -167,10 +168,10 @@ func (d *decision) contents() (contents []ledger.Content) {
 }
 
 // answer may be called once the decision has committed.
-func (s *Service) answer(ctx context.Context, caller *api.Token, d *decision) (Answer, error) {
+func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
 	switch d.outcome.Kind {
 	case verify.KeyReused:
-		return Answer{}, api.Problemf(http.StatusConflict, "this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
+		return Answer{}, errkind.Conflict.Errorf("this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
 	case verify.Retried:
 		first, err := ledger.Get(ctx, s.Pool, s.Registry, caller, d.outcome.FirstVerdict)
 		if err != nil {

@@ -3,12 +3,12 @@ package service
 import (
 	"context"
 	"math"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 )
 
 const (
@@ -26,14 +26,14 @@ const (
 )
 
 var (
-	errOverloaded = api.Problemf(http.StatusServiceUnavailable, "too many requests are waiting for the database: nothing was spent, so try again")
-	errStopping   = api.Problemf(http.StatusServiceUnavailable, "this replica is shutting down: nothing was spent, so try again")
+	errOverloaded = errkind.Unavailable.Errorf("too many requests are waiting for the database: nothing was spent, so try again")
+	errStopping   = errkind.Unavailable.Errorf("this replica is shutting down: nothing was spent, so try again")
 )
 
 // A job is one caller's decisions, which commit together and in their order.
 type job struct {
 	ctx       context.Context
-	caller    *api.Token
+	caller    *auth.Principal
 	decisions []*decision
 	weight    int   // roughly the bytes that it writes
 	refusal   error // why the last transaction left it out
@@ -67,7 +67,7 @@ func newQueue(crowded func() bool) *queue {
 
 // submit waits for the commit even if ctx ends, which keeps the decisions the
 // committer's alone, and their memory within the caller's admission.
-func (q *queue) submit(ctx context.Context, caller *api.Token, decisions []*decision) error {
+func (q *queue) submit(ctx context.Context, caller *auth.Principal, decisions []*decision) error {
 	j := &job{ctx: ctx, caller: caller, decisions: decisions, queued: time.Now(), done: make(chan error, 1)}
 	for _, d := range decisions {
 		j.weight += d.weight()

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 )
 
 // With no pool, a job that was sent to the database would panic.
@@ -28,7 +28,7 @@ func queued(t *testing.T, jobs string) *queue {
 	q := newQueue(func() bool { return false })
 	for word := range strings.FieldsSeq(jobs) {
 		// An hour ahead, so that none is overdue however slow the test is.
-		j := &job{caller: &api.Token{Name: word[:1]}, weight: int(word[1]-'0') * maxGroupWeight / 4, queued: time.Now().Add(time.Hour)}
+		j := &job{caller: &auth.Principal{Name: word[:1]}, weight: int(word[1]-'0') * maxGroupWeight / 4, queued: time.Now().Add(time.Hour)}
 		if err := q.put(j); err != nil {
 			t.Fatal(err)
 		}
@@ -87,7 +87,7 @@ func TestNoJobIsLeftWaiting(t *testing.T) {
 	for caller, weight := range []int{0, 1, 1, overtakingWeight, maxGroupWeight / 2, 2 * maxGroupWeight} {
 		callers.Go(func() {
 			for range 500 {
-				j := &job{caller: &api.Token{Name: fmt.Sprint(caller % 3)}, weight: weight, queued: time.Now(), done: make(chan error, 1)}
+				j := &job{caller: &auth.Principal{Name: fmt.Sprint(caller % 3)}, weight: weight, queued: time.Now(), done: make(chan error, 1)}
 				if err := q.put(j); err != nil {
 					t.Error(err)
 					return

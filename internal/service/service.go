@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"runtime"
 	"sync"
 	"time"
@@ -17,6 +16,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/admission"
@@ -92,7 +93,7 @@ type Answer struct {
 
 // Submit decides a verification or a deposit, and returns once that is durable.
 // After an error that is not an *api.Problem, the outcome is unknown.
-func (s *Service) Submit(ctx context.Context, caller *api.Token, sub *submission.Submission) (Answer, error) {
+func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submission.Submission) (Answer, error) {
 	d := s.newDecision(caller, sub)
 	if err := s.judgeAll(ctx, caller, []*decision{d}); err != nil {
 		return Answer{}, err
@@ -104,12 +105,12 @@ func (s *Service) Submit(ctx context.Context, caller *api.Token, sub *submission
 }
 
 // Compute runs a step that only computes, in the caller's turn for a core. It must not be nested.
-func (s *Service) Compute(ctx context.Context, caller *api.Token, step string, compute func()) {
+func (s *Service) Compute(ctx context.Context, caller *auth.Principal, step string, compute func()) {
 	defer s.Telemetry.Span(ctx, step).End()
 	s.cores.Run(caller.Name, compute)
 }
 
-func (s *Service) judgeAll(ctx context.Context, caller *api.Token, decisions []*decision) (err error) {
+func (s *Service) judgeAll(ctx context.Context, caller *auth.Principal, decisions []*decision) (err error) {
 	s.Compute(ctx, caller, "judge", func() {
 		snapshot := s.Registry.Cached()
 		for i := 0; i < len(decisions) && err == nil; i++ {
@@ -124,7 +125,7 @@ func (s *Service) judgeAll(ctx context.Context, caller *api.Token, decisions []*
 const maxJudgements = 8
 
 // decide commits decisions that have been judged, in their order.
-func (s *Service) decide(ctx context.Context, caller *api.Token, decisions []*decision) error {
+func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions []*decision) error {
 	for range maxJudgements {
 		span := s.Telemetry.Span(ctx, "commit")
 		err := s.queue.submit(ctx, caller, decisions)
@@ -136,7 +137,7 @@ func (s *Service) decide(ctx context.Context, caller *api.Token, decisions []*de
 			return err
 		}
 	}
-	return api.Problemf(http.StatusServiceUnavailable, "the keys of this chain keep changing: nothing was spent, so try again")
+	return errkind.Unavailable.Errorf("the keys of this chain keep changing: nothing was spent, so try again")
 }
 
 // Inspect runs checks 1 to 12 against a fresh snapshot. It records and spends nothing.

@@ -80,8 +80,8 @@ func TestAReplicaThatCannotRemoveAForgedBatchDoesNotSignIt(t *testing.T) {
 	for range 2 {
 		replica.advance(t.Context(), roundTimeout)
 	}
-	if _, head, _ := replica.Key.Newest(t.Context(), f.Pool); !errors.Is(replica.Trouble(), errForgedBatch) || head.N != 1 {
-		t.Fatalf("it signed %d leaves: %v", head.N, replica.Trouble())
+	if _, head, _ := replica.Key.Newest(t.Context(), f.Pool); !errors.Is(replica.LastError(), errForgedBatch) || head.N != 1 {
+		t.Fatalf("it signed %d leaves: %v", head.N, replica.LastError())
 	}
 	f.wantAlarms(replica, rowauth.LogBatch, 1)
 	f.settle(owner, Leaf("a"), Leaf("b"))

@@ -85,7 +85,7 @@ func Open(ctx context.Context, config Config) (*Log, error) {
 // Start runs the first round. It fails unless it could compare the database with what the data directory remembers.
 func (l *Log) Start(ctx context.Context) error {
 	l.advance(ctx, roundTimeout)
-	if err := cmp.Or(ctx.Err(), l.Trouble()); l.sequencer.checked.Checkpoint == "" && !errors.Is(err, ErrFork) {
+	if err := cmp.Or(ctx.Err(), l.LastError()); l.sequencer.checked.Checkpoint == "" && !errors.Is(err, ErrFork) {
 		return fmt.Errorf("comparing the database with this replica's last checkpoint: %w", err)
 	}
 	return nil
@@ -96,8 +96,8 @@ func (l *Log) PublicKey() api.PublicKey {
 	return api.PublicKey(l.sequencer.signer.private.Public().(ed25519.PublicKey))
 }
 
-// Trouble returns why this replica's last round failed, or nil.
-func (l *Log) Trouble() error {
+// LastError returns why this replica's last round failed, or nil.
+func (l *Log) LastError() error {
 	if err := l.trouble.Load(); err != nil {
 		return *err
 	}
@@ -142,7 +142,7 @@ func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 	if more {
 		l.hurry()
 	}
-	switch before := l.Trouble(); {
+	switch before := l.LastError(); {
 	case ctx.Err() != nil:
 		return
 	case continuity.IsStop(err):
@@ -192,7 +192,7 @@ func (l *Log) save() {
 func (l *Log) tidy(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, lastRoundTimeout)
 	defer cancel()
-	if err := l.Guard.Tidy(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.Trouble() == nil {
+	if err := l.Guard.Tidy(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.LastError() == nil {
 		l.sequencer.Log.Warn("could not delete old commit marks", "error", err)
 	}
 }

@@ -74,7 +74,7 @@ func (f *fixture) settle(l *Log, want ...Leaf) {
 			return
 		}
 		if err != nil || head.N >= int64(len(want)) || time.Now().After(deadline) {
-			f.Fatalf("the checkpoint signs %v, not the %d leaves wanted: %v, %v", head, len(want), err, l.Trouble())
+			f.Fatalf("the checkpoint signs %v, not the %d leaves wanted: %v, %v", head, len(want), err, l.LastError())
 		}
 	}
 }
@@ -171,12 +171,12 @@ func TestNothingIsSignedIfTheCommitFails(t *testing.T) {
 	l := f.open()
 	f.tamper("CREATE CONSTRAINT TRIGGER fail AFTER INSERT ON log_batches INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse_change()")
 	f.enqueue(Leaf("a"))
-	if l.advance(t.Context(), roundTimeout); l.Trouble() == nil || l.sequencer.seen.N != 0 {
-		t.Fatalf("it signed %d leaves: %v", l.sequencer.seen.N, l.Trouble())
+	if l.advance(t.Context(), roundTimeout); l.LastError() == nil || l.sequencer.seen.N != 0 {
+		t.Fatalf("it signed %d leaves: %v", l.sequencer.seen.N, l.LastError())
 	}
 	f.tamper("DROP TRIGGER fail ON log_batches")
-	if f.settle(l, Leaf("a")); l.Trouble() != nil {
-		t.Error(l.Trouble())
+	if f.settle(l, Leaf("a")); l.LastError() != nil {
+		t.Error(l.LastError())
 	}
 }
 
@@ -217,8 +217,8 @@ func TestAReplicaRefusesToFork(t *testing.T) {
 			f.enqueue(Leaf("c"))
 			before := must.Get(ReadStored(t.Context(), f.Pool))
 			for when, replica := range map[string]*Log{"running": l, "restarted": f.open()} {
-				if replica.advance(t.Context(), roundTimeout); !errors.Is(replica.Trouble(), ErrFork) {
-					t.Errorf("%s: the trouble is %v", when, replica.Trouble())
+				if replica.advance(t.Context(), roundTimeout); !errors.Is(replica.LastError(), ErrFork) {
+					t.Errorf("%s: the trouble is %v", when, replica.LastError())
 				}
 			}
 			if after := must.Get(ReadStored(t.Context(), f.Pool)); after != before {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"net/http"
 	"slices"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
@@ -37,7 +37,7 @@ func (k *Key) Newest(ctx context.Context, db postgres.Querier) (string, tlog.Tre
 
 // Damaged is the problem for stored evidence that does not hold.
 func Damaged(err error) error {
-	return api.Problemf(http.StatusInternalServerError, "the database does not match the log, so run verifierd audit: %v", err)
+	return errkind.Damaged.Errorf("the database does not match the log, so run verifierd audit: %v", err)
 }
 
 // ProveConsistency proves that the tree of size to extends that of size from.
@@ -47,7 +47,7 @@ func (l *Log) ProveConsistency(ctx context.Context, db postgres.Querier, from, t
 	case err != nil:
 		return nil, err
 	case from > to || to > head.N:
-		return nil, api.Problemf(http.StatusBadRequest, "from must be at most to, and to at most the newest checkpoint's size, %d", head.N)
+		return nil, errkind.Invalid.Errorf("from must be at most to, and to at most the newest checkpoint's size, %d", head.N)
 	case from == 0:
 		return &api.Consistency{}, nil
 	}
@@ -63,11 +63,11 @@ func (l *Log) ProveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUI
 		if inclusion != nil || err != nil {
 			return inclusion, err
 		}
-		if err := l.Trouble(); errors.Is(err, ErrFork) {
-			return nil, api.Problemf(http.StatusServiceUnavailable, "verdict %s is not in the log, which has stopped: %v", id, err)
+		if err := l.LastError(); errors.Is(err, ErrFork) {
+			return nil, errkind.Unavailable.Errorf("verdict %s is not in the log, which has stopped: %v", id, err)
 		}
 		if time.Now().After(deadline) {
-			return nil, api.Problemf(http.StatusServiceUnavailable, "verdict %s is not in the log yet: try again, and run verifierd audit if this lasts", id)
+			return nil, errkind.Unavailable.Errorf("verdict %s is not in the log yet: try again, and run verifierd audit if this lasts", id)
 		}
 		l.hurry()
 		select {

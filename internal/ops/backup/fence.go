@@ -73,7 +73,7 @@ func Fence(ctx context.Context, config translog.Config, journalFiles ...string) 
 		// The later of two clocks, since a fence that is too early lets a replay in.
 		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
-		continuity.Rehome(tx)
+		continuity.AdoptDatabase(tx)
 		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
 		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
 		return api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, erased, nil

@@ -10,14 +10,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net/http"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
@@ -62,17 +61,17 @@ func IsStop(err error) bool {
 }
 
 func stopFor(cause string) error {
-	return &Stop{api.Problemf(http.StatusServiceUnavailable, "verdicts have stopped, since the database may have lost accepts and revocations: %s. "+
+	return &Stop{errkind.Unavailable.Errorf("verdicts have stopped, since the database may have lost accepts and revocations: %s. "+
 		"Its operator must bring back the newer data, or run `verifierd restored`", cause)}
 }
 
 var (
-	errOtherLog = &Stop{api.Problemf(http.StatusServiceUnavailable,
+	errOtherLog = &Stop{errkind.Unavailable.Errorf(
 		"verdicts have stopped here, since the database's log is not the one that this replica started with, as after `verifierd restored`: restart this replica")}
 	errStandby = errors.New("the database is read-only and behind this replica, like a standby that is not promoted yet")
 )
 
-// home is as stored in the database that the migration or Rehome ran on, and in no copy made from a dump.
+// home is as stored in the database that the migration or AdoptDatabase ran on, and in no copy made from a dump.
 const home = "ARRAY['home_marker'::regclass::oid, tableoid]"
 
 // The scalar subquery keeps the plan at one probe for each mark, whatever the statistics say.
@@ -84,8 +83,8 @@ const look = `SELECT
 	home IS DISTINCT FROM ` + home + `, current_setting('transaction_read_only') = 'on', ` + postgres.UnsafeSettings + `
 	FROM replay_bounds WHERE only_row`
 
-// Rehome queues what makes a copy the database itself. It takes the owner.
-func Rehome(tx *postgres.Tx) {
+// AdoptDatabase queues what makes a copy the database itself. It takes the owner.
+func AdoptDatabase(tx *postgres.Tx) {
 	tx.Queue("DROP SEQUENCE home_marker")
 	tx.Queue("CREATE SEQUENCE home_marker")
 	tx.Queue("UPDATE replay_bounds SET home = " + home)
@@ -186,7 +185,7 @@ func (g *Guard) read(row pgx.Row, c *Check) error {
 		c.loss = "it lacks a commit that it had confirmed to a replica"
 	case unsafeSettings != "" && !g.AssumeDurableStorage:
 		// A reload or a failover can change these after the replica has started.
-		c.err = &Stop{api.Problemf(http.StatusServiceUnavailable, "verdicts have stopped: %v", postgres.NotDurableError(unsafeSettings))}
+		c.err = &Stop{errkind.Unavailable.Errorf("verdicts have stopped: %v", postgres.NotDurableError(unsafeSettings))}
 	}
 	if c.loss != "" {
 		c.err = stopFor(c.loss)

@@ -9,11 +9,10 @@ package admission
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"sync/atomic"
 	"time"
 
-	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 )
 
 // Limits are a replica's totals. One caller gets at most half of each.
@@ -45,7 +44,7 @@ const (
 )
 
 // ErrShed is the answer to a request for which there is no room.
-var ErrShed = api.Problemf(http.StatusServiceUnavailable, "this replica is overloaded, or this caller has its share of it in use: nothing was spent, so try again")
+var ErrShed = errkind.Unavailable.Errorf("this replica is overloaded, or this caller has its share of it in use: nothing was spent, so try again")
 
 // A Lane is a kind of request.
 type Lane int

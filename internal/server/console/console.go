@@ -173,7 +173,7 @@ func form(act, showAgain func(*visit) error) func(*visit) error {
 			v.Form = v.r.PostForm
 			return act(v)
 		})
-		if problem, ok := errors.AsType[*api.Problem](err); ok && !errors.Is(err, service.ErrUnauthorized) {
+		if problem, ok := httpapi.AsProblem(err); ok && !errors.Is(err, service.ErrUnauthorized) {
 			v.Problem = problem
 			return showAgain(v)
 		}

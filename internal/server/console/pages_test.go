@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/verifierd/verifierd/internal/auth"
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 
@@ -188,7 +189,7 @@ func TestImpactIsCountedUpToABudget(t *testing.T) {
 	s := newScene(t)
 	s.verify(s.order.Request(), "")
 	for budget, want := range map[int64]bool{1: true, 2: false} {
-		impact, partial, err := s.API.Investigator.LatestImpact(t.Context(), &api.Token{Role: api.RoleAdmin}, s.acme.KeyID, nil, budget)
+		impact, partial, err := s.API.Investigator.LatestImpact(t.Context(), &auth.Principal{Role: api.RoleAdmin}, s.acme.KeyID, nil, budget)
 		if err != nil || partial != want || impact.AcceptedVerdicts != budget {
 			t.Errorf("within %d: %+v, %v, %v", budget, impact, partial, err)
 		}

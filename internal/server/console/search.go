@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -15,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/server/httpapi"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -81,7 +81,7 @@ func search(v *visit) error {
 }
 
 func hasStatus(err error, status int) bool {
-	problem, ok := errors.AsType[*api.Problem](err)
+	problem, ok := httpapi.AsProblem(err)
 	return ok && problem.Status == status
 }
 

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/httpapi"
 	"github.com/verifierd/verifierd/internal/service"
@@ -60,20 +61,20 @@ func signIn(v *visit) error {
 }
 
 // door lets admins in by the registry's lane, which a flood of verifications does not fill.
-func (v *visit) door(caller *api.Token) *httpapi.Operation {
+func (v *visit) door(caller *auth.Principal) *httpapi.Operation {
 	if admins := v.operations["GET /admin/tokens"]; admins.Permit(caller) == nil {
 		return admins
 	}
 	return v.operations[anyone]
 }
 
-func (v *visit) beginSession(caller *api.Token) error {
+func (v *visit) beginSession(caller *auth.Principal) error {
 	if previous, ok := sessionOf(v.r); ok {
 		if err := v.sessions.end(v.r.Context(), previous); err != nil {
 			return err
 		}
 	}
-	s := session{caller.ID, rand.Text()}
+	s := session{caller.TokenID, rand.Text()}
 	if err := v.sessions.begin(v.r.Context(), s, v.now()); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/server/httpapi"
@@ -32,7 +33,7 @@ type visit struct {
 	admitted *httpapi.Visit
 
 	// Caller is nil until the session has been checked.
-	Caller      *api.Token
+	Caller      *auth.Principal
 	Query, Form url.Values
 	Problem     *api.Problem
 	Title       string
@@ -74,7 +75,7 @@ func (v *visit) enter(p page) error {
 }
 
 // checkSession has a share of its own, so that a cookie that has ended takes nothing of its token's.
-func (v *visit) checkSession(caller *api.Token, s session) error {
+func (v *visit) checkSession(caller *auth.Principal, s session) error {
 	ticket, err := v.api.Gate.Enter(v.r.Context(), "\x00"+caller.Name, admission.Admin)
 	if err != nil {
 		return err

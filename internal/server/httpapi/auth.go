@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service"
 )
@@ -40,11 +41,11 @@ func bearerSecret(authorization string) string {
 }
 
 func (a *API) identify(c *call, find func(*registry.Snapshot, time.Time) *api.Token) error {
-	if c.caller = find(a.Registry.Cached(), a.Service.Now()); c.caller == nil {
+	if c.caller = auth.HolderOf(find(a.Registry.Cached(), a.Service.Now())); c.caller == nil {
 		if err := a.refresh(c); err != nil {
 			return err
 		}
-		if c.caller = find(c.snapshot, a.Service.Now()); c.caller == nil {
+		if c.caller = auth.HolderOf(find(c.snapshot, a.Service.Now())); c.caller == nil {
 			if c.snapshot.AwaitsConfirmation() {
 				return fmt.Errorf("%w: %w", registry.ErrTokensSuspended, service.ErrUnauthorized)
 			}
@@ -54,7 +55,7 @@ func (a *API) identify(c *call, find func(*registry.Snapshot, time.Time) *api.To
 	return nil
 }
 
-func (r *route) permit(caller *api.Token) error {
+func (r *route) permit(caller *auth.Principal) error {
 	if !slices.Contains(r.roles, caller.Role) {
 		return api.Problemf(http.StatusForbidden, "this token has the role %s, but the route needs one of %q", caller.Role, r.roles)
 	}
@@ -71,7 +72,7 @@ func (a *API) refresh(c *call) (err error) {
 // confirm brings the call's snapshot up to date, and checks that the token still stands.
 func (a *API) confirm(c *call) error {
 	err := a.refresh(c)
-	if err == nil && c.snapshot.Token(c.caller.ID, a.Service.Now()) == nil {
+	if err == nil && c.snapshot.Token(c.caller.TokenID, a.Service.Now()) == nil {
 		return service.ErrUnauthorized
 	}
 	return err
@@ -96,7 +97,7 @@ func (c *call) callerName() string {
 // confirmToken is for a request that was let in on the cached registry and
 // then never reached a commit. A deleted token must get 401, whatever else is wrong.
 func (a *API) confirmToken(c *call, err error) error {
-	problem, ok := errors.AsType[*api.Problem](err)
+	problem, ok := AsProblem(err)
 	if c.caller == nil || c.snapshot != nil || !ok || problem.Status >= http.StatusInternalServerError {
 		return err
 	}

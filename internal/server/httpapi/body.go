@@ -82,7 +82,7 @@ func (c *call) withRawBody(what string, limit int64, use func(body []byte) error
 
 // bodyProblem blames the caller for a body that could not be read.
 func bodyProblem(what string, err error) error {
-	if problem, ok := errors.AsType[*api.Problem](err); ok {
+	if problem, ok := AsProblem(err); ok {
 		return problem
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/strictjson"
@@ -23,7 +24,7 @@ import (
 type call struct {
 	*http.Request
 	w        http.ResponseWriter
-	caller   *api.Token
+	caller   *auth.Principal
 	snapshot *registry.Snapshot // fresh as of this request; may be nil on a route that commits
 	query    url.Values
 	ticket   *admission.Ticket

@@ -34,7 +34,7 @@ func (a *API) ready(c *call) error {
 		return c.snapshot.Stopped
 	}
 	// Still 200: a balancer that took every replica out would stop the verdicts too.
-	if err := a.Translog.Trouble(); errors.Is(err, translog.ErrFork) {
+	if err := a.Translog.LastError(); errors.Is(err, translog.ErrFork) {
 		return c.reply(http.StatusOK, health{Status: "degraded", Log: err.Error()}, nil)
 	} else if err != nil {
 		return c.reply(http.StatusOK, health{Status: "degraded", Log: "the log could not be extended: this replica's own log says why"}, nil)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -74,7 +75,7 @@ func (a *API) exportVerdicts(c *call, format api.Format) error {
 
 // SendExport streams verdicts as a download. It returns an error only if it
 // has sent nothing. After that it aborts the response, which must not look complete.
-func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *api.Token, filters url.Values, format api.Format) error {
+func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Principal, filters url.Values, format api.Format) error {
 	out := &exportWriter{w: w, format: format}
 	err := a.Investigator.Export(r.Context(), caller, filters, format, out)
 	if err == nil || !out.started {

@@ -35,7 +35,7 @@ func (a *API) shed(w http.ResponseWriter, r *http.Request) {
 // Refusal is for an admission.Door. It turns away a submission whose caller has
 // no place, with the answer that shed would give, and leaves all else to the router.
 func (a *API) Refusal() func(admission.Head) []byte {
-	body := encodeProblem(admission.ErrShed)
+	body := encodeProblem(a.problemFor(nil, admission.ErrShed))
 	response := fmt.Appendf(nil, "HTTP/1.1 503 Service Unavailable\r\nContent-Type: application/problem+json\r\n"+
 		"X-Content-Type-Options: nosniff\r\nRetry-After: 1\r\nContent-Length: %d\r\n\r\n%s\n", len(body)+1, body)
 	routes := map[string]route{}

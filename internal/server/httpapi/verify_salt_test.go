@@ -7,6 +7,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit/evidence"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/ledger"
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
@@ -26,7 +27,7 @@ func (s *site) prompt() *Receipt { return s.root(Input(), Releasing("yes"), Salt
 // retained returns the content of a receipt that anyone has had kept.
 func (s *site) retained(r *Receipt) (ledger.Content, bool) {
 	id := receipt.Hash(must.Get(hex.DecodeString(r.ID)))
-	contents := must.Get(ledger.RetainedContents(s.t.Context(), s.API.Reads, &api.Token{Role: api.RoleAdmin}, []receipt.Hash{id}))
+	contents := must.Get(ledger.RetainedContents(s.t.Context(), s.API.Reads, &auth.Principal{Role: api.RoleAdmin}, []receipt.Hash{id}))
 	content, found := contents[id]
 	return content, found
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service/submission"
 )
@@ -30,10 +31,10 @@ func (a *API) Operations() map[string]*Operation {
 }
 
 // Permit returns a problem unless the caller's role may use the route.
-func (o *Operation) Permit(caller *api.Token) error { return o.route.permit(caller) }
+func (o *Operation) Permit(caller *auth.Principal) error { return o.route.permit(caller) }
 
 // Identify returns the token that find picks, and asks the database only if this replica does not know it.
-func (a *API) Identify(r *http.Request, find func(*registry.Snapshot, time.Time) *api.Token) (*api.Token, error) {
+func (a *API) Identify(r *http.Request, find func(*registry.Snapshot, time.Time) *api.Token) (*auth.Principal, error) {
 	c := &call{Request: r}
 	err := a.identify(c, find)
 	return c.caller, err
@@ -53,7 +54,7 @@ type Visit struct {
 }
 
 // Admit runs handle if there is room for the caller in the route's lane. It leaves Permit to handle.
-func (o *Operation) Admit(w http.ResponseWriter, r *http.Request, caller *api.Token, handle func(*Visit) error) error {
+func (o *Operation) Admit(w http.ResponseWriter, r *http.Request, caller *auth.Principal, handle func(*Visit) error) error {
 	bare := *r
 	bare.URL = &url.URL{Path: r.URL.Path}
 	return o.api.admit(&call{w: w, Request: &bare, caller: caller, patience: o.api.Gate.Patience}, &route{

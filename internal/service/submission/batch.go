@@ -2,9 +2,9 @@ package submission
 
 import (
 	"bytes"
-	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/strictjson"
 )
 
@@ -15,7 +15,7 @@ func Lines(body []byte) (lines [][]byte, err error) {
 			continue
 		}
 		if lines = append(lines, line); len(lines) > api.MaxBatchLines {
-			return nil, api.Problemf(http.StatusRequestEntityTooLarge, "a batch may have at most %d lines", api.MaxBatchLines)
+			return nil, errkind.TooLarge.Errorf("a batch may have at most %d lines", api.MaxBatchLines)
 		}
 	}
 	return lines, nil

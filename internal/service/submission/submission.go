@@ -6,10 +6,10 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -36,11 +36,11 @@ func Parse(body []byte, purpose verify.Purpose) (*Submission, error) {
 
 // TooLarge returns the problem for something over its limit.
 func TooLarge(what string, limit int64) error {
-	return api.Problemf(http.StatusRequestEntityTooLarge, "%s may be at most %d MiB", what, limit>>20)
+	return errkind.TooLarge.Errorf("%s may be at most %d MiB", what, limit>>20)
 }
 
 func invalid(format string, args ...any) error {
-	return api.Problemf(http.StatusBadRequest, format, args...)
+	return errkind.Invalid.Errorf(format, args...)
 }
 
 const requestShape = `send {"bundle": {"chain": [...]}, "output": "..."}`
@@ -50,7 +50,7 @@ func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submi
 	var request api.Request
 	switch err := strictjson.Unmarshal(body, &request); {
 	case errors.Is(err, receipt.ErrTooManyReceipts):
-		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "%v", receipt.ErrTooManyReceipts)
+		return nil, errkind.TooLarge.Errorf("%v", receipt.ErrTooManyReceipts)
 	case errors.Is(err, strictjson.ErrUnknownMember) && request.Bundle == nil: // such as a bundle sent by itself
 		return nil, invalid("%v: %s", err, requestShape)
 	case err != nil:

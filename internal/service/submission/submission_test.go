@@ -2,14 +2,13 @@ package submission_test
 
 import (
 	"bytes"
-	"errors"
 	"mime/multipart"
-	"net/http"
 	"testing"
 	"time"
 	"unicode/utf8"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
@@ -99,8 +98,8 @@ func FuzzParse(f *testing.F) {
 			follow(t, sub)
 			return
 		}
-		problem, ok := errors.AsType[*api.Problem](err)
-		if !ok || problem.Status >= http.StatusInternalServerError || utf8.RuneCountInString(problem.Detail) > 2500 {
+		problem, ok := errkind.Of(err)
+		if !ok || problem.Kind != errkind.Invalid && problem.Kind != errkind.TooLarge || utf8.RuneCountInString(problem.Message) > 2500 {
 			t.Fatalf("got %v, want a short problem that blames the request", err)
 		}
 	})
