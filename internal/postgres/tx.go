@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -99,25 +98,6 @@ func (tx *Tx) Querier(ctx context.Context) (Querier, error) { return tx.conn, tx
 func (tx *Tx) Barrier() {
 	tx.Queue("INSERT INTO commit_barriers DEFAULT VALUES")
 	tx.Queue("DELETE FROM commit_barriers")
-}
-
-// BadData reports whether the server refused a statement for the data in it:
-// nothing was committed, and the same statement might succeed with other rows.
-func BadData(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && slices.Contains([]string{"22", "23", "54"}, refusal.Code[:2]) // bad value, constraint, over a limit
-}
-
-// LockTimedOut reports whether a transaction gave up waiting for a lock.
-func LockTimedOut(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusal.Code == "55P03"
-}
-
-// NoSuchTable reports whether a statement named a table that the database lacks.
-func NoSuchTable(err error) bool {
-	refusal, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && refusal.Code == "42P01"
 }
 
 // EvictStalled ends transactions that hold an advisory lock and have waited for

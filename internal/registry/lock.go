@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -61,7 +62,7 @@ func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context)
 		}
 		snapshot, epoch, err := r.catchUp(ctx, db)
 		if err == nil && snapshot.Epoch != epoch {
-			return nil, errors.New("the registry changed under its lock: the database may have failed over")
+			return nil, errkind.Unavailable.Errorf("the registry changed under its lock: the database may have failed over")
 		}
 		return snapshot, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 	"github.com/verifierd/verifierd/receipt"
@@ -137,7 +138,7 @@ func pickNext(candidates []Row, version int64, last link, keys rowauth.Keys) (*R
 			(beforeMACs || record.Previous == last.digest)
 		switch {
 		case !fits && (logNames == len(keys) || beforeMACs && len(candidates) == 1):
-			return nil, fmt.Errorf("registry event %d is missing or damaged, or an earlier one was changed: run verifierd audit", version)
+			return nil, errkind.Damaged.Errorf("registry event %d is missing or damaged, or an earlier one was changed: run verifierd audit", version)
 		case !fits:
 		case best == nil || logNames > best.link.logNames:
 			best, tied = record, false
@@ -146,7 +147,7 @@ func pickNext(candidates []Row, version int64, last link, keys rowauth.Keys) (*R
 		}
 	}
 	if tied {
-		return nil, fmt.Errorf("the registry has two authentic events of version %d, of which a failover lost one and someone put it back: run verifierd audit", version)
+		return nil, errkind.Damaged.Errorf("the registry has two authentic events of version %d, of which a failover lost one and someone put it back: run verifierd audit", version)
 	}
 	return best, nil
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 )
 
 // A restore, or a failover to an asynchronous standby, can take back a
@@ -17,7 +18,7 @@ import (
 // confirmed, which even a synchronous standby may lack. The guard knows which were.
 
 // ErrRolledBack means that the database lacks restrictions that this replica has seen. ReapplyRevocations puts them back.
-var ErrRolledBack = errors.New("the database has lost revocations that this replica saw")
+var ErrRolledBack = errkind.Unavailable.Errorf("the database has lost revocations that this replica saw")
 
 const mendReason = "repeated after the database was rolled back"
 

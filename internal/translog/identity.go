@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
@@ -26,7 +27,7 @@ const originPrefix = "verifierd/"
 func newName() string { return originPrefix + strings.ToLower(rand.Text()[:16]) }
 
 // ErrNoLog means that no server has started on the database yet.
-var ErrNoLog = errors.New("this database has no log: `verifierd serve` begins one")
+var ErrNoLog = errkind.Unavailable.Errorf("this database has no log: `verifierd serve` begins one")
 
 // ReadKey returns the public key that the database names.
 func ReadKey(ctx context.Context, db postgres.Querier) (*Key, error) {
@@ -88,7 +89,7 @@ func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 		return err
 	}
 	if grown {
-		return errors.New("this database has a log, but its public key was removed from the table log_identity")
+		return errkind.Damaged.Errorf("this database has a log, but its public key was removed from the table log_identity")
 	}
 	private, err := readKeyFile(config.KeyFile)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
@@ -20,7 +21,7 @@ const maxBatchLeaves = 512
 
 const insertCheckpoint = "INSERT INTO log_checkpoints (size, note) VALUES ($1, $2) ON CONFLICT DO NOTHING"
 
-var errMissingHashes = errors.New("part of the tree is missing from the database")
+var errMissingHashes = errkind.Damaged.Errorf("part of the tree is missing from the database")
 
 // Stored is where the database says that the log stands. None of it has been checked.
 type Stored struct {

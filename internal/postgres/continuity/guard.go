@@ -68,7 +68,7 @@ func stopFor(cause string) error {
 var (
 	errOtherLog = &Stop{errkind.Unavailable.Errorf(
 		"verdicts have stopped here, since the database's log is not the one that this replica started with, as after `verifierd restored`: restart this replica")}
-	errStandby = errors.New("the database is read-only and behind this replica, like a standby that is not promoted yet")
+	errStandby = errkind.Unavailable.Errorf("the database is read-only and behind this replica, like a standby that is not promoted yet")
 )
 
 // home is as stored in the database that the migration or AdoptDatabase ran on, and in no copy made from a dump.
