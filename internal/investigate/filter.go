@@ -11,70 +11,66 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// termFilters are in the order in which they are looked up: the likely rarest first.
-var termFilters = []struct {
-	name  string
+// termFields says how to parse a value of each index field. The fields are in lookup order:
+// the one that is likely to match the fewest documents comes first.
+var termFields = []struct {
 	field search.Field
 	read  func(text string) (value string, err error)
 }{
-	{"receipt_id", search.ReceiptID, readHash},
-	{"output_hash", search.OutputHash, readHash},
-	{"request_id", search.RequestID, readName},
-	{"trace_id", search.TraceID, readName},
-	{"reference", search.Reference, readHash},
-	{"actor_id", search.ActorID, readName},
-	{"reason", search.Reason, readReason},
-	{"tenant_id", search.TenantID, readName},
-	{"tool", search.Tool, readName},
-	{"system_id", search.SystemID, readName},
-	{"key_id", search.KeyID, readKeyID},
-	{"deployer", search.Deployer, readName},
-	{"consumer", search.Consumer, readName},
+	{search.ReceiptID, readHash},
+	{search.OutputHash, readHash},
+	{search.RequestID, readName},
+	{search.TraceID, readName},
+	{search.Reference, readHash},
+	{search.ActorID, readName},
+	{search.Reason, readReason},
+	{search.TenantID, readName},
+	{search.Tool, readName},
+	{search.SystemID, readName},
+	{search.KeyID, readKeyID},
+	{search.Deployer, readName},
+	{search.Consumer, readName},
 }
 
 // The names of the filters that each query takes.
 var (
-	ImpactFilters  = []string{"since", "until"}
-	DepositFilters = slices.Concat(ImpactFilters, []string{
-		"deployer", "system_id", "key_id", "receipt_id", "output_hash", "output_salt", "request_id", "trace_id", "tenant_id", "actor_id", "tool", "reference",
-	})
-	VerdictFilters = slices.Concat([]string{"accepted", "reason", "consumer"}, DepositFilters)
+	ImpactFilters  = filters.Names(filters.Times)
+	DepositFilters = filters.Names(filters.Deposits)
+	VerdictFilters = filters.Names(filters.Verdicts)
 )
 
 func badFilter(format string, args ...any) error {
 	return errkind.Invalid.Errorf(format, args...)
 }
 
-// readFilters refuses whatever it does not understand, which would otherwise pass for no filter or no match.
-func readFilters(filters url.Values, allowed []string, kinds search.Kind) (search.Query, error) {
+// readFilters turns query parameters into an index query. It refuses any parameter that it
+// does not understand, because a typing mistake would otherwise look like no filter or no
+// match.
+func readFilters(values url.Values, allowed []string, kinds search.Kind) (search.Query, error) {
 	q := search.Query{Kinds: kinds}
-	for _, name := range slices.Sorted(maps.Keys(filters)) {
+	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if !slices.Contains(allowed, name) {
 			return q, badFilter("unknown filter %.64q: choose from %q", name, allowed)
 		}
-		if len(filters[name]) != 1 || filters.Get(name) == "" {
+		if len(values[name]) != 1 || values.Get(name) == "" {
 			return q, badFilter("the filter %s needs exactly one value", name)
 		}
 	}
-	filters, err := ApplySalt(filters)
+	values, err := ApplySalt(values)
 	if err != nil {
 		return q, err
 	}
-	for _, filter := range termFilters {
-		if filters.Has(filter.name) {
-			value, err := filter.read(filters.Get(filter.name))
-			if err != nil {
-				return q, badFilter("%s %v", filter.name, err)
-			}
-			q.Terms = append(q.Terms, filter.field.Term(value))
-		}
+	q.Terms, err = readTerms(values)
+	if err != nil {
+		return q, err
 	}
-	switch filters.Get("accepted") {
+	switch values.Get(filters.Accepted) {
 	case "":
 	case "true":
 		q.Kinds = search.Accepted
@@ -83,33 +79,56 @@ func readFilters(filters url.Values, allowed []string, kinds search.Kind) (searc
 	default:
 		return q, badFilter("accepted must be true or false")
 	}
-	if q.From, err = readBound(filters, "since"); err != nil {
+	q.From, err = readBound(values, filters.Since)
+	if err != nil {
 		return q, err
 	}
-	if q.Before, err = readBound(filters, "until"); err == nil && endsBefore(&q, q.From) {
-		err = badFilter("until must not be earlier than since")
+	q.Before, err = readBound(values, filters.Until)
+	if err != nil {
+		return q, err
 	}
-	return q, err
+	if endsBefore(&q, q.From) {
+		return q, badFilter("until must not be earlier than since")
+	}
+	return q, nil
 }
 
-// ApplySalt returns equivalent filters that hold no secret. With output_salt,
-// output_hash is the plain SHA-256 of the bytes, and the two become the hash that
-// a salted receipt signs. Its errors quote neither.
-func ApplySalt(filters url.Values) (url.Values, error) {
-	if !filters.Has("output_salt") {
-		return filters, nil
+// readTerms returns the index term for each filter that is a lookup, in lookup order.
+func readTerms(values url.Values) ([]search.Term, error) {
+	var terms []search.Term
+	for _, lookup := range termFields {
+		for _, filter := range filters.Verdicts {
+			if filter.Field != lookup.field || !values.Has(filter.Name) {
+				continue
+			}
+			value, err := lookup.read(values.Get(filter.Name))
+			if err != nil {
+				return nil, badFilter("%s %v", filter.Name, err)
+			}
+			terms = append(terms, filter.Field.Term(value))
+		}
+	}
+	return terms, nil
+}
+
+// ApplySalt returns equivalent filters that contain no secret. With output_salt, output_hash
+// is the plain SHA-256 of the bytes, and the two are replaced by the hash that a salted
+// receipt signs. Errors are errkind.Invalid, and quote neither value.
+func ApplySalt(values url.Values) (url.Values, error) {
+	if !values.Has(filters.OutputSalt) {
+		return values, nil
 	}
 	var salt receipt.Salt
-	if len(filters["output_salt"]) != 1 || salt.UnmarshalText([]byte(filters.Get("output_salt"))) != nil {
+	if len(values[filters.OutputSalt]) != 1 || salt.UnmarshalText([]byte(values.Get(filters.OutputSalt))) != nil {
 		return nil, badFilter("output_salt must be 64 hex digits")
 	}
 	var digest receipt.Hash
-	if len(filters["output_hash"]) != 1 || digest.UnmarshalText([]byte(filters.Get("output_hash"))) != nil {
+	if len(values[filters.OutputHash]) != 1 || digest.UnmarshalText([]byte(values.Get(filters.OutputHash))) != nil {
 		return nil, badFilter("output_salt needs output_hash, as the 64 hex digits of the SHA-256 of the bytes")
 	}
-	applied := maps.Clone(filters)
-	applied.Del("output_salt")
-	applied.Set("output_hash", salt.Hash(digest).String())
+	applied := maps.Clone(values)
+	applied.Del(filters.OutputSalt)
+	applied.Set(filters.OutputHash, salt.Hash(digest).String())
 	return applied, nil
 }
 
@@ -117,15 +136,15 @@ func endsBefore(q *search.Query, id uuid.UUID) bool {
 	return q.Before != uuid.Nil && slices.Compare(q.Before[:], id[:]) < 0
 }
 
-func readBound(filters url.Values, name string) (uuid.UUID, error) {
-	if !filters.Has(name) {
+func readBound(values url.Values, name string) (uuid.UUID, error) {
+	if !values.Has(name) {
 		return uuid.Nil, nil
 	}
-	t, err := receipt.ParseTime(filters.Get(name))
+	t, err := receipt.ParseTime(values.Get(name))
 	if err == nil {
 		return ledger.FirstID(t), nil
 	}
-	if _, withPlus := receipt.ParseTime(strings.Replace(filters.Get(name), " ", "+", 1)); withPlus == nil {
+	if _, withPlus := receipt.ParseTime(strings.Replace(values.Get(name), " ", "+", 1)); withPlus == nil {
 		return uuid.Nil, badFilter("%s has a space where its offset's + should be: in a URL, write + as %%2B", name)
 	}
 	return uuid.Nil, badFilter("%s %v", name, err)

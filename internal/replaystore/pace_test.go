@@ -1,6 +1,7 @@
 package replaystore
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func simulate(rowsPerSecond int64, lifetime time.Duration) int {
 		if expiries[at] != 0 && expiries[at] < now {
 			expiries[at], step.Deleted = 0, stepRows
 		}
-		now += took + p.pause(step, took)
+		now += took + p.pause(step, took, nil)
 	}
 	return len(expiries)
 }
@@ -43,6 +44,19 @@ func TestTheTableLevelsOffNearItsLiveRows(t *testing.T) {
 			if size := float64(simulate(rate, lifetime)); size > 1.5*live {
 				t.Errorf("%d rows a second that live %s take %.1f times the room of the live ones", rate, lifetime, size/live)
 			}
+		}
+	}
+}
+
+func TestAStepWithoutACountDoesNotStartAFullSpeedPass(t *testing.T) {
+	quiet := Step{TablePages: 320, written: 1_000_000}
+	for name, err := range map[string]error{"the step failed": context.DeadlineExceeded, "another replica was sweeping": nil} {
+		p := pace{written: quiet.written}
+		if got := p.pause(Step{}, time.Millisecond, err); got != idlePause {
+			t.Errorf("%s: the pause is %s", name, got)
+		}
+		if got := p.pause(quiet, time.Millisecond, nil); got != idlePause {
+			t.Errorf("%s: nothing was inserted, but the next pause is %s", name, got)
 		}
 	}
 }
@@ -59,7 +73,7 @@ func TestASweepHurriesOnlyWhileThereIsWork(t *testing.T) {
 		{Step{TablePages: 320}, idlePause},
 		{Step{TablePages: 5999 * stepPages}, sweepTime / 6000},
 	} {
-		if got := p.pause(row.step, time.Millisecond); got != row.want {
+		if got := p.pause(row.step, time.Millisecond, nil); got != row.want {
 			t.Errorf("step %d is followed by %s, want %s", i, got, row.want)
 		}
 	}

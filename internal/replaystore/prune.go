@@ -56,9 +56,9 @@ func (p *Pruner) sweep(ctx context.Context, table string) {
 		}
 		start := time.Now()
 		step, err := p.Step(ctx, table)
-		if pause = pace.pause(step, time.Since(start)); err != nil && ctx.Err() == nil {
+		pause = pace.pause(step, time.Since(start), err)
+		if err != nil && ctx.Err() == nil {
 			p.log.Warn("could not prune replay state", "table", table, "error", err)
-			pause = idlePause
 		}
 	}
 }

@@ -180,7 +180,7 @@ func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count 
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				s.cores.Run(caller.Name, func() { work(i) })
+				s.cores.run(caller.Name, func() { work(i) })
 			}
 		})
 	}

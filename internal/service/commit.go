@@ -138,7 +138,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 		j.refusal = nil
 		switch {
 		case snapshot.Token(j.caller.TokenID, now) == nil:
-			j.refusal = ErrUnauthorized
+			j.refusal = registry.ErrUnauthorized
 		case slices.ContainsFunc(j.decisions, func(d *decision) bool { return !d.holdsIn(snapshot) }):
 			j.refusal = errStale
 		default:

@@ -20,7 +20,6 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -50,7 +49,7 @@ type Service struct {
 	Verifier *verify.Verifier
 
 	clock      ledger.Clock
-	cores      admission.Cores
+	cores      *cpuSlots
 	queue      *queue
 	committers sync.WaitGroup
 }
@@ -60,8 +59,8 @@ func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, cores: admission.NewCores(runtime.GOMAXPROCS(0))}
-	s.queue = newQueue(s.cores.Crowded)
+	s := &Service{Config: config, cores: newCPUSlots(runtime.GOMAXPROCS(0))}
+	s.queue = newQueue(s.cores.contended)
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	s.clock.Now = config.Now
 	for range Committers {
@@ -107,7 +106,7 @@ func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submi
 // Compute runs a step that only computes, in the caller's turn for a core. It must not be nested.
 func (s *Service) Compute(ctx context.Context, caller *auth.Principal, step string, compute func()) {
 	defer s.Telemetry.Span(ctx, step).End()
-	s.cores.Run(caller.Name, compute)
+	s.cores.run(caller.Name, compute)
 }
 
 func (s *Service) judgeAll(ctx context.Context, caller *auth.Principal, decisions []*decision) (err error) {

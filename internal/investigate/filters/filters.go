@@ -1,4 +1,5 @@
-// Package filters describes the search filters, as commands and MCP tools offer them.
+// Package filters is the one list of search filters. The service validates queries against it,
+// and the console, the commands and the MCP tools offer what it lists.
 package filters
 
 import (
@@ -11,40 +12,75 @@ import (
 	"strings"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Filter is one query parameter. About has its value's placeholder in back quotes.
-type Filter struct{ Name, About string }
+// Filter is one query parameter.
+type Filter struct {
+	Name string
+	// Field is the index field that the value is looked up in. It is zero for a filter that is not a lookup.
+	Field search.Field
+	// About is the help text. The placeholder for the value is in back quotes.
+	About string
+}
+
+// The names of the filters that need handling of their own.
+const (
+	Since      = "since"
+	Until      = "until"
+	Accepted   = "accepted"
+	OutputHash = "output_hash"
+	OutputSalt = "output_salt"
+)
 
 // The filters that each query takes.
 var (
 	Times = []Filter{
-		{"since", "from this `TIME` on: 2h or 3d ago, 2027-01-02 or 2027-01-02T09:00 in UTC, or RFC 3339"},
-		{"until", "before this `TIME`; a date means the start of that day"},
+		{Name: Since, About: "from this `TIME` on: 2h or 3d ago, 2027-01-02 or 2027-01-02T09:00 in UTC, or RFC 3339"},
+		{Name: Until, About: "before this `TIME`; a date means the start of that day"},
 	}
 	Deposits = slices.Concat(Times, []Filter{
-		{"deployer", "with a receipt of the deployer with this `NAME`"},
-		{"system_id", "with a receipt of the agent with this `NAME`"},
-		{"key_id", "with a receipt signed or witnessed by the key with this `ID`"},
-		{"receipt_id", "with the receipt that has this `ID`"},
-		{"output_hash", "with a receipt for the bytes that have this `SHA256`"},
-		{"output_salt", "with output_hash, the `SALT` of a salted input or tool result"},
-		{"request_id", "with a receipt for the request with this `NAME`"},
-		{"trace_id", "with a receipt in the trace with this `NAME`"},
-		{"tenant_id", "with a receipt for the tenant with this `NAME`"},
-		{"actor_id", "with a receipt for the actor with this `NAME`"},
-		{"tool", "with a call of the tool with this `NAME`"},
-		{"reference", "with a step that used the document that has this `SHA256`"},
+		{Name: "deployer", Field: search.Deployer, About: "with a receipt of the deployer with this `NAME`"},
+		{Name: "system_id", Field: search.SystemID, About: "with a receipt of the agent with this `NAME`"},
+		{Name: "key_id", Field: search.KeyID, About: "with a receipt signed or witnessed by the key with this `ID`"},
+		{Name: "receipt_id", Field: search.ReceiptID, About: "with the receipt that has this `ID`"},
+		{Name: OutputHash, Field: search.OutputHash, About: "with a receipt for the bytes that have this `SHA256`"},
+		{Name: OutputSalt, About: "with output_hash, the `SALT` of a salted input or tool result"},
+		{Name: "request_id", Field: search.RequestID, About: "with a receipt for the request with this `NAME`"},
+		{Name: "trace_id", Field: search.TraceID, About: "with a receipt in the trace with this `NAME`"},
+		{Name: "tenant_id", Field: search.TenantID, About: "with a receipt for the tenant with this `NAME`"},
+		{Name: "actor_id", Field: search.ActorID, About: "with a receipt for the actor with this `NAME`"},
+		{Name: "tool", Field: search.Tool, About: "with a call of the tool with this `NAME`"},
+		{Name: "reference", Field: search.Reference, About: "with a step that used the document that has this `SHA256`"},
 	})
 	Verdicts = slices.Concat([]Filter{
-		{"accepted", "only accepts if `true`, only rejections if false"},
-		{"reason", "rejected for this `REASON`"},
-		{"consumer", "given to the consumer with this `NAME`"},
+		{Name: Accepted, About: "only accepts if `true`, only rejections if false"},
+		{Name: "reason", Field: search.Reason, About: "rejected for this `REASON`"},
+		{Name: "consumer", Field: search.Consumer, About: "given to the consumer with this `NAME`"},
 	}, Deposits)
 )
 
-// Set puts a value, as it was typed, in a query. The service checks all but times.
+// Names returns the names of the filters, in order.
+func Names(list []Filter) []string {
+	names := make([]string, len(list))
+	for i, filter := range list {
+		names[i] = filter.Name
+	}
+	return names
+}
+
+// Named returns the filter with this name, if there is one.
+func Named(name string) (Filter, bool) {
+	i := slices.IndexFunc(Verdicts, func(filter Filter) bool { return filter.Name == name })
+	if i < 0 {
+		return Filter{}, false
+	}
+	return Verdicts[i], true
+}
+
+// Set adds a value, as the user typed it, to a query. It converts a time to RFC 3339, and
+// refuses an empty or repeated value. The service validates everything else.
 func (f Filter) Set(query url.Values, typed string, now time.Time) error {
 	switch {
 	case typed == "":
@@ -67,7 +103,8 @@ var (
 	forms = []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00"}
 )
 
-// ParseTime reads an age or a time. One without an offset is in UTC, as the commands print them.
+// ParseTime reads an age, such as 2h, or a time. A time without an offset is in UTC, which is
+// how the commands print times.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	if match := ago.FindStringSubmatch(text); match != nil && text != "" {

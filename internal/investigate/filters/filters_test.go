@@ -1,11 +1,9 @@
 package filters_test
 
 import (
-	"slices"
 	"testing"
 	"time"
 
-	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/investigate/filters"
 )
 
@@ -40,11 +38,13 @@ func FuzzParseTime(f *testing.F) {
 	})
 }
 
-func TestEveryFilterOfTheServiceIsOffered(t *testing.T) {
-	served := [][]string{investigate.ImpactFilters, investigate.DepositFilters, investigate.VerdictFilters}
-	for i, offered := range [][]filters.Filter{filters.Times, filters.Deposits, filters.Verdicts} {
-		if !slices.EqualFunc(offered, served[i], func(f filters.Filter, name string) bool { return f.Name == name }) {
-			t.Errorf("offered %v, but the service takes %v", offered, served[i])
+func TestNamedFindsEachFilter(t *testing.T) {
+	for _, want := range filters.Verdicts {
+		if got, ok := filters.Named(want.Name); !ok || got != want {
+			t.Errorf("%s: got %v", want.Name, got)
 		}
+	}
+	if got, ok := filters.Named("limit"); ok {
+		t.Errorf("limit is not a filter, but gave %v", got)
 	}
 }
