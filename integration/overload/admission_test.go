@@ -21,7 +21,7 @@ import (
 func startLimited(t *testing.T, edit func(*admission.Limits)) *servertest.Server {
 	return servertest.Start(t, func(c *server.Config) {
 		c.Admission = admission.DefaultLimits
-		c.Admission.Patience = time.Hour
+		c.Admission.ReadTimeout = time.Hour
 		edit(&c.Admission)
 	})
 }
@@ -108,7 +108,7 @@ func TestAnOutputTooLargeToKeepGivesItsRoomBack(t *testing.T) {
 
 func TestASenderThatStallsOrTricklesTimesOut(t *testing.T) {
 	// The same limit applies to writing the 408, so it must allow for a busy machine.
-	s := startLimited(t, func(l *admission.Limits) { l.Patience = 2 * time.Second })
+	s := startLimited(t, func(l *admission.Limits) { l.ReadTimeout = 2 * time.Second })
 	begin(s.Admin, "/verify", length(1<<20)).want(t, http.StatusRequestTimeout)
 
 	trickle := begin(s.Admin, "/verify", length(1<<20))

@@ -5,7 +5,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 )
+
+// ErrUnauthenticated is the error for a credential that is missing, unknown, deleted or expired.
+var ErrUnauthenticated = errkind.Unauthenticated.Errorf(
+	"send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
 
 // A Principal is an authenticated caller. Replay state and retained content
 // belong to its name, so all credentials with one name are one caller.

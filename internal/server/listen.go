@@ -14,11 +14,12 @@ import (
 const (
 	// maxConnections is twice the requests that can be admitted at once.
 	maxConnections = 4096
-	// readerPatience is long because the kernel makes room for a writer only in large steps.
-	readerPatience = time.Minute
+	// writeTimeout is how long a peer may take to read each chunk of a response. It is long
+	// because the kernel frees space in a send buffer only in large steps.
+	writeTimeout = time.Minute
 )
 
-// A port is a listener, and the server on it once there is one.
+// A port is a listener and, once serve has been called, the HTTP server on it.
 type port struct {
 	*admission.Listener
 	certificate *certificate // nil without TLS
@@ -30,17 +31,22 @@ func listen(address, flag string, certificate *certificate) (*port, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen; choose another address with %s: %w", flag, err)
 	}
-	return &port{Listener: &admission.Listener{Listener: listener, MaxConnections: maxConnections, Patience: readerPatience}, certificate: certificate}, nil
+	limited := &admission.Listener{Listener: listener, MaxConnections: maxConnections, WriteTimeout: writeTimeout}
+	return &port{Listener: limited, certificate: certificate}, nil
 }
 
-func (p *port) serve(server *http.Server, listener net.Listener, ended chan<- error) {
+// serve starts the server in the background, and sends its final error to ended.
+func (p *port) serve(server *http.Server, ended chan<- error) {
 	p.server = server
-	go func() { ended <- server.Serve(listener) }()
+	go func() { ended <- server.Serve(p.withTLS()) }()
 }
 
-// secured speaks HTTP/1.1 alone. Under HTTP/2, a bound on connections would bound
-// neither requests nor buffers, and a body that waits for room would stall its neighbours.
-func (p *port) secured() net.Listener {
+// withTLS returns the listener, wrapped in TLS if the port has a certificate.
+//
+// It offers only HTTP/1.1. Under HTTP/2, a limit on connections would limit neither
+// requests nor buffers, and a body that waits for memory would stall the other streams on
+// its connection.
+func (p *port) withTLS() net.Listener {
 	if p.certificate == nil {
 		return p.Listener
 	}
@@ -49,19 +55,27 @@ func (p *port) secured() net.Listener {
 
 func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
-		Handler: handler, ConnContext: admission.ConnContext, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-		ReadTimeout: 20 * time.Second, // for a body that no handler reads; those that do extend it
+		Handler:           handler,
+		ConnContext:       admission.ConnContext,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    64 << 10,
+		// This limits a body that no handler reads. Handlers that read one set their own deadlines.
+		ReadTimeout: 20 * time.Second,
 	}
 }
 
-// HTTPServer returns the replica's server, and the listener for it to serve in place of the given one.
+// NewHTTPServer returns a server for the replica's handler, with the timeouts and
+// limits that production uses.
+func (r *Replica) NewHTTPServer() *http.Server { return newHTTPServer(r.Handler, r.config.Log) }
+
+// HTTPServer returns NewHTTPServer and the given listener.
 func (r *Replica) HTTPServer(listener net.Listener) (*http.Server, net.Listener) {
-	server := newHTTPServer(r.Handler, r.config.Log)
-	return server, admission.NewDoor(listener, server, r.API.Refusal())
+	return r.NewHTTPServer(), listener
 }
 
-// close cuts off whatever is still open.
+// close closes the listener and every connection that is still open.
 func (p *port) close() {
 	if p.server != nil {
 		_ = p.server.Close()
@@ -69,6 +83,7 @@ func (p *port) close() {
 	_ = p.Close()
 }
 
+// localURL returns the URL at which a program on this machine reaches the port.
 func (p *port) localURL() string {
 	local := *p.Addr().(*net.TCPAddr)
 	if local.IP.IsUnspecified() {

@@ -100,11 +100,11 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	serveFailed := make(chan error, 2)
 	if metrics != nil {
-		metrics.serve(newHTTPServer(replica.metricsHandler(public), config.Log), metrics, serveFailed)
+		metrics.serve(newHTTPServer(replica.metricsHandler(public), config.Log), serveFailed)
 		config.Log.Info("serving metrics", "at", metrics.localURL()+"/metrics")
 	}
-	server, door := replica.HTTPServer(public.secured())
-	public.serve(server, door, serveFailed)
+	server := replica.NewHTTPServer()
+	public.serve(server, serveFailed)
 	defer announce(&config, public.localURL())()
 
 	select {

@@ -55,13 +55,6 @@ func New(tracer trace.Tracer) *Telemetry {
 	}
 }
 
-// Answered counts an answer. Middleware does so for those of its router.
-func (t *Telemetry) Answered(method, route string, status int) {
-	if t != nil {
-		t.requests.WithLabelValues(method, route, strconv.Itoa(status)).Inc()
-	}
-}
-
 // Verdict counts a verdict. An accept has no reason.
 func (t *Telemetry) Verdict(reason api.Reason) {
 	if t != nil {
@@ -95,7 +88,7 @@ func (t *Telemetry) Middleware(next http.Handler) http.Handler {
 			if pattern := chi.RouteContext(r.Context()).RoutePattern(); pattern != "" {
 				method, route = r.Method, pattern // chi matches only the standard methods
 			}
-			t.Answered(method, route, answer.status)
+			t.requests.WithLabelValues(method, route, strconv.Itoa(answer.status)).Inc()
 			if answer.status != http.StatusServiceUnavailable { // quick refusals would make overload look fast
 				t.latency.WithLabelValues(method, route).Observe(time.Since(start).Seconds())
 			}

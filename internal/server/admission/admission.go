@@ -1,9 +1,8 @@
-// Package admission bounds what requests may take of a replica, shares it
-// between callers, and turns the excess away.
+// Package admission limits the resources that requests may use on one replica, shares them
+// fairly between callers, and sheds the excess load.
 //
-// A request takes a place, then room for its body, then room to work on it,
-// and then a core. It always takes them in that order, so requests do not wait
-// for each other in a ring.
+// A request acquires an in-flight slot, then body memory, then working memory. Every
+// request uses that order, which avoids deadlock.
 package admission
 
 import (
@@ -15,53 +14,66 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 )
 
-// Limits are a replica's totals. One caller gets at most half of each.
+// Limits are the totals for one replica. One caller can use at most half of each, and N
+// busy callers get 1/(N+1) each.
 type Limits struct {
-	// Requests are those in flight. The registry's routes have as many again to themselves.
+	// Requests is the number of in-flight slots. The Admin class has as many again for its own
+	// use.
 	Requests int64
-	// Reads are the requests at work on stored evidence.
+	// Reads is the number of requests in the Read class that may run at once.
 	Reads int64
-	// BodyBytes hold bodies as they arrive, and WorkBytes all that is made from them.
+	// BodyBytes is the memory for request bodies as they arrive. WorkBytes is the working
+	// memory, for everything that is built from those bodies.
 	BodyBytes, WorkBytes int64
-	// Wait bounds each wait for room. There is no wait for a place.
+	// Wait limits each wait for memory or for a read slot. A request never waits for an
+	// in-flight slot.
 	Wait time.Duration
-	// Patience is how long each Stride bytes of a body may take to arrive.
-	Patience time.Duration
+	// ReadTimeout is how long each ProgressChunk bytes of a body may take to arrive.
+	ReadTimeout time.Duration
 }
 
-// DefaultLimits keep a replica under 1 GiB, with the largest batch in one caller's share.
+// DefaultLimits keep a replica under 1 GiB, and let the largest batch fit in one caller's
+// share.
 var DefaultLimits = Limits{
-	Requests: 1024, Reads: 16, BodyBytes: 192 << 20, WorkBytes: 384 << 20, Wait: 5 * time.Second, Patience: 10 * time.Second,
+	Requests:    1024,
+	Reads:       16,
+	BodyBytes:   192 << 20,
+	WorkBytes:   384 << 20,
+	Wait:        5 * time.Second,
+	ReadTimeout: 10 * time.Second,
 }
 
 const (
-	// SmallBody bytes come with a request's place, and need no room of their own.
+	// SmallBody is the size up to which a body is covered by the request's in-flight slot, and
+	// needs no body memory.
 	SmallBody = 32 << 10
-	// Stride is the unit in which a sender's or reader's progress is measured.
-	Stride = 128 << 10
-	// backlog is how many times the whole of a budget one caller may be waiting for.
+	// ProgressChunk is the number of bytes that a peer must send or read within one timeout.
+	// Timing each chunk lets a large transfer finish, but not a stalled one.
+	ProgressChunk = 128 << 10
+	// backlog limits how much memory one caller may be waiting for, as a multiple of the whole
+	// budget.
 	backlog = 32
 )
 
-// ErrShed is the answer to a request for which there is no room.
+// ErrShed is the error for a request that was refused because a limit was reached.
 var ErrShed = errkind.Unavailable.Errorf("this replica is overloaded, or this caller has its share of it in use: nothing was spent, so try again")
 
-// A Lane is a kind of request.
-type Lane int
+// A Class is a kind of request. It decides which limits the request counts against.
+type Class int
 
 const (
-	// Submit is for requests that bring receipts.
-	Submit Lane = iota
+	// Submit is the class of requests that send receipts.
+	Submit Class = iota
 	// Read is for requests that query the database.
 	Read
-	// Admin is for the registry. With a small body it waits for no other lane.
+	// Admin is the class of requests to the registry. One with a small body never waits for
+	// another class, so that a flood cannot delay a revocation.
 	Admin
 )
 
-// Gate admits one replica's requests.
+// A Gate admits the requests of one replica. It is safe for concurrent use.
 type Gate struct {
 	Limits
-	Brake Brake
 
 	requests, admins, reads, bodies, work *budget
 	shed                                  atomic.Int64
@@ -80,35 +92,50 @@ func New(limits Limits) *Gate {
 	}
 }
 
-// Usage is what is in use now, and how many requests were ever shed.
-type Usage struct{ Requests, BodyBytes, WorkBytes, Shed int64 }
-
-// Usage returns the gate's state.
-func (g *Gate) Usage() Usage {
-	return Usage{g.requests.inUse() + g.admins.inUse(), g.bodies.inUse(), g.work.inUse(), g.shed.Load()}
+// Usage is a gate's state at one moment.
+type Usage struct {
+	// Requests, BodyBytes and WorkBytes are what is in use now.
+	Requests, BodyBytes, WorkBytes int64
+	// Shed counts the requests that have been refused since the gate was made.
+	Shed int64
 }
 
-// A Ticket is what one request holds, until Leave.
+// Usage returns the gate's current state.
+func (g *Gate) Usage() Usage {
+	return Usage{
+		Requests:  g.requests.inUse() + g.admins.inUse(),
+		BodyBytes: g.bodies.inUse(),
+		WorkBytes: g.work.inUse(),
+		Shed:      g.shed.Load(),
+	}
+}
+
+// A Ticket records the resources that one request holds. It is for use by that request's
+// goroutine only.
 type Ticket struct {
 	gate   *Gate
 	ctx    context.Context
 	caller string
-	lane   Lane
+	class  Class
 	conn   *conn
 
+	// The read slots, body memory and working memory that the request holds.
 	read, body, work int64
 }
 
-// Enter takes a place for a caller's request, or refuses at once.
-func (g *Gate) Enter(ctx context.Context, caller string, lane Lane) (*Ticket, error) {
-	t := &Ticket{gate: g, ctx: ctx, caller: caller, lane: lane}
-	if err := t.take(t.places(), 1, new(int64)); err != nil {
+// Enter acquires an in-flight slot for a caller's request, and a read slot too if the
+// class is Read. It returns ErrShed if it cannot. Otherwise the caller must call Leave on
+// the ticket when the request ends.
+func (g *Gate) Enter(ctx context.Context, caller string, class Class) (*Ticket, error) {
+	t := &Ticket{gate: g, ctx: ctx, caller: caller, class: class}
+	if err := t.take(t.slots(), 1, new(int64)); err != nil {
 		return nil, err
 	}
-	if t.conn, _ = ctx.Value(connKey{}).(*conn); t.conn != nil {
-		t.conn.idleSince.Store(busy)
+	if c, ok := ctx.Value(connKey{}).(*conn); ok {
+		t.conn = c
+		c.idleSince.Store(busy)
 	}
-	if lane == Read {
+	if class == Read {
 		if err := t.take(g.reads, 1, &t.read); err != nil {
 			t.Leave()
 			return nil, err
@@ -117,23 +144,15 @@ func (g *Gate) Enter(ctx context.Context, caller string, lane Lane) (*Ticket, er
 	return t, nil
 }
 
-// Refuses reports whether Enter would now refuse the caller a submission, and if so counts one as shed.
-func (g *Gate) Refuses(caller string) bool {
-	if g.requests.hasRoom(caller, 1) {
-		return false
-	}
-	g.shed.Add(1)
-	return true
-}
-
-func (t *Ticket) places() *budget {
-	if t.lane == Admin {
+func (t *Ticket) slots() *budget {
+	if t.class == Admin {
 		return t.gate.admins
 	}
 	return t.gate.requests
 }
 
-// take raises held to amount, or to a caller's whole share if that is less.
+// take acquires more of a budget until held reaches amount. An amount above one caller's
+// share is reduced to that share, since it could never be granted.
 func (t *Ticket) take(from *budget, amount int64, held *int64) error {
 	more := min(amount, from.capacity/2) - *held
 	if more <= 0 {
@@ -147,8 +166,9 @@ func (t *Ticket) take(from *budget, amount int64, held *int64) error {
 	return nil
 }
 
-// HoldBody makes room for a body that has size bytes and may grow to most. It
-// takes all of that at once: bodies that each had a part could never finish.
+// HoldBody reserves memory for a body that has size bytes so far and may grow to most
+// bytes, or returns ErrShed. It reserves the whole amount at once, because several bodies
+// that each held a part could wait for each other forever.
 func (t *Ticket) HoldBody(size, most int64) error {
 	if size <= SmallBody+t.body {
 		return nil
@@ -156,7 +176,7 @@ func (t *Ticket) HoldBody(size, most int64) error {
 	return t.take(t.gate.bodies, max(size, most), &t.body)
 }
 
-// TrimBody gives back the room that a body of this size does not need.
+// TrimBody releases the reserved memory that a body of this size does not need.
 func (t *Ticket) TrimBody(size int64) {
 	if size <= SmallBody {
 		size = 0
@@ -167,20 +187,21 @@ func (t *Ticket) TrimBody(size int64) {
 	}
 }
 
-// HoldWork makes room for what is made from the body, once that has arrived.
+// HoldWork reserves working memory, or returns ErrShed. Call it only once the body has
+// arrived, so that a slow sender holds none.
 func (t *Ticket) HoldWork(bytes int64) error {
-	if t.lane == Admin && t.body == 0 {
+	if t.class == Admin && t.body == 0 {
 		return nil
 	}
 	return t.take(t.gate.work, bytes, &t.work)
 }
 
-// Leave gives everything back.
+// Leave releases everything that the ticket holds. Call it exactly once.
 func (t *Ticket) Leave() {
 	t.gate.work.give(t.caller, t.work)
 	t.gate.bodies.give(t.caller, t.body)
 	t.gate.reads.give(t.caller, t.read)
-	t.places().give(t.caller, 1)
+	t.slots().give(t.caller, 1)
 	if t.conn != nil {
 		t.conn.markIdle()
 	}

@@ -104,39 +104,9 @@ func TestCallersTakeTurnsAtACore(t *testing.T) {
 	})
 }
 
-func TestOnlyAFloodOfRefusalsIsHeldBack(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-	const rate = 2 * pacedRate
-	var brake Brake
-	now := time.Now()
-	after := func(refusals int) (delay time.Duration) {
-		for range refusals {
-			delay = brake.Delay(now)
-		}
-		return delay.Round(5 * releaseTick)
-	}
-	for range 10_000 {
-		if now = now.Add(time.Second / rate); brake.Delay(now) != 0 {
-			t.Fatal("refusals at the rate were slowed")
-		}
-	}
-	for range 2 { // the second flood finds it as the first did
-		if paced := after(rate + rate/4); paced != time.Second/4 {
-			t.Errorf("with a quarter of a second's refusals waiting, the delay is %s", paced)
-		}
-		if overrun := after(mostHeld); overrun != 0 {
-			t.Errorf("with too many waiting, the delay is %s", overrun)
-		}
-		if most := after(3 * overrunRate); most != 50*time.Millisecond {
-			t.Errorf("past the second rate, the delay is %s", most)
-		}
-		now = now.Add(2 * burst)
-	}
-}
-
 func TestReadyConnectionsAreServedBetweenSlices(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	client, server := dialer(t, &Listener{MaxConnections: 1, Patience: time.Hour})()
+	client, server := dialer(t, &Listener{MaxConnections: 1, WriteTimeout: time.Hour})()
 	var served atomic.Int64
 	go func() {
 		for _, err := server.Read([]byte{0}); err == nil; _, err = server.Read([]byte{0}) {
@@ -177,7 +147,7 @@ func dialer(t *testing.T, l *Listener) func() (client, server net.Conn) {
 }
 
 func TestANewConnectionDisplacesTheIdlest(t *testing.T) {
-	l := &Listener{MaxConnections: 3, Patience: time.Hour}
+	l := &Listener{MaxConnections: 3, WriteTimeout: time.Hour}
 	dial := dialer(t, l)
 	_, working := dial()
 	if _, err := New(Limits{}).Enter(ConnContext(context.Background(), working), "a", Submit); err != nil {
@@ -197,7 +167,7 @@ func TestANewConnectionDisplacesTheIdlest(t *testing.T) {
 }
 
 func TestAPeerThatDoesNotReadIsCutOff(t *testing.T) {
-	_, server := dialer(t, &Listener{MaxConnections: 1, Patience: 50 * time.Millisecond})()
+	_, server := dialer(t, &Listener{MaxConnections: 1, WriteTimeout: 50 * time.Millisecond})()
 	if _, err := server.Write(make([]byte, 64<<20)); !errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("got %v", err)
 	}

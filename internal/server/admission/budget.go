@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -9,13 +8,14 @@ import (
 	"time"
 )
 
-// A budget is an amount of something that callers share.
+// A budget is a weighted semaphore that is fair between callers.
 //
-// A caller may hold no more than it leaves free, so one alone gets half, two get
-// a third each, and a newcomer finds room. Each caller's waiters go in their order.
+// A caller may not hold more than remains free afterwards. One caller alone therefore gets
+// half, two get a third each, and a newcomer always finds some left. Callers are served
+// round-robin, and each caller's waiters in order of arrival.
 type budget struct {
 	capacity int64
-	// backlog bounds what one caller may be waiting for.
+	// backlog limits the total amount that one caller may be waiting for.
 	backlog int64
 	// brief is for what is given back within moments, so that none need be left free.
 	brief bool
@@ -25,9 +25,10 @@ type budget struct {
 	mu       sync.Mutex
 	used     int64
 	accounts map[string]*account
-	waiting  []*account // those with waiters, the one served last at the end
+	waiting  []*account // the accounts that have waiters, least recently served first
 }
 
+// An account is what one caller holds, and what it is waiting for.
 type account struct {
 	held, wanted int64
 	waiters      []*waiter
@@ -42,24 +43,21 @@ func newBudget(capacity, backlog int64) *budget {
 	return &budget{capacity: capacity, backlog: backlog, accounts: map[string]*account{}}
 }
 
+// fits reports whether the account may acquire the amount now. One that holds nothing may
+// take whatever is free.
 func (b *budget) fits(a *account, amount int64) bool {
 	left := b.capacity - b.used - amount
 	return left >= 0 && (b.brief || a.held == 0 || a.held+amount <= left)
 }
 
-func (b *budget) hasRoom(caller string, amount int64) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.fits(cmp.Or(b.accounts[caller], &account{}), amount)
-}
-
-// take reports whether the caller got the amount in time.
-func (b *budget) take(ctx context.Context, caller string, amount int64, patience time.Duration) bool {
+// take acquires an amount for the caller. It returns false if the timeout passes, the
+// context ends or the caller's backlog is full.
+func (b *budget) take(ctx context.Context, caller string, amount int64, timeout time.Duration) bool {
 	a, w, taken := b.takeOrQueue(caller, amount)
 	if w == nil {
 		return taken
 	}
-	timer := time.NewTimer(patience)
+	timer := time.NewTimer(timeout)
 	defer timer.Stop()
 	select {
 	case <-w.granted:
@@ -71,7 +69,7 @@ func (b *budget) take(ctx context.Context, caller string, amount int64, patience
 	defer b.mu.Unlock()
 	at := slices.Index(a.waiters, w)
 	if at < 0 {
-		return true // granted in the meantime
+		return true // The amount was granted just as the wait ended.
 	}
 	b.dequeue(a, at)
 	b.grant()
@@ -79,16 +77,20 @@ func (b *budget) take(ctx context.Context, caller string, amount int64, patience
 	return false
 }
 
+// takeOrQueue returns a waiter if the caller must wait. Otherwise taken says whether the
+// amount was acquired or refused.
 func (b *budget) takeOrQueue(caller string, amount int64) (a *account, w *waiter, taken bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if a = b.accounts[caller]; a == nil {
+	a = b.accounts[caller]
+	if a == nil {
 		a = new(account)
 		b.accounts[caller] = a
 	}
 	switch {
 	case len(a.waiters) == 0 && b.fits(a, amount):
-		a.held, b.used = a.held+amount, b.used+amount
+		a.held += amount
+		b.used += amount
 		return a, nil, true
 	case a.wanted+amount > b.backlog:
 		b.forgetIfEmpty(caller, a)
@@ -97,11 +99,13 @@ func (b *budget) takeOrQueue(caller string, amount int64) (a *account, w *waiter
 		b.waiting = append(b.waiting, a)
 	}
 	w = &waiter{amount, make(chan struct{})}
-	a.waiters, a.wanted = append(a.waiters, w), a.wanted+amount
+	a.waiters = append(a.waiters, w)
+	a.wanted += amount
 	b.wanted.Add(amount)
 	return a, w, false
 }
 
+// give releases an amount that the caller holds, and wakes the waiters that now fit.
 func (b *budget) give(caller string, amount int64) {
 	if amount == 0 {
 		return
@@ -109,12 +113,14 @@ func (b *budget) give(caller string, amount int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	a := b.accounts[caller]
-	a.held, b.used = a.held-amount, b.used-amount
+	a.held -= amount
+	b.used -= amount
 	b.grant()
 	b.forgetIfEmpty(caller, a)
 }
 
-// grant serves the waiting callers in turn, for as long as any fits.
+// grant serves the waiting callers round-robin until no first waiter fits. The caller must
+// hold b.mu.
 func (b *budget) grant() {
 	for {
 		turn := slices.IndexFunc(b.waiting, func(a *account) bool { return b.fits(a, a.waiters[0].amount) })
@@ -123,7 +129,8 @@ func (b *budget) grant() {
 		}
 		a := b.waiting[turn]
 		w := a.waiters[0]
-		a.held, b.used = a.held+w.amount, b.used+w.amount
+		a.held += w.amount
+		b.used += w.amount
 		b.waiting = append(slices.Delete(b.waiting, turn, turn+1), a)
 		b.dequeue(a, 0)
 		close(w.granted)
@@ -133,7 +140,8 @@ func (b *budget) grant() {
 func (b *budget) dequeue(a *account, at int) {
 	a.wanted -= a.waiters[at].amount
 	b.wanted.Add(-a.waiters[at].amount)
-	if a.waiters = slices.Delete(a.waiters, at, at+1); len(a.waiters) == 0 {
+	a.waiters = slices.Delete(a.waiters, at, at+1)
+	if len(a.waiters) == 0 {
 		b.waiting = slices.DeleteFunc(b.waiting, func(other *account) bool { return other == a })
 	}
 }

@@ -10,18 +10,19 @@ import (
 	"time"
 )
 
-// Listener bounds the open connections, and cuts off peers that do not read.
+// Listener limits the number of open connections, and disconnects peers that do not read
+// their responses.
 //
-// At the bound it closes the connection that has gone longest without an
-// admitted request, so that nobody can keep others out by holding connections.
+// At the limit, it closes the connection that has gone longest without an admitted
+// request, so that nobody can keep others out by holding connections open.
 type Listener struct {
 	net.Listener
-	// MaxConnections should be well above the requests that the gate admits.
+	// MaxConnections should be well above the number of requests that the gate admits.
 	MaxConnections int
-	// Patience is how long a peer may take to read each Stride bytes.
-	Patience time.Duration
+	// WriteTimeout is how long a peer may take to read each ProgressChunk bytes.
+	WriteTimeout time.Duration
 
-	clock atomic.Int64 // counts up, to order the moments at which connections fell idle
+	clock atomic.Int64 // a counter that orders the moments at which connections became idle
 	mu    sync.Mutex
 	open  map[*conn]struct{}
 }
@@ -32,19 +33,22 @@ type conn struct {
 	idleSince atomic.Int64
 }
 
+// busy is the idleSince of a connection whose request has been admitted.
 const busy = math.MaxInt64
 
 type connKey struct{}
 
-// ConnContext is for http.Server. It lets the gate mark a connection as busy.
+// ConnContext must be the ConnContext of the http.Server that serves a Listener. It lets
+// the gate mark a request's connection as busy.
 func ConnContext(ctx context.Context, c net.Conn) context.Context {
-	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok { // the door, or TLS
+	if wrapper, ok := c.(interface{ NetConn() net.Conn }); ok { // a TLS connection
 		return ConnContext(ctx, wrapper.NetConn())
 	}
 	return context.WithValue(ctx, connKey{}, c)
 }
 
-// Accept returns the next connection for which there is room.
+// Accept returns the next connection. If the limit has been reached and every other
+// connection is busy, it closes the new one and waits for another.
 func (l *Listener) Accept() (net.Conn, error) {
 	for {
 		accepted, err := l.Listener.Accept()
@@ -63,14 +67,16 @@ func (l *Listener) Accept() (net.Conn, error) {
 	}
 }
 
-// add returns the connection to close, if there is now one too many.
+// add records a new connection. If that exceeds the limit, it returns the connection to
+// close.
 func (l *Listener) add(c *conn) (idlest *conn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.open == nil {
 		l.open = map[*conn]struct{}{}
 	}
-	if l.open[c] = struct{}{}; len(l.open) <= l.MaxConnections {
+	l.open[c] = struct{}{}
+	if len(l.open) <= l.MaxConnections {
 		return nil
 	}
 	idlest = c
@@ -92,12 +98,13 @@ func (l *Listener) Open() int {
 func (c *conn) markIdle() { c.idleSince.Store(c.listener.clock.Add(1)) }
 
 func (c *conn) Write(data []byte) (written int, err error) {
-	for stride := range slices.Chunk(data, Stride) {
-		if err := c.SetWriteDeadline(time.Now().Add(c.listener.Patience)); err != nil {
+	for chunk := range slices.Chunk(data, ProgressChunk) {
+		if err := c.SetWriteDeadline(time.Now().Add(c.listener.WriteTimeout)); err != nil {
 			return written, err
 		}
-		n, err := c.Conn.Write(stride)
-		if written += n; err != nil {
+		n, err := c.Conn.Write(chunk)
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

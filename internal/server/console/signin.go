@@ -41,7 +41,7 @@ func showSignIn(v *visit) error { return v.render("sign-in", "Sign in", nil) }
 
 func signIn(v *visit) error {
 	controller := http.NewResponseController(v.w)
-	_ = controller.SetReadDeadline(time.Now().Add(v.api.Gate.Patience)) // if the connection is gone, so says the read
+	_ = controller.SetReadDeadline(time.Now().Add(v.api.Gate.ReadTimeout)) // if the connection is gone, so says the read
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxSignInBytes)
 	if err := v.r.ParseForm(); err != nil {
 		return badRequest("the form is too large, malformed or cut short: send only the token")

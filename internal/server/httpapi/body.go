@@ -26,7 +26,7 @@ type pacedBody struct {
 func (p *pacedBody) Read(into []byte) (int, error) {
 	// After the end, a deadline would fall on net/http's watch for a hang-up, and cancel the request.
 	if p.due <= 0 && !p.ended {
-		p.due = admission.Stride
+		p.due = admission.ProgressChunk
 		_ = http.NewResponseController(p.w).SetReadDeadline(time.Now().Add(p.patience)) // if the connection is gone, so says the read
 	}
 	n, err := p.ReadCloser.Read(into)

@@ -88,7 +88,7 @@ func (a *API) Handler() *chi.Mux {
 
 func (a *API) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{w: w, Request: r, patience: a.Gate.Patience}
+		c := &call{w: w, Request: r, patience: a.Gate.ReadTimeout}
 		switch err := a.admit(c, &route); {
 		case errors.Is(err, admission.ErrShed):
 			a.shed(w, r)
@@ -122,7 +122,7 @@ func (a *API) admit(c *call, route *route) (err error) {
 
 // lane says what a route's requests compete for. Probes compete for nothing:
 // a replica that failed them for being busy would leave its load to the others.
-func (r *route) lane() (lane admission.Lane, limited bool) {
+func (r *route) lane() (lane admission.Class, limited bool) {
 	switch {
 	case r.path == "/healthz" || r.path == "/readyz":
 		return 0, false

@@ -57,7 +57,7 @@ type Visit struct {
 func (o *Operation) Admit(w http.ResponseWriter, r *http.Request, caller *auth.Principal, handle func(*Visit) error) error {
 	bare := *r
 	bare.URL = &url.URL{Path: r.URL.Path}
-	return o.api.admit(&call{w: w, Request: &bare, caller: caller, patience: o.api.Gate.Patience}, &route{
+	return o.api.admit(&call{w: w, Request: &bare, caller: caller, patience: o.api.Gate.ReadTimeout}, &route{
 		method: o.route.method, path: o.route.path,
 		handle: func(c *call) error { return handle(&Visit{Snapshot: c.snapshot, call: c, operation: o}) },
 	})
