@@ -41,6 +41,19 @@ linters:
             - { pkg: github.com/verifierd/verifierd/internal/registry$, desc: &alone "only the service joins the stores" }
             - { pkg: github.com/verifierd/verifierd/internal/replaystore$, desc: *alone }
             - { pkg: github.com/verifierd/verifierd/internal/ledger$, desc: *alone }
+        core-knows-no-http:
+          files:
+            - "**/internal/registry/**"
+            - "**/internal/replaystore/**"
+            - "**/internal/ledger/**"
+            - "**/internal/translog/**"
+            - "**/internal/investigate/**"
+            - "**/internal/service/**"
+            - "**/internal/audit/**"
+            - "!$test"
+          deny:
+            - { pkg: net/http, desc: &core "return an errkind; only the server knows of HTTP" }
+            - { pkg: github.com/verifierd/verifierd/internal/server, desc: *core }
         verifier-cannot-mint:
           files:
             - "**/cmd/verifierd/**"

@@ -19,6 +19,12 @@ test:
 	GOBIN="$$programs" go install -buildvcs=false ./cmd/... && \
 	VERIFIERD_TEST_PROGRAMS="$$programs" RAPID_SEED='$(SEED)' go test -race -count=1 -timeout 30m ./...
 
+FUZZTIME ?= 10s
+
+.PHONY: fuzz
+fuzz:
+	.ci/fuzz '$(FUZZTIME)'
+
 # make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
 .PHONY: test-browser
 test-browser:
@@ -44,6 +50,11 @@ chaos-short:
 .PHONY: lint
 lint:
 	$(GOLANGCI_LINT) run ./...
+
+# This builds the archives of a release in dist/, and publishes nothing.
+.PHONY: release-snapshot
+release-snapshot:
+	goreleaser release --snapshot --clean
 
 VULNDB ?= https://vuln.go.dev
 
