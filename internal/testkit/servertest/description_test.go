@@ -59,7 +59,7 @@ func TestAnExchangeThatDepartsFromTheDescriptionIsCaught(t *testing.T) {
 	}{
 		{"GET", "/admin/keys?limit=5", "", 200, page, "<nil>"},
 		{"GET", "/nowhere", "", 200, page, "the route is not described"},
-		{"GET", "/admin/keys", "", 500, page, "status is not supported"},
+		{"GET", "/admin/keys", "", 502, page, "status is not supported"},
 		{"GET", "/admin/keys", "", 200, `{"items":[]}`, "next_cursor"},
 		{"GET", "/admin/keys", "", 400, page, "content type"},
 		{"GET", "/admin/keys", "", 503, page, "Retry-After"},

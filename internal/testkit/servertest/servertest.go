@@ -59,7 +59,7 @@ func start(t testing.TB, config server.Config, edits []func(*server.Config)) *Se
 	}
 	t.Cleanup(s.Close)
 	listener := httptest.NewUnstartedServer(nil)
-	listener.Config, listener.Listener = s.HTTPServer(listener.Listener)
+	listener.Config = s.NewHTTPServer()
 	listener.Start()
 	t.Cleanup(listener.Close)
 	s.URL = listener.URL
