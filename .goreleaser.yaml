@@ -12,7 +12,7 @@ builds:
     # These make the build reproducible from the commit and the Go version.
     flags: [-trimpath]
     mod_timestamp: "{{ .CommitTimestamp }}"
-    ldflags: ["-s -w -X VERSIONVAR={{ .Version }}"]
+    ldflags: ["-s -w -X github.com/verifierd/verifierd/internal/cli/version.override={{ .Version }}"]
   - <<: *program
     id: attest
     binary: attest
