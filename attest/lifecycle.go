@@ -2,16 +2,11 @@ package attest
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"slices"
-	"time"
 
+	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// clockLeeway is how much older than its parent a verifier lets a receipt be, by default.
-const clockLeeway = time.Minute
 
 // completeLifecycle derives what follows from the lifecycle event and the parent.
 func (st *Statement) completeLifecycle() {
@@ -45,57 +40,35 @@ func instancesOf(chains []*Chain) (instances []string) {
 	return instances
 }
 
-func (c *Chain) checkLifecycle(d *receipt.Draft) error {
-	parent := c.parent.Leaf()
-	if parent != nil && parent.CreatedAt.Sub(d.CreatedAt) > clockLeeway {
-		return fmt.Errorf("the parent is dated %s after this receipt: one of the two clocks is wrong", parent.CreatedAt.Sub(d.CreatedAt).Round(time.Second))
+// checkLifecycle applies the verifier's lifecycle rules, with the default clock
+// leeway, to the draft that is to become the leaf of c.
+func (c *Chain) checkLifecycle(draft *receipt.Draft) error {
+	var instances map[string]bool // Built on first use, since only a composite needs it.
+	earlier := lineage.Earlier{
+		HasInstance: func(id string) bool {
+			if instances == nil {
+				instances = c.knownInstances()
+			}
+			return instances[id]
+		},
+		HasSystem: c.knowsSystem,
 	}
-	switch l := d.Lifecycle; l.Event {
-	case receipt.LifecycleNew:
-		if l.BranchIndex != 0 || l.ReloadCount != 0 || len(l.Constituents) != 0 || l.BaseSystemID != nil {
-			return errors.New("the lifecycle event new takes no other lifecycle member")
-		}
-	case receipt.LifecycleReload:
-		if parent == nil || d.Deployer != parent.Deployer || d.SystemID != parent.SystemID || d.InstanceID != parent.InstanceID || l.BranchIndex != 0 {
-			return errors.New("a reload needs a parent with the same deployer, system and instance, and takes no branch_index")
-		}
-	case receipt.LifecycleBranch:
-		if parent == nil || d.SystemID != parent.SystemID || d.InstanceID == parent.InstanceID {
-			return errors.New("a branch needs a parent with the same system and another instance")
-		}
-	case receipt.LifecycleComposite:
-		return c.checkConstituents(l.Constituents)
-	case receipt.LifecycleFineTune:
-		return c.checkBase(d.SystemID, l.BaseSystemID)
-	}
-	return nil
+	return lineage.CheckLifecycle(&draft.Payload, c.parent.Leaf(), earlier, lineage.DefaultLeeway)
 }
 
-func (c *Chain) checkConstituents(constituents []string) error {
-	missing := map[string]bool{}
-	for _, instance := range constituents {
-		missing[instance] = true
-	}
-	if len(missing) < 2 || len(missing) != len(constituents) {
-		return errors.New("a composite needs two or more constituents, all distinct")
-	}
+func (c *Chain) knownInstances() map[string]bool {
+	instances := map[string]bool{}
 	for r := range c.known() {
-		if delete(missing, r.InstanceID); len(missing) == 0 {
-			return nil
-		}
+		instances[r.InstanceID] = true
 	}
-	first := slices.IndexFunc(constituents, func(instance string) bool { return missing[instance] })
-	return fmt.Errorf("the constituent %q is the instance of no ancestor or joined receipt", constituents[first])
+	return instances
 }
 
-func (c *Chain) checkBase(system string, base *string) error {
-	if base == nil || *base == system {
-		return errors.New("a fine-tune needs a base system other than its own")
-	}
+func (c *Chain) knowsSystem(id string) bool {
 	for r := range c.known() {
-		if r.SystemID == *base {
-			return nil
+		if r.SystemID == id {
+			return true
 		}
 	}
-	return fmt.Errorf("the base system %q is the system of no ancestor or joined receipt", *base)
+	return false
 }

@@ -8,30 +8,21 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// turnState is what the rules of lineage need to know of an open turn.
+// turnState is an open turn: the state that the verifier's rules need, and the
+// input from which later steps take their defaults.
 type turnState struct {
-	input   *receipt.Receipt
-	calls   map[string]bool
-	pending map[string]time.Time // when each allowed call without a result was made
+	lineage.Turn
+	input *receipt.Receipt
 }
 
 func newTurnState(input *receipt.Receipt) *turnState {
-	return &turnState{input: input, calls: map[string]bool{}, pending: map[string]time.Time{}}
-}
-
-func (t *turnState) record(step *receipt.Receipt) {
-	switch e := step.Event; e.Type {
-	case receipt.EventToolCall:
-		t.calls[e.CallID] = true
-		if e.Policy.Decision == receipt.Allow {
-			t.pending[e.CallID] = step.CreatedAt
-		}
-	case receipt.EventToolResult:
-		delete(t.pending, e.CallID)
-	}
+	turn := &turnState{input: input}
+	turn.Record(&input.Payload)
+	return turn
 }
 
 // findTurn returns the open turn of the statement's instance or, if it names
@@ -68,7 +59,7 @@ func (st *Statement) findTurn(deployer string) *turnState {
 		default:
 			turn := newTurnState(r)
 			for _, step := range slices.Backward(steps) {
-				turn.record(step)
+				turn.Record(&step.Payload)
 			}
 			return turn
 		}
@@ -83,44 +74,35 @@ func (st *Statement) continueTurn(turn *turnState) error {
 		return nil
 	case !slices.Contains(receipt.EventTypes(), st.Event.Type):
 		return fmt.Errorf("event.type must be one of %q", receipt.EventTypes())
-	case st.Event.Type == receipt.EventInput && turn != nil:
-		return fmt.Errorf("instance %q is in a turn already: close that with an output first", st.Instance)
-	case st.Event.Type == receipt.EventInput:
+	case turn == nil && st.Event.Type == receipt.EventInput:
 		return nil
 	case turn == nil:
 		return fmt.Errorf("the parent has no open turn for this %s to belong to: begin one with an input", st.Event.Type)
 	}
 	st.inherit(turn.input)
-	if st.Instance != turn.input.InstanceID || st.Context.RequestID != turn.input.Context.RequestID {
-		return errors.New("each step of a turn must have the instance and request_id of its input")
+	if st.Instance != turn.input.InstanceID {
+		return errors.New("each step of a turn must have the instance of its input")
 	}
-	st.Event = new(*st.Event) // the caller may use its own again
-	return turn.complete(st.Event, st.now())
+	st.Event = turn.withDefaults(*st.Event, st.now())
+	return turn.Check(st.Event, st.Context.RequestID)
 }
 
-func (t *turnState) complete(e *receipt.Event, now time.Time) error {
-	switch e.Type {
+// withDefaults returns a copy of the event with the members that the caller may
+// leave out filled in. The caller's own event is unchanged, so it can be reused.
+func (t *turnState) withDefaults(event receipt.Event, now time.Time) *receipt.Event {
+	switch event.Type {
 	case receipt.EventToolCall:
-		if e.CallID == "" {
-			e.CallID = rand.Text()
-		}
-		if t.calls[e.CallID] {
-			return fmt.Errorf("this turn has a call %q already", e.CallID)
+		if event.CallID == "" {
+			event.CallID = rand.Text()
 		}
 	case receipt.EventToolResult:
-		called, ok := t.pending[e.CallID]
-		if !ok {
-			return fmt.Errorf("no call %.256q awaits a result: it is unknown, denied or answered", e.CallID)
+		if calledAt, ok := t.CalledAt(event.CallID); ok && event.LatencyMS == nil {
+			event.LatencyMS = new(max(0, float64(now.Sub(calledAt).Microseconds())/1000))
 		}
-		e.LatencyMS = cmp.Or(e.LatencyMS, new(max(0, float64(now.Sub(called).Microseconds())/1000)))
 	case receipt.EventOutput:
-		if len(t.pending) > 0 {
-			return fmt.Errorf("an output must wait for every allowed call, and %d still lack a result", len(t.pending))
-		}
-		calls := int64(len(t.calls))
-		if e.ToolCalls = cmp.Or(e.ToolCalls, &calls); *e.ToolCalls != calls {
-			return fmt.Errorf("tool_calls must be %d, the number of calls in this turn", calls)
+		if event.ToolCalls == nil {
+			event.ToolCalls = new(t.Calls())
 		}
 	}
-	return nil
+	return &event
 }

@@ -109,7 +109,7 @@ func (t *Turn) step(ctx context.Context, st Statement) (*Chain, error) {
 		return nil, err
 	}
 	t.head = chain
-	t.state.record(chain.leaf)
+	t.state.Record(&chain.leaf.Payload)
 	if st.Event.Type == receipt.EventOutput {
 		t.state = nil
 	}

@@ -35,7 +35,7 @@ func TestTurnWithParallelCallsAndAPartner(t *testing.T) {
 	group.Wait()
 	wantError(t, newConsumer().Accept(turn.Chain(), "hits"), "expectation_failed")
 	denied := must(turn.Call(ctx, attest.ToolCall{Tool: search, Policy: deny}))
-	wantError(t, errorOf(denied.Result(ctx, 200, attest.Statement{})), "awaits a result")
+	wantError(t, errorOf(denied.Result(ctx, 200, attest.Statement{})), "answers no earlier call")
 
 	sources := &receipt.Event{References: []receipt.Reference{{Label: "handbook"}}}
 	chain := must(turn.Output(ctx, attest.Statement{Output: []byte("answer"), Event: sources}))
@@ -50,14 +50,14 @@ func TestTurnWithParallelCallsAndAPartner(t *testing.T) {
 func TestRefusedStepLeavesTheTurnUsable(t *testing.T) {
 	turn := beginTurn()
 	call := must(turn.Call(ctx, attest.ToolCall{ID: "c1", Tool: search, Policy: allow}))
-	wantError(t, errorOf(turn.Call(ctx, attest.ToolCall{ID: "c1", Tool: search, Policy: allow})), "already")
+	wantError(t, errorOf(turn.Call(ctx, attest.ToolCall{ID: "c1", Tool: search, Policy: allow})), "used twice")
 	wantError(t, errorOf(turn.Call(ctx, attest.ToolCall{Tool: search})), "policy")
-	wantError(t, errorOf(turn.Output(ctx, attest.Statement{})), "1 still lack a result")
-	wantError(t, errorOf(turn.Stream(ctx, attest.Statement{}, nil)), "1 still lack a result")
+	wantError(t, errorOf(turn.Output(ctx, attest.Statement{})), "1 allowed tool calls had no result")
+	wantError(t, errorOf(turn.Stream(ctx, attest.Statement{}, nil)), "1 allowed tool calls had no result")
 	wantError(t, errorOf(call.Result(ctx, 0, attest.Statement{Parent: call.Chain})), "as Joins")
 	wantError(t, errorOf(call.Result(ctx, 0, attest.Statement{Context: receipt.Context{RequestID: "r2"}})), "request_id")
 	must(call.Result(ctx, 0, attest.Statement{}))
-	wantError(t, errorOf(call.Result(ctx, 0, attest.Statement{})), "awaits a result")
+	wantError(t, errorOf(call.Result(ctx, 0, attest.Statement{})), "answers no earlier call")
 	wantAccepted(t, must(turn.Output(ctx, attest.Statement{})), "")
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -53,7 +54,7 @@ type Limits struct {
 }
 
 // DefaultLimits are the protocol's.
-var DefaultLimits = Limits{Leeway: time.Minute, MaxLifetime: 30 * 24 * time.Hour}
+var DefaultLimits = Limits{Leeway: lineage.DefaultLeeway, MaxLifetime: 30 * 24 * time.Hour}
 
 // Purpose says which rules are left out. The zero value leaves out none.
 type Purpose int
@@ -143,7 +144,7 @@ type chain struct {
 	edges      []bool // likewise, for the parent's and child's co-signatures
 	firstDepth int    // above 0 only for a deposit that starts below its root
 	ancestry   receipt.Ancestry
-	traces     map[traceKey]*turn
+	traces     map[traceKey]*lineage.Turn
 	nonces     map[receipt.Nonce]int
 }
 
