@@ -33,40 +33,20 @@ func handle[Request, Answer any](s *Sidecar, limit int64, serve func(context.Con
 	}
 }
 
-// payloadNumbers reads a float under a payload's rules, which refuse a number that
-// would be misread or rounded. Once it is a float64, nothing could tell.
-var payloadNumbers = json.WithUnmarshalers(json.UnmarshalFunc(func(text []byte, number *float64) error {
-	canonical, err := receipt.Canonical(text, receipt.V2JCS)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(canonical, number)
-}))
-
+// readJSON decodes a request body of at most limit bytes, as strictly as verifierd does.
 func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) error {
 	tooLarge := api.Problemf(http.StatusRequestEntityTooLarge, "the body may have at most %d bytes", limit)
 	if r.ContentLength > limit {
 		return tooLarge
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+	if _, isOverLimit := errors.AsType[*http.MaxBytesError](err); isOverLimit {
 		return tooLarge
-	} else if err != nil {
+	}
+	if err != nil {
 		return fmt.Errorf("read the body: %w", err)
 	}
-	err = json.Unmarshal(strictjson.TrimBOM(body), request, json.RejectUnknownMembers(true), payloadNumbers)
-	fault, semantic := errors.AsType[*json.SemanticError](err)
-	switch {
-	case err == nil:
-		return nil
-	case !semantic:
-		return fmt.Errorf("the body is not valid JSON: %w", err)
-	case fault.JSONPointer == "":
-		return errors.New("the body must be a JSON object")
-	case fault.Err == nil:
-		return fmt.Errorf("%.200s has the wrong type", fault.JSONPointer[1:])
-	}
-	return fmt.Errorf("%.200s: %w", fault.JSONPointer[1:], fault.Err)
+	return strictjson.Unmarshal(body, request)
 }
 
 func writeJSON(w http.ResponseWriter, status int, contentType string, value any) {

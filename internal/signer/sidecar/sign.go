@@ -8,6 +8,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/attest"
@@ -45,7 +46,22 @@ type signRequest struct {
 
 type eventRequest struct {
 	receipt.Event
-	ClearArguments []string `json:"clear_arguments"`
+	// LatencyMS takes the place of the event's own member while decoding.
+	LatencyMS      *payloadNumber `json:"latency_ms"`
+	ClearArguments []string       `json:"clear_arguments"`
+}
+
+// A payloadNumber is a float that is read under a payload's rules, which refuse a
+// number that would be misread or rounded. That must happen while decoding,
+// because a float64 no longer shows what the caller wrote.
+type payloadNumber float64
+
+func (n *payloadNumber) UnmarshalJSON(text []byte) error {
+	canonical, err := receipt.Canonical(text, receipt.V2JCS)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(canonical, (*float64)(n))
 }
 
 type segmentRequest struct {
@@ -134,6 +150,7 @@ func (r *signRequest) outputHash() (*receipt.Hash, error) {
 // concealed returns the event with a call's arguments hashed, unless the caller hashed them.
 func (r *eventRequest) concealed() (*receipt.Event, attest.Salt, error) {
 	event := r.Event
+	event.LatencyMS = (*float64)(r.LatencyMS)
 	if event.Type != receipt.EventToolCall || event.ArgumentsHash != nil {
 		if len(r.ClearArguments) > 0 {
 			return nil, attest.Salt{}, errors.New("event.clear_arguments goes only with the arguments of a tool_call")

@@ -63,18 +63,18 @@ func TestBadRequests(t *testing.T) {
 	parent := string(s.post("/sign", object{"system_id": "a", "output": ""}).ok(t).Bundle)
 	const ok = `{"system_id":"a","output":"",`
 	for body, detail := range map[string]string{
-		``:                                          "not valid JSON",
-		`[]`:                                        "must be a JSON object",
+		``:                                          "there is nothing",
+		`[]`:                                        "must be an object",
 		`null`:                                      "exactly one of output",
 		`{"output":""}`:                             "system_id must be 1 to",
-		`{"output":"\ud800"}`:                       "not valid JSON",
-		`{"output":1}`:                              "output has the wrong type",
+		`{"output":"\ud800"}`:                       "invalid JSON at byte 11",
+		`{"output":1}`:                              "output must be a string",
 		`{"output_base64":"!"}`:                     "output_base64",
 		ok + `"output":"b"}`:                        "duplicate",
 		ok + `"output_base64":""}`:                  "exactly one of output",
-		ok + `"Audience":["b"]}`:                    "Audience: unknown",
-		ok + `"deployer":"globex"}`:                 "deployer: unknown",
-		ok + `"context":{"tenant":"t"}}`:            "context/tenant: unknown",
+		ok + `"Audience":["b"]}`:                    `unknown member "Audience"`,
+		ok + `"deployer":"globex"}`:                 `unknown member "deployer"`,
+		ok + `"context":{"tenant":"t"}}`:            `unknown member "context.tenant"`,
 		ok + `"audience":[]}`:                       "at least one consumer",
 		ok + `"prev_turn_hash":"ab"}`:               "64 hex digits",
 		ok + `"lifetime_seconds":0}`:                "lifetime_seconds must be",
@@ -244,4 +244,20 @@ func TestAMisreadNumberIsNeverSigned(t *testing.T) {
 			sign(called, members, number).wantProblem(t, 400, where)
 		}
 	}
+}
+
+func TestALatencyIsSignedAsGivenOrRefused(t *testing.T) {
+	s := start(t, acme, nil)
+	input := s.post("/sign", object{"system_id": "a", "output": "", "event": object{"type": "input"}}).ok(t)
+	called := s.post("/sign", `{"parent":`+string(input.Bundle)+`,"event":{"type":"tool_call","call_id":"c",`+
+		`"tool":{"name":"t","version":"1"},"policy":{"id":"p","version":"1","decision":"allow"}}}`).ok(t)
+	result := func(latency string) answer {
+		return s.post("/sign", `{"output":"","parent":`+string(called.Bundle)+
+			`,"event":{"type":"tool_result","call_id":"c","status":200,"latency_ms":`+latency+`}}`)
+	}
+	if bundle := string(result("4321.50").ok(t).Bundle); !strings.Contains(bundle, `"latency_ms":4321.5,`) {
+		t.Errorf("the given latency is not in %s", bundle)
+	}
+	result("9007199254740993").wantProblem(t, 400, "would be rounded")
+	result(`"slow"`).wantProblem(t, 400, "event.latency_ms must be a number")
 }
