@@ -1,8 +1,25 @@
-// Package receipt is the wire format: it parses receipts and bundles, and
-// derives canonical bytes, receipt ids, edge manifests and Merkle roots.
+// Package receipt reads and writes verifierd's wire format.
 //
-// It checks form alone. That a receipt parses says nothing about who signed
-// it; ask a verifier.
+// A [Receipt] is a [Payload] with an Ed25519 signature. The payload says which
+// agent produced which bytes, and names its parent receipt. A [Chain] is a list of
+// receipts from the root to the leaf, and the leaf signs the output at hand. A
+// [Bundle] is what a producer sends with an output: one chain, and any auxiliary
+// chains whose results it used.
+//
+// To read a bundle:
+//
+//	bundle, err := receipt.ParseBundle(data)
+//	...
+//	leaf := bundle.Chain.Leaf()
+//	fmt.Println(leaf.Deployer, leaf.SystemID, leaf.ID)
+//
+// This package checks only that a receipt is well formed. It does not check
+// signatures, so a parsed receipt is just a claim. Use the client package to have
+// a verifier check it.
+//
+// Use the attest package to sign receipts. It is built on the parts here:
+// [NewDraft] gives the canonical bytes to sign and the receipt id, [Ancestry] gives
+// the link to the parent, and [Draft.Seal] adds the signature.
 package receipt
 
 // Limits of the format.
