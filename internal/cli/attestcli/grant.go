@@ -50,8 +50,8 @@ the task and the bundle, and to nobody else.`,
 	o.request.Uses = flags.Int("uses", 1, "how many children it admits")
 	flags.StringVar(&o.listen, "listen", defaultListen, "loopback `ADDRESS` that your sidecar listens on")
 	flags.StringVar(&o.tokenFile, "token-file", defaultTokenFile, "`FILE` with its token, unless $"+tokenVariable+" is set")
-	require(cmd, "parent", "to")
-	fromEnvironment(cmd, "listen", "token-file")
+	setting.Require(cmd, "parent", "to")
+	setting.Attest.Bind(cmd, "listen", "token-file")
 	return cmd
 }
 

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/cli/connection"
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/signer/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
@@ -31,8 +33,8 @@ func (i *identity) addFlags(cmd *cobra.Command) {
 	flags.StringArrayVar(&i.addresses, "partner", nil, "`DEPLOYER=URL` at which a parent co-signs; repeatable")
 	flags.StringArrayVar(&i.cas, "partner-ca", nil, "`DEPLOYER=FILE` with the PEM certificates to trust for that partner, in place of the system's")
 	flags.DurationVar(&i.timeout, "partner-timeout", attest.DefaultPartnerTimeout, "how long to wait for a partner")
-	require(cmd, "key", "deployer")
-	fromEnvironment(cmd, "key", "deployer", "older-key", "partner", "partner-ca", "partner-timeout")
+	setting.Require(cmd, "key", "deployer")
+	setting.Attest.Bind(cmd, "key", "deployer", "older-key", "partner", "partner-ca", "partner-timeout")
 }
 
 func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
@@ -45,13 +47,13 @@ func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
 }
 
 func (i *identity) signer() (*attest.Signer, error) {
-	current, err := textfile.ParseSetting(settingName("key"), i.key, attest.ParsePrivateKey)
+	current, err := textfile.ParseSetting(setting.Attest.Name("key"), i.key, attest.ParsePrivateKey)
 	if err != nil {
 		return nil, err
 	}
 	older := make([]crypto.Signer, len(i.olderKeys))
 	for n, path := range i.olderKeys {
-		if older[n], err = textfile.ParseSetting(settingName("older-key"), path, attest.ParsePrivateKey); err != nil {
+		if older[n], err = textfile.ParseSetting(setting.Attest.Name("older-key"), path, attest.ParsePrivateKey); err != nil {
 			return nil, err
 		}
 	}
@@ -77,7 +79,7 @@ func (i *identity) partners() (sidecar.Partners, error) {
 		if addresses[deployer] == "" {
 			return nil, errors.New("--partner-ca names a deployer that no --partner does")
 		}
-		if roots[deployer], err = textfile.ParseSetting(settingName("partner-ca"), path, parseCertificates); err != nil {
+		if roots[deployer], err = connection.ReadCertificates(setting.Attest.Name("partner-ca"), path); err != nil {
 			return nil, err
 		}
 	}
@@ -104,12 +106,4 @@ func byDeployer(flag string, pairs []string) (map[string]string, error) {
 		values[deployer] = value
 	}
 	return values, nil
-}
-
-func parseCertificates(text []byte) (*x509.CertPool, error) {
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(text) {
-		return nil, errors.New("the file holds no PEM certificate")
-	}
-	return pool, nil
 }

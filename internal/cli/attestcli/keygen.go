@@ -36,7 +36,7 @@ overwritten.`,
 		},
 	}
 	cmd.Flags().StringVar(&path, "out", "", "`FILE` for the private key")
-	require(cmd, "out")
+	setting.Require(cmd, "out")
 	return cmd
 }
 

@@ -33,9 +33,10 @@ func newMCP() *cobra.Command {
 		Use:   "mcp --key FILE --deployer NAME --system NAME",
 		Short: "Let an agent certify its decisions, over MCP on standard input and output",
 		Long: `Offer the tool certify_decision, which signs an output and deposits the receipt
-with the service at $VERIFIERD_URL, using $VERIFIERD_TOKEN.`,
+with the service at $VERIFIERD_URL, using $VERIFIERD_TOKEN. If $VERIFIERD_CA_FILE
+is set, its certificates are trusted instead of the system's.`,
 		Args: setting.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return c.serve(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.serve(cmd) },
 	}
 	flags, st := cmd.Flags(), &c.statement
 	flags.SortFlags = false
@@ -44,18 +45,18 @@ with the service at $VERIFIERD_URL, using $VERIFIERD_TOKEN.`,
 	flags.DurationVar(&st.Lifetime, "lifetime", attest.DefaultLifetime, "how long each receipt is valid")
 	flags.BoolVar(&c.retain, "retain", false, "have the service keep each output, for replay; otherwise it gets only the digest")
 	c.addFlags(cmd)
-	require(cmd, "system")
+	setting.Require(cmd, "system")
 	return cmd
 }
 
-func (c *certifier) serve(ctx context.Context) (err error) {
+func (c *certifier) serve(cmd *cobra.Command) (err error) {
 	if c.statement.Lifetime <= 0 {
 		return errors.New("--lifetime must be positive")
 	}
 	if c.signer, c.parents, err = c.load(); err != nil {
 		return err
 	}
-	if c.service, err = connect(); err != nil {
+	if c.service, err = connect(cmd); err != nil {
 		return err
 	}
 	server := mcp.NewServer("attest")
@@ -63,7 +64,7 @@ func (c *certifier) serve(ctx context.Context) (err error) {
 		Name:        "certify_decision",
 		Description: "Sign an output as this agent's, and deposit the receipt as evidence. Hand on the bundle with exactly that output.",
 	}, c.certify)
-	return server.Serve(ctx)
+	return server.Serve(cmd.Context())
 }
 
 type certifyArguments struct {

@@ -5,15 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/cli/version"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -31,7 +31,8 @@ func Main() int {
 	if err == nil {
 		return 0
 	}
-	fmt.Fprintln(os.Stderr, "attest:", textfile.Safe(err.Error()))
+	// Several invalid settings are reported together, and an error is printed as one line.
+	fmt.Fprintln(os.Stderr, "attest:", textfile.Safe(strings.ReplaceAll(err.Error(), "\n", "; ")))
 	if _, rejected := errors.AsType[*client.Rejection](err); rejected || errors.Is(err, attest.ErrRefused) || errors.Is(err, errInvalidParent) {
 		return exitRefused
 	}
@@ -52,35 +53,27 @@ chain, and 2 for anything else.`,
 		SilenceUsage:       true,
 		SilenceErrors:      true,
 		DisableSuggestions: true, // they span lines, and an error is printed as one
-		PersistentPreRunE:  func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd) },
-	}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		root.Version = build.Main.Version
+		Version:            version.String(),
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := refuseEmptyFlags(cmd); err != nil {
+				return err
+			}
+			return setting.Attest.Apply(cmd)
+		},
 	}
 	root.SetFlagErrorFunc(setting.FlagError)
 	root.AddCommand(newKeygen(), newSign(), newServe(), newGrant(), newMCP())
 	return root
 }
 
-// require marks flags that the caller has just defined.
-func require(cmd *cobra.Command, names ...string) {
-	for _, name := range names {
-		cobra.CheckErr(cmd.MarkFlagRequired(name))
-	}
-}
-
-// choiceFlag defines a flag that takes, and completes to, one of a few words.
-func choiceFlag[T ~string](cmd *cobra.Command, target *T, name, usage string, choices ...T) {
-	var words []string
-	for _, choice := range choices {
-		words = append(words, string(choice))
-	}
-	cmd.Flags().Func(name, usage+": "+strings.Join(words, ", "), func(word string) error {
-		if !slices.Contains(words, word) {
-			return fmt.Errorf("must be one of %s", strings.Join(words, ", "))
+// refuseEmptyFlags fails if a text flag was given an empty value, which usually comes from
+// an unset shell variable. For example, --parent "$PARENT" must not silently sign a root.
+func refuseEmptyFlags(cmd *cobra.Command) error {
+	var err error
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if err == nil && flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = fmt.Errorf("--%s is empty", flag.Name)
 		}
-		*target = T(word)
-		return nil
 	})
-	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+	return err
 }

@@ -63,7 +63,7 @@ TLS. Grants are kept in memory, so a restart forgets them.`,
 	flags.StringVar(&o.partnerListen, "partner-listen", "", "`ADDRESS` for partners (default none)")
 	flags.StringVar(&o.tlsCert, "tls-cert", "", "`FILE` with that listener's PEM certificate chain")
 	flags.StringVar(&o.tlsKey, "tls-key", "", "`FILE` with the certificate's private key")
-	fromEnvironment(cmd, "listen", "token-file", "partner-listen", "tls-cert", "tls-key")
+	setting.Attest.Bind(cmd, "listen", "token-file", "partner-listen", "tls-cert", "tls-key")
 	cmd.MarkFlagsRequiredTogether("partner-listen", "tls-cert", "tls-key")
 	return cmd
 }
@@ -106,11 +106,11 @@ func (o *serveOptions) run(ctx context.Context, log *slog.Logger) error {
 }
 
 func (o *serveOptions) listenForPartners() (net.Listener, error) {
-	chain, err := textfile.ReadSetting(settingName("tls-cert"), o.tlsCert)
+	chain, err := textfile.ReadSetting(setting.Attest.Name("tls-cert"), o.tlsCert)
 	if err != nil {
 		return nil, err
 	}
-	key, err := textfile.ReadSetting(settingName("tls-key"), o.tlsKey)
+	key, err := textfile.ReadSetting(setting.Attest.Name("tls-key"), o.tlsKey)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +129,7 @@ func readToken(path string) (string, error) {
 	if token, err := setting.Credential(tokenVariable); token != "" || err != nil {
 		return token, err
 	}
-	text, err := textfile.ReadSetting(settingName("token-file"), path)
+	text, err := textfile.ReadSetting(setting.Attest.Name("token-file"), path)
 	if err != nil {
 		return "", err
 	}
@@ -145,10 +145,10 @@ func readToken(path string) (string, error) {
 func makeToken(path string, log *slog.Logger) (string, error) {
 	token := rand.Text() + rand.Text()
 	if err := createFile(path, []byte(token+"\n"), 0o600); err != nil {
-		return "", fmt.Errorf("cannot make the file that %s names: %w", settingName("token-file"), textfile.WithoutPath(err))
+		return "", fmt.Errorf("cannot make the file that %s names: %w", setting.Attest.Name("token-file"), textfile.WithoutPath(err))
 	}
 	if path != defaultTokenFile {
-		path = "the one that " + settingName("token-file") + " names"
+		path = "the one that " + setting.Attest.Name("token-file") + " names"
 	}
 	log.Info("made a token", "file", path)
 	return token, nil

@@ -4,27 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+
+	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
-	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/cli/connection"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 var errInvalidParent = errors.New("the parent's history is not valid")
 
-func connect() (*client.Client, error) {
-	token, err := setting.Credential("VERIFIERD_TOKEN")
+// connect returns a client of the service that the VERIFIERD_ variables name.
+func connect(cmd *cobra.Command) (*client.Client, error) {
+	token, err := connection.Token()
 	if err != nil {
 		return nil, err
 	}
-	url := os.Getenv("VERIFIERD_URL")
+	url, err := connection.URL(cmd)
+	if err != nil {
+		return nil, err
+	}
 	if url == "" || token == "" {
 		return nil, errors.New("set VERIFIERD_URL and VERIFIERD_TOKEN to the service and a consumer's token")
 	}
-	return client.New(url, token)
+	return connection.Open(cmd, url, token)
 }
 
 // fetchParent returns a stored receipt's chain, with the branches that it rests on.

@@ -2,10 +2,8 @@ package attestcli
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"unicode/utf16"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/digest"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/signer/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
@@ -39,7 +38,8 @@ func newSign() *cobra.Command {
 The output is hashed byte for byte, so a consumer must get exactly those bytes.
 Under another deployer's receipt, signing needs a grant from that deployer and
 the address of its sidecar. One FILE may be - for standard input.
---parent-id and --deposit call $VERIFIERD_URL with $VERIFIERD_TOKEN.`,
+--parent-id and --deposit call $VERIFIERD_URL with $VERIFIERD_TOKEN. If
+$VERIFIERD_CA_FILE is set, its certificates are trusted instead of the system's.`,
 		Example: `  attest sign --key acme.key --deployer acme --system planner --output plan.txt > plan.json
   attest sign --key acme.key --deployer acme --system writer --output text.txt --parent plan.json
   ATTEST_GRANT=... attest sign --key globex.key --deployer globex --system writer --output text.txt \
@@ -59,8 +59,8 @@ the address of its sidecar. One FILE may be - for standard input.
 	flags.StringVar(&o.grant, "grant", "", "the parent's `GRANT`; other users can see a flag, so prefer the variable")
 	o.addFlags(cmd)
 	o.addPayloadFlags(cmd)
-	require(cmd, "system")
-	fromEnvironment(cmd, "grant")
+	setting.Require(cmd, "system")
+	setting.Attest.Bind(cmd, "grant")
 	cmd.MarkFlagsOneRequired("output", "output-sha256")
 	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256")
 	cmd.MarkFlagsMutuallyExclusive("parent", "parent-id")
@@ -81,13 +81,15 @@ func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
 	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
 	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "incidents to declare")
 	flags.Func("prev-turn-hash", "digest of the turn before, in `HEX`", hashInto(&st.PrevTurnHash))
-	choiceFlag(cmd, &st.Scope, "binding-scope", "`SCOPE` of the receipt (default per_turn)", receipt.PerSession, receipt.PerTurn, receipt.PerToolCall)
-	choiceFlag(cmd, &st.Lifecycle.Event, "lifecycle", "`EVENT` that made this instance (default new)",
-		receipt.LifecycleNew, receipt.LifecycleReload, receipt.LifecycleBranch, receipt.LifecycleComposite, receipt.LifecycleFineTune)
+	setting.Choice(cmd, "binding-scope", "`SCOPE` of the receipt (default per_turn)",
+		[]receipt.Scope{receipt.PerSession, receipt.PerTurn, receipt.PerToolCall}, setting.Into(&st.Scope))
+	setting.Choice(cmd, "lifecycle", "`EVENT` that made this instance (default new)",
+		[]receipt.LifecycleEvent{receipt.LifecycleNew, receipt.LifecycleReload, receipt.LifecycleBranch, receipt.LifecycleComposite, receipt.LifecycleFineTune}, setting.Into(&st.Lifecycle.Event))
 	flags.Int64Var(&st.Lifecycle.BranchIndex, "branch-index", 0, "which branch this is, with --lifecycle branch (default 1)")
-	choiceFlag(cmd, &st.Design, "design", "`DESIGN` of the link (default signed_dag across deployers, else linked_list)",
-		receipt.LinkedList, receipt.Merkle, receipt.SignedDAG)
-	choiceFlag(cmd, &st.Version, "schema-version", "`VERSION` to write (default v2-jcs)", receipt.V2JCS, receipt.V2)
+	setting.Choice(cmd, "design", "`DESIGN` of the link (default signed_dag across deployers, else linked_list)",
+		[]receipt.Design{receipt.LinkedList, receipt.Merkle, receipt.SignedDAG}, setting.Into(&st.Design))
+	setting.Choice(cmd, "schema-version", "`VERSION` to write (default v2-jcs)",
+		[]receipt.Version{receipt.V2JCS, receipt.V2}, setting.Into(&st.Version))
 }
 
 func hashInto(target **receipt.Hash) func(string) error {
@@ -118,7 +120,7 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	}
 	var service *client.Client
 	if o.deposit || o.parentID != nil {
-		if service, err = connect(); err != nil {
+		if service, err = connect(cmd); err != nil {
 			return err
 		}
 	}
@@ -173,9 +175,13 @@ func (o *signOptions) readFiles() (err error) {
 		}
 	}
 	if o.output != "" {
-		st.OutputHash, err = hashFile(o.output)
+		sum, err := digest.File(o.output)
+		if err != nil {
+			return err
+		}
+		st.OutputHash = &sum
 	}
-	return err
+	return nil
 }
 
 func readChain(path string) (*attest.Chain, error) {
@@ -188,19 +194,6 @@ func readChain(path string) (*attest.Chain, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return chain, nil
-}
-
-func hashFile(path string) (*receipt.Hash, error) {
-	file, err := textfile.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	digest := sha256.New()
-	if _, err := io.Copy(digest, file); err != nil {
-		return nil, err
-	}
-	return new(receipt.Hash(digest.Sum(nil))), nil
 }
 
 // escapeNonASCII keeps JSON's meaning, and with it the signatures. The result

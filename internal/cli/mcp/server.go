@@ -9,13 +9,13 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/verifierd/verifierd/internal/cli/version"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
@@ -31,10 +31,7 @@ type Server struct{ sdk *sdk.Server }
 
 // NewServer returns a server that has no tools yet.
 func NewServer(name string) *Server {
-	identity := &sdk.Implementation{Name: name}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		identity.Version = build.Main.Version
-	}
+	identity := &sdk.Implementation{Name: name, Version: version.String()}
 	return &Server{sdk.NewServer(identity, &sdk.ServerOptions{Instructions: notice})}
 }
 

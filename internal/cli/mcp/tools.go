@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,7 +44,7 @@ func NewVerifier(c *client.Client) *Server {
 		Description: "Get a receipt's retained content, and the steps that led to it. An admin's reading is recorded.",
 	}, t.replay)
 	search := filterSchema(filters.Verdicts)
-	search.Properties["accepted"].Type = "boolean"
+	search.Properties[filters.Accepted].Type = "boolean"
 	search.Properties["limit"] = &jsonschema.Schema{Type: "integer", Description: fmt.Sprintf("how many to return; %d by default", defaultVerdicts)}
 	search.Properties["cursor"] = &jsonschema.Schema{Type: "string", Description: "the next_cursor of the call before"}
 	Add(s, Tool{
@@ -73,12 +72,12 @@ func filterSchema(offered []filters.Filter) *jsonschema.Schema {
 func queryOf(arguments map[string]any) (url.Values, error) {
 	query := url.Values{}
 	for name, value := range arguments {
-		filter := filters.Filter{Name: name}
-		if i := slices.IndexFunc(filters.Times, func(f filters.Filter) bool { return f.Name == name }); i >= 0 {
-			filter = filters.Times[i]
+		filter, known := filters.Named(name)
+		if !known {
+			filter = filters.Filter{Name: name}
 		}
 		text, isText := value.(string)
-		if !isText && name != "accepted" && name != "limit" {
+		if !isText && name != filters.Accepted && name != "limit" {
 			return nil, fmt.Errorf("%s must be a string", name)
 		} else if !isText {
 			text = fmt.Sprint(value)

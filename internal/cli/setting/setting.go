@@ -1,6 +1,6 @@
-// Package setting reads flags and environment variables without repeating their
-// values in errors. Any setting may be handed a secret by mistake, and errors end
-// up in logs. For a setting that names a file, see textfile.ReadSetting.
+// Package setting holds the flag and environment handling that verifierd and attest share.
+// Its errors never repeat a value, because any setting may be given a secret by mistake,
+// and errors end up in logs. For a setting that names a file, see textfile.ReadSetting.
 package setting
 
 import (
@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Credential returns the trimmed value of an environment variable, or "" if it
-// is unset. One that is set but blank is an error: it is most often a secret that
-// failed to load, and falling back on another credential would change who acts.
+// Credential returns the trimmed value of an environment variable, or "" if it is unset. A
+// variable that is set but blank is an error. It is usually a secret that failed to load,
+// and falling back on another credential would change who the caller is.
 func Credential(variable string) (string, error) {
 	value, isSet := os.LookupEnv(variable)
 	value = strings.TrimSpace(value)
@@ -24,14 +24,6 @@ func Credential(variable string) (string, error) {
 		return "", fmt.Errorf("%s is set but empty: give it a value, or unset it", variable)
 	}
 	return value, nil
-}
-
-// SetFromVariable gives a flag the value that an environment variable held.
-func SetFromVariable(flag *pflag.Flag, variable, value string) error {
-	if err := flag.Value.Set(value); err != nil {
-		return invalidValue(variable, flag, value, err)
-	}
-	return nil
 }
 
 // FlagError rewrites the errors in which pflag quotes a value. Pass it to
@@ -56,8 +48,9 @@ func NoArgs(cmd *cobra.Command, arguments []string) error {
 	return nil
 }
 
-// invalidValue replaces the errors of the standard parsers, which quote all or
-// part of their input. Our own parsers say what they want, so their errors stay.
+// invalidValue describes a value that a flag refused, without quoting it. The standard
+// parsers quote all or part of their input, so their errors are replaced. Our own parsers
+// say what they expect, so their errors are kept.
 func invalidValue(name string, flag *pflag.Flag, value string, cause error) error {
 	switch flag.Value.Type() {
 	case "bool":

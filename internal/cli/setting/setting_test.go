@@ -44,7 +44,10 @@ func TestErrorsDoNotRepeatAValue(t *testing.T) {
 		cmd.SetArgs([]string{prefix + secret})
 		wantError(t, cmd.Execute(), want)
 	}
-	wantError(t, setting.SetFromVariable(newCommand().Flag("wait"), "TOOL_WAIT", secret), "TOOL_WAIT must be a duration")
+	cmd := newCommand()
+	setting.Attest.BindAll(cmd)
+	t.Setenv("ATTEST_WAIT", secret)
+	wantError(t, setting.Attest.Apply(cmd), "ATTEST_WAIT must be a duration")
 }
 
 func TestACredentialMayBeUnsetButNotEmpty(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -58,7 +59,7 @@ It exits 0 if all is well, and 1 if it found something.`,
 	}
 	where.addFlags(cmd)
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, in place of the one that the database names")
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 	cmd.Flags().String("since", "", "file with an earlier checkpoint, which the log must extend (default: the one in the data directory, if any)")
 	addJSONFlag(cmd)
 	return cmd

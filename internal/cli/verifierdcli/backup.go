@@ -6,6 +6,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -20,7 +21,7 @@ type logStorage struct {
 func (s *logStorage) addFlags(cmd *cobra.Command) {
 	s.storage.addFlags(cmd)
 	cmd.Flags().StringVar(&s.keyFile, "log-key-file", "", "private key that signs the log (default log-key in the data directory)")
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 }
 
 func (s *logStorage) config() (translog.Config, error) {

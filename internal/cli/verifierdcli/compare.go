@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/cli/digest"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -48,11 +49,11 @@ func readSaltedOutputs(paths, salts []string) ([]api.SaltedOutput, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--output-salt %w", err)
 		}
-		digest, err := digestOf(path)
+		sum, err := digest.File(path)
 		if err != nil {
 			return nil, fmt.Errorf("--output: %w", err)
 		}
-		salted = append(salted, api.SaltedOutput{OutputSHA256: digest, OutputSalt: salt})
+		salted = append(salted, api.SaltedOutput{OutputSHA256: sum, OutputSalt: salt})
 	}
 	return salted, nil
 }

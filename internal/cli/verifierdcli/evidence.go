@@ -1,16 +1,16 @@
 package verifierdcli
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit/evidence"
+	"github.com/verifierd/verifierd/internal/cli/digest"
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/receipt"
@@ -50,7 +50,7 @@ does not; and 2 if it cannot be read, or needs a newer version of this program.`
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var output *receipt.Hash
 			if outputPath != nil {
-				sum, err := digestOf(*outputPath)
+				sum, err := digest.File(*outputPath)
 				if err != nil {
 					return fmt.Errorf("--output: %w", err)
 				}
@@ -74,8 +74,8 @@ does not; and 2 if it cannot be read, or needs a newer version of this program.`
 		},
 	}
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")
-	cobra.CheckErr(cmd.MarkFlagRequired("log-key"))
-	bindEnvironment(cmd)
+	setting.Require(cmd, "log-key")
+	setting.Verifierd.BindAll(cmd)
 	fileFlag(cmd, &outputPath, "output", "also require that the verdict is about the bytes of this `FILE`")
 	saltFlag(cmd, &salt)
 	addJSONFlag(cmd)
@@ -130,15 +130,4 @@ func (p printer) showEvidence(result *evidenceResult) error {
 		return err
 	}
 	return p.drawReport(result.Verdict.Report(), nil)
-}
-
-func digestOf(path string) (sum receipt.Hash, err error) {
-	file, err := textfile.Open(path)
-	if err != nil {
-		return sum, err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	_, err = io.Copy(hash, file)
-	return receipt.Hash(hash.Sum(nil)), err
 }

@@ -22,8 +22,8 @@ func addFilterFlags(cmd *cobra.Command, offered []filters.Filter) url.Values {
 	flags.SortFlags = false
 	for _, filter := range offered {
 		set := func(typed string) error { return filter.Set(query, typed, time.Now()) }
-		if filter.Name == "accepted" {
-			flags.BoolFunc("accepted", "only accepts; --accepted=false gives only rejections", set)
+		if filter.Name == filters.Accepted {
+			flags.BoolFunc(filters.Accepted, "only accepts; --accepted=false gives only rejections", set)
 			continue
 		}
 		name := strings.ReplaceAll(filter.Name, "_", "-")

@@ -35,7 +35,7 @@ and 1 if not. It needs no token, and is the container image's health check.`,
 		},
 	}
 	cmd.Flags().StringVar(&where.dataDir, "data-dir", "", "the server's data directory")
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 	return cmd
 }
 

@@ -88,7 +88,8 @@ func newKeysList() *cobra.Command {
 	}
 	nameFlag(cmd, &deployer, "deployer", "only the keys of this `NAME`")
 	completeFlag(cmd, "deployer", completeDeployers)
-	wordFlag(cmd, &status, "status", "only keys with this `STATUS`", api.StatusActive, api.StatusRetired, api.StatusRevoked)
+	setting.Choice(cmd, "status", "only keys with this `STATUS`",
+		[]api.KeyStatus{api.StatusActive, api.StatusRetired, api.StatusRevoked}, setting.IntoOptional(&status))
 	return remote(cmd, func(s *session, _ []string) error {
 		if deployer == nil {
 			deployer = new("")
@@ -149,7 +150,7 @@ func newKeysRevoke() *cobra.Command {
 		Example: `  verifierd keys revoke 3f1c9a7be2d04856 --reason "found in a public build log"`,
 	}
 	reason := cmd.Flags().String("reason", "", "why, for the record")
-	cobra.CheckErr(cmd.MarkFlagRequired("reason"))
+	setting.Require(cmd, "reason")
 	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
 		key, err := s.client.RevokeKey(s.ctx, id, *reason)
 		if err != nil {

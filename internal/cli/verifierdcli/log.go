@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/connection"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -24,26 +25,30 @@ func newLog() *cobra.Command {
 // newLogText makes a command that prints one text, from the database or from the service.
 func newLogText(use, short string, ask func(*client.Client, context.Context) (string, error), read func(context.Context, postgres.Querier) (string, error)) *cobra.Command {
 	var where storage
+	fetchText := func(cmd *cobra.Command) (string, error) {
+		url, err := connection.URL(cmd)
+		if err != nil {
+			return "", err
+		}
+		if url != "" && where == (storage{}) {
+			service, err := connection.Open(cmd, url, "none") // These routes need no token.
+			if err != nil {
+				return "", err
+			}
+			return ask(service, cmd.Context())
+		}
+		var text string
+		err = where.withDatabase(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
+			text, err = read(cmd.Context(), pool)
+			return err
+		})
+		return text, err
+	}
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: exactly(),
 		Long: short + ".\n\nIt reads the database. Given neither that nor a data directory, it asks $VERIFIERD_URL if that is set.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			url, err := setting.Credential("VERIFIERD_URL")
-			if err != nil {
-				return err
-			}
-			var text string
-			if url != "" && where == (storage{}) {
-				var c *client.Client
-				if c, err = client.New(url, "none"); err == nil { // these routes need no token
-					text, err = ask(c, cmd.Context())
-				}
-			} else {
-				err = where.withDatabase(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
-					text, err = read(cmd.Context(), pool)
-					return err
-				})
-			}
+			text, err := fetchText(cmd)
 			if err != nil {
 				return err
 			}
@@ -51,7 +56,7 @@ func newLogText(use, short string, ask func(*client.Client, context.Context) (st
 		},
 	}
 	where.addFlags(cmd)
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 	return cmd
 }
 

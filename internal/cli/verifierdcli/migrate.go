@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -58,7 +59,7 @@ can neither alter nor delete evidence. Repeat --grant at each upgrade, for new t
 	where.addFlags(cmd)
 	cmd.Flags().StringVar(&role, "grant", "", "an existing `ROLE`, to be left with just what a replica needs")
 	optionalFlag(cmd, &floor, "retention", "let replicas drop evidence that is older than this `DURATION`, or none if it is 0", time.ParseDuration)
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 	return cmd
 }
 

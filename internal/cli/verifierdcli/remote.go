@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/connection"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/datadir"
 )
@@ -52,7 +53,7 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 		return nil, err
 	}
 	if url == "" {
-		dataDir, err := flagOrVariable(cmd.Flag("data-dir"))
+		dataDir, err := setting.Verifierd.Lookup(cmd, "data-dir")
 		if err != nil {
 			return nil, err
 		}
@@ -61,21 +62,17 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 	if token == "" {
 		return nil, errors.New("a URL needs a token: set VERIFIERD_TOKEN")
 	}
-	options, err = trustCAFile(cmd, options)
-	if err != nil {
-		return nil, err
-	}
-	return client.New(url, token, options...)
+	return connection.Open(cmd, url, token, options...)
 }
 
 // chosenService returns the URL and the token that the user gave. Either is "" if it
 // was not given at all; one that was given empty is an error.
 func chosenService(cmd *cobra.Command) (url, token string, err error) {
-	token, err = setting.Credential("VERIFIERD_TOKEN")
+	token, err = connection.Token()
 	if err != nil {
 		return "", "", err
 	}
-	url, err = flagOrVariable(cmd.Flag("url"))
+	url, err = connection.URL(cmd)
 	if err != nil {
 		return "", "", err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/cli/version"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -43,10 +44,12 @@ func Main() int {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "verifierd",
-		Short:         "Verify that an AI agent's output came through a chain that every parent approved",
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:               "verifierd",
+		Short:             "Verify that an AI agent's output came through a chain that every parent approved",
+		SilenceUsage:      true,
+		SilenceErrors:     true,
+		Version:           version.String(),
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return setting.Verifierd.Apply(cmd) },
 	}
 	root.SetFlagErrorFunc(setting.FlagError)
 	root.AddCommand(

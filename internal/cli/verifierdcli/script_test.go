@@ -2,7 +2,9 @@ package verifierdcli_test
 
 import (
 	"bytes"
+	"encoding/pem"
 	"errors"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -27,7 +29,7 @@ type withPostgres struct{ *testing.M }
 func (m withPostgres) Run() int {
 	// The race detector would otherwise hold each command for a second as it exits.
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
-	for _, name := range []string{"VERIFIERD_URL", "VERIFIERD_TOKEN", "VERIFIERD_DATA_DIR"} {
+	for _, name := range []string{"VERIFIERD_URL", "VERIFIERD_TOKEN", "VERIFIERD_DATA_DIR", "VERIFIERD_CA_FILE"} {
 		_ = os.Unsetenv(name) // no test may reach a developer's own server
 	}
 	return pgtest.Main(m.M)
@@ -62,6 +64,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("VERIFIERD_DATA_DIR", string(server.Config.DataDir))
 			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, ".state"))
 			env.Setenv("URL", server.URL)
+			serveOverTLS(env, server)
 			env.Setenv("ADMIN_TOKEN", server.Admin.Token)
 			env.Setenv("DATABASE_URL", server.Config.DatabaseURL)
 			return nil
@@ -70,6 +73,16 @@ func TestScripts(t *testing.T) {
 			"capture": capture, "exits": exits, "expand": expand, "fill": fill, "replace": replace, "sign": sign, "windows": windows,
 		},
 	})
+}
+
+// serveOverTLS also offers the server at $TLS_URL, with a certificate that only $TLS_CA_FILE vouches for.
+func serveOverTLS(env *testscript.Env, server *servertest.Server) {
+	listener := httptest.NewTLSServer(server.Handler)
+	env.Defer(listener.Close)
+	caFile := filepath.Join(env.WorkDir, ".ca.pem")
+	must.Do(os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: listener.Certificate().Raw}), 0o600))
+	env.Setenv("TLS_URL", listener.URL)
+	env.Setenv("TLS_CA_FILE", caFile)
 }
 
 func write(ts *testscript.TestScript, name string, content []byte) {

@@ -70,7 +70,7 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
-	bindEnvironment(cmd)
+	setting.Verifierd.BindAll(cmd)
 	return cmd
 }
 

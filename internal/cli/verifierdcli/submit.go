@@ -14,6 +14,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -51,8 +52,8 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
 	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that it served")
 	nameFlag(cmd, &e.TenantID, "expect-tenant-id", "`NAME` of its tenant")
-	wordFlag(cmd, &e.BindingScope, "expect-binding-scope", "its `SCOPE`", receipt.Scopes()...)
-	wordFlag(cmd, &e.Event, "expect-event", "its `EVENT`", receipt.EventTypes()...)
+	setting.Choice(cmd, "expect-binding-scope", "its `SCOPE`", receipt.Scopes(), setting.IntoOptional(&e.BindingScope))
+	setting.Choice(cmd, "expect-event", "its `EVENT`", receipt.EventTypes(), setting.IntoOptional(&e.Event))
 	optionalFlag(cmd, &e.MaxDepth, "expect-max-depth", "its greatest `DEPTH`, the root's being 0", strconv.Atoi)
 	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "its greatest age, a `DURATION` such as 5m", func(text string) (float64, error) {
 		age, err := time.ParseDuration(text)
@@ -114,9 +115,9 @@ func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err er
 	case o.retain:
 		return none, fmt.Errorf("%s is too large for --retain: the service keeps at most %d MiB", *o.output, api.MaxBodyBytes>>20)
 	}
-	digest := sha256.New()
-	_, err = io.Copy(digest, io.MultiReader(bytes.NewReader(start), file))
-	return api.Request{Bundle: bundle, OutputSHA256: new(receipt.Hash(digest.Sum(nil)))}, err
+	hash := sha256.New()
+	_, err = io.Copy(hash, io.MultiReader(bytes.NewReader(start), file))
+	return api.Request{Bundle: bundle, OutputSHA256: new(receipt.Hash(hash.Sum(nil)))}, err
 }
 
 // keyLine gives a line of a batch its idempotency key, which is the run's key and the line's

@@ -33,7 +33,8 @@ a responder reads and changes nothing, and an admin may do everything.`,
   verifierd tokens create on-call --role responder --expires-in 12h`,
 		Args: exactly("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	wordFlag(cmd, &role, "role", "its `ROLE` (default consumer)", api.RoleConsumer, api.RoleResponder, api.RoleAdmin)
+	setting.Choice(cmd, "role", "its `ROLE` (default consumer)",
+		[]api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}, setting.IntoOptional(&role))
 	instantFlag(cmd, &create.ExpiresAt, "expires-at", "RFC 3339 `TIME` at which it stops working (default never)")
 	optionalFlag(cmd, &expiresIn, "expires-in", "the same as a `DURATION` from now, such as 720h", time.ParseDuration)
 	cmd.MarkFlagsMutuallyExclusive("expires-at", "expires-in")

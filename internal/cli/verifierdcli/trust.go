@@ -8,29 +8,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/spf13/cobra"
-
-	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/textfile"
 )
-
-// trustCAFile adds the option for --ca-file, if that is given.
-func trustCAFile(cmd *cobra.Command, options []client.Option) ([]client.Option, error) {
-	path, err := flagOrVariable(cmd.Flag("ca-file"))
-	if err != nil || path == "" {
-		return options, err
-	}
-	text, err := textfile.ReadSetting("--ca-file", path)
-	if err != nil {
-		return nil, err
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(text) {
-		return nil, fmt.Errorf("--ca-file: %s holds no PEM certificate", path)
-	}
-	return append(options, client.WithTLS(&tls.Config{RootCAs: roots})), nil
-}
 
 // trustLocalServer trusts only the certificate that the server left in its data
 // directory, under one of its own names: those seldom include the loopback address.

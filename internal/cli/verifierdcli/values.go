@@ -2,28 +2,22 @@ package verifierdcli
 
 import (
 	"encoding"
-	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// optionalFlag leaves target nil unless the flag is given, so that an empty
-// value, as from an unset shell variable, never passes for no value. It refuses
-// a second, different value, which would silently drop a demand or a file to check.
+// optionalFlag defines a [setting.Single] flag whose target stays nil unless the flag is
+// given. An empty value, as from an unset shell variable, is therefore never mistaken for
+// no value.
 func optionalFlag[T any](cmd *cobra.Command, target **T, name, usage string, parse func(string) (T, error)) {
-	var first *string
-	cmd.Flags().Func(name, usage, func(text string) error {
-		if first != nil && *first != text {
-			return errors.New("was given twice, with different values")
-		}
-		first = &text
+	setting.Single(cmd, name, usage, func(text string) error {
 		value, err := parse(text)
 		*target = &value
 		return err
@@ -44,21 +38,6 @@ func saltFlag(cmd *cobra.Command, target **receipt.Salt) {
 
 func instantFlag(cmd *cobra.Command, target **time.Time, name, usage string) {
 	optionalFlag(cmd, target, name, usage, receipt.ParseTime)
-}
-
-// wordFlag takes, and completes to, one of a few words.
-func wordFlag[T ~string](cmd *cobra.Command, target **T, name, usage string, choices ...T) {
-	var words []string
-	for _, choice := range choices {
-		words = append(words, string(choice))
-	}
-	optionalFlag(cmd, target, name, fmt.Sprintf("%s, one of %s", usage, words), func(word string) (T, error) {
-		if !slices.Contains(words, word) {
-			return "", fmt.Errorf("must be one of %s", words)
-		}
-		return T(word), nil
-	})
-	completeFlag(cmd, name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 }
 
 // fromText reads a key id, a digest or a UUID.

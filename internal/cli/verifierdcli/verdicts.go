@@ -36,7 +36,8 @@ func newVerdictsList() *cobra.Command {
 	}
 	query, limit := addFilterFlags(cmd, filters.Verdicts), addLimitFlag(cmd)
 	var format *api.Format
-	wordFlag(cmd, &format, "format", "export every match in this `FORMAT`", api.FormatCSV, api.FormatNDJSON)
+	setting.Choice(cmd, "format", "export every match in this `FORMAT`",
+		[]api.Format{api.FormatCSV, api.FormatNDJSON}, setting.IntoOptional(&format))
 	remote(cmd, func(s *session, _ []string) error {
 		if format != nil {
 			return s.export(query, *format)
@@ -126,7 +127,7 @@ func newVerdictsConsumers() *cobra.Command {
 	}
 	query := addFilterFlags(cmd, filters.Deposits)
 	return remote(cmd, func(s *session, _ []string) error {
-		query.Set("accepted", "true")
+		query.Set(filters.Accepted, "true")
 		query.Set("limit", strconv.Itoa(api.MaxPageSize))
 		tallies := map[string]*consumerTally{}
 		for v, err := range s.client.Verdicts(s.ctx, query) {

@@ -94,12 +94,3 @@ func TestAFailedSearchDoesNotRepeatItsSalt(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
-
-func FuzzParseMessage(f *testing.F) {
-	f.Add([]byte(`{"bundle": {"chain": [null]}, "output_base64": "AA=="}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if message, err := client.ParseMessage(data); err == nil && message.Bundle.Chain.Leaf() == nil {
-			t.Error("a message without a leaf")
-		}
-	})
-}

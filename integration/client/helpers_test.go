@@ -1,3 +1,5 @@
+// Package client_test tests the Go client against a real server. The tests are here, and
+// not beside the client, so that the server's dependencies stay out of its users' go.sum.
 package client_test
 
 import (

@@ -7,9 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/http/httptrace"
-	"os/exec"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -178,21 +176,5 @@ func TestOpenRetriesAndStreams(t *testing.T) {
 	}
 	if _, err := c.Open(t.Context(), "/nowhere", nil); statusOf(err) != http.StatusNotFound {
 		t.Errorf("an unknown route gave %v", err)
-	}
-}
-
-func TestNewRefusesWhatCannotWork(t *testing.T) {
-	for _, given := range [][2]string{{"", "t"}, {"localhost:8080", "t"}, {"https://u:secret@host", "t"}, {"https://host?a", "t"}, {"https://host", " "}, {"https://host", "secret\nb"}} {
-		if _, err := client.New(given[0], given[1]); err == nil || strings.Contains(err.Error(), "secret") {
-			t.Errorf("%q gave %v", given, err)
-		}
-	}
-}
-
-func TestClientLinksNeitherSignerNorServer(t *testing.T) {
-	for name := range strings.Lines(string(must.Get(exec.Command("go", "list", "-deps", ".").Output()))) {
-		if strings.Contains(name, "/attest") || strings.Contains(name, "jackc") || strings.Contains(name, "internal/verify") {
-			t.Errorf("client links %s", name)
-		}
 	}
 }

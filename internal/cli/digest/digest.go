@@ -1,0 +1,26 @@
+// Package digest hashes the output files that the commands sign and verify.
+package digest
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+
+	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// File returns the SHA-256 of a file's exact bytes, without holding them in memory.
+// The path "-" means standard input.
+func File(path string) (receipt.Hash, error) {
+	file, err := textfile.Open(path)
+	if err != nil {
+		return receipt.Hash{}, err
+	}
+	defer file.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(hash, file); err != nil {
+		return receipt.Hash{}, fmt.Errorf("hash the file: %w", err)
+	}
+	return receipt.Hash(hash.Sum(nil)), nil
+}
