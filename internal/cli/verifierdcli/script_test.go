@@ -70,7 +70,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"capture": capture, "exits": exits, "expand": expand, "fill": fill, "replace": replace, "sign": sign, "windows": windows,
+			"capture": capture, "exits": exits, "expand": expand, "fill": fill, "relog": relog, "replace": replace, "sign": sign, "windows": windows,
 		},
 	})
 }
