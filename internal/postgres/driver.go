@@ -17,9 +17,9 @@ const lockSchema = `
 	SET LOCAL statement_timeout = 0;
 	SELECT pg_advisory_xact_lock(x'7664736368656d61'::bigint)`
 
-// txDriver lets golang-migrate work inside the caller's transaction. Its stock
-// driver takes a session lock, which PgBouncer breaks, and commits a dirty mark
-// that outlives a crash.
+// txDriver lets golang-migrate work inside the caller's transaction. The library's own driver
+// takes a session lock, which does not work behind PgBouncer, and commits a dirty flag that would
+// outlive a crash.
 type txDriver struct {
 	ctx    context.Context
 	tx     pgx.Tx
@@ -34,7 +34,7 @@ func (d *txDriver) Lock() error {
 // Unlock does nothing: the lock ends with the transaction.
 func (d *txDriver) Unlock() error { return nil }
 
-// Version refuses a schema that this program does not know.
+// Version returns the schema's version. It fails if that is newer than this program knows.
 func (d *txDriver) Version() (version int, dirty bool, err error) {
 	// to_regclass could answer from a cache filled before the lock was won.
 	var exists bool
@@ -53,7 +53,8 @@ func (d *txDriver) Version() (version int, dirty bool, err error) {
 	return version, false, nil
 }
 
-// SetVersion keeps no dirty mark, since nobody can see a half-done migration.
+// SetVersion stores the version. It never stores the dirty flag, because no other transaction can
+// see a half-done migration.
 func (d *txDriver) SetVersion(version int, dirty bool) error {
 	if dirty {
 		return nil
@@ -61,17 +62,19 @@ func (d *txDriver) SetVersion(version int, dirty bool) error {
 	_, err := d.tx.Exec(d.ctx, `
 		CREATE TABLE IF NOT EXISTS schema_migrations (version bigint PRIMARY KEY);
 		DELETE FROM schema_migrations`)
-	if err == nil {
-		_, err = d.tx.Exec(d.ctx, `INSERT INTO schema_migrations (version) VALUES ($1)`, version)
+	if err != nil {
+		return err
 	}
+	_, err = d.tx.Exec(d.ctx, `INSERT INTO schema_migrations (version) VALUES ($1)`, version)
 	return err
 }
 
 func (d *txDriver) Run(migration io.Reader) error {
 	sql, err := io.ReadAll(migration)
-	if err == nil {
-		_, err = d.tx.Exec(d.ctx, string(sql))
+	if err != nil {
+		return err
 	}
+	_, err = d.tx.Exec(d.ctx, string(sql))
 	return err
 }
 

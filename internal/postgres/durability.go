@@ -11,7 +11,8 @@ const UnsafeSettings = `concat_ws(' and ',
 	CASE current_setting('fsync') WHEN 'off' THEN 'fsync' END,
 	CASE current_setting('full_page_writes') WHEN 'off' THEN 'full_page_writes' END)`
 
-// NotDurableError holds a value of UnsafeSettings that is not empty.
+// NotDurableError reports that the server could lose commits in a power cut. Its value names the
+// settings that are off, as UnsafeSettings gives them.
 type NotDurableError string
 
 func (settings NotDurableError) Error() string {

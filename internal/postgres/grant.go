@@ -13,39 +13,41 @@ import (
 )
 
 const (
-	appends = "SELECT, INSERT"
-	cycles  = "SELECT, INSERT, DELETE"
-	changes = "SELECT, INSERT, UPDATE, DELETE"
+	appends           = "SELECT, INSERT"
+	appendsAndDeletes = "SELECT, INSERT, DELETE"
+	changes           = "SELECT, INSERT, UPDATE, DELETE"
 )
 
-// replicaPrivileges is all that a replica may do. A test fails for a table that is not here.
+// replicaPrivileges lists all that a replica may do to each table. A test fails if a table is
+// missing from it.
 var replicaPrivileges = map[string]string{
 	"verdicts":          appends,
 	"deposits":          appends,
 	"registry_events":   appends,
 	"log_batches":       appends,
 	"log_checkpoints":   "SELECT, INSERT (size, note)",
-	"log_identity":      "SELECT, INSERT (verifier_key)", // the first name, and no other
-	"log_queue":         cycles,
-	"contents":          cycles + ", UPDATE (kept_at)",
-	"commit_barriers":   cycles,
-	"commit_marks":      cycles,
+	"log_identity":      "SELECT, INSERT (verifier_key)", // a replica may name a new log, but not rename one
+	"log_queue":         appendsAndDeletes,
+	"contents":          appendsAndDeletes + ", UPDATE (kept_at)",
+	"commit_barriers":   appendsAndDeletes,
+	"commit_marks":      appendsAndDeletes,
 	"commit_losses":     "SELECT, INSERT (log_key, cause)",
 	"replay_claims":     changes,
 	"replay_positions":  changes,
-	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // and not the fence
+	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // a replica may not move the restore fence
 	"replay_sweeps":     "SELECT, UPDATE",
 	"retention_floor":   "SELECT",
 	"retention_notices": appends,
-	"search_queue":      cycles,
-	"search_segments":   cycles,
-	"search_pages":      cycles,
+	"search_queue":      appendsAndDeletes,
+	"search_segments":   appendsAndDeletes,
+	"search_pages":      appendsAndDeletes,
 	"search_counts":     changes,
 	"console_sessions":  changes,
 	"schema_migrations": "SELECT",
 }
 
-// excessPower names a role that $1 can act as, and how that one could get at evidence.
+// excessPower finds a role that $1 can act as and that could alter or delete evidence, and says
+// how it could.
 const excessPower = `
 	SELECT rolname, power FROM pg_roles r, pg_class c, pg_namespace n, pg_database d, LATERAL (SELECT CASE
 		WHEN rolsuper THEN 'is a superuser'
@@ -60,8 +62,9 @@ const excessPower = `
 	  AND (c.oid = 'retention_floor'::regclass OR c.oid IN (SELECT tgrelid FROM pg_trigger WHERE tgfoid = 'refuse_change'::regproc))
 	ORDER BY rolname = $1::name DESC LIMIT 1`
 
-// Grant leaves a role with just what a replica needs on the current schema. It
-// changes nothing if the role could still alter or delete evidence.
+// Grant gives a role exactly the privileges that a replica needs on the current schema. The pool
+// must connect as the owner of the tables. If the role could still alter or delete evidence, Grant
+// fails and changes nothing.
 func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
 	return Transact(ctx, pool, func(tx *Tx) error {
 		db, err := tx.Querier(ctx)
@@ -78,7 +81,7 @@ func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
 			FROM pg_class WHERE oid = 'verdicts'::regclass`, role).Scan(&exists, &owner, &canMaintain, &schema, &sequences)
 		switch {
 		case err != nil:
-			return err
+			return fmt.Errorf("looking up the role %q: %w", role, err)
 		case !exists:
 			return fmt.Errorf("there is no role %q: make it first, with CREATE ROLE", role)
 		case !owner:
@@ -93,7 +96,7 @@ func Grant(ctx context.Context, pool *pgxpool.Pool, role string) error {
 			statements = append(statements, "GRANT MAINTAIN ON search_queue TO "+grantee)
 		}
 		if _, err := db.Exec(ctx, strings.Join(statements, ";")); err != nil {
-			return err
+			return fmt.Errorf("granting privileges to %q: %w", role, err)
 		}
 		return checkPowerless(ctx, db, role)
 	})
@@ -106,7 +109,7 @@ func checkPowerless(ctx context.Context, db Querier, role string) error {
 	case errors.Is(err, pgx.ErrNoRows):
 		return nil
 	case err != nil:
-		return err
+		return fmt.Errorf("checking the privileges of %q: %w", role, err)
 	case holder != role:
 		power = fmt.Sprintf("is a member of %q, which %s", holder, power)
 	}

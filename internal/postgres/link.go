@@ -15,23 +15,23 @@ import (
 )
 
 const (
-	// heartbeatInterval and linkPatience together bound how long a replica
+	// heartbeatInterval and linkTimeout together bound how long a replica
 	// goes on waiting for a database host that has vanished.
 	heartbeatInterval = 250 * time.Millisecond
-	linkPatience      = 3 * time.Second
+	linkTimeout       = 3 * time.Second
 )
 
-// Link is all of a replica's connections to one database.
+// A Link tracks all of a replica's connections to one database, and closes them if its host
+// vanishes.
 //
-// A host that vanishes closes no socket. Each pool would find that out one
-// connection at a time, by its longest timeout, although the database has long
-// been back. A shorter timeout would fail queries that are merely slow, so a
-// heartbeat tells the two apart.
+// A host that vanishes closes no socket. Each pool would find that out one connection at a time,
+// after its longest timeout, even if the database had long been back. A shorter timeout would fail
+// queries that are merely slow, so a heartbeat tells the two cases apart.
 type Link struct {
 	url     string
 	log     *slog.Logger
 	opened  time.Time
-	sockets sync.Map // of each open *socket
+	sockets sync.Map // its keys are the open *socket values
 }
 
 // NewLink returns a link with no connections yet.
@@ -39,7 +39,7 @@ func NewLink(url string, log *slog.Logger) *Link {
 	return &Link{url: strings.TrimSpace(url), log: log, opened: time.Now()}
 }
 
-// Connect is the package's Connect, for a pool that Watch looks after.
+// Connect opens a pool as the function Connect does, and lets Watch close its connections.
 func (l *Link) Connect(ctx context.Context, maxConns int32) (*pgxpool.Pool, error) {
 	config, err := l.config(maxConns)
 	if err != nil {
@@ -55,8 +55,9 @@ func (l *Link) config(maxConns int32) (*pgxpool.Config, error) {
 	}
 	dial := config.ConnConfig.DialFunc
 	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
-		// The kernel's own retries grow further and further apart.
-		ctx, cancel := context.WithTimeout(ctx, linkPatience)
+		// Give up early and dial again, because the kernel's own retries grow further and further
+		// apart.
+		ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 		defer cancel()
 		conn, err := dial(ctx, network, address)
 		if err != nil {
@@ -69,24 +70,27 @@ func (l *Link) config(maxConns int32) (*pgxpool.Config, error) {
 	return config, nil
 }
 
-// Watch keeps up the heartbeat until ctx ends. When a beat gets no answer, it
-// closes every connection that has been silent for half as long.
+// Watch pings the database until ctx ends. When a ping gets no answer within linkTimeout, it
+// closes every connection that has been silent for half that time.
 func (l *Link) Watch(ctx context.Context) {
 	config, err := l.config(0)
 	if err != nil {
 		return // Connect reports it
 	}
-	var heart *pgconn.PgConn
+	var heartbeat *pgconn.PgConn
 	for beats := time.Tick(heartbeatInterval); ctx.Err() == nil; {
 		start := time.Since(l.opened)
-		// It closes the heartbeat's own socket too, which ends the wait below.
-		// Another may have had its last answer just after this beat began.
-		alarm := time.AfterFunc(linkPatience, func() { l.closeSilentSince(start + linkPatience/2) })
-		if heart == nil {
-			heart, err = pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
-		} else if err = heart.Ping(ctx); err != nil {
-			_ = heart.Close(ctx)
-			heart = nil
+		// The alarm also closes the heartbeat's own socket, which ends the wait below. The half
+		// timeout catches a connection whose last answer came just after this ping began.
+		alarm := time.AfterFunc(linkTimeout, func() { l.closeSilentSince(start + linkTimeout/2) })
+		if heartbeat == nil {
+			heartbeat, err = pgconn.ConnectConfig(ctx, &config.ConnConfig.Config)
+		} else {
+			err = heartbeat.Ping(ctx)
+			if err != nil {
+				_ = heartbeat.Close(ctx)
+				heartbeat = nil
+			}
 		}
 		// Even a refusal shows that the server is there.
 		if _, refused := errors.AsType[*pgconn.PgError](err); err == nil || refused || ctx.Err() != nil {
@@ -97,8 +101,8 @@ func (l *Link) Watch(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
-	if heart != nil {
-		_ = heart.Close(ctx)
+	if heartbeat != nil {
+		_ = heartbeat.Close(ctx)
 	}
 }
 
@@ -115,6 +119,7 @@ func (l *Link) closeSilentSince(since time.Duration) {
 	}
 }
 
+// A socket is a connection that records when it last received anything.
 type socket struct {
 	net.Conn
 	link  *Link

@@ -10,7 +10,6 @@ import (
 	"github.com/golang-migrate/migrate/v4/source"
 	"github.com/golang-migrate/migrate/v4/source/iofs"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/migrations"
@@ -19,17 +18,18 @@ import (
 // OldestMajor is the oldest major version of PostgreSQL that verifierd runs on.
 const OldestMajor = 15
 
-// Migrate brings the schema up to date in one transaction, so a failure leaves
-// it as it was. Replicas may call it at once. On a current schema it only reads.
+// Migrate brings the schema up to date in one transaction, so a failure leaves it as it was.
+// Several replicas may call it at the same time. If the schema is current, it only reads.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	err := migrateFrom(ctx, pool, migrations.Files)
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Code == "42501" {
+	if hasState(err, "42501") { // insufficient_privilege
 		return fmt.Errorf("%w: as the database's owner, run `verifierd migrate --grant` with this role's name", err)
 	}
 	return err
 }
 
-// RefuseNewer is for a command that uses the schema without migrating it.
+// RefuseNewer fails if the schema is newer than this program knows. It is for commands that use
+// the schema without migrating it.
 func RefuseNewer(ctx context.Context, pool *pgxpool.Pool) error {
 	src, latest, err := readMigrations(migrations.Files)
 	if err != nil {
@@ -43,9 +43,11 @@ func RefuseNewer(ctx context.Context, pool *pgxpool.Pool) error {
 }
 
 func readMigrations(files fs.FS) (src source.Driver, latest int, err error) {
-	if src, err = iofs.New(files, "."); err == nil {
-		latest, err = latestVersion(src)
+	src, err = iofs.New(files, ".")
+	if err != nil {
+		return nil, 0, fmt.Errorf("open the migrations: %w", err)
 	}
+	latest, err = latestVersion(src)
 	if err != nil {
 		return nil, 0, fmt.Errorf("read the migrations: %w", err)
 	}
@@ -86,7 +88,8 @@ func latestVersion(src source.Driver) (int, error) {
 	version, err := src.First()
 	for err == nil {
 		var next uint
-		if next, err = src.Next(version); errors.Is(err, fs.ErrNotExist) {
+		next, err = src.Next(version)
+		if errors.Is(err, fs.ErrNotExist) {
 			return int(version), nil
 		}
 		version = next

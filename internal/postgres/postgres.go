@@ -1,4 +1,5 @@
-// Package postgres connects to the database and brings its schema up to date.
+// Package postgres connects to the database, migrates its schema, and runs the durable, pipelined
+// transactions that the stores share. It also tells which database errors are worth a retry.
 package postgres
 
 import (

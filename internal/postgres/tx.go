@@ -11,18 +11,18 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// Tx is a durable transaction whose statements are pipelined: they are queued,
-// and travel together when someone needs an answer.
+// Tx is a durable transaction whose statements are pipelined. Queue collects them, and they are
+// sent together when a result is needed.
 type Tx struct {
 	conn  *pgxpool.Conn
 	batch *pgx.Batch
 }
 
-// settings holds for one transaction, and so also behind PgBouncer.
-//   - The commit is durable whatever the server's default; a stronger default stands.
-//   - The warning that it is not on the standby reaches us.
-//   - A replica that is cut off does not keep its locks, nor does anyone wait for them without end.
-//   - A plan that was cached while a table was empty must still use its index, and none is made twice.
+// settings applies to one transaction only, so it also works behind PgBouncer. It ensures that:
+//   - the commit is durable whatever the server's default, though a stronger default is kept;
+//   - we receive the warning that a commit has not reached the standby;
+//   - a replica that is cut off loses its locks, and nobody waits for a lock for ever;
+//   - each statement is planned once, and uses its index even if the table was empty then.
 const settings = `SELECT
 	set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
 	set_config('client_min_messages', 'warning', true),
@@ -32,44 +32,56 @@ const settings = `SELECT
 	set_config('plan_cache_mode', 'force_generic_plan', true),
 	set_config('jit', 'off', true)`
 
-// Transact runs fn in a transaction, and commits along with whatever fn left
-// queued. It is READ COMMITTED whatever the default, so that a statement after
-// a lock sees what the lock's last holder wrote. After an error from the
-// commit itself, it may or may not have landed.
+// Transact runs fn in a transaction. If fn returns nil, it sends whatever fn left queued along
+// with the commit. If the commit itself fails, the transaction may or may not have been committed.
+//
+// The isolation level is READ COMMITTED whatever the server's default, so that a statement that
+// follows a lock sees what the lock's last holder wrote.
 func Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*Tx) error) error {
 	conn, err := pool.Acquire(ctx)
 	if err != nil {
-		return err
+		return fmt.Errorf("acquiring a database connection: %w", err)
 	}
 	defer conn.Release() // closes a connection that is still in a transaction
 	tx := &Tx{conn: conn, batch: &pgx.Batch{}}
 	tx.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
 	tx.Queue(settings)
-	if err = fn(tx); err == nil {
-		tx.Queue("COMMIT").Exec(func(tag pgconn.CommandTag) error {
-			if tag.String() != "COMMIT" {
-				return fmt.Errorf("the commit was answered with %s", tag)
-			}
-			return nil
-		})
-		marks := conn.Conn().PgConn().CustomData()
-		delete(marks, cancelledWait)
-		if err = tx.Flush(ctx); err == nil && marks[cancelledWait] != nil {
-			err = errNotReplicated
-		}
+	err = fn(tx)
+	if err == nil {
+		err = tx.commit(ctx)
 	}
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
-		_, _ = conn.Exec(ctx, "ROLLBACK") // only to keep the connection
+		_, _ = conn.Exec(ctx, "ROLLBACK") // this only lets the pool reuse the connection
 	}
 	return err
+}
+
+// commit sends the queued statements and COMMIT. It fails unless the commit is durable.
+func (tx *Tx) commit(ctx context.Context) error {
+	tx.Queue("COMMIT").Exec(func(tag pgconn.CommandTag) error {
+		if tag.String() != "COMMIT" {
+			return fmt.Errorf("the commit was answered with %s", tag)
+		}
+		return nil
+	})
+	notes := tx.conn.Conn().PgConn().CustomData()
+	delete(notes, cancelledWait)
+	if err := tx.Flush(ctx); err != nil {
+		return err
+	}
+	if notes[cancelledWait] != nil {
+		return errNotReplicated
+	}
+	return nil
 }
 
 var errNotReplicated = errors.New("the commit's wait for the synchronous standby was cancelled, so a failover could still lose it")
 
 const cancelledWait = "cancelled wait for the standby"
 
-// noteCancelledWait marks the connection. PostgreSQL reports such a commit as a
-// success, with a warning that has no code of its own and may be translated.
+// noteCancelledWait notes on the connection that a commit's wait for the standby was cancelled.
+// PostgreSQL reports such a commit as a success, with a warning that has no code of its own and
+// may be translated, so it is recognized by its routine.
 func noteCancelledWait(conn *pgconn.PgConn, notice *pgconn.Notice) {
 	if notice.Routine == "SyncRepWaitForLSN" {
 		conn.CustomData()[cancelledWait] = true
@@ -92,21 +104,25 @@ func (tx *Tx) Flush(ctx context.Context) error {
 // Querier flushes, and returns the transaction's connection for plain queries.
 func (tx *Tx) Querier(ctx context.Context) (Querier, error) { return tx.conn, tx.Flush(ctx) }
 
-// Barrier makes the commit wait for the synchronous standby even if the
-// transaction wrote nothing else. An answer that rests on an earlier commit
-// needs that: one cancelled during its wait is visible, but not yet replicated.
+// Barrier makes the commit wait for the synchronous standby, even if the transaction wrote nothing
+// else. Use it when an answer rests on an earlier commit: if that commit's wait was cancelled, it
+// is visible but may not be replicated yet.
 func (tx *Tx) Barrier() {
 	tx.Queue("INSERT INTO commit_barriers DEFAULT VALUES")
 	tx.Queue("DELETE FROM commit_barriers")
 }
 
-// EvictStalled ends transactions that hold an advisory lock and have waited for
-// their replica for longer than age. The idle timeout misses one cut off in mid-message.
+// EvictStalled ends the transactions that hold an advisory lock and have waited for their client
+// for longer than age. PostgreSQL's idle timeout does not cover a client that was cut off in the
+// middle of a message.
 func EvictStalled(ctx context.Context, db Querier, lockKey string, age time.Duration) error {
 	_, err := db.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
 		WHERE locktype = 'advisory' AND granted AND classid = 0 AND objid = $1::text::oid
 		  AND datname = current_database() AND wait_event_type = 'Client'
 		  AND state_change < now() - make_interval(secs => $2::float8)`, lockKey, age.Seconds())
-	return err
+	if err != nil {
+		return fmt.Errorf("ending stalled transactions: %w", err)
+	}
+	return nil
 }

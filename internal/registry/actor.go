@@ -10,7 +10,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
-// ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.
+// ErrUnauthorized is the error for a token that is missing, unknown, deleted or expired.
 var ErrUnauthorized = errkind.Unauthenticated.Errorf("send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
 
 // An Actor is whoever asks for a change. The zero value is the service itself.
@@ -38,14 +38,14 @@ func (a Actor) authorize(snapshot *Snapshot, now time.Time) error {
 	return nil
 }
 
-// Act runs a change that is no registry event, such as a consumer's erasure, in
-// a transaction that commits only while the actor's token is valid. Deleting the
-// token waits for that transaction.
+// Act runs a change that is not a registry event, such as a consumer's erasure of content. Its
+// transaction commits only while the actor's token is valid, and a deletion of that token waits
+// for it. Act returns ErrUnauthorized if the token is no longer valid.
 func (r *Registry) Act(ctx context.Context, actor Actor, act func(*postgres.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	defer r.Guard.FlushHighWater()
-	return r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
+	return r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, check *continuity.Check) error {
 		snapshot, err := r.Hold(tx)(ctx)
 		if err != nil {
 			return err
@@ -53,7 +53,7 @@ func (r *Registry) Act(ctx context.Context, actor Actor, act func(*postgres.Tx) 
 		if err := actor.authorize(snapshot, time.Now()); err != nil {
 			return err
 		}
-		continuous.Mark()
+		check.Mark()
 		return act(tx)
 	})
 }

@@ -9,14 +9,16 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Apply brings the keys of the deployers that the request names in line with
-// it, in one transaction. It pins and retires, and never undoes either that or
-// a revocation. Other deployers are left alone, so a wrong file cannot stop them.
+// Apply makes the keys of the deployers that the request names match the request, in one
+// transaction. It pins the listed keys and retires the others, but never undoes a retirement or a
+// revocation. Other deployers are left alone, so that applying the wrong file cannot stop them. If
+// any entry is refused, nothing changes.
 func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKeys) (applied api.Applied, err error) {
 	wanted := make([]*api.Key, len(request.Keys))
 	listed := make(map[receipt.KeyID]bool, len(wanted))
 	for i := range request.Keys {
-		if wanted[i], err = r.newKey(&request.Keys[i]); err != nil {
+		wanted[i], err = r.newKey(&request.Keys[i])
+		if err != nil {
 			return applied, atEntry(i, err)
 		}
 		if listed[wanted[i].KeyID] {
@@ -26,15 +28,15 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 	}
 	err = r.change(ctx, actor, func(c *change) error {
 		applied = api.Applied{}
-		swept := map[string]bool{}
+		retiredUnlisted := map[string]bool{}
 		for i, key := range wanted {
 			if err := c.applyKey(key, &applied); err != nil {
 				return atEntry(i, err)
 			}
-			if swept[key.Deployer] {
+			if retiredUnlisted[key.Deployer] {
 				continue
 			}
-			swept[key.Deployer] = true
+			retiredUnlisted[key.Deployer] = true
 			for _, other := range c.keyIDsOf(key.Deployer) {
 				if !listed[other] {
 					c.applyRetirement(c.Key(other), c.now, &applied)
@@ -64,7 +66,8 @@ func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {
 		applied.Revoked = append(applied.Revoked, *pinned)
 		return nil
 	}
-	// An earlier end retires the key, and one that is retired already stays so.
+	// A different not_after is no conflict if it is earlier, which retires the key, or if the key
+	// is already retired.
 	rest := *wanted
 	if pinned.Status == api.StatusRetired || wanted.NotAfter != nil && (pinned.NotAfter == nil || wanted.NotAfter.Before(*pinned.NotAfter)) {
 		rest.NotAfter = pinned.NotAfter
@@ -86,6 +89,7 @@ func (c *change) applyRetirement(key *api.Key, notAfter time.Time, applied *api.
 	}
 }
 
+// atEntry adds the index of the request's entry to an error's message, and keeps its kind.
 func atEntry(index int, err error) error {
 	if known, ok := errkind.Of(err); ok {
 		return known.Kind.Errorf("keys[%d]: %s", index, known.Message)

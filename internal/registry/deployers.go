@@ -8,7 +8,8 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 )
 
-// NeedDeployer is Deployer, with a problem for a name that has no key.
+// NeedDeployer returns a deployer's settings, or an errkind.NotFound error if there is no such
+// deployer.
 func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 	if !s.HasDeployer(name) {
 		return api.Deployer{}, errkind.NotFound.Errorf("there is no deployer %.300q: a deployer exists once a key is pinned for it", name)
@@ -16,8 +17,8 @@ func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 	return s.Deployer(name), nil
 }
 
-// Patch changes a deployer's policy. An unknown name is refused, so that a
-// mistyped suspension cannot seem to have worked.
+// Patch changes a deployer's settings, and returns the new ones. It refuses an unknown name,
+// because a suspension of a mistyped name would otherwise appear to succeed.
 func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
 	if cmp.Or(patch.RequireConsent, patch.MayRoot, patch.Suspended) == nil {
 		return after, errkind.Invalid.Errorf("set at least one of require_consent, may_root and suspended to true or false")

@@ -8,7 +8,8 @@ import (
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
-// Authentic reports whether a replica made a MAC, and raises the alarm if none did.
+// Authentic reports whether a replica of this database made the MAC for these fields. If none did,
+// it also raises the alarm for forged rows.
 func (r *Registry) Authentic(mac []byte, kind rowauth.Kind, fields ...[]byte) bool {
 	valid := r.Cached().rowKeys.Valid(mac, kind, fields...)
 	if !valid {
@@ -17,8 +18,8 @@ func (r *Registry) Authentic(mac []byte, kind rowauth.Kind, fields ...[]byte) bo
 	return valid
 }
 
-// ReportForgedRows raises the alarm for the rows of registry_events that are no
-// events and have appeared since the last call. It is not for concurrent use.
+// ReportForgedRows raises the alarm for the forged rows that have appeared in registry_events
+// since the last call. It is not for concurrent use.
 func (r *Registry) ReportForgedRows(ctx context.Context) error {
 	snapshot, err := r.Fresh(ctx)
 	if err != nil {
@@ -36,9 +37,9 @@ func (r *Registry) ReportForgedRows(ctx context.Context) error {
 	return nil
 }
 
-// adoptOlderRows vouches for what a release without MACs stored, if no replica
-// has yet. The event that it adds names the digest of all the earlier ones, and
-// once it exists no row without a MAC is believed.
+// adoptOlderRows authenticates the rows that a release without MACs stored, unless another replica
+// has done so. It adds an event that carries the digest of all the earlier ones. Once that event
+// exists, no further row without a MAC is trusted.
 func (r *Registry) adoptOlderRows(ctx context.Context) error {
 	needed := func(s *Snapshot) bool { return s.Version > 0 && s.link.logNames == 0 }
 	if !needed(r.Cached()) {

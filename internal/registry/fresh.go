@@ -12,33 +12,34 @@ import (
 // readTimeout bounds a shared read, and so how long a dead connection holds up the next.
 const readTimeout = 5 * time.Second
 
-// readings lets any number of callers use one connection, so that a flood of
-// them cannot take the pool from a revocation.
-type readings struct {
+// sharedReads lets any number of callers of Fresh share one query at a time. A flood of them
+// therefore cannot use up the connections that a revocation needs.
+type sharedReads struct {
 	mu      sync.Mutex
-	next    *reading // not begun yet
+	next    *sharedRead // the read that new callers join; it has not begun yet
 	running bool
 }
 
-type reading struct {
+type sharedRead struct {
 	done     chan struct{}
 	snapshot *Snapshot
 	err      error
 }
 
-// Fresh returns a snapshot that has every change that was answered before the
-// call. It never joins a read that is under way, which could have missed one.
+// Fresh returns a snapshot that includes every change that was answered before the call. It waits
+// for the next read and never joins one that is under way, which could have missed a change. The
+// caller must look at the snapshot's Stopped before it calls anything valid.
 func (r *Registry) Fresh(ctx context.Context) (*Snapshot, error) {
-	r.readings.mu.Lock()
-	if r.readings.next == nil {
-		r.readings.next = &reading{done: make(chan struct{})}
+	r.sharedReads.mu.Lock()
+	if r.sharedReads.next == nil {
+		r.sharedReads.next = &sharedRead{done: make(chan struct{})}
 	}
-	shared := r.readings.next
-	if !r.readings.running {
-		r.readings.running = true
+	shared := r.sharedReads.next
+	if !r.sharedReads.running {
+		r.sharedReads.running = true
 		go r.readWhileWanted()
 	}
-	r.readings.mu.Unlock()
+	r.sharedReads.mu.Unlock()
 	select {
 	case <-shared.done:
 		return shared.snapshot, shared.err
@@ -48,7 +49,7 @@ func (r *Registry) Fresh(ctx context.Context) (*Snapshot, error) {
 }
 
 func (r *Registry) readWhileWanted() {
-	for shared := r.readings.begin(); shared != nil; shared = r.readings.begin() {
+	for shared := r.sharedReads.begin(); shared != nil; shared = r.sharedReads.begin() {
 		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
 		shared.snapshot, shared.err = r.readChecked(ctx)
 		cancel()
@@ -56,35 +57,40 @@ func (r *Registry) readWhileWanted() {
 	}
 }
 
-// readChecked takes one round trip if nothing has changed.
+// readChecked reads the registry and checks the database for lost commits. It takes one round trip
+// if nothing has changed.
 func (r *Registry) readChecked(ctx context.Context) (*Snapshot, error) {
 	var (
-		unchanged  func() *Snapshot
-		continuous *continuity.Check
+		unchanged func() *Snapshot
+		check     *continuity.Check
 	)
-	err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, check *continuity.Check) error {
+	err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, pending *continuity.Check) error {
 		unchanged = r.queueTailCheck(tx)
-		continuous = check
+		check = pending
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
 	snapshot := unchanged()
-	if snapshot == nil || len(snapshot.owed) > 0 {
-		snapshot, err = r.readMended(ctx)
+	if snapshot == nil || len(snapshot.lostRestrictions) > 0 {
+		snapshot, err = r.catchUpAndReapply(ctx)
 	}
-	if err != nil || continuous.Err() == nil {
+	if err != nil || check.Err() == nil {
 		return snapshot, err
 	}
 	stopped := *snapshot
-	stopped.Stopped = continuous.Err()
+	stopped.Stopped = check.Err()
 	return &stopped, nil
 }
 
-func (r *readings) begin() (shared *reading) {
+// begin takes the read that callers are waiting for. If there is none, it returns
+// nil, and the calling goroutine must end.
+func (r *sharedReads) begin() *sharedRead {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	shared, r.next, r.running = r.next, nil, r.next != nil
+	shared := r.next
+	r.next = nil
+	r.running = shared != nil
 	return shared
 }

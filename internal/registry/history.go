@@ -10,26 +10,26 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// history holds every state that anything ever had, so that a change costs the
-// same with 100,000 keys as with one, and old verdicts can be judged again.
+// history holds every state that each key, deployer and token has had. Snapshots share it, so a
+// change costs the same with 100,000 keys as with one, and old verdicts can be judged again.
 //
-// Keys stay encoded until they are used, and their indexes hold no pointers.
-// The garbage collector then never looks at idle keys, which would slow every request.
+// Keys stay encoded until they are used, and their indexes hold no pointers. The garbage collector
+// therefore never scans idle keys, which would slow every request.
 type history struct {
 	keys     versions[receipt.KeyID, span]
 	pins     versions[receipt.Hash, receipt.KeyID] // by the hash of a deployer's name
 	usedKeys sync.Map                              // from a span to its *api.Key
-	policies versions[string, *api.Deployer]       // only those that an admin has set
+	settings versions[string, *api.Deployer]       // only those that an admin has set
 	tokens   versions[uuid.UUID, *api.Token]       // nil once deleted
 	secrets  versions[receipt.Hash, uuid.UUID]
 	barred   versions[string, bool] // by a key's id in hex
 
 	// Only the journal needs these.
-	policyEvents versions[string, uuid.UUID]       // the event that set each policy
-	tokenHashes  versions[uuid.UUID, receipt.Hash] // by the event that created the token
+	settingsEvents versions[string, uuid.UUID]       // the event that set each deployer's settings
+	tokenHashes    versions[uuid.UUID, receipt.Hash] // by the event that created the token
 }
 
-// A span is where an event's JSON stands in a snapshot's text. The zero span is no event.
+// A span locates an event's JSON in a snapshot's text. The zero span means no event.
 type span struct{ start, end int }
 
 // versions maps a key to the values that it has had.
@@ -45,7 +45,8 @@ type version[V any] struct {
 	previous int
 }
 
-// all yields the values that a key had up to a version, newest first. The loop must not use m.
+// all yields the values that a key had up to a version, newest first. It holds the lock meanwhile,
+// so the loop's body must not use m.
 func (m *versions[K, V]) all(key K, at int64) iter.Seq[V] {
 	return func(yield func(V) bool) {
 		m.mu.RLock()
@@ -70,7 +71,7 @@ func (m *versions[K, V]) get(key K, at int64) V {
 	return value
 }
 
-// set reports whether the key is new.
+// set gives a key a value from a version on, and reports whether the key is new.
 func (m *versions[K, V]) set(key K, since int64, value V) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -16,9 +16,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A replica journals every event that it knows of, and not only those that it
-// made. So any one replica's journal is nearly whole, and a retry that finds its
-// change already made still journals it before the answer.
+// A replica journals every event that it knows of, and not only those that it made. Any one
+// replica's journal is therefore nearly complete, and a retry that finds its change already made
+// still journals the change before it answers.
 
 var (
 	errChangeNotJournaled = errkind.Unavailable.Errorf(
@@ -41,7 +41,8 @@ type journalProgress struct {
 // UpdateJournal journals the events that this replica has read from the database. It logs a failure.
 func (r *Registry) UpdateJournal() { _ = r.journalEvents(r.Cached(), nil) }
 
-// journalEvents returns nil once the journal holds a snapshot's events and the committed records that follow them.
+// journalEvents appends whatever the journal lacks of a snapshot's events and of the committed
+// records that follow them. It returns nil once all of them are on disk.
 func (r *Registry) journalEvents(snapshot *Snapshot, committed []*Record) error {
 	if r.Journal == nil {
 		return nil
@@ -95,11 +96,12 @@ func (r *Registry) surveyJournal(of *history) {
 	}
 }
 
-// journalEntry takes one of the snapshot's events, or one from the change that followed it.
+// journalEntry returns the entry for one of the snapshot's events, or for an event of the change
+// that followed the snapshot.
 func (s *Snapshot) journalEntry(event *api.Event, tokenSHA256 receipt.Hash) journal.Entry {
 	entry := journal.Entry{Event: event, TokenSHA256: tokenSHA256}
 	if event.Deployer != nil {
-		entry.Replaces = s.policyEvents.get(event.Deployer.Name, min(event.Version-1, s.Version))
+		entry.Replaces = s.settingsEvents.get(event.Deployer.Name, min(event.Version-1, s.Version))
 	}
 	return entry
 }

@@ -17,7 +17,9 @@ import (
 // maxReasonBytes bounds the free text of an event, which every replica holds for good.
 const maxReasonBytes = 2048
 
-// Pin adds a key, and reports whether it was not pinned already.
+// Pin adds a key, and reports whether it is new. Pinning the same key again in the same way
+// changes nothing. Pin returns an errkind.Conflict error if the key was revoked, or is pinned with
+// another deployer, scope or window.
 func (r *Registry) Pin(ctx context.Context, actor Actor, request *api.PinKey) (key api.Key, created bool, err error) {
 	wanted, err := r.newKey(request)
 	if err != nil {
@@ -28,7 +30,8 @@ func (r *Registry) Pin(ctx context.Context, actor Actor, request *api.PinKey) (k
 			return err
 		}
 		pinned := c.Key(wanted.KeyID)
-		if created = pinned == nil; created {
+		created = pinned == nil
+		if created {
 			pinned = c.pin(wanted)
 		} else if err := conflict(pinned, wanted); err != nil {
 			return err
@@ -76,7 +79,8 @@ func (c *change) setKey(action api.Action, key *api.Key, reason string) *api.Key
 	return key
 }
 
-// conflict returns nil if the key is pinned just as wanted.
+// conflict returns an error that says how a pinned key differs from the wanted one, or nil if it
+// does not.
 func conflict(pinned, wanted *api.Key) error {
 	sameName := func(a, b string) bool { return a == b }
 	var how string
@@ -101,8 +105,8 @@ func same[T any](a, b *T, equal func(T, T) bool) bool {
 	return a == b || a != nil && b != nil && equal(*a, *b)
 }
 
-// Retire closes a key's window at notAfter, or now if that is nil. It never widens
-// one, and refuses a later time than the window's end, which it could not honour.
+// Retire ends a key's validity window at notAfter, or now if that is nil. It never widens a
+// window: a notAfter later than the present end is an errkind.Conflict error, as is a revoked key.
 func (r *Registry) Retire(ctx context.Context, actor Actor, id receipt.KeyID, notAfter *time.Time) (api.Key, error) {
 	return r.changeKey(ctx, actor, id, func(c *change, key *api.Key) (*api.Key, error) {
 		switch {
@@ -123,14 +127,16 @@ func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
 		return key
 	}
 	retired := *key
-	retired.Status, retired.NotAfter = api.StatusRetired, new(*notAfter)
+	retired.Status = api.StatusRetired
+	retired.NotAfter = new(*notAfter)
 	return c.setKey(api.KeyRetiredAction, &retired, "")
 }
 
-// Revoke ends a key for good. Once it has returned, no replica accepts the key.
+// Revoke ends a key for good. Once it has returned nil, no replica accepts the key.
 //
-// A restore may have lost the key's pin. On a registry that was ever restored, an id
-// that is not pinned is therefore barred, and the result has only its id and status.
+// An id that is not pinned is normally an errkind.NotFound error. But a restore may have lost the
+// key's pin, so on a registry that was ever restored the id is barred: it can never be pinned. The
+// result then has only its id and status.
 func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, reason string) (api.Key, error) {
 	if strings.TrimSpace(reason) == "" {
 		return api.Key{}, errkind.Invalid.Errorf("reason must say why the key is revoked")
@@ -174,7 +180,8 @@ func (r *Registry) changeKey(ctx context.Context, actor Actor, id receipt.KeyID,
 		if err != nil {
 			return err
 		}
-		if key, err = plan(c, key); err != nil {
+		key, err = plan(c, key)
+		if err != nil {
 			return err
 		}
 		result = Shown(key, c.now)
@@ -183,7 +190,7 @@ func (r *Registry) changeKey(ctx context.Context, actor Actor, id receipt.KeyID,
 	return result, err
 }
 
-// NeedKey is Key, with a problem for an id that was never pinned.
+// NeedKey returns a key, or an errkind.NotFound error if the id was never pinned.
 func (s *Snapshot) NeedKey(id receipt.KeyID) (*api.Key, error) {
 	if key := s.Key(id); key != nil {
 		return key, nil
@@ -191,7 +198,7 @@ func (s *Snapshot) NeedKey(id receipt.KeyID) (*api.Key, error) {
 	return nil, errkind.NotFound.Errorf("no key %s is pinned", id)
 }
 
-// checkName passes an optional name that is absent.
+// checkName validates the name in a request's member. A nil name is an absent one, and is valid.
 func checkName(member string, name *string) error {
 	if name != nil {
 		if err := receipt.CheckName(*name); err != nil {

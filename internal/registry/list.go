@@ -20,12 +20,13 @@ type Paging struct {
 
 // Keys lists the keys of one deployer, or of all if the name is empty.
 func (s *Snapshot) Keys(deployer string, paging Paging) (api.Page[api.Key], error) {
-	ids, now := s.keyIDs, time.Now()
+	ids := s.keyIDs
+	now := time.Now()
 	if deployer != "" {
 		ids = s.keyIDsOf(deployer)
 		slices.Reverse(ids)
 	}
-	// Not through Key, since listing a key is no use of it.
+	// This avoids Key, which would keep every listed key decoded in memory.
 	return page(ids, paging, func(id receipt.KeyID) *api.Key { return new(Shown(s.event(s.keys.get(id, s.Version)).Key, now)) })
 }
 
@@ -59,12 +60,15 @@ func (s *Snapshot) Events(role api.Role, paging Paging) (api.Page[api.Event], er
 	})
 }
 
-// page walks a list backwards. The list only grows, so an index is a stable cursor.
+// page returns one page of a list, newest first, and skips the elements for which item returns
+// nil. The list only grows, so an index is a stable cursor.
 func page[K, T any](list []K, paging Paging, item func(K) *T) (api.Page[T], error) {
-	result, end := api.Page[T]{}, len(list)
+	var result api.Page[T]
+	end := len(list)
 	if paging.Cursor != "" {
 		var err error
-		if end, err = strconv.Atoi(paging.Cursor); err != nil || end < 1 || end > len(list) {
+		end, err = strconv.Atoi(paging.Cursor)
+		if err != nil || end < 1 || end > len(list) {
 			return result, errkind.Invalid.Errorf("cursor is not a next_cursor of this list")
 		}
 	}

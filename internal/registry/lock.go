@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -22,16 +23,20 @@ import (
 // lockKey names the advisory lock. It is "vreg" in ASCII.
 const lockKey = "1987208551"
 
-// changeTimeout outlasts the eviction of a replica that stalled with the lock.
+// changeTimeout bounds a change. It is long enough to evict a replica that stalled while it held
+// the lock.
 const changeTimeout = 20 * time.Second
 
-// stallLimit is how long a replica may be silent while it holds the lock. Its
-// rows hold up other replicas' verdicts meanwhile, and its lock a revocation.
+// stallLimit is how long a replica may be silent while it holds the lock. Meanwhile its
+// uncommitted rows block other replicas' verdicts, and its lock blocks revocations.
 const stallLimit = 3 * time.Second
 
-// Hold keeps the registry from changing until the transaction ends. The
-// function that it returns flushes the transaction, and gives the snapshot
-// that then holds. It fails with ErrRolledBack, or while a restore awaits confirmation.
+// Hold queues the shared lock, which keeps the registry from changing until the transaction ends.
+// The caller must then call the returned function, which flushes the transaction and returns the
+// snapshot that is in force.
+//
+// That function returns ErrRolledBack if revocations must be reapplied first, and an
+// errkind.Unavailable error while a restore awaits confirmation.
 func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error) {
 	locked := r.lock(tx, "SELECT pg_advisory_xact_lock_shared("+lockKey+")")
 	return func(ctx context.Context) (*Snapshot, error) {
@@ -39,7 +44,7 @@ func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error
 		switch {
 		case err != nil:
 			return nil, err
-		case len(snapshot.owed) > 0:
+		case len(snapshot.lostRestrictions) > 0:
 			return nil, ErrRolledBack
 		case snapshot.Stopped != nil:
 			return nil, snapshot.Stopped
@@ -50,12 +55,13 @@ func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error
 
 func (r *Registry) lock(tx *postgres.Tx, statement string) func(context.Context) (*Snapshot, error) {
 	tx.Queue(statement)
-	// In the statement that waits for the lock, this would read the rows from before the wait.
+	// This must be a separate statement. The one that waits for the lock would see the rows as they
+	// were before the wait.
 	unchanged := r.queueTailCheck(tx)
 	return func(ctx context.Context) (*Snapshot, error) {
 		db, err := tx.Querier(ctx)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("locking the registry: %w", err)
 		}
 		if snapshot := unchanged(); snapshot != nil {
 			return snapshot, nil
@@ -85,9 +91,9 @@ func (r *Registry) queueTailCheck(tx *postgres.Tx) func() *Snapshot {
 	}
 }
 
-// A change is the events that one transaction adds.
+// A change collects the events that one transaction adds.
 type change struct {
-	*Snapshot // as it stood before
+	*Snapshot // the registry as it stood before the change
 	tx        *postgres.Tx
 	now       time.Time
 	records   []*Record
@@ -101,23 +107,27 @@ func (c *change) add(event api.Event) *Record {
 	return record
 }
 
-// change runs plan under the exclusive lock, and commits the events that it adds.
+// change runs plan under the exclusive lock, and commits the events that it adds. If the database
+// has lost restrictions, it first reapplies those in a transaction of their own. It tries again
+// after a lock timeout, so plan may run more than once.
 func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) error) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	for {
 		var c *change
-		err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
-			// Verdicts queue up behind a waiting change, so it steps back often.
+		err := r.Guard.Transact(ctx, r.pool, func(tx *postgres.Tx, check *continuity.Check) error {
+			// Verdicts queue up behind a change that waits for the lock, so it waits only briefly
+			// each time.
 			tx.Queue("SELECT set_config('lock_timeout', '1s', true)")
 			snapshot, err := r.lock(tx, "SELECT pg_advisory_xact_lock("+lockKey+")")(ctx)
 			if err != nil {
 				return err
 			}
-			continuous.Mark() // its Err stops no change, so that keys can still be revoked
+			// check.Err is ignored, so that keys can still be revoked while verdicts are stopped.
+			check.Mark()
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
-			if len(c.owed) > 0 {
-				c.repeatOwed()
+			if len(c.lostRestrictions) > 0 {
+				c.reapplyLostRestrictions()
 				return r.store(ctx, c, Service)
 			}
 			if err := actor.authorize(snapshot, c.now); err != nil {
@@ -130,10 +140,10 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 		})
 		if err == nil {
 			r.logChange(c)
-			if len(c.owed) > 0 {
+			if len(c.lostRestrictions) > 0 {
 				continue // the plan has yet to run
 			}
-			// So that this replica remembers the change, should the database forget it.
+			// Read the change back, so that this replica remembers it if the database loses it.
 			_, _, _ = r.catchUp(ctx, r.pool)
 		}
 		if !postgres.LockTimedOut(err) {
@@ -145,8 +155,9 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 	}
 }
 
-// finish puts a change on disk outside the database, and returns its answer. A refusal
-// also waits for the journal, since it may answer the retry of a deletion that was never journaled.
+// finish writes a change to the journal and flushes the high-water mark, and returns the error for
+// the caller. Even a refusal waits for the journal, because it may answer the retry of a deletion
+// that was committed but never journaled.
 func (r *Registry) finish(c *change, actor Actor, outcome error) error {
 	if c == nil || errors.Is(outcome, ErrUnauthorized) {
 		return outcome
@@ -156,19 +167,20 @@ func (r *Registry) finish(c *change, actor Actor, outcome error) error {
 		committed = c.records
 		r.Guard.FlushHighWater()
 	}
-	// Nobody would repeat one of the service's own changes, so UpdateJournal makes up for those.
+	// Nobody would retry one of the service's own changes, so UpdateJournal journals those later.
 	if err := r.journalEvents(c.Snapshot, committed); err != nil && actor != Service {
 		return err
 	}
 	return outcome
 }
 
-// EvictStalled ends the transactions of replicas that were cut off while they
-// held the lock. Their rows would hold up verdicts, as the lock would a change.
+// EvictStalled ends the transactions of replicas that were cut off while they held the lock. Their
+// uncommitted rows would block verdicts, and their lock would block changes.
 func (r *Registry) EvictStalled(ctx context.Context) error {
 	return postgres.EvictStalled(ctx, r.pool, lockKey, stallLimit)
 }
 
+// store queues the insertion of a change's events and of their leaves in the log.
 func (r *Registry) store(ctx context.Context, c *change, actor Actor) error {
 	if len(c.records) == 0 {
 		c.tx.Barrier()
@@ -179,7 +191,7 @@ func (r *Registry) store(ctx context.Context, c *change, actor Actor) error {
 	if err != nil {
 		return err
 	}
-	// Not the snapshot's keys, since this very change may give the log a new name.
+	// The snapshot's keys will not do, because this very change may give the log a new name.
 	keys, err := r.keyring.Keys(ctx, db)
 	if err != nil {
 		return err
@@ -225,8 +237,9 @@ func (r *Registry) logChange(c *change) {
 	}
 }
 
-// Announce records what the service itself does to the database. act runs under
-// the lock, and commits with the event that it returns, which may be nil.
+// Announce records something that the service itself does to the database. act runs under the
+// exclusive lock, and its statements commit together with the event that it returns. If that event
+// is nil, none is recorded.
 func (r *Registry) Announce(ctx context.Context, act func(*postgres.Tx) (*api.Event, error)) error {
 	return r.change(ctx, Service, func(c *change) error {
 		event, err := act(c.tx)
@@ -237,8 +250,8 @@ func (r *Registry) Announce(ctx context.Context, act func(*postgres.Tx) (*api.Ev
 	})
 }
 
-// Note records an admin's act on retained content. act, which may be nil,
-// runs statements that commit with the record. If it fails, nothing is recorded.
+// Note records that an admin did something to retained content. act, which may be nil, runs
+// statements that commit together with the event. If it fails, nothing is recorded.
 func (r *Registry) Note(ctx context.Context, actor Actor, action api.Action, subject string, act func(*postgres.Tx) error) error {
 	return r.change(ctx, actor, func(c *change) error {
 		c.add(api.Event{Action: action, Subject: subject})

@@ -32,7 +32,8 @@ func (r *Row) macFields() [][]byte { return [][]byte{rowauth.Int(r.Version), r.I
 
 // ReadRows returns the rows from a version on, oldest first.
 func ReadRows(ctx context.Context, db postgres.Querier, from int64) ([]Row, error) {
-	// Planned each time: a plan kept from when there were few events would go on reading them all.
+	// The query is planned each time, because a plan that was cached when there were few events
+	// would go on scanning all of them.
 	rows, _ := db.Query(ctx, "SELECT version, id, event, mac FROM registry_events WHERE version >= $1::bigint ORDER BY version, id", pgx.QueryExecModeExec, from)
 	all, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Row])
 	if err != nil {
@@ -54,19 +55,20 @@ func (l link) followedBy(event []byte, logNames int) link {
 	return link{digest: receipt.Sum(slices.Concat(l.digest[:], event)), logNames: logNames}
 }
 
-// An update is what the database holds after one of this replica's snapshots.
+// An update is what the database holds beyond one of this replica's snapshots.
 type update struct {
 	// records are the events that follow the snapshot's.
 	records []*Record
 	// version and epoch are those of the last event, whether or not it is new.
 	version int64
 	epoch   uuid.UUID
-	// tail is as in Snapshot.
+	// tail and keys become the snapshot's tail and rowKeys.
 	tail []uuid.UUID
 	keys rowauth.Keys
 }
 
-// readAfter returns nil if the database lacks the snapshot's last event.
+// readAfter reads the events that follow a snapshot. It returns nil if the database lacks the
+// snapshot's last event, which means that it was rolled back.
 func (r *Registry) readAfter(ctx context.Context, db postgres.Querier, base *Snapshot) (*update, error) {
 	rows, err := ReadRows(ctx, db, base.Version)
 	if err != nil {
@@ -104,7 +106,8 @@ func followChain(base *Snapshot, rows []Row, keys rowauth.Keys) (*update, error)
 		}
 		if record != nil {
 			result.records = append(result.records, record)
-			result.version, result.epoch = record.Version, record.ID
+			result.version = record.Version
+			result.epoch = record.ID
 			last = record.link
 		}
 	}
@@ -141,7 +144,8 @@ func pickNext(candidates []Row, version int64, last link, keys rowauth.Keys) (*R
 			return nil, errkind.Damaged.Errorf("registry event %d is missing or damaged, or an earlier one was changed: run verifierd audit", version)
 		case !fits:
 		case best == nil || logNames > best.link.logNames:
-			best, tied = record, false
+			best = record
+			tied = false
 		case logNames == best.link.logNames:
 			tied = true
 		}

@@ -29,8 +29,8 @@ func (c *change) reapply(entries []journal.Entry) {
 			superseded[id] = true
 		}
 	}
-	for _, group := range groupBy(lost, policySubject) {
-		c.reapplyPolicy(group, superseded)
+	for _, group := range groupBy(lost, settingsSubject) {
+		c.reapplySettings(group, superseded)
 	}
 	for _, group := range groupBy(lost, tokenSubject) {
 		c.reapplyToken(group)
@@ -85,7 +85,7 @@ func keyIDIn(event *api.Event) (id receipt.KeyID) {
 	return id
 }
 
-func policySubject(event *api.Event) string {
+func settingsSubject(event *api.Event) string {
 	if event.Deployer == nil {
 		return ""
 	}
@@ -99,7 +99,8 @@ func tokenSubject(event *api.Event) string {
 	return event.Token.ID.String()
 }
 
-// addAgain adds an event that stands for a group of lost ones, and names the one that decided it.
+// addAgain adds one event in place of a group of lost ones. Its reason names the actor and time of
+// the decisive event, which is the one that determined the result.
 func (c *change) addAgain(event api.Event, decisive *api.Event, group []journal.Entry) *Record {
 	event.Subject = decisive.Subject
 	event.Reason = decisive.Reason
@@ -115,7 +116,8 @@ func (c *change) addAgain(event api.Event, decisive *api.Event, group []journal.
 	return c.add(event)
 }
 
-// reapplyKey leaves a key revoked if any event did, and otherwise with its earliest end.
+// reapplyKey revokes or bars a key if any lost event did. Otherwise it pins the key if necessary,
+// and gives it the earliest not_after of all.
 func (c *change) reapplyKey(group []journal.Entry) {
 	id := keyIDIn(group[0].Event)
 	if c.isRevoked(id) || c.isBarred(id) {
@@ -126,7 +128,8 @@ func (c *change) reapplyKey(group []journal.Entry) {
 	for _, entry := range group {
 		event := entry.Event
 		if key == nil && event.Key != nil {
-			key, decisive = event.Key, event
+			key = event.Key
+			decisive = event
 		}
 		switch {
 		case key == nil:
@@ -135,7 +138,8 @@ func (c *change) reapplyKey(group []journal.Entry) {
 		case event.Key == nil || event.Key.Status == api.StatusRevoked:
 			revoked := revokedKey(key, event.At, event.Reason)
 			if event.Key != nil {
-				revoked.RevokedAt, revoked.RevocationReason = event.Key.RevokedAt, event.Key.RevocationReason
+				revoked.RevokedAt = event.Key.RevokedAt
+				revoked.RevocationReason = event.Key.RevocationReason
 			}
 			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked}, event, group)
 			return
@@ -143,7 +147,8 @@ func (c *change) reapplyKey(group []journal.Entry) {
 			retired := *key
 			retired.Status = api.StatusRetired
 			retired.NotAfter = event.Key.NotAfter
-			key, decisive = &retired, event
+			key = &retired
+			decisive = event
 		}
 	}
 	switch {
@@ -159,15 +164,15 @@ func (c *change) reapplyKey(group []journal.Entry) {
 // restore may not: an admin who has since tried to undo it found nothing to undo, and left no event.
 func (s *Snapshot) mayGrant(lost *api.Event) bool { return lost.At.After(s.restores.confirmedAt) }
 
-// reapplyPolicy gives a deployer the strictest of the policies that no later event replaced.
-// That goes by what each event replaced and not by its time, since replicas' clocks differ.
-func (c *change) reapplyPolicy(group []journal.Entry, superseded map[uuid.UUID]bool) {
+// reapplySettings gives a deployer the strictest of the settings that no later event replaced. It
+// orders events by what each one replaced and not by time, because replicas' clocks differ.
+func (c *change) reapplySettings(group []journal.Entry, superseded map[uuid.UUID]bool) {
 	name := group[0].Event.Deployer.Name
-	policy := api.Deployer{Name: name, MayRoot: true}
+	settings := api.Deployer{Name: name, MayRoot: true}
 	tighten := func(other api.Deployer) {
-		policy.RequireConsent = policy.RequireConsent || other.RequireConsent
-		policy.MayRoot = policy.MayRoot && other.MayRoot
-		policy.Suspended = policy.Suspended || other.Suspended
+		settings.RequireConsent = settings.RequireConsent || other.RequireConsent
+		settings.MayRoot = settings.MayRoot && other.MayRoot
+		settings.Suspended = settings.Suspended || other.Suspended
 	}
 	var decisive *api.Event
 	for _, entry := range group {
@@ -183,11 +188,12 @@ func (c *change) reapplyPolicy(group []journal.Entry, superseded map[uuid.UUID]b
 	if decisive == nil {
 		return
 	}
-	if current, set := c.policyEvents.find(name, c.Version); set && !superseded[current] {
+	if current, set := c.settingsEvents.find(name, c.Version); set && !superseded[current] {
 		tighten(c.Deployer(name))
 	}
-	// Even if the policy is the same, so that the lost events cannot outweigh a later change.
-	c.addAgain(api.Event{Action: api.DeployerChangedAction, Deployer: &policy}, decisive, group)
+	// The event is added even if the settings are unchanged, so that the lost events cannot
+	// outweigh a later change.
+	c.addAgain(api.Event{Action: api.DeployerChangedAction, Deployer: &settings}, decisive, group)
 }
 
 // reapplyToken deletes a token if any event did. It records that even for a

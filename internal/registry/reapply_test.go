@@ -56,8 +56,8 @@ func (l *timeline) changeAtRandom(t *rapid.T) {
 			switch kind := rapid.SampledFrom([]string{"retire", "revoke", "policy", "create", "delete"}).Draw(t, "kind"); {
 			case kind == "policy":
 				bits := rapid.ByteRange(0, 7).Draw(t, "policy")
-				policy := api.Deployer{Name: deployerNamed(n), Suspended: bits&1 != 0, MayRoot: bits&2 != 0, RequireConsent: bits&4 != 0}
-				c.add(api.Event{Action: api.DeployerChangedAction, Subject: policy.Name, Deployer: &policy})
+				settings := api.Deployer{Name: deployerNamed(n), Suspended: bits&1 != 0, MayRoot: bits&2 != 0, RequireConsent: bits&4 != 0}
+				c.add(api.Event{Action: api.DeployerChangedAction, Subject: settings.Name, Deployer: &settings})
 			case kind == "delete" && int(n) < len(c.tokenIDs) && c.Token(c.tokenIDs[n], c.now) != nil:
 				c.add(api.Event{Action: api.TokenDeletedAction, Token: c.Token(c.tokenIDs[n], c.now)})
 			case kind == "create" || kind == "delete":

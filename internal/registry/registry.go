@@ -1,10 +1,3 @@
-// Package registry keeps keys, deployers and tokens, and hands out immutable
-// snapshots of them.
-//
-// The database holds only an insert-only list of events, which each replica
-// folds into memory. A change takes an advisory lock exclusively; a commit of
-// verdicts takes it shared, and then looks for newer events. So when a revocation
-// returns, every accept under the old epoch has committed, and none can follow.
 package registry
 
 import (
@@ -37,7 +30,8 @@ type Record struct {
 
 // Registry is one replica's view of the registry, and its way to change it.
 type Registry struct {
-	// LogKey cannot be pinned, so that no checkpoint passes for a receipt. Set it before the first change.
+	// LogKey is the log's public key. It cannot be pinned, so that no checkpoint passes for a
+	// receipt. Set it before the first change.
 	LogKey api.PublicKey
 	// Guard notices a database that has lost commits. A replica sets it before the first change or Fresh.
 	Guard *continuity.Guard
@@ -50,12 +44,14 @@ type Registry struct {
 	current atomic.Pointer[Snapshot]
 	writer  sync.Mutex // held to replace current
 
-	readings   readings
-	journaled  journalProgress
-	forgedRows int64 // used only by ReportForgedRows, so it needs no lock
+	sharedReads sharedReads
+	journaled   journalProgress
+	forgedRows  int64 // used only by ReportForgedRows, so it needs no lock
 }
 
-// Open loads the registry. If a release without MACs wrote it, Open vouches for its rows.
+// Open loads the registry from the database. If a release without MACs wrote it, Open also
+// authenticates the existing rows. It returns an errkind.Damaged error if an event is missing or
+// was changed.
 func Open(ctx context.Context, pool *pgxpool.Pool, keyring *translog.Keyring, log *slog.Logger) (*Registry, error) {
 	r := &Registry{pool: pool, keyring: keyring, log: log}
 	r.current.Store(Build(nil))
@@ -69,8 +65,9 @@ func Open(ctx context.Context, pool *pgxpool.Pool, keyring *translog.Keyring, lo
 // rest on it only if a transaction then confirms it with Hold.
 func (r *Registry) Cached() *Snapshot { return r.current.Load() }
 
-// catchUp reads only the events that this replica lacks. It also returns the
-// epoch that it found, since another read may have brought a newer snapshot.
+// catchUp reads the events that this replica lacks, and returns the newest snapshot. It also
+// returns the epoch that its own read found, because a concurrent read may have brought a newer
+// snapshot.
 func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot, uuid.UUID, error) {
 	for {
 		base := r.Cached()
@@ -89,7 +86,9 @@ func (r *Registry) catchUp(ctx context.Context, db postgres.Querier) (*Snapshot,
 	}
 }
 
-// advance returns nil if another history was loaded in the meantime, or events that the update does not continue.
+// advance applies an update to the cached snapshot, and returns the result. It returns nil if a
+// concurrent read has meanwhile loaded another history, or events that the update does not
+// continue. The caller must then read again.
 func (r *Registry) advance(base *Snapshot, found *update, rolledBack bool) *Snapshot {
 	r.writer.Lock()
 	defer r.writer.Unlock()

@@ -32,13 +32,13 @@ var ErrTokensSuspended = errkind.Unauthenticated.Errorf(
 type restores struct {
 	// latest is the id of the last database_restored event, if there is one.
 	latest uuid.UUID
-	// unconfirmed lists the versions of those that await confirmation, oldest first.
+	// unconfirmed lists the versions of the restores that await confirmation, oldest first.
 	unconfirmed []int64
 	// confirmedAt is when a restore was last confirmed, or made by a release that asked for no confirmation.
 	confirmedAt time.Time
 }
 
-// applyRestoreEvent folds the events that only restores lead to.
+// applyRestoreEvent applies the kinds of event that occur only in or after a restore.
 func (s *Snapshot) applyRestoreEvent(event *api.Event) {
 	switch event.Action {
 	case api.DatabaseRestoredAction:
@@ -81,7 +81,8 @@ func (s *Snapshot) refuseBarred(id receipt.KeyID) error {
 	return nil
 }
 
-// UnconfirmedRestore returns the restore that awaits confirmation, or a 404 problem.
+// UnconfirmedRestore returns the restore that awaits confirmation, or an errkind.NotFound error if
+// there is none.
 func (s *Snapshot) UnconfirmedRestore() (api.Restore, error) {
 	if !s.AwaitsConfirmation() {
 		return api.Restore{}, errkind.NotFound.Errorf("no restore awaits confirmation")
@@ -157,7 +158,8 @@ func (s *Snapshot) lastRequestedChange() time.Time {
 	return time.Time{}
 }
 
-// lastRequestedEntry is lastRequestedChange for a journal.
+// lastRequestedEntry returns the time of the newest entry that a token asked for, or else of the
+// first.
 func lastRequestedEntry(entries []journal.Entry) time.Time {
 	for i, entry := range slices.Backward(entries) {
 		if entry.Event == nil || entry.Event.Actor != Service.name() || i == 0 {

@@ -9,26 +9,27 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 )
 
-// A restore, or a failover to an asynchronous standby, can take back a
-// revocation. A replica that saw it does not: it refuses to use that registry
-// until it has written the revocation again, which then holds for every
-// replica. The same goes for a deleted token and a suspension.
+// A restore, or a failover to an asynchronous standby, can lose a restriction: a revocation, a
+// token's deletion or a deployer's suspension. A replica that saw the restriction refuses to use
+// the registry until it has written the restriction again, which then holds for every replica.
 //
-// This alone stops no verdicts: a replica can see a change whose commit was never
-// confirmed, which even a synchronous standby may lack. The guard knows which were.
+// A rolled-back registry does not by itself stop verdicts. A replica can see a change whose commit
+// was never confirmed, and even a synchronous standby may lack such a change. Package continuity
+// decides whether confirmed commits were lost.
 
 // ErrRolledBack means that the database lacks restrictions that this replica has seen. ReapplyRevocations puts them back.
 var ErrRolledBack = errkind.Unavailable.Errorf("the database has lost revocations that this replica saw")
 
-const mendReason = "repeated after the database was rolled back"
+const reappliedReason = "repeated after the database was rolled back"
 
 // SameHistory reports whether one of the two snapshots continues the other.
 func (s *Snapshot) SameHistory(other *Snapshot) bool { return s.history == other.history }
 
-// replacedBy returns the snapshot of another history, which owes this one's restrictions.
+// replacedBy returns a snapshot of the rolled-back events, which also lists the restrictions of
+// this snapshot that they lack.
 func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 	next := Build(records)
-	next.owed = slices.Clone(s.owed)
+	next.lostRestrictions = slices.Clone(s.lostRestrictions)
 	suspended := map[string]bool{}
 	for _, at := range s.events {
 		event := s.event(at)
@@ -37,15 +38,16 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 			suspended[event.Deployer.Name] = true
 		}
 		if suspends || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
-			next.owed = append(next.owed, event)
+			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
 	}
-	next.dropSettled()
+	next.dropReappliedRestrictions()
 	return next
 }
 
-func (s *Snapshot) dropSettled() {
-	s.owed = slices.DeleteFunc(slices.Clone(s.owed), func(event *api.Event) bool {
+// dropReappliedRestrictions forgets the lost restrictions that are in force again.
+func (s *Snapshot) dropReappliedRestrictions() {
+	s.lostRestrictions = slices.DeleteFunc(slices.Clone(s.lostRestrictions), func(event *api.Event) bool {
 		switch event.Action {
 		case api.KeyRevokedAction:
 			key := s.Key(event.Key.KeyID)
@@ -64,10 +66,10 @@ func (r *Registry) ReapplyRevocations(ctx context.Context) error {
 	return r.change(ctx, Service, func(*change) error { return nil })
 }
 
-// repeatOwed takes a transaction of its own, ahead of any plan.
-func (c *change) repeatOwed() {
-	for _, lost := range c.owed {
-		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Reason: mendReason}
+// reapplyLostRestrictions adds an event for each restriction that the database has lost.
+func (c *change) reapplyLostRestrictions() {
+	for _, lost := range c.lostRestrictions {
+		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Reason: reappliedReason}
 		if lost.Action == api.KeyBarredAction {
 			if key := c.Key(keyIDIn(lost)); key != nil {
 				event.Action = api.KeyRevokedAction
@@ -75,18 +77,20 @@ func (c *change) repeatOwed() {
 			}
 		}
 		if lost.Deployer != nil {
-			policy := c.Deployer(lost.Deployer.Name)
-			policy.Suspended, event.Deployer = true, &policy
+			settings := c.Deployer(lost.Deployer.Name)
+			settings.Suspended = true
+			event.Deployer = &settings
 		}
 		c.add(event)
 	}
 }
 
-// readMended is catchUp for a caller that holds no lock.
-func (r *Registry) readMended(ctx context.Context) (*Snapshot, error) {
+// catchUpAndReapply returns the newest snapshot, after it has reapplied any lost restrictions. The
+// caller must not hold the registry's lock.
+func (r *Registry) catchUpAndReapply(ctx context.Context) (*Snapshot, error) {
 	for {
 		snapshot, _, err := r.catchUp(ctx, r.pool)
-		if err != nil || len(snapshot.owed) == 0 {
+		if err != nil || len(snapshot.lostRestrictions) == 0 {
 			return snapshot, err
 		}
 		if err := r.ReapplyRevocations(ctx); err != nil {

@@ -13,13 +13,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Snapshot is the registry as one event left it. It never changes.
+// A Snapshot is the state of the registry after one event. It never changes, and is safe for
+// concurrent use.
 type Snapshot struct {
 	// Epoch is the id of that event, and Version its number.
 	Epoch   uuid.UUID
 	Version int64
-	// Stopped is set if the database may have lost revocations: by a restore that is
-	// not confirmed yet, or by Fresh. Nothing may then be called valid.
+	// Stopped is set if the database may have lost revocations, and nothing may then be called
+	// valid. Either a restore awaits confirmation, or Fresh found that commits were lost.
 	Stopped error
 
 	*history
@@ -39,34 +40,37 @@ type Snapshot struct {
 	tail    []uuid.UUID
 	rowKeys rowauth.Keys
 
-	// owed are restrictions from a history that was rolled back, which this one still lacks.
-	owed []*api.Event
+	// lostRestrictions are the revocations, token deletions and suspensions that a rollback
+	// removed, and that have not been reapplied yet.
+	lostRestrictions []*api.Event
 }
 
-// Build returns the registry that these events, oldest first, leave.
+// Build returns the snapshot that results from these events, which are oldest first.
 func Build(records []*Record) *Snapshot { return (&Snapshot{history: new(history)}).Extend(records) }
 
 // RowKeys returns the keys that authenticate this database's rows.
 func (s *Snapshot) RowKeys() rowauth.Keys { return s.rowKeys }
 
-// Extend returns the registry that further events leave. It may be called only once on a
-// snapshot, and only on the newest of its history.
+// Extend returns the snapshot that results from further events. Snapshots share their storage, so
+// it may be called only once on a snapshot, and only on the newest of its history.
 func (s *Snapshot) Extend(records []*Record) *Snapshot {
 	next := *s
 	for _, record := range records {
 		next.apply(record)
 	}
-	next.dropSettled()
+	next.dropReappliedRestrictions()
 	return &next
 }
 
 func (s *Snapshot) apply(record *Record) {
-	s.Epoch, s.Version = record.ID, record.Version
+	s.Epoch = record.ID
+	s.Version = record.Version
 	s.link = record.link
 	encoded, err := json.Marshal(&record.Event)
 	mustConvert(err)
 	event := span{len(s.text), len(s.text) + len(encoded)}
-	s.text, s.events = append(s.text, encoded...), append(s.events, event)
+	s.text = append(s.text, encoded...)
+	s.events = append(s.events, event)
 	if name := deployerOf(&record.Event); name != "" && !s.HasDeployer(name) {
 		s.deployers = append(s.deployers, event)
 	}
@@ -74,9 +78,9 @@ func (s *Snapshot) apply(record *Record) {
 		s.keyIDs = append(s.keyIDs, key.KeyID)
 		s.pins.set(receipt.Sum([]byte(key.Deployer)), s.Version, key.KeyID)
 	}
-	if policy := record.Deployer; policy != nil {
-		s.policies.set(policy.Name, s.Version, policy)
-		s.policyEvents.set(policy.Name, s.Version, record.ID)
+	if settings := record.Deployer; settings != nil {
+		s.settings.set(settings.Name, s.Version, settings)
+		s.settingsEvents.set(settings.Name, s.Version, record.ID)
 	}
 	s.applyRestoreEvent(&record.Event)
 	switch record.Action {
@@ -93,7 +97,8 @@ func (s *Snapshot) apply(record *Record) {
 	}
 }
 
-// isRevoked makes a revocation final, whatever a later event says of the key.
+// isRevoked reports whether a key is revoked. apply ignores later events about such a key, which
+// makes a revocation final.
 func (s *Snapshot) isRevoked(id receipt.KeyID) bool {
 	at, pinned := s.keys.find(id, s.Version)
 	return pinned && s.event(at).Key.Status == api.StatusRevoked
@@ -117,19 +122,22 @@ func (s *Snapshot) event(at span) *api.Event {
 
 func (s *Snapshot) eventAt(version int64) *api.Event { return s.event(s.events[version-1]) }
 
-// mustConvert is for events, which were read from JSON and so convert both ways.
+// mustConvert panics if an event could not be converted to or from JSON. Events were read from
+// JSON in the first place, so that would be a bug.
 func mustConvert(err error) {
 	if err != nil {
 		panic(fmt.Sprintf("a registry event does not convert: %v", err))
 	}
 }
 
-// At returns keys and policies as they stood at an earlier version. Its lists are empty.
+// At returns the keys and deployer settings as they stood at an earlier version. The result is for
+// lookups only: its lists are empty.
 func (s *Snapshot) At(version int64) *Snapshot {
 	return &Snapshot{Version: min(version, s.Version), history: s.history, text: s.text}
 }
 
-// Key returns nil for an id that was never pinned. The caller must not change the key.
+// Key returns the key with this id, or nil if it was never pinned. The caller must not change the
+// key.
 func (s *Snapshot) Key(id receipt.KeyID) *api.Key {
 	at, pinned := s.keys.find(id, s.Version)
 	if !pinned {
@@ -154,16 +162,16 @@ func (s *Snapshot) KeysOf(deployer string) (keys []*api.Key) {
 	return keys
 }
 
-// HasDeployer reports whether a key was ever pinned, or a policy set, for the name.
+// HasDeployer reports whether the name has ever had a pinned key or settings of its own.
 func (s *Snapshot) HasDeployer(name string) bool {
 	_, pinned := s.pins.find(receipt.Sum([]byte(name)), s.Version)
-	return pinned || s.policies.get(name, s.Version) != nil
+	return pinned || s.settings.get(name, s.Version) != nil
 }
 
-// Deployer returns the default policy for a name that has none.
+// Deployer returns a deployer's settings, or the default ones if no admin has changed them.
 func (s *Snapshot) Deployer(name string) api.Deployer {
-	if policy := s.policies.get(name, s.Version); policy != nil {
-		return *policy
+	if settings := s.settings.get(name, s.Version); settings != nil {
+		return *settings
 	}
 	return api.DefaultDeployer(name)
 }
@@ -178,7 +186,8 @@ func (s *Snapshot) Token(id uuid.UUID, now time.Time) *api.Token {
 	return token
 }
 
-// TokenFor is Token by its secret. Looking up a hash leaks nothing through timing.
+// TokenFor returns the valid token that has this secret, or nil. It looks up the secret's hash, so
+// its timing reveals nothing about any secret.
 func (s *Snapshot) TokenFor(secret string, now time.Time) *api.Token {
 	return s.Token(s.secrets.get(receipt.Sum([]byte(secret)), s.Version), now)
 }

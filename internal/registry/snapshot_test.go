@@ -27,10 +27,10 @@ func TestEachVersionShowsWhatItsEventsLeft(t *testing.T) {
 			records, snapshots = append(records, record), append(snapshots, snapshots[version].Extend([]*Record{record}))
 		}
 		for version, then := range snapshots {
-			keys, policies := map[receipt.KeyID]api.Key{}, map[string]api.Deployer{}
+			keys, settings := map[receipt.KeyID]api.Key{}, map[string]api.Deployer{}
 			for _, record := range records[:version] {
 				if record.Key == nil {
-					policies[record.Deployer.Name] = *record.Deployer
+					settings[record.Deployer.Name] = *record.Deployer
 				} else if keys[record.Key.KeyID].Status != api.StatusRevoked { // a revocation is final
 					keys[record.Key.KeyID] = *record.Key
 				}
@@ -44,7 +44,7 @@ func TestEachVersionShowsWhatItsEventsLeft(t *testing.T) {
 					}
 				}
 				for _, name := range names {
-					want, set := policies[name]
+					want, set := settings[name]
 					if !set {
 						want = api.DefaultDeployer(name)
 					}

@@ -15,7 +15,8 @@ import (
 // NewSecret returns a random token. Its prefix lets secret scanners find a leaked one.
 func NewSecret() string { return "vfd_" + rand.Text() + rand.Text() }
 
-// CreateToken makes a token, of which only the hash is stored.
+// CreateToken makes a token and returns it with its secret. Only the secret's hash is stored, so
+// the secret cannot be shown again.
 func (r *Registry) CreateToken(ctx context.Context, actor Actor, request *api.CreateToken) (token api.NewToken, err error) {
 	if err := checkName("name", &request.Name); err != nil {
 		return token, err
@@ -39,9 +40,9 @@ func (c *change) createToken(request *api.CreateToken, secret string) api.NewTok
 	return api.NewToken{Token: token, Secret: secret}
 }
 
-// Bootstrap makes the first admin token on a database that never had a token.
-// It calls secret only then, under the lock and before the commit, so that of
-// replicas that start together just one saves a secret, and none is ever lost.
+// Bootstrap makes the first admin token, if the database has never had a token. Only then does it
+// call secret, under the lock and before the commit. So if replicas start together, only one of
+// them saves a secret, and no token exists whose secret was not saved.
 func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error)) error {
 	if len(r.Cached().tokenIDs) > 0 {
 		return nil
@@ -51,10 +52,11 @@ func (r *Registry) Bootstrap(ctx context.Context, secret func() (string, error))
 			return nil
 		}
 		chosen, err := secret()
-		if err == nil {
-			c.createToken(&api.CreateToken{Name: "admin", Role: api.RoleAdmin}, chosen)
+		if err != nil {
+			return err
 		}
-		return err
+		c.createToken(&api.CreateToken{Name: "admin", Role: api.RoleAdmin}, chosen)
+		return nil
 	})
 }
 
@@ -68,7 +70,8 @@ func (r *Registry) RecoverAdmin(ctx context.Context) (token api.NewToken, err er
 	return token, err
 }
 
-// DeleteToken ends a token on every replica, unless it is the last admin's.
+// DeleteToken deletes a token, with effect on every replica. It returns an errkind.Conflict error
+// for the last admin token, and an errkind.NotFound error for an unknown id.
 func (r *Registry) DeleteToken(ctx context.Context, actor Actor, id uuid.UUID) error {
 	return r.change(ctx, actor, func(c *change) error {
 		token := c.tokens.get(id, c.Version)

@@ -192,7 +192,7 @@ func (l *Log) save() {
 func (l *Log) tidy(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, lastRoundTimeout)
 	defer cancel()
-	if err := l.Guard.Tidy(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.LastError() == nil {
+	if err := l.Guard.DeleteOldMarkers(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.LastError() == nil {
 		l.sequencer.Log.Warn("could not delete old commit marks", "error", err)
 	}
 }

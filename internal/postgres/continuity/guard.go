@@ -1,14 +1,9 @@
-// Package continuity stops verdicts on a database that has lost commits.
-//
-// A transaction that matters leaves a mark, which the replica remembers once the
-// commit is confirmed. Each later one looks for the marks in its first round
-// trip. Whoever misses one records the loss under the log's key, and so stops
-// every replica until `verifierd restored` gives the log another.
 package continuity
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 
@@ -32,27 +27,30 @@ type Options struct {
 // Config says which database a replica belongs to.
 type Config struct {
 	Options
-	// LogKey is the log's key as the replica found it. EndedKeys are those that a restore put an end to.
-	LogKey    string
+	// LogKey is the log's public key as the replica found it at startup.
+	LogKey string
+	// EndedKeys are the log's former keys, each of which a restore replaced.
 	EndedKeys []string
-	// File, in DataDir, keeps the marks over a restart.
+	// DataDir keeps the commit markers over a restart, in the file named File.
 	DataDir datadir.Dir
 	File    string
 	Log     *slog.Logger
 }
 
-// Guard is one replica's memory of its commits. A nil one, for commands, checks nothing.
+// A Guard remembers one replica's commits, and checks that the database still has them. A nil
+// Guard checks nothing, which suits commands that give no verdicts.
 type Guard struct {
 	Config
-	memory
+	tracker
 	highWater highWater
 }
 
-// Stop is why no verdict may be given. It wraps the *api.Problem that tells callers.
-type Stop struct{ problem error }
+// A Stop is the reason why no verdict may be given. It wraps an error of the kind
+// errkind.Unavailable, whose message is for callers.
+type Stop struct{ cause error }
 
-func (s *Stop) Error() string { return s.problem.Error() }
-func (s *Stop) Unwrap() error { return s.problem }
+func (s *Stop) Error() string { return s.cause.Error() }
+func (s *Stop) Unwrap() error { return s.cause }
 
 // IsStop reports whether err is, or wraps, a Stop.
 func IsStop(err error) bool {
@@ -71,54 +69,63 @@ var (
 	errStandby = errkind.Unavailable.Errorf("the database is read-only and behind this replica, like a standby that is not promoted yet")
 )
 
-// home is as stored in the database that the migration or AdoptDatabase ran on, and in no copy made from a dump.
-const home = "ARRAY['home_marker'::regclass::oid, tableoid]"
+// databaseIdentity is an SQL expression for two object ids, which loading a dump changes. The
+// migration and AdoptDatabase store its value, so a database in which the stored value differs is
+// a copy.
+const databaseIdentity = "ARRAY['home_marker'::regclass::oid, tableoid]"
 
-// The scalar subquery keeps the plan at one probe for each mark, whatever the statistics say.
-const look = `SELECT
+// checkQuery reads all that a Check needs. The scalar subquery keeps the plan at one index probe
+// for each marker, whatever the statistics say.
+const checkQuery = `SELECT
 	coalesce((SELECT verifier_key FROM log_identity ORDER BY restores DESC LIMIT 1), ''),
 	(SELECT cause FROM commit_losses WHERE log_key = $1::text),
 	EXISTS (SELECT FROM unnest($2::uuid[], $3::bigint[]) AS known (lane, step)
 	        WHERE (SELECT true FROM commit_marks WHERE lane = known.lane AND step >= known.step LIMIT 1) IS NULL),
-	home IS DISTINCT FROM ` + home + `, current_setting('transaction_read_only') = 'on', ` + postgres.UnsafeSettings + `
+	home IS DISTINCT FROM ` + databaseIdentity + `, current_setting('transaction_read_only') = 'on', ` + postgres.UnsafeSettings + `
 	FROM replay_bounds WHERE only_row`
 
-// AdoptDatabase queues what makes a copy the database itself. It takes the owner.
+// AdoptDatabase queues the statements after which a database that was loaded from a dump no longer
+// counts as a copy. The transaction must run as the owner of the tables.
 func AdoptDatabase(tx *postgres.Tx) {
 	tx.Queue("DROP SEQUENCE home_marker")
 	tx.Queue("CREATE SEQUENCE home_marker")
-	tx.Queue("UPDATE replay_bounds SET home = " + home)
+	tx.Queue("UPDATE replay_bounds SET home = " + databaseIdentity)
 }
 
-// A Check is what one transaction found. Its methods are for after the first flush.
+// A Check is what one transaction found out about the database. Call its methods only after the
+// transaction's first flush.
 type Check struct {
 	tx     *postgres.Tx
 	err    error
-	logKey string // the database's
-	loss   string // a cause that the database has no record of yet
-	turn   *turn
+	logKey string // the log's key as the database names it
+	loss   string // the cause of a loss that is not recorded in the database yet
+	lease  *lease
 }
 
-var errNotRead = errors.New("the database's marks have not been read")
+var errNotRead = errors.New("the database's commit markers have not been read")
 
-// Err is nil if the transaction may give verdicts.
+// Err returns nil if the transaction may give verdicts, and otherwise the reason why not.
 func (c *Check) Err() error { return c.err }
 
-// Mark makes every later transaction insist on this one, if it commits. As a
-// write, it also makes the commit wait for the standby. It does nothing after an Err.
+// Mark writes a commit marker that later transactions look for. If it is missing, commits were
+// lost. Being a write, it also makes the commit wait for the synchronous standby. Mark does
+// nothing if Err is not nil.
 func (c *Check) Mark() {
-	if c.turn != nil && !c.turn.marked && c.err == nil {
-		c.turn.mark(c.tx)
+	if c.lease != nil && !c.lease.marked && c.err == nil {
+		c.lease.mark(c.tx)
 	}
 }
 
-// Record queues a loss that the caller found in this transaction, which must then commit.
+// Record queues the record of a loss that the caller found, and makes Err return a Stop. The
+// caller must let the transaction commit, so that the other replicas stop too.
 func (c *Check) Record(cause string) {
 	c.tx.Queue("INSERT INTO commit_losses (log_key, cause) VALUES ($1::text, $2::text) ON CONFLICT DO NOTHING", c.logKey, cause)
 	c.err = stopFor(cause)
 }
 
-// Transact is postgres.Transact, with a check that travels in the first round trip.
+// Transact is postgres.Transact with a check for lost commits, which is sent in the first round
+// trip. fn must flush and consult Check.Err before it gives a verdict. If the check finds a loss,
+// Transact records it for the other replicas.
 func (g *Guard) Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*postgres.Tx, *Check) error) error {
 	if g == nil {
 		return postgres.Transact(ctx, pool, func(tx *postgres.Tx) error { return fn(tx, new(Check)) })
@@ -130,14 +137,17 @@ func (g *Guard) Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*postg
 	return err
 }
 
-// record looks again, since the next connection may lead to a server that lacks nothing.
+// record stores a loss in a transaction of its own. It checks again first, because the next
+// connection may lead to a server that has lost nothing.
 func (g *Guard) record(ctx context.Context, pool *pgxpool.Pool) {
 	_, err := g.transact(ctx, pool, func(tx *postgres.Tx, check *Check) error {
-		err := tx.Flush(ctx)
-		if err == nil && check.loss != "" {
+		if err := tx.Flush(ctx); err != nil {
+			return err
+		}
+		if check.loss != "" {
 			check.Record(check.loss)
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		g.Log.Warn("could not tell the other replicas that the database has lost commits", "error", err)
@@ -147,20 +157,22 @@ func (g *Guard) record(ctx context.Context, pool *pgxpool.Pool) {
 func (g *Guard) transact(ctx context.Context, pool *pgxpool.Pool, fn func(*postgres.Tx, *Check) error) (*Check, error) {
 	check := &Check{err: errNotRead}
 	err := postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
-		check.tx, check.turn = tx, g.begin()
-		lanes, steps := check.turn.known.arrays()
-		tx.Queue(look, g.LogKey, lanes, steps).QueryRow(func(row pgx.Row) error { return g.read(row, check) })
+		check.tx = tx
+		check.lease = g.acquire()
+		writers, sequences := check.lease.known.arrays()
+		tx.Queue(checkQuery, g.LogKey, writers, sequences).QueryRow(func(row pgx.Row) error { return g.read(row, check) })
 		return fn(tx, check)
 	})
-	if check.turn != nil {
-		g.end(check.turn, err == nil)
-		if err == nil && check.turn.marked {
+	if check.lease != nil {
+		g.release(check.lease, err == nil)
+		if err == nil && check.lease.marked {
 			g.raiseHighWater()
 		}
 	}
 	return check, err
 }
 
+// read fills in a Check from the result of checkQuery.
 func (g *Guard) read(row pgx.Row, c *Check) error {
 	var (
 		recorded                  *string
@@ -168,9 +180,10 @@ func (g *Guard) read(row pgx.Row, c *Check) error {
 		unsafeSettings            string
 	)
 	if err := row.Scan(&c.logKey, &recorded, &missing, &copied, &readOnly, &unsafeSettings); err != nil {
-		return err
+		return fmt.Errorf("checking for lost commits: %w", err)
 	}
-	switch c.err = nil; {
+	c.err = nil
+	switch {
 	case c.logKey == g.LogKey && recorded != nil:
 		c.err = stopFor(*recorded)
 	case slices.Contains(g.EndedKeys, c.logKey):

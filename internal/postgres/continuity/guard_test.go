@@ -77,32 +77,32 @@ func TestACommitOfUnknownOutcomeMayBeThereOrNot(t *testing.T) {
 		}) == nil {
 			t.Fatal("the commit was confirmed")
 		}
-		f.must(f.guard.Tidy(t.Context(), f.pool))
+		f.must(f.guard.DeleteOldMarkers(t.Context(), f.pool))
 		f.must(f.commit(nil))
 	}
 }
 
-func TestTidyingLeavesOneMark(t *testing.T) {
+func TestDeletingOldMarkersLeavesOne(t *testing.T) {
 	f := newFixture(t)
 	for range 3 {
 		for range 5 {
 			f.must(f.commit(nil))
 		}
-		f.must(f.guard.Tidy(t.Context(), f.pool))
+		f.must(f.guard.DeleteOldMarkers(t.Context(), f.pool))
 		if rows := f.exec("SELECT FROM commit_marks"); rows != 1 {
 			t.Errorf("%d marks are left", rows)
 		}
 	}
 }
 
-func TestTheNextRunTidiesWhatAStoppedOneLeft(t *testing.T) {
+func TestTheNextRunDeletesTheMarkersThatAStoppedOneLeft(t *testing.T) {
 	f := newFixture(t)
 	for range 5 {
 		f.must(f.commit(nil))
 	}
 	next, err := continuity.Open(f.guard.Config) // nothing was saved, as after a crash
 	f.must(err)
-	f.must(next.Tidy(t.Context(), f.pool))
+	f.must(next.DeleteOldMarkers(t.Context(), f.pool))
 	if rows := f.exec("SELECT FROM commit_marks"); rows != 1 {
 		t.Errorf("%d marks are left", rows)
 	}

@@ -13,11 +13,13 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 )
 
-// A highWater is the copy of the marks in the state directory. Putting back an old copy of a data
-// directory rolls back the embedded database and the marks beside it together, but not this file.
+// A highWater is the copy of the commit markers in the state directory. Putting back an old copy
+// of a data directory rolls back both the embedded database and the markers beside it, but not
+// this file.
 //
-// It is overwritten in place after every commit, before any answer. That takes one write to the
-// page cache, which survives the death of the process. Only a power cut needs it to be flushed.
+// The file is overwritten in place after every commit, before any answer is sent. That costs one
+// write to the page cache, which survives the death of the process. It needs to be flushed only to
+// survive a power cut.
 type highWater struct {
 	mu     sync.Mutex
 	path   string // empty if no high-water mark is kept
@@ -38,35 +40,41 @@ func (o Options) StateDirs(dataDir datadir.Dir) []datadir.Dir {
 	return []datadir.Dir{o.StateDir}
 }
 
-// openHighWater adds the high-water marks to those known. A state directory that cannot be used
-// stops nothing, since the service must also run where there is no home directory.
+// openHighWater adds the markers in the state directories to the known ones. If a state directory
+// cannot be used it only warns, because the service must also run where there is no home
+// directory.
 func (g *Guard) openHighWater() {
 	if g.StateDir == "" {
 		return
 	}
 	for _, dir := range g.StateDirs(g.DataDir) {
-		saved, err := readMarks(dir, g.File)
+		saved, err := readMarkers(dir, g.File)
 		if err != nil {
 			g.Log.Warn("the high-water mark cannot be read, so a rollback of the data directory may go unnoticed", "error", err)
 		}
 		g.known.add(saved)
 	}
-	// Replacing the file whole also repairs a damaged one.
-	text, err := json.Marshal(g.known)
-	if err == nil {
-		err = g.StateDir.Write(g.File, string(text))
-	}
-	if err == nil {
-		err = g.DataDir.Write(datadir.LastStateDir, string(g.StateDir))
-	}
 	g.highWater.path = g.StateDir.Path(g.File)
-	g.highWater.length = len(text)
-	g.reportHighWater(err)
+	g.reportHighWater(g.replaceHighWater())
 }
 
-// readMarks returns no marks for a file that does not exist.
-func readMarks(dir datadir.Dir, file string) (marks, error) {
-	var saved marks
+// replaceHighWater writes the file anew, which also repairs a damaged one, and
+// notes in the data directory where it is.
+func (g *Guard) replaceHighWater() error {
+	text, err := json.Marshal(g.known)
+	if err != nil {
+		return err
+	}
+	g.highWater.length = len(text)
+	if err := g.StateDir.Write(g.File, string(text)); err != nil {
+		return err
+	}
+	return g.DataDir.Write(datadir.LastStateDir, string(g.StateDir))
+}
+
+// readMarkers reads a file of markers. A file that does not exist holds none.
+func readMarkers(dir datadir.Dir, file string) (markers, error) {
+	var saved markers
 	text, err := dir.Read(file)
 	if err == nil {
 		err = json.Unmarshal([]byte(text), &saved)
@@ -77,7 +85,7 @@ func readMarks(dir datadir.Dir, file string) (marks, error) {
 	return saved, nil
 }
 
-// raiseHighWater writes the marks that are known now.
+// raiseHighWater writes the known markers to the state directory, without flushing them.
 func (g *Guard) raiseHighWater() {
 	h := &g.highWater
 	if h.path == "" {
@@ -85,11 +93,12 @@ func (g *Guard) raiseHighWater() {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	g.reportHighWater(h.overwrite(g.knownMarks()))
+	g.reportHighWater(h.overwrite(g.knownMarkers()))
 }
 
-// overwrite pads with spaces, since a process could die between a write and a truncation.
-func (h *highWater) overwrite(known marks) error {
+// overwrite pads the text with spaces to the file's length. Truncating the file would be a second
+// step, and the process could die between the two.
+func (h *highWater) overwrite(known markers) error {
 	text, err := json.Marshal(known)
 	if err != nil {
 		return err
@@ -109,7 +118,7 @@ func (g *Guard) FlushHighWater() {
 	if g == nil || g.highWater.path == "" {
 		return
 	}
-	// Without the lock, so that no verdict waits for this.
+	// The flush runs without the lock, so that no verdict waits for it.
 	file, err := os.Open(g.highWater.path)
 	if err == nil {
 		err = errors.Join(file.Sync(), file.Close())

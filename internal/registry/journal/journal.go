@@ -40,7 +40,8 @@ type Entry struct {
 	Event *api.Event `json:"event,omitzero"`
 	// TokenSHA256 is the hash of the secret, if the event created a token.
 	TokenSHA256 receipt.Hash `json:"token_sha256,omitzero"`
-	// Replaces is the event that last set the same deployer's policy, if this event sets one.
+	// Replaces is the event that last changed the same deployer's settings, if this event changes
+	// them.
 	Replaces uuid.UUID `json:"replaces,omitzero"`
 
 	Erasure *Erasure `json:"erasure,omitzero"`
@@ -86,7 +87,7 @@ func New(dataDir datadir.Dir, keys rowauth.Keys) *Journal {
 
 func (j *Journal) dir() string { return j.dataDir.Path(datadir.Journal) }
 
-// Append returns nil once the entries are on disk.
+// Append adds entries to the journal, and returns nil once they are on disk.
 func (j *Journal) Append(entries ...Entry) error {
 	if len(entries) == 0 {
 		return nil

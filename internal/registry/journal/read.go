@@ -18,9 +18,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Find returns the journal files at some paths. Each path is a data directory,
-// its journal directory, or one file. One that has no journal is an error, so
-// that a mistyped path cannot pass for a journal that had nothing to apply.
+// Find returns the journal files at some paths. Each path is a data directory, its journal
+// directory, or one file. A path without a journal is an error, so that a mistyped path is not
+// mistaken for a journal that had nothing to apply.
 func Find(paths []string) ([]string, error) {
 	var files []string
 	for _, path := range paths {
@@ -47,8 +47,8 @@ func Find(paths []string) ([]string, error) {
 	return files, nil
 }
 
-// filesIn returns nothing for a directory that does not exist. It skips hidden
-// files, such as those that macOS adds to an archive.
+// filesIn lists the journal files in a directory, which need not exist. It skips hidden files,
+// such as those that macOS adds to an archive.
 func filesIn(dir string) ([]string, error) {
 	listed, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -161,8 +161,8 @@ func parse(text []byte, key rowauth.Key) ([]Entry, error) {
 	return entries, nil
 }
 
-// isTorn reports whether a line is the start of one, perhaps followed by the
-// zeros that a file system leaves for blocks that it never wrote.
+// isTorn reports whether raw is the beginning of a line whose write was cut short. It may be
+// followed by the zeros that a file system leaves in blocks that it never wrote.
 func isTorn(raw []byte) bool {
 	const start = `{"entry":`
 	written, _, _ := bytes.Cut(raw, []byte{0})

@@ -22,7 +22,8 @@ func checkNotSeed(key api.PublicKey) error {
 		return errMaybeSeed
 	}
 	one, _ := edwards25519.NewScalar().SetCanonicalBytes(append([]byte{1}, make([]byte, 31)...)) // cannot fail
-	// The scalar -1 is the subgroup's order less one, so it negates just the points in that.
+	// The scalar -1 is the subgroup's order minus one, so multiplying by it negates exactly the
+	// points of that subgroup.
 	product := new(edwards25519.Point).ScalarMult(edwards25519.NewScalar().Negate(one), point)
 	if product.Equal(new(edwards25519.Point).Negate(point)) != 1 {
 		return errMaybeSeed
@@ -30,8 +31,8 @@ func checkNotSeed(key api.PublicKey) error {
 	return nil
 }
 
-// CheckID refuses a key that does not have the id that its owner gave. A nil id
-// demands nothing. An error completes a sentence that starts with the key's name.
+// CheckID fails unless the key has the id that its owner gave. If id is nil, any key passes. An
+// error's text completes a sentence that starts with the key's name.
 func CheckID(key api.PublicKey, id *receipt.KeyID) error {
 	if id == nil || *id == receipt.KeyIDOf(key[:]) {
 		return nil
