@@ -11,11 +11,13 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// BundleOf returns the receipts of a verdict or a deposit, or nil if the row is gone.
+// BundleOf returns the JSON bundle of a verdict or a deposit, or nil if there is no such row.
+// A bundle that cannot be unpacked is errkind.Damaged.
 func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []byte, err error) {
 	var packed bool
 	err = db.QueryRow(ctx, `SELECT bundle, false FROM deposits WHERE id = $1::uuid
@@ -23,23 +25,32 @@ func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
-	if err == nil && packed {
-		return Packed(bundle).JSON()
+	if err != nil {
+		return nil, fmt.Errorf("read the receipts of %s: %w", id, err)
 	}
-	return bundle, err
+	if !packed {
+		return bundle, nil
+	}
+	bundle, err = Packed(bundle).JSON()
+	if err != nil {
+		return nil, errkind.Damaged.Errorf("verdict %s is damaged: %v", id, err)
+	}
+	return bundle, nil
 }
 
-// StoredBundle is the receipts of one deposit.
+// StoredBundle is the id and the JSON bundle of one deposit.
 type StoredBundle struct {
 	ID     uuid.UUID
 	Bundle []byte
 }
 
-// trailBytes is where DepositsUpFrom stops, since its caller may need only the first few.
+// trailBytes is the total size at which DepositsUpFrom stops, because its caller may need only
+// the first few deposits.
 const trailBytes = 1 << 20
 
-// DepositsUpFrom returns the first deposit whose leaf is this receipt, then the
-// first whose leaf is that one's parent, and so on. It returns at most limit.
+// DepositsUpFrom follows a chain of deposits towards its root. It returns the oldest deposit
+// whose leaf is this receipt, then the oldest whose leaf is that deposit's parent, and so on.
+// It stops at limit deposits or at about trailBytes.
 func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash, limit int) ([]StoredBundle, error) {
 	rows, _ := db.Query(ctx, `WITH RECURSIVE trail (step, size, parent, id, bundle) AS (
 			SELECT 0, 0, $1::bytea, NULL::uuid, NULL::bytea
@@ -48,20 +59,29 @@ func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash,
 			FROM trail, LATERAL (SELECT parent, id, bundle FROM deposits WHERE leaf = trail.parent ORDER BY leaf, id LIMIT 1) AS above
 			WHERE step < $2::integer AND size < $3::integer
 		) SELECT id, bundle FROM trail WHERE step > 0 ORDER BY step`, leaf[:], limit, trailBytes)
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[StoredBundle])
+	deposits, err := pgx.CollectRows(rows, pgx.RowToStructByPos[StoredBundle])
+	if err != nil {
+		return nil, fmt.Errorf("read the deposits that lead to receipt %s: %w", leaf, err)
+	}
+	return deposits, nil
 }
 
-// Has reports whether a verdict or a deposit is stored.
+// Has reports whether a verdict or a deposit with this id is stored.
 func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::uuid)
 		OR EXISTS (SELECT FROM deposits WHERE id = $1::uuid)`, postgres.UUID(id)).Scan(&has)
-	return has, err
+	if err != nil {
+		return false, fmt.Errorf("look for verdict or deposit %s: %w", id, err)
+	}
+	return has, nil
 }
 
-// callersCopies picks a consumer's own copies of content, and every copy for an admin.
+// callersCopies is the SQL condition for the retained content that a caller may see: a
+// consumer's own copies, or every copy for an admin.
 const callersCopies = "(owner = $2::text OR $3::boolean)"
 
-// ContentSizes returns the size of each of these receipts' contents that the caller may see.
+// ContentSizes returns the size in bytes of the retained content of each receipt. It leaves
+// out receipts that have no content which the caller may see.
 func ContentSizes(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]int, error) {
 	var (
 		id   []byte
@@ -78,7 +98,9 @@ func ContentSizes(ctx context.Context, db postgres.Querier, caller *auth.Princip
 	return sizes, nil
 }
 
-// RetainedContents returns those contents, each with its salt if it has one.
+// RetainedContents returns the retained content of each receipt, with its salt if it has one.
+// It leaves out receipts that have no content which the caller may see. The caller must check
+// the content against its receipt.
 func RetainedContents(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]Content, error) {
 	var (
 		id, body, salt []byte
@@ -99,8 +121,8 @@ func RetainedContents(ctx context.Context, db postgres.Querier, caller *auth.Pri
 	return contents, nil
 }
 
-// queryCopies selects the receipt id and these columns from one copy for each
-// receipt. The copies are all alike, since the receipt signs their digest.
+// queryCopies selects the receipt id and the given columns from one copy of each receipt's
+// content. Any copy will do, because the receipt signs the content's digest.
 func queryCopies(ctx context.Context, db postgres.Querier, caller *auth.Principal, ids []receipt.Hash, columns string) pgx.Rows {
 	keys := make([][]byte, len(ids))
 	for i := range ids {

@@ -9,23 +9,26 @@ import (
 	"github.com/google/uuid"
 )
 
-// Clock hands out times that rise strictly, so that the order of ids is the
-// order in which this replica decided. The zero value is ready.
+// Clock issues strictly increasing times and ids, so that sorting a replica's ids gives the
+// order in which it took up the requests. The zero value is ready to use, and is safe for
+// concurrent use.
 type Clock struct {
 	// Now replaces time.Now if it is set.
 	Now  func() time.Time
 	last atomic.Int64
 }
 
-// Next returns the time to the microsecond, and a UUIDv7 that holds it.
+// Next returns the current time to the microsecond, and a new UUIDv7 that encodes it.
 func (c *Clock) Next() (time.Time, uuid.UUID) {
 	now := time.Now
 	if c.Now != nil {
 		now = c.Now
 	}
 	for {
-		last, next := c.last.Load(), now().UnixMicro()
-		// A larger step back is a clock being corrected, which must take effect.
+		last := c.last.Load()
+		next := now().UnixMicro()
+		// Hide a step back of less than a second. A larger one means that the system clock was
+		// corrected, and the correction must take effect.
 		if next <= last && last-next < time.Second.Microseconds() {
 			next = last + 1
 		}
@@ -39,15 +42,16 @@ func (c *Clock) Next() (time.Time, uuid.UUID) {
 	}
 }
 
-// FirstID sorts after every id from before t, and before every other.
-// The 12 bits after the milliseconds hold their fraction, as RFC 9562 allows.
+// FirstID returns the lowest id for time t, for use as a bound on a range of ids. Ids from
+// before t sort below it, and no others do. The 12 bits after the milliseconds hold the
+// fraction of a millisecond, as RFC 9562 allows.
 func FirstID(t time.Time) (id uuid.UUID) {
 	micros := min(max(t.Add(time.Microsecond-1).UnixMicro(), 0), (1<<48-1)*1000)
 	binary.BigEndian.PutUint64(id[:], uint64(micros/1000)<<16|0x7000|uint64(micros%1000*4096/1000))
 	return id
 }
 
-// TimeOf returns the time that an id holds.
+// TimeOf returns the time encoded in an id from Clock.Next.
 func TimeOf(id uuid.UUID) time.Time {
 	high := binary.BigEndian.Uint64(id[:])
 	return time.UnixMicro(int64(high>>16*1000 + (high&0xFFF*1000+4095)/4096)).UTC()

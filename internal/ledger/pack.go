@@ -4,23 +4,23 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/hex"
-	"errors"
 	"sync"
 
 	"github.com/klauspost/compress/s2"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Packed is a bundle's JSON, byte for byte, in about a third of the space.
-// What PostgreSQL spends on a verdict goes mostly by its size. Half of a bundle
-// is random hex, on which fast compressors gain nothing, so that is set aside:
+// Packed is a bundle's JSON, compressed without loss to about a third of its size. Size is what
+// mostly determines PostgreSQL's cost for a verdict. Half of a bundle is random hex, which fast
+// compressors cannot shrink, so the hex is decoded and stored apart from the rest:
 //
 //	uvarint(len(raw)) raw s2(text)
 //
 // Each byte 0x01 in text, which JSON cannot hold, stands for the next 8 bytes
-// of raw as 16 lower-case hex digits. Nothing packs to nothing.
+// of raw as 16 lower-case hex digits. Empty input packs to an empty value.
 type Packed []byte
 
 const (
@@ -29,9 +29,9 @@ const (
 	hexRun   = 2 * hexBytes
 )
 
-var errPacking = errors.New("the receipts cannot be unpacked")
+var errPacking = errkind.Damaged.Errorf("the receipts cannot be unpacked")
 
-// hexValues holds 0xFF for all but the lower-case hex digits.
+// hexValues maps each lower-case hex digit to its value, and every other byte to 0xFF.
 var hexValues = func() (values [256]byte) {
 	for b := range values {
 		values[b] = byte(bytes.IndexByte([]byte("0123456789abcdef"), byte(b)))
@@ -43,13 +43,14 @@ type packBuffers struct{ whole, text, raw, compressed []byte }
 
 var packPool = sync.Pool{New: func() any { return new(packBuffers) }}
 
-// Pack takes valid JSON.
+// Pack compresses a bundle. The input must be valid JSON, which never contains hexMark.
 func Pack(valid []byte) Packed {
 	b := packPool.Get().(*packBuffers)
 	defer b.release()
 	return b.pack(valid)
 }
 
+// release returns the buffers to the pool, unless an unusually large bundle has grown them.
 func (b *packBuffers) release() {
 	if cap(b.whole)+cap(b.text)+cap(b.raw) <= 512<<10 {
 		packPool.Put(b)
@@ -60,10 +61,15 @@ func (b *packBuffers) pack(valid []byte) Packed {
 	if len(valid) == 0 {
 		return Packed{}
 	}
-	text, raw, copied := b.text[:0], b.raw[:0], 0
+	text := b.text[:0]
+	raw := b.raw[:0]
+	copied := 0
 	for at := 0; at+hexRun <= len(valid); {
-		// From the far end, so that plain text is passed in long strides.
-		run, word, left := (*[hexRun]byte)(valid[at:]), uint64(0), hexRun
+		// Test the next 16 bytes from last to first. At a byte that is not hex, the scan can
+		// skip past it, so plain text is crossed quickly.
+		run := (*[hexRun]byte)(valid[at:])
+		word := uint64(0)
+		left := hexRun
 		for ; left > 0 && hexValues[run[left-1]] < 16; left-- {
 			word = word>>4 | uint64(hexValues[run[left-1]])<<60
 		}
@@ -71,18 +77,20 @@ func (b *packBuffers) pack(valid []byte) Packed {
 			at += left
 			continue
 		}
-		text, raw = append(append(text, valid[copied:at]...), hexMark), binary.BigEndian.AppendUint64(raw, word)
+		text = append(append(text, valid[copied:at]...), hexMark)
+		raw = binary.BigEndian.AppendUint64(raw, word)
 		at += hexRun
 		copied = at
 	}
-	b.text, b.raw = append(text, valid[copied:]...), raw
+	b.text = append(text, valid[copied:]...)
+	b.raw = raw
 	b.compressed = s2.Encode(b.compressed[:cap(b.compressed)], b.text)
 	packed := make(Packed, 0, binary.MaxVarintLen32+len(raw)+len(b.compressed))
 	packed = append(append(binary.AppendUvarint(packed, uint64(len(raw))), raw...), b.compressed...)
 	return packed
 }
 
-// JSON returns what was packed.
+// JSON returns the bytes that were packed, or an errkind.Damaged error.
 func (p Packed) JSON() ([]byte, error) {
 	if len(p) == 0 {
 		return nil, nil
@@ -92,7 +100,8 @@ func (p Packed) JSON() ([]byte, error) {
 		return nil, errPacking
 	}
 	raw, compressed := p[header:header+int(size)], p[header+int(size):]
-	// Evidence files add their own indentation, but no damaged row may ask for gigabytes.
+	// A damaged length must not allocate gigabytes. The limit is well above a request's,
+	// because evidence files add indentation.
 	if length, err := s2.DecodedLen(compressed); err != nil || length > 16*api.MaxBodyBytes {
 		return nil, errPacking
 	}
@@ -103,16 +112,21 @@ func (p Packed) JSON() ([]byte, error) {
 	unpacked := make([]byte, 0, len(text)+2*len(raw))
 	for plain := range bytes.SplitSeq(text, []byte{hexMark}) {
 		next := min(hexBytes, len(raw))
-		unpacked, raw = hex.AppendEncode(append(unpacked, plain...), raw[:next]), raw[next:]
+		unpacked = hex.AppendEncode(append(unpacked, plain...), raw[:next])
+		raw = raw[next:]
 	}
 	return unpacked, nil
 }
 
-// Decode parses the bundle, and leaves into as it is if nothing was kept.
+// Decode unpacks and parses the bundle. If p is empty, it leaves into unchanged. Errors are
+// errkind.Damaged.
 func (p Packed) Decode(into *receipt.Bundle) error {
 	text, err := p.JSON()
 	if err != nil || len(p) == 0 {
 		return err
 	}
-	return into.UnmarshalJSON(text)
+	if err := into.UnmarshalJSON(text); err != nil {
+		return errkind.Damaged.Errorf("the receipts cannot be parsed: %v", err)
+	}
+	return nil
 }

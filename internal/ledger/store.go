@@ -21,16 +21,17 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Deposit is evidence that was handed in without being consumed.
+// Deposit is a bundle that was stored as evidence, without spending its leaf.
 type Deposit struct {
 	ID        uuid.UUID
 	Depositor string
 	Leaf      receipt.Hash
-	Parent    []byte // the id above its first receipt, or nil
+	Parent    []byte // the id of the parent of the chain's first receipt, or nil if the chain starts at its root
 	Bundle    []byte
 }
 
-// Content is an output that its supplier asked to have kept.
+// Content is an output that was retained at the request of its owner, the caller who supplied
+// it.
 type Content struct {
 	ReceiptID receipt.Hash
 	Owner     string
@@ -39,19 +40,27 @@ type Content struct {
 	Salt *receipt.Salt
 }
 
-// AppendVerdicts queues the insertion of verdicts.
+// AppendVerdicts queues the insertion of verdicts in tx, each with a MAC under key.
 func AppendVerdicts(tx *postgres.Tx, key rowauth.Key, verdicts []*Verdict) {
 	count := len(verdicts)
 	if count == 0 {
 		return
 	}
-	ids, consumers := make([]pgtype.UUID, count), make([]string, count)
-	answers, inputs, bundles := make([][]byte, count), make([][]byte, count), make([][]byte, count)
-	macs := make([][]byte, count)
+	var (
+		ids       = make([]pgtype.UUID, count)
+		consumers = make([]string, count)
+		answers   = make([][]byte, count)
+		inputs    = make([][]byte, count)
+		bundles   = make([][]byte, count)
+		macs      = make([][]byte, count)
+	)
 	for i, v := range verdicts {
+		ids[i] = postgres.UUID(v.ID)
+		consumers[i] = v.Consumer
+		answers[i] = v.Answer
+		inputs[i] = v.Inputs
+		bundles[i] = v.Bundle
 		macs[i] = key.MAC(rowauth.Verdict, macFields(v.ID, v.Consumer, v.Answer)...)
-		ids[i], consumers[i] = postgres.UUID(v.ID), v.Consumer
-		answers[i], inputs[i], bundles[i] = v.Answer, v.Inputs, v.Bundle
 	}
 	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
 	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle, mac)
@@ -65,20 +74,27 @@ func AppendDeposit(tx *postgres.Tx, d *Deposit) {
 		postgres.UUID(d.ID), d.Depositor, d.Leaf[:], d.Parent, d.Bundle)
 }
 
-// Retain queues the insertion of content. Of each output, an owner has one copy.
+// Retain queues the insertion of content in tx, and may reorder and overwrite the slice. An
+// owner has one copy of each output, and retaining it again restarts its retention period.
 func Retain(tx *postgres.Tx, contents []Content) {
 	if len(contents) == 0 {
 		return
 	}
-	// In key order, so that two transactions cannot deadlock.
+	// Insert in key order, so that two transactions cannot deadlock.
 	slices.SortFunc(contents, func(a, b Content) int {
 		return cmp.Or(bytes.Compare(a.ReceiptID[:], b.ReceiptID[:]), cmp.Compare(a.Owner, b.Owner))
 	})
 	contents = slices.CompactFunc(contents, func(a, b Content) bool { return a.ReceiptID == b.ReceiptID && a.Owner == b.Owner })
-	ids, owners, bodies := make([][]byte, len(contents)), make([]string, len(contents)), make([][]byte, len(contents))
-	salts := make([][]byte, len(contents))
+	var (
+		ids    = make([][]byte, len(contents))
+		owners = make([]string, len(contents))
+		bodies = make([][]byte, len(contents))
+		salts  = make([][]byte, len(contents))
+	)
 	for i := range contents {
-		ids[i], owners[i], bodies[i] = contents[i].ReceiptID[:], contents[i].Owner, contents[i].Bytes
+		ids[i] = contents[i].ReceiptID[:]
+		owners[i] = contents[i].Owner
+		bodies[i] = contents[i].Bytes
 		if salt := contents[i].Salt; salt != nil {
 			salts[i] = salt[:]
 		}
@@ -91,8 +107,9 @@ func Retain(tx *postgres.Tx, contents []Content) {
 // getTimeout bounds the wait for a database that does not answer.
 const getTimeout = 10 * time.Second
 
-// Get reads the verdict that a caller may see. A consumer sees only its own,
-// and cannot tell another's from none. A forged row counts as none.
+// Get reads one verdict. It returns the same errkind.NotFound error if the verdict does not
+// exist, if its MAC is invalid, or if the caller is a consumer and the verdict is another's,
+// so that a consumer cannot probe for other consumers' verdicts.
 func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
@@ -101,7 +118,7 @@ func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *a
 	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle, mac FROM verdicts WHERE id = $1", postgres.UUID(id)).
 		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &mac)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
-		return nil, fmt.Errorf("reading verdict %s: %w", id, err)
+		return nil, fmt.Errorf("read verdict %s: %w", id, err)
 	}
 	found := err == nil && IsAuthentic(macs, mac, id, v.Consumer, v.Answer)
 	if !found || caller.Role == api.RoleConsumer && caller.Name != v.Consumer {

@@ -1,4 +1,6 @@
-// Package ledger appends verdicts, deposits and retained content, and reads them back.
+// Package ledger stores verdicts, deposits and retained content, and owns the SQL for their
+// tables. Functions that write queue their statements in the caller's transaction. Functions
+// that read return errkind.Damaged for a row that cannot be decoded.
 package ledger
 
 import (
@@ -12,16 +14,19 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// MaxRejectedBytes bounds the receipts kept with a rejection, which anyone with a token can cause.
+// MaxRejectedBytes bounds the receipts that are stored with a rejection. Anyone with a token
+// can cause rejections, and could otherwise fill the disk quickly.
 const MaxRejectedBytes = 256 << 10
 
-// maxCanonicalBytes bounds the malformed receipts that Digest puts in order, which
-// takes many times their size. However it is spelt, one that is kept is smaller.
+// maxCanonicalBytes bounds the size of a malformed receipt that Digest canonicalizes, since
+// that takes many times its size in memory. A receipt that is small enough to be stored is
+// under this bound however its JSON is written.
 const maxCanonicalBytes = 8 * MaxRejectedBytes
 
 // Verdict is one stored verdict. Answer and Inputs are RFC 8785 canonical JSON.
@@ -33,13 +38,16 @@ type Verdict struct {
 	Bundle   Packed // a receipt.Bundle; empty if not even the failing receipt was kept
 }
 
-// Inputs is what checks 1 to 12 read, besides the verdict's own consumer and
-// time. Its members are in alphabetical order, which makes its JSON canonical.
+// Inputs records what the stateless checks read, apart from the consumer and the time, which
+// are in the verdict. With it, an audit can judge the request again. The members must stay in
+// alphabetical order, which makes the JSON canonical.
 type Inputs struct {
 	Expect *api.Expect `json:"expect,omitzero"`
-	// FactsSHA256 is the digest of the keys and policies as they stood at RegistryVersion.
+	// FactsSHA256 is the digest of the keys and deployer settings as they were at
+	// RegistryVersion.
 	FactsSHA256 receipt.Hash `json:"facts_sha256"`
-	// Floor is set if pruning, and not the clock, made a receipt count as expired.
+	// Floor is the prune floor. It is set only if that, and not the clock, made a receipt
+	// count as expired.
 	Floor              time.Time       `json:"floor,omitzero"`
 	LeewaySeconds      float64         `json:"leeway_seconds"`
 	MaxLifetimeSeconds float64         `json:"max_lifetime_seconds"`
@@ -57,7 +65,9 @@ type Inputs struct {
 // Rules returns the version of the rules that gave the verdict.
 func (in *Inputs) Rules() verify.Rules { return cmp.Or(in.RulesVersion, verify.RulesV1) }
 
-// Encode makes the row for a verdict. It fills in the digests of the receipts.
+// Encode builds the row for a verdict, and fills in the receipt digests of inputs. If a
+// rejected bundle is larger than MaxRejectedBytes, the row keeps at most the receipt that
+// failed.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
 	buffers := packPool.Get().(*packBuffers)
 	defer buffers.release()
@@ -74,14 +84,19 @@ func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *
 		inputs.RemnantSHA256 = new(Digest(remnant))
 	}
 	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: buffers.pack(kept)}
-	if row.Answer, err = json.Marshal(answer); err == nil {
-		row.Inputs, err = json.Marshal(&inputs)
+	row.Answer, err = json.Marshal(answer)
+	if err != nil {
+		return row, fmt.Errorf("encode verdict %s: %w", answer.ID, err)
 	}
-	return row, err
+	row.Inputs, err = json.Marshal(&inputs)
+	if err != nil {
+		return row, fmt.Errorf("encode the inputs of verdict %s: %w", answer.ID, err)
+	}
+	return row, nil
 }
 
-// Digest identifies a bundle's receipts, envelopes and arrangement, however
-// its JSON is spelt. Stored verdicts commit to it, so it must not change.
+// Digest identifies a bundle's receipts, their signatures and their order, regardless of how
+// the JSON is formatted. Stored verdicts contain it, so its definition must not change.
 func Digest(bundle *receipt.Bundle) receipt.Hash {
 	buf := make([]byte, 0, 1024)
 	for _, chain := range bundle.Chains() {
@@ -91,10 +106,13 @@ func Digest(bundle *receipt.Bundle) receipt.Hash {
 				buf = append(append(append(append(buf, 'r'), r.ID[:]...), r.KeyID[:]...), r.Signature[:]...)
 				continue
 			}
-			// It was valid JSON when it was parsed, so neither step fails or need look for duplicates.
-			value, trusted := jsontext.Value(r.JSON()), jsontext.AllowDuplicateNames(true)
-			if _ = value.Compact(trusted); len(value) <= maxCanonicalBytes {
-				value = jsonnumber.Shorten(value) // or a misread number would share the digest of another
+			// The receipt is malformed, but it parsed as JSON. Neither step below can fail,
+			// and neither needs to look for duplicate names.
+			value := jsontext.Value(r.JSON())
+			trusted := jsontext.AllowDuplicateNames(true)
+			_ = value.Compact(trusted)
+			if len(value) <= maxCanonicalBytes {
+				value = jsonnumber.Shorten(value) // Otherwise a long number could be misread, and share another's digest.
 				_ = value.Canonicalize(trusted)
 			}
 			sum := sha256.Sum256(value)
@@ -111,23 +129,27 @@ type Decoded struct {
 	Bundle receipt.Bundle
 }
 
-// Decode parses a row.
+// Decode parses the row. It returns errkind.Damaged if any part cannot be parsed.
 func (v *Verdict) Decode() (*Decoded, error) {
 	d := new(Decoded)
-	err := json.Unmarshal(v.Answer, &d.Verdict)
-	if err == nil {
-		err = json.Unmarshal(v.Inputs, &d.Inputs)
-	}
-	if err == nil {
-		err = d.ReadBundle(v.Bundle)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("verdict %s is damaged: %w", v.ID, err)
+	if err := d.read(v); err != nil {
+		return nil, errkind.Damaged.Errorf("verdict %s is damaged: %v", v.ID, err)
 	}
 	return d, nil
 }
 
-// ReadBundle sets Bundle to the receipts as the verdict's own rules read them.
+func (d *Decoded) read(v *Verdict) error {
+	if err := json.Unmarshal(v.Answer, &d.Verdict); err != nil {
+		return err
+	}
+	if err := json.Unmarshal(v.Inputs, &d.Inputs); err != nil {
+		return err
+	}
+	return d.ReadBundle(v.Bundle)
+}
+
+// ReadBundle sets Bundle to the receipts, parsed under the version of the rules that gave the
+// verdict. Inputs must already be set.
 func (d *Decoded) ReadBundle(packed Packed) error {
 	if err := packed.Decode(&d.Bundle); err != nil {
 		return err
@@ -138,7 +160,7 @@ func (d *Decoded) ReadBundle(packed Packed) error {
 	return nil
 }
 
-// Stored puts the verdict as the API gives it.
+// Stored returns the verdict in the form that the API serves.
 func (d *Decoded) Stored() *api.StoredVerdict {
 	stored := &api.StoredVerdict{Verdict: d.Verdict, Receipts: d.Bundle.Chain, AuxiliaryChains: d.Bundle.AuxiliaryChains}
 	if d.Inputs.RemnantSHA256 != nil {

@@ -17,15 +17,17 @@ import (
 )
 
 const (
-	// takeover is how long a replica must have left off sweeping before another carries on.
+	// takeover is how long the sweeping replica must be silent before another replica takes
+	// over.
 	takeover    = 5 * time.Second
 	stepTimeout = 10 * time.Second
 )
 
-// Tables are those that are pruned.
+// Tables lists the tables that are pruned.
 var Tables = [...]string{"replay_claims", "replay_positions"}
 
-// Pruner removes expired replay state, by the database's clock. One replica at a time does the work.
+// Pruner deletes expired replay state, going by the database's clock. Every replica runs one,
+// but only one at a time sweeps each table.
 type Pruner struct {
 	pool *pgxpool.Pool
 	log  *slog.Logger
@@ -37,7 +39,7 @@ func NewPruner(pool *pgxpool.Pool, log *slog.Logger) *Pruner {
 	return &Pruner{pool: pool, log: log, id: postgres.UUID(uuid.New())}
 }
 
-// Run sweeps until ctx ends.
+// Run sweeps every table until ctx ends. It logs errors and keeps trying.
 func (p *Pruner) Run(ctx context.Context) {
 	var sweeps sync.WaitGroup
 	for _, table := range Tables {
@@ -63,13 +65,15 @@ func (p *Pruner) sweep(ctx context.Context, table string) {
 	}
 }
 
-// A Step is one range of a table's pages, swept. It is zero while another replica is sweeping.
+// A Step is the result of sweeping one range of a table's pages. It is zero if another replica
+// is sweeping the table.
 type Step struct {
 	Deleted, TablePages int64
 	pages               pageRange
 	// written is PostgreSQL's count of the rows inserted into the table, a second or so behind.
 	written int64
-	// expiredBefore is just after the last expiry among the rows that are due. It is zero if none is.
+	// expiredBefore is just after the latest expiry among the expired rows in the range. It is
+	// zero if no row has expired.
 	expiredBefore time.Time
 }
 
@@ -77,14 +81,18 @@ type pageRange struct{ from, to string }
 
 const inPages = " WHERE ctid >= $1::text::tid AND ctid < $2::text::tid"
 
-// Step sweeps the next pages of one of Tables. The floor is durable before a
-// row goes, so a crash between the two leaves only rows for the next pass.
+// Step sweeps the next range of pages of table, which must be one of Tables. It commits the
+// new prune floor before it deletes any row, so a crash between the two only leaves rows for
+// the next pass.
 func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error { return p.raiseFloor(ctx, tx, table, &step) })
-	if err != nil || step.expiredBefore.IsZero() {
-		return step, err
+	if err != nil {
+		return step, fmt.Errorf("raise the prune floor: %w", err)
+	}
+	if step.expiredBefore.IsZero() {
+		return step, nil
 	}
 	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error {
 		// A row that a verdict has locked is left for the next pass, so pruning never waits.
@@ -95,41 +103,51 @@ func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) 
 		).QueryRow(func(row pgx.Row) error { return row.Scan(&step.Deleted) })
 		return nil
 	})
-	return step, err
+	if err != nil {
+		return step, fmt.Errorf("delete expired rows: %w", err)
+	}
+	return step, nil
 }
 
-// raiseFloor takes the next pages, and raises the floor over their expired rows.
-// It goes no further than those, so that a clock that jumps years ahead and
-// back again does not leave every new receipt expired.
+// raiseFloor claims the next range of pages, and raises the prune floor to just after the
+// expired rows in it. It does not raise the floor to the current time: if the clock jumped
+// years ahead and back again, every new receipt would then count as expired.
 func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, step *Step) error {
 	db, err := tx.Querier(ctx)
 	if err != nil {
 		return err
 	}
 	var page int64
-	// From the last page back to the first. Going forwards, a pass would never end on a table that grows faster.
+	// A pass runs from the last page to the first. Going forwards, it would never end on a
+	// table that grows faster than it is swept.
 	err = db.QueryRow(ctx, `
 		UPDATE replay_sweeps SET sweeper = $2, swept_at = now(), page = least(nullif(page, 0) - $3, size.pages / $3 * $3)
 		FROM (SELECT pg_relation_size($1::text::regclass) / current_setting('block_size')::bigint AS pages) AS size
 		WHERE name = $1::text AND (sweeper = $2 OR abs(extract(epoch FROM now() - swept_at)) > $4::float8)
 		RETURNING page, size.pages, pg_stat_get_tuples_inserted($1::text::regclass)`, table, p.id, int64(stepPages), takeover.Seconds()).Scan(&page, &step.TablePages, &step.written)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return nil
-	} else if err != nil {
+		return nil // Another replica is sweeping.
+	}
+	if err != nil {
 		return err
 	}
 	step.pages = pageRange{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+stepPages)}
 	var last pgtype.Timestamptz
 	err = db.QueryRow(ctx, "SELECT max(expires_at) FROM "+table+inPages+" AND expires_at < now()", step.pages.from, step.pages.to).Scan(&last)
-	if err == nil && last.Valid {
-		step.expiredBefore = last.Time.Add(time.Microsecond)
-		tx.Queue("UPDATE replay_bounds SET pruned_before = $1::timestamptz WHERE only_row AND pruned_before < $1::timestamptz", step.expiredBefore)
+	if err != nil || !last.Valid {
+		return err
 	}
-	return err
+	step.expiredBefore = last.Time.Add(time.Microsecond)
+	tx.Queue("UPDATE replay_bounds SET pruned_before = $1::timestamptz WHERE only_row AND pruned_before < $1::timestamptz", step.expiredBefore)
+	return nil
 }
 
-// Floor returns the time before which state may have been pruned.
+// Floor returns the prune floor: replay state that expired before this time may have been
+// deleted.
 func Floor(ctx context.Context, db postgres.Querier) (floor time.Time, err error) {
 	err = db.QueryRow(ctx, "SELECT pruned_before FROM replay_bounds WHERE only_row").Scan(&floor)
-	return floor, err
+	if err != nil {
+		return time.Time{}, fmt.Errorf("read the prune floor: %w", err)
+	}
+	return floor, nil
 }

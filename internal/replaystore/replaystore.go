@@ -1,16 +1,20 @@
-// Package replaystore keeps nonces, fan-out counts and stream positions.
+// Package replaystore stores the state that the replay check reads and writes: nonces, fan-out
+// counts, idempotency keys and stream positions. It also prunes that state once it has
+// expired.
 //
-// A transaction first reserves all that its requests might write, then lets
-// the predicate decide, and then settles. Reserving locks positions and then
-// inserts claims, each in key order, so two transactions never deadlock. The
-// unique index does the rest: a claim that another transaction holds makes
-// this one wait, and then shows up as stored.
+// A transaction uses it in three steps. Reserve locks everything that the requests might
+// write. Reservation.Load returns the state, on which the caller runs the replay check.
+// Reservation.Settle keeps what the accepted requests wrote, and removes the rest.
+//
+// Reserve locks positions and then inserts claims, each in key order, so two transactions
+// never deadlock. The unique index prevents a double spend: inserting a claim that another
+// transaction holds waits for that transaction, and the claim is then read as already stored.
 package replaystore
 
 import (
 	"bytes"
 	"context"
-	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -18,13 +22,14 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// ErrRetry means that state vanished or lapsed while it was being read. The
-// transaction must be rolled back, and run again after Reservation.Release.
-var ErrRetry = errors.New("replay state expired while it was being read")
+// ErrRetry means that replay state was pruned or expired while it was being read. The caller
+// must roll back, call Reservation.Release, and run the transaction again.
+var ErrRetry = errkind.Unavailable.Errorf("replay state expired while it was being read")
 
 // Reservation is the replay state that one transaction has locked.
 type Reservation struct {
@@ -35,7 +40,8 @@ type Reservation struct {
 	lapsed      []verify.StateKey
 }
 
-// Reserve queues the statements that lock what the spends need.
+// Reserve queues the statements that lock the state which the spends need. They run at the
+// transaction's next flush, which is in Load at the latest.
 func Reserve(tx *postgres.Tx, spends []*verify.Spend) *Reservation {
 	r := &Reservation{claims: make([]verify.Entry, 0, 8*len(spends)), idempotency: map[verify.StateKey]bool{}}
 	var positions []verify.StateKey
@@ -81,7 +87,8 @@ func (r *Reservation) insertClaims(tx *postgres.Tx) {
 		}
 		return err
 	})
-	// Read after the insert: otherwise a prune could come between the two, and let a replay in.
+	// The prune floor must be read after the insert. Otherwise a prune could run between the
+	// two statements and let a replay through.
 	tx.Queue("SELECT pruned_before, restored_at FROM replay_bounds WHERE only_row").QueryRow(func(row pgx.Row) error {
 		var restored pgtype.Timestamptz
 		err := row.Scan(&r.state.Floor, &restored)
@@ -90,10 +97,14 @@ func (r *Reservation) insertClaims(tx *postgres.Tx) {
 	})
 }
 
-// Load returns the state, which stays true until the transaction ends.
+// Load returns the reserved state, which no other transaction can change until this one ends.
+// It returns ErrRetry if part of the state expired while it was being read.
 func (r *Reservation) Load(ctx context.Context, tx *postgres.Tx) (*verify.State, error) {
-	if err := tx.Flush(ctx); err != nil || len(r.inserted) == len(r.claims) {
-		return r.state, err
+	if err := tx.Flush(ctx); err != nil {
+		return nil, fmt.Errorf("reserve replay state: %w", err)
+	}
+	if len(r.inserted) == len(r.claims) {
+		return r.state, nil
 	}
 	var held []verify.StateKey
 	for _, claim := range r.claims {
@@ -101,10 +112,11 @@ func (r *Reservation) Load(ctx context.Context, tx *postgres.Tx) (*verify.State,
 			held = append(held, claim.Key)
 		}
 	}
-	// In the insert's own statement, this would miss a row that was committed while it waited.
+	// This must be a separate statement. The insert's snapshot does not include a row that was
+	// committed while the insert waited for it.
 	tx.Queue("SELECT key, value, expires_at <= now() FROM replay_claims WHERE key = ANY($1::uuid[])", keyArray(held)).Query(r.readStored)
 	if err := tx.Flush(ctx); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read existing replay claims: %w", err)
 	}
 	if len(r.lapsed) > 0 || slices.ContainsFunc(held, func(key verify.StateKey) bool { return r.state.Stored[key] == "" }) {
 		return nil, ErrRetry
@@ -128,22 +140,24 @@ func (r *Reservation) readStored(rows pgx.Rows) error {
 	return err
 }
 
-// Release frees the lapsed idempotency keys that caused ErrRetry. It runs
-// outside the transaction, where it would take locks out of order.
+// Release deletes the expired idempotency keys that caused ErrRetry. Call it outside the
+// transaction, because inside it would take locks out of order.
 func (r *Reservation) Release(ctx context.Context, db postgres.Querier) error {
 	for _, key := range r.lapsed {
 		if _, err := db.Exec(ctx, "DELETE FROM replay_claims WHERE key = $1 AND expires_at <= now()", postgres.UUID(key)); err != nil {
-			return err
+			return fmt.Errorf("delete an expired idempotency key: %w", err)
 		}
 	}
 	return nil
 }
 
-// Settle queues the statements that keep what accepts wrote, and give back the rest.
+// Settle queues the statements that store what the accepted requests wrote, and that delete
+// the claims which were reserved but not spent. Call it after the replay check and before the
+// commit.
 func (r *Reservation) Settle(tx *postgres.Tx) {
 	var (
 		unspent   []verify.StateKey
-		corrected []verify.Entry // where another request than the one that offered the value won
+		corrected []verify.Entry // claims spent by a different request than the one whose value was inserted
 	)
 	for _, offered := range r.claims {
 		if _, ours := r.inserted[offered.Key]; !ours {
@@ -171,12 +185,16 @@ func overwrite(tx *postgres.Tx, table string, entries []verify.Entry) {
 
 const selectEntries = "SELECT unnest($1::uuid[]), unnest($2::timestamptz[]), unnest($3::bytea[])"
 
+// entryArrays returns the three arguments of selectEntries.
 func entryArrays(entries []verify.Entry) []any {
-	keys, expiries, values := make([]pgtype.UUID, len(entries)), make([]time.Time, len(entries)), make([][]byte, len(entries))
+	keys := make([]pgtype.UUID, len(entries))
+	expiries := make([]time.Time, len(entries))
+	values := make([][]byte, len(entries))
 	for i, entry := range entries {
 		// Rounded up, so that state outlives its receipt although the database keeps only microseconds.
-		expiry := entry.ExpiresAt.Add(time.Microsecond - 1).Truncate(time.Microsecond)
-		keys[i], expiries[i], values[i] = postgres.UUID(entry.Key), expiry, []byte(entry.Value)
+		expiries[i] = entry.ExpiresAt.Add(time.Microsecond - 1).Truncate(time.Microsecond)
+		keys[i] = postgres.UUID(entry.Key)
+		values[i] = []byte(entry.Value)
 	}
 	return []any{keys, expiries, values}
 }

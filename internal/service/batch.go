@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"runtime"
 	"sync"
@@ -12,31 +11,35 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// A batch is decided a chunk at a time, so that answers flow while it runs,
-// and other callers' commits come in between.
+// A batch is decided one chunk at a time, so that answers are streamed while it runs and other
+// callers can commit between its chunks.
 const (
 	maxChunkLines = 128
 	maxChunkCost  = 40 << 20
 )
 
-// LineResult is the answer to one line of a batch, or why it has none.
+// LineResult is the answer to one line of a batch, or the error that prevented one.
 type LineResult struct {
 	Answer
 	Err error
 }
 
+// A judgedChunk is a part of a batch that has been through the stateless checks. Both slices
+// have one entry for each line.
 type judgedChunk struct {
 	results   []LineResult
 	decisions []*decision // nil where the line is not a request
 }
 
-// VerifyBatch decides lines as if they were sent one by one, and yields the
-// results in order, a chunk at a time. If the caller stops, later lines spend nothing.
+// VerifyBatch decides lines as if they had been sent one by one, and yields the results in
+// order, one chunk at a time. If the caller stops iterating, later lines spend nothing. If a
+// commit fails, every later request in the batch gets the same error.
 func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		// The next chunk is judged while this one commits.
@@ -53,10 +56,11 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines
 		}()
 		defer func() {
 			close(stop)
-			for range judged { // it must not read lines once we have returned
+			for range judged { // Wait for the goroutine, which must not read lines after we return.
 			}
 		}()
-		// Once a commit has failed, later lines would be decided out of their order.
+		// After a failed commit nothing more is committed, because later lines would be
+		// decided out of order.
 		var failure error
 		for chunk := range judged {
 			failure = s.decideChunk(ctx, caller, chunk, failure)
@@ -67,9 +71,10 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines
 	}
 }
 
+// judgeChunk parses the lines and runs the stateless checks on them, in parallel.
 func (s *Service) judgeChunk(ctx context.Context, caller *auth.Principal, lines [][]byte) judgedChunk {
 	chunk := judgedChunk{make([]LineResult, len(lines)), make([]*decision, len(lines))}
-	for i := range lines { // in order, so that the verdicts' ids are
+	for i := range lines { // Sequentially, so that verdict ids follow the order of the lines.
 		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
 	}
 	snapshot := s.Registry.Cached()
@@ -80,12 +85,15 @@ func (s *Service) judgeChunk(ctx context.Context, caller *auth.Principal, lines 
 			err = s.judge(chunk.decisions[i], snapshot)
 		}
 		if err != nil {
-			chunk.results[i].Err, chunk.decisions[i] = err, nil
+			chunk.results[i].Err = err
+			chunk.decisions[i] = nil
 		}
 	})
 	return chunk
 }
 
+// decideChunk commits a chunk and fills in its results. If failure, the error of an earlier
+// chunk, is set, it commits nothing. It returns the failure to pass to the next chunk.
 func (s *Service) decideChunk(ctx context.Context, caller *auth.Principal, chunk judgedChunk, failure error) error {
 	var decisions []*decision
 	for _, d := range chunk.decisions {
@@ -111,29 +119,25 @@ func (s *Service) decideChunk(ctx context.Context, caller *auth.Principal, chunk
 	return failure
 }
 
-// markReplayed adds to a stored verdict what a single request is told in a header.
+// markReplayed sets the replayed member of a stored verdict. A single request gets this fact
+// in a header, but a line of a batch has no headers.
 func markReplayed(stored []byte) ([]byte, error) {
 	var verdict api.Verdict
 	if err := json.Unmarshal(stored, &verdict); err != nil {
-		return nil, fmt.Errorf("read the verdict that a line repeats: %w", err)
+		return nil, errkind.Damaged.Errorf("the stored verdict that this line repeats is damaged: %v", err)
 	}
 	verdict.Replayed = true
 	return json.Marshal(&verdict)
 }
 
-// InspectBatch is Inspect for each line, yielding results as VerifyBatch does.
+// InspectBatch calls Inspect on each line, and yields the results in order, one chunk at a
+// time.
 func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
 			s.inParallel(ctx, caller, len(chunk), func(i int) {
-				sub, err := submission.Parse(chunk[i], verify.Inspect)
-				if err == nil {
-					report := s.Inspect(snapshot, sub)
-					results[i].Accepted, results[i].Reason = report.Valid, report.Reason
-					results[i].JSON, err = json.Marshal(&report)
-				}
-				results[i].Err = err
+				results[i] = s.inspectLine(snapshot, chunk[i])
 			})
 			if !yield(results) {
 				return
@@ -142,7 +146,18 @@ func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snap
 	}
 }
 
-// BatchCost bounds the memory that deciding lines takes: that of the two chunks in hand at once.
+func (s *Service) inspectLine(snapshot *registry.Snapshot, line []byte) LineResult {
+	sub, err := submission.Parse(line, verify.Inspect)
+	if err != nil {
+		return LineResult{Err: err}
+	}
+	report := s.Inspect(snapshot, sub)
+	encoded, err := json.Marshal(&report)
+	return LineResult{Answer: Answer{Accepted: report.Valid, Reason: report.Reason, JSON: encoded}, Err: err}
+}
+
+// BatchCost returns an upper bound, in bytes, on the working memory needed to decide lines.
+// Two chunks are in memory at once: one commits while the next is judged.
 func BatchCost(lines [][]byte) (most int64) {
 	var previous int64
 	for chunk := range chunks(lines) {
@@ -150,11 +165,13 @@ func BatchCost(lines [][]byte) (most int64) {
 		for _, line := range chunk {
 			cost += submission.Cost(line)
 		}
-		most, previous = max(most, previous+cost), cost
+		most = max(most, previous+cost)
+		previous = cost
 	}
 	return most
 }
 
+// chunks splits lines into consecutive parts, each ending at maxChunkLines or maxChunkCost.
 func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	return func(yield func([][]byte) bool) {
 		for len(lines) > 0 {
@@ -171,6 +188,8 @@ func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	}
 }
 
+// inParallel calls work for each index below count, each time in a CPU slot, and waits for all
+// of the calls.
 func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count int, work func(i int)) {
 	defer s.Telemetry.Span(ctx, "judge").End()
 	var (
@@ -180,7 +199,7 @@ func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count 
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				s.cores.run(caller.Name, func() { work(i) })
+				s.cpu.run(caller.Name, func() { work(i) })
 			}
 		})
 	}

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -19,15 +21,18 @@ import (
 )
 
 const (
-	// Committers is how many transactions are in flight: one can work while the other waits for the disk.
+	// Committers is how many transactions can be in flight. With two, one can work while the
+	// other waits for the disk.
 	Committers = 2
 	// commitTimeout bounds the wait for a database that does not answer.
 	commitTimeout = 10 * time.Second
-	// maxAttempts bounds the transactions for a group whose state keeps expiring under it.
+	// maxAttempts bounds how many transactions are tried for one group, for example when its
+	// replay state keeps expiring while it is read.
 	maxAttempts = 4
 )
 
-// errStale means that a key or policy changed after the job was judged. Nothing of it was committed.
+// errStale means that a key or deployer setting changed after the job was judged, and that
+// none of the job was committed. Service.decide handles it, so callers never see it.
 var errStale = errors.New("the registry changed")
 
 func (s *Service) runCommitter() {
@@ -37,10 +42,11 @@ func (s *Service) runCommitter() {
 	}
 }
 
-// commit answers every job of the group.
+// commit commits a group of jobs, and sends each job its outcome.
 func (s *Service) commit(group []*job) {
-	start, size := time.Now(), 0
-	// A caller that has gone away spends nothing.
+	start := time.Now()
+	// Drop the jobs whose callers have gone away or have waited too long, so that they spend
+	// nothing.
 	group = slices.DeleteFunc(group, func(j *job) bool {
 		err := j.ctx.Err()
 		if err == nil && start.Sub(j.queued) > maxQueueTime {
@@ -54,13 +60,15 @@ func (s *Service) commit(group []*job) {
 	if len(group) == 0 {
 		return
 	}
+	size := 0
 	for _, j := range group {
 		size += len(j.decisions)
 	}
 	err := s.transact(group)
 	s.Telemetry.Commit(size, time.Since(start), err)
 	if err != nil && len(group) > 1 && postgres.BadData(err) {
-		// One job may be to blame, and must not fail its neighbours.
+		// PostgreSQL refused some of the data. Split the group, so that only the job at fault
+		// fails.
 		s.commit(slices.Clone(group[:len(group)/2]))
 		s.commit(group[len(group)/2:])
 		return
@@ -74,9 +82,9 @@ func (s *Service) commit(group []*job) {
 	}
 }
 
-// transact is the one transaction. A crash before its commit leaves nothing
-// behind. A crash after it leaves verdicts that were never answered, which a
-// retry under the same idempotency key gets.
+// transact runs the group's transaction, and retries it after the failures that it can repair.
+// A crash before the commit leaves nothing behind. A crash after the commit leaves verdicts
+// that were never answered, which a retry with the same idempotency key receives.
 func (s *Service) transact(group []*job) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
 	defer cancel()
@@ -88,7 +96,7 @@ func (s *Service) transact(group []*job) (err error) {
 			slot := translog.NextSlot(tx)
 			reservation = replaystore.Reserve(tx, spends)
 			snapshot, err := held(ctx)
-			if err = cmp.Or(err, continuous.Err()); err != nil {
+			if err := cmp.Or(err, continuous.Err()); err != nil {
 				return err
 			}
 			state, err := reservation.Load(ctx, tx)
@@ -104,20 +112,22 @@ func (s *Service) transact(group []*job) (err error) {
 			continuous.Mark()
 			return nil
 		})
-		var obstacle error
 		switch {
 		case errors.Is(err, replaystore.ErrRetry):
-			obstacle = reservation.Release(ctx, s.Pool)
+			if err := reservation.Release(ctx, s.Pool); err != nil {
+				return err
+			}
 		case errors.Is(err, registry.ErrRolledBack):
-			obstacle = s.Registry.ReapplyRevocations(ctx)
+			if err := s.Registry.ReapplyRevocations(ctx); err != nil {
+				return fmt.Errorf("reapply revocations after a rollback: %w", err)
+			}
+		case err != nil:
+			return fmt.Errorf("commit a group of requests: %w", err)
 		default:
-			return err
-		}
-		if obstacle != nil {
-			return obstacle
+			return nil
 		}
 	}
-	return err
+	return errkind.Unavailable.Errorf("%v: nothing was spent, so try again", err)
 }
 
 func spendsOf(group []*job) (spends []*verify.Spend) {
@@ -131,7 +141,8 @@ func spendsOf(group []*job) (spends []*verify.Spend) {
 	return spends
 }
 
-// concludeGroup runs check 13 on each job that the registry still supports.
+// concludeGroup runs the replay check on the jobs whose token and keys are still valid in
+// snapshot, and returns their decisions. It sets the refusal of every other job.
 func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state *verify.State) (decided []*decision, err error) {
 	now := s.Now()
 	for _, j := range group {
@@ -153,7 +164,8 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 	return decided, nil
 }
 
-// store queues everything that the decisions leave behind, besides replay state.
+// store queues the writes for the decisions: verdicts, deposits, retained content, log leaves
+// and search documents. The reservation writes the replay state.
 func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*decision) {
 	var (
 		verdicts  []*ledger.Verdict
@@ -165,7 +177,8 @@ func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*dec
 		switch {
 		case d.final == nil:
 		case d.final.verdict != nil:
-			verdicts, leaves = append(verdicts, d.final.verdict), append(leaves, d.final.leaf)
+			verdicts = append(verdicts, d.final.verdict)
+			leaves = append(leaves, d.final.leaf)
 		case d.final.deposit != nil:
 			ledger.AppendDeposit(tx, d.final.deposit)
 		}

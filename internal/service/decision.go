@@ -18,26 +18,27 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A decision is one verification or deposit on its way to a commit.
+// A decision is the state of one verification or deposit, from its arrival until it is
+// committed.
 type decision struct {
 	id             uuid.UUID
 	request        verify.Request
 	idempotencyKey string
 	retain         bool
 
-	// Judging sets these.
+	// Service.judge sets these fields.
 	snapshot *registry.Snapshot
 	facts    receipt.Hash
-	spend    *verify.Spend // nil if checks 1 to 12 failed
-	judged   *record       // what to store, unless check 13 says otherwise
+	spend    *verify.Spend // nil if the stateless checks failed
+	judged   *record       // what to store, unless the replay check changes the result
 
-	// Each attempt at a commit sets these.
+	// Service.conclude sets these fields, once for each attempt to commit.
 	outcome verify.Outcome
-	final   *record // nil if there is nothing new to say
+	final   *record // nil if the idempotency key was used before, so that no new verdict is stored
 }
 
-// A record is a result, encoded. Most are made before the commit, in parallel
-// and outside its locks.
+// A record is a result, encoded for storing and for answering. Most records are made before
+// the commit, so that the encoding runs in parallel and holds no locks.
 type record struct {
 	result   verify.Result
 	answer   []byte
@@ -56,14 +57,21 @@ func (s *Service) newDecision(caller *auth.Principal, sub *submission.Submission
 }
 
 func (d *decision) fill(sub *submission.Submission) {
-	d.request.Purpose, d.request.Bundle, d.request.Outputs, d.request.Expect = sub.Purpose, sub.Bundle, sub.Outputs, sub.Expect
-	d.idempotencyKey, d.retain = sub.IdempotencyKey, sub.Retain
+	d.request.Purpose = sub.Purpose
+	d.request.Bundle = sub.Bundle
+	d.request.Outputs = sub.Outputs
+	d.request.Expect = sub.Expect
+	d.idempotencyKey = sub.IdempotencyKey
+	d.retain = sub.Retain
 }
 
-// judge runs checks 1 to 12.
+// judge runs the stateless checks and encodes their result. It may be called again with a
+// newer snapshot.
 func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 	result := s.Verifier.Judge(&d.request, snapshot)
-	d.snapshot, d.facts, d.spend = snapshot, verify.FactsFor(d.request.Bundle, snapshot).Digest(), nil
+	d.snapshot = snapshot
+	d.facts = verify.FactsFor(d.request.Bundle, snapshot).Digest()
+	d.spend = nil
 	if result.Valid {
 		d.spend = s.Verifier.Spend(&d.request, d.id, d.idempotencyKey)
 		if d.retain {
@@ -74,27 +82,32 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 	return err
 }
 
-// holdsIn reports whether judging against this snapshot would give the same
-// result. Changes to other keys thus hold nobody up.
+// holdsIn reports whether judging against snapshot would give the same result. It compares
+// only the keys and deployer settings that the bundle depends on, so unrelated changes delay
+// nobody.
 func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
 	if d.snapshot.Epoch == snapshot.Epoch {
 		return true
 	}
-	// The verdict names its registry version, which in another history means something else.
+	// The verdict records its registry version. After a rollback, the same version number can
+	// stand for different contents, so the two snapshots must share a history.
 	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(d.request.Bundle, snapshot).Digest()
 }
 
-// conclude runs check 13, and sets what to store and answer.
+// conclude runs the replay check, and sets the record to store and to answer with.
 func (s *Service) conclude(d *decision, state *verify.State) (err error) {
-	d.outcome, d.final = verify.Outcome{}, d.judged
+	d.outcome = verify.Outcome{}
+	d.final = d.judged
 	if d.spend == nil {
 		return nil
 	}
-	switch d.outcome = d.spend.Decide(state); d.outcome.Kind {
+	d.outcome = d.spend.Decide(state)
+	switch d.outcome.Kind {
 	case verify.Accepted:
 	case verify.Retried, verify.KeyReused:
 		d.final = nil
 	case verify.BelowFloor:
+		// The receipt's replay state may have been pruned, so judge it again with the prune floor.
 		request := d.request
 		request.Floor = state.Floor.UTC()
 		d.final, err = s.encode(d, &request, s.Verifier.Judge(&request, d.snapshot), uuid.Nil)
@@ -106,6 +119,8 @@ func (s *Service) conclude(d *decision, state *verify.State) (err error) {
 	return err
 }
 
+// encode builds the record for a result. For a replay, firstVerdict is the verdict that spent
+// the leaf.
 func (s *Service) encode(d *decision, request *verify.Request, result verify.Result, firstVerdict uuid.UUID) (*record, error) {
 	report := result.Report(request.Bundle)
 	if request.Purpose == verify.Deposit {
@@ -149,7 +164,7 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 	return r, err
 }
 
-// contents returns the outputs to keep: all that an accepted request asked for,
+// contents returns the outputs to retain: all outputs of an accepted request that set retain,
 // or those that a retry added to its first attempt.
 func (d *decision) contents() (contents []ledger.Content) {
 	outputs := d.outcome.NewlyRetained
@@ -167,7 +182,8 @@ func (d *decision) contents() (contents []ledger.Content) {
 	return contents
 }
 
-// answer may be called once the decision has committed.
+// answer returns what to tell the caller. It must be called only after the decision has
+// committed.
 func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
 	switch d.outcome.Kind {
 	case verify.KeyReused:

@@ -12,16 +12,20 @@ import (
 )
 
 const (
-	// maxQueued bounds the jobs that wait for a commit. Past it, waiting would only add latency.
+	// maxQueued bounds the jobs that wait for a commit. A longer queue would only add latency.
 	maxQueued = 1024
-	// maxQueueTime turns away, unsent, the jobs that piled up behind a database that hangs.
+	// maxQueueTime is how long a job may wait. Older jobs, which pile up when the database
+	// hangs, are refused without being sent to it.
 	maxQueueTime = 5 * time.Second
-	// maxGroupWeight bounds a transaction, and so how long a revocation waits for one.
+	// maxGroupWeight bounds the bytes that one transaction writes, and therefore how long a
+	// revocation can wait for it.
 	maxGroupWeight = 4 << 20
-	// overtakingWeight, about 32 usual requests, is worth a transaction beside one that is in flight.
-	// Smaller groups would spend more on their transactions than the overlap saves.
-	overtakingWeight = 180 << 10
-	// gatherTime is how long a group fills while the cores are crowded, when fewer transactions mean more verdicts.
+	// minOverlapWeight is the least weight, about 32 typical requests, for which a second
+	// transaction starts while one is in flight. For a smaller group, the extra transaction
+	// costs more than the overlap saves.
+	minOverlapWeight = 180 << 10
+	// gatherTime is how long a group is left to fill under CPU contention, when fewer
+	// transactions leave more CPU for verdicts.
 	gatherTime = 20 * time.Millisecond
 )
 
@@ -30,7 +34,7 @@ var (
 	errStopping   = errkind.Unavailable.Errorf("this replica is shutting down: nothing was spent, so try again")
 )
 
-// A job is one caller's decisions, which commit together and in their order.
+// A job is the decisions of one call, which commit together and in order.
 type job struct {
 	ctx       context.Context
 	caller    *auth.Principal
@@ -41,23 +45,24 @@ type job struct {
 	done      chan error
 }
 
-// A queue forms groups. A lone job is taken at once, and those that arrive
-// while a transaction is in flight go together.
+// A queue collects jobs into groups, each of which commits in one transaction. A job that
+// arrives at an idle queue is taken at once. Jobs that arrive while a transaction is in flight
+// form the next group.
 type queue struct {
-	mu       sync.Mutex
-	ready    *sync.Cond
-	jobs     []*job
-	weight   int // of the jobs
-	inFlight int // groups that were taken and are not finished
-	closed   bool
-	crowded  func() bool
-	alarm    *time.Timer
+	mu        sync.Mutex
+	ready     *sync.Cond
+	jobs      []*job
+	weight    int // the total weight of jobs
+	inFlight  int // groups that were taken and are not finished
+	closed    bool
+	contended func() bool
+	timer     *time.Timer
 }
 
-func newQueue(crowded func() bool) *queue {
-	q := &queue{crowded: crowded}
+func newQueue(contended func() bool) *queue {
+	q := &queue{contended: contended}
 	q.ready = sync.NewCond(&q.mu)
-	q.alarm = time.AfterFunc(math.MaxInt64, func() {
+	q.timer = time.AfterFunc(math.MaxInt64, func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.ready.Signal()
@@ -65,8 +70,9 @@ func newQueue(crowded func() bool) *queue {
 	return q
 }
 
-// submit waits for the commit even if ctx ends, which keeps the decisions the
-// committer's alone, and their memory within the caller's admission.
+// submit queues the decisions and waits for their outcome. It keeps waiting even if ctx ends,
+// because the committer may still be using the decisions, and because their memory must stay
+// counted against the caller until then.
 func (q *queue) submit(ctx context.Context, caller *auth.Principal, decisions []*decision) error {
 	j := &job{ctx: ctx, caller: caller, decisions: decisions, queued: time.Now(), done: make(chan error, 1)}
 	for _, d := range decisions {
@@ -78,6 +84,7 @@ func (q *queue) submit(ctx context.Context, caller *auth.Principal, decisions []
 	return <-j.done
 }
 
+// weight estimates the bytes that committing the decision writes.
 func (d *decision) weight() (bytes int) {
 	for r := range d.request.Bundle.Receipts() {
 		bytes += len(r.JSON())
@@ -99,38 +106,42 @@ func (q *queue) put(j *job) error {
 	case len(q.jobs) >= maxQueued:
 		return errOverloaded
 	}
-	q.jobs, q.weight = append(q.jobs, j), q.weight+j.weight
-	if q.isRipe() {
+	q.jobs = append(q.jobs, j)
+	q.weight += j.weight
+	if q.groupReady() {
 		q.ready.Signal()
 	}
 	return nil
 }
 
-// isRipe sets the alarm if only time is wanting.
-func (q *queue) isRipe() bool {
-	if len(q.jobs) == 0 || q.inFlight > 0 && q.weight < overtakingWeight {
+// groupReady reports whether to commit the waiting jobs now. If only gatherTime has yet to pass,
+// it starts the timer. The caller must hold q.mu.
+func (q *queue) groupReady() bool {
+	if len(q.jobs) == 0 || q.inFlight > 0 && q.weight < minOverlapWeight {
 		return false
 	}
 	left := gatherTime - time.Since(q.jobs[0].queued)
-	if left <= 0 || q.weight >= maxGroupWeight || !q.crowded() {
+	if left <= 0 || q.weight >= maxGroupWeight || !q.contended() {
 		return true
 	}
-	q.alarm.Reset(left)
+	q.timer.Reset(left)
 	return false
 }
 
-// finish follows each group that take returned.
+// finish must be called once for each group that take returned, after its transaction has
+// ended.
 func (q *queue) finish() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.inFlight--
 }
 
-// take returns the next group, or nil once the queue is closed and empty.
+// take waits for the next group and returns it. It returns nil once the queue is closed and
+// empty.
 func (q *queue) take() []*job {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for !q.isRipe() && !q.closed {
+	for !q.groupReady() && !q.closed {
 		q.ready.Wait()
 	}
 	if len(q.jobs) == 0 {
@@ -141,29 +152,34 @@ func (q *queue) take() []*job {
 		return q.takeTurn()
 	}
 	group := q.jobs
-	q.jobs, q.weight = nil, 0
+	q.jobs = nil
+	q.weight = 0
 	return group
 }
 
-// takeTurn takes a group from the front, and sends the other jobs of its callers
-// to the back, so that nobody waits out another's backlog. Overdue jobs come
-// along from anywhere, since they are only to be refused.
+// takeTurn takes a group from the front of the queue, and moves the remaining jobs of that
+// group's callers to the back, so that no caller waits for another's whole backlog. Overdue
+// jobs join the group from anywhere in the queue, because they will only be refused.
 func (q *queue) takeTurn() (group []*job) {
 	var (
 		ahead, behind []*job
 		served        = map[string]bool{}
 		now           = time.Now()
-		weight, full  = 0, false
+		weight        int
+		full          bool
 	)
 	for _, j := range q.jobs {
 		overdue := now.Sub(j.queued) > maxQueueTime
 		full = full || !overdue && len(served) > 0 && weight+j.weight > maxGroupWeight
 		switch {
 		case overdue:
-			group, q.weight = append(group, j), q.weight-j.weight
+			group = append(group, j)
+			q.weight -= j.weight
 		case !full:
-			group, q.weight = append(group, j), q.weight-j.weight
-			served[j.caller.Name], weight = true, weight+j.weight
+			group = append(group, j)
+			q.weight -= j.weight
+			weight += j.weight
+			served[j.caller.Name] = true
 		case served[j.caller.Name]:
 			behind = append(behind, j)
 		default:
@@ -185,6 +201,6 @@ func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.closed = true
-	q.alarm.Stop()
+	q.timer.Stop()
 	q.ready.Broadcast()
 }

@@ -84,7 +84,7 @@ func TestNoJobIsLeftWaiting(t *testing.T) {
 			}
 		})
 	}
-	for caller, weight := range []int{0, 1, 1, overtakingWeight, maxGroupWeight / 2, 2 * maxGroupWeight} {
+	for caller, weight := range []int{0, 1, 1, minOverlapWeight, maxGroupWeight / 2, 2 * maxGroupWeight} {
 		callers.Go(func() {
 			for range 500 {
 				j := &job{caller: &auth.Principal{Name: fmt.Sprint(caller % 3)}, weight: weight, queued: time.Now(), done: make(chan error, 1)}
@@ -111,15 +111,15 @@ func TestNoJobIsLeftWaiting(t *testing.T) {
 
 func TestAGroupFillsForAWhileIfTheCoresAreCrowded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var crowded atomic.Bool
-		q := newQueue(crowded.Load)
+		var contended atomic.Bool
+		q := newQueue(contended.Load)
 		defer q.close()
 		for _, row := range []struct {
-			crowded bool
-			jobs    int
-			wait    time.Duration
+			contended bool
+			jobs      int
+			wait      time.Duration
 		}{{false, 1, 0}, {true, 2, gatherTime}} {
-			crowded.Store(row.crowded)
+			contended.Store(row.contended)
 			start := time.Now()
 			go func() {
 				for range row.jobs {

@@ -1,8 +1,10 @@
-// Package service judges requests, and commits what it decided.
+// Package service turns requests into durable verdicts and deposits.
 //
-// A request is judged in its caller's goroutine, against the cached registry.
-// It then queues for a transaction that confirms the registry, runs check 13
-// and records the verdict. Nothing is answered before that has committed.
+// A request is first judged: the stateless checks run in the caller's goroutine, against the
+// cached registry. It then joins a queue. A committer takes a group of queued requests and, in
+// one transaction, confirms that the registry has not changed under them, runs the replay
+// check and records the verdicts. No request is answered before that transaction has
+// committed.
 package service
 
 import (
@@ -26,12 +28,14 @@ import (
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
-// signatureTableBytes bounds the precomputed tables of busy keys.
+// signatureTableBytes bounds the memory for the precomputed tables that speed up signature
+// checks under frequently used keys.
 const signatureTableBytes = 160 << 20
 
-// Config is what a service needs.
+// Config holds the dependencies of a Service.
 type Config struct {
-	// Pool is for commits alone, so that no other work can starve them. It needs Committers connections.
+	// Pool is reserved for commits, so that no other work can starve them. It needs Committers
+	// connections.
 	Pool     *pgxpool.Pool
 	Registry *registry.Registry
 	Limits   verify.Limits
@@ -42,25 +46,25 @@ type Config struct {
 	Now func() time.Time
 }
 
-// Service is one replica's verifier.
+// Service decides requests for one replica. It is safe for concurrent use.
 type Service struct {
 	Config
-	// Verifier is the predicate with this replica's limits and caches.
+	// Verifier runs the stateless checks, with this replica's limits and caches.
 	Verifier *verify.Verifier
 
 	clock      ledger.Clock
-	cores      *cpuSlots
+	cpu        *cpuSlots
 	queue      *queue
 	committers sync.WaitGroup
 }
 
-// Start returns a running service.
+// Start starts the committers and returns the service. The caller must call Stop.
 func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, cores: newCPUSlots(runtime.GOMAXPROCS(0))}
-	s.queue = newQueue(s.cores.contended)
+	s := &Service{Config: config, cpu: newCPUSlots(runtime.GOMAXPROCS(0))}
+	s.queue = newQueue(s.cpu.contended)
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	s.clock.Now = config.Now
 	for range Committers {
@@ -69,7 +73,7 @@ func Start(config Config) *Service {
 	return s
 }
 
-// Stop commits what is queued, and refuses the rest.
+// Stop refuses new requests, and returns once those already queued have been committed.
 func (s *Service) Stop() {
 	s.queue.close()
 	s.committers.Wait()
@@ -82,16 +86,18 @@ var ErrUnauthorized = registry.ErrUnauthorized
 type Answer struct {
 	// Accepted is also true for a valid inspection and a deposit that was taken.
 	Accepted bool
-	// Replayed marks an earlier accept, given again under its idempotency key.
+	// Replayed is true if this is an earlier accept, returned again for a retry with the same
+	// idempotency key.
 	Replayed bool
 	// JSON is an api.Verdict, api.Report or api.Deposited.
 	JSON []byte
-	// Reason is that of a rejection.
+	// Reason says why the request was rejected. It is empty for an accept.
 	Reason api.Reason
 }
 
-// Submit decides a verification or a deposit, and returns once that is durable.
-// After an error that is not an *api.Problem, the outcome is unknown.
+// Submit decides a verification or a deposit, and returns once the result is durable. A
+// rejection is an Answer, not an error. After a database or network error the commit may or
+// may not have happened, and a retry with the same idempotency key is safe.
 func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submission.Submission) (Answer, error) {
 	d := s.newDecision(caller, sub)
 	if err := s.judgeAll(ctx, caller, []*decision{d}); err != nil {
@@ -103,27 +109,34 @@ func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submi
 	return s.answer(ctx, caller, d)
 }
 
-// Compute runs a step that only computes, in the caller's turn for a core. It must not be nested.
+// Compute runs CPU-bound work in one of the service's CPU slots, and traces it under the name
+// step. compute must not block or call Compute, or the slots can deadlock.
 func (s *Service) Compute(ctx context.Context, caller *auth.Principal, step string, compute func()) {
 	defer s.Telemetry.Span(ctx, step).End()
-	s.cores.run(caller.Name, compute)
+	s.cpu.run(caller.Name, compute)
 }
 
-func (s *Service) judgeAll(ctx context.Context, caller *auth.Principal, decisions []*decision) (err error) {
+// judgeAll runs the stateless checks on each decision, against the cached registry.
+func (s *Service) judgeAll(ctx context.Context, caller *auth.Principal, decisions []*decision) error {
+	var err error
 	s.Compute(ctx, caller, "judge", func() {
 		snapshot := s.Registry.Cached()
-		for i := 0; i < len(decisions) && err == nil; i++ {
-			err = s.judge(decisions[i], snapshot)
+		for _, d := range decisions {
+			err = s.judge(d, snapshot)
+			if err != nil {
+				return
+			}
 		}
 	})
 	return err
 }
 
-// maxJudgements bounds how often a request is judged again because a key or
-// policy that it rests on changed before it could commit.
+// maxJudgements bounds how many times a request is judged again because a key or deployer
+// setting that it depends on changed before it could commit.
 const maxJudgements = 8
 
-// decide commits decisions that have been judged, in their order.
+// decide commits judged decisions in order. If the registry changed in the meantime, it judges
+// them again and retries.
 func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions []*decision) error {
 	for range maxJudgements {
 		span := s.Telemetry.Span(ctx, "commit")
@@ -139,7 +152,8 @@ func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions 
 	return errkind.Unavailable.Errorf("the keys of this chain keep changing: nothing was spent, so try again")
 }
 
-// Inspect runs checks 1 to 12 against a fresh snapshot. It records and spends nothing.
+// Inspect runs the stateless checks against snapshot, which the caller should have read fresh.
+// It records nothing and spends nothing.
 func (s *Service) Inspect(snapshot *registry.Snapshot, sub *submission.Submission) api.Report {
 	request := verify.Request{Purpose: verify.Inspect, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: s.Now().UTC()}
 	if sub.At != nil {

@@ -2,12 +2,16 @@ package search
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// Backlog counts the transactions that have committed but are not yet in a segment.
+// Backlog returns the number of committed transactions whose documents are still in the queue.
 func Backlog(ctx context.Context, db postgres.Querier) (count int64, err error) {
 	err = db.QueryRow(ctx, "SELECT count(*) FROM search_queue").Scan(&count)
-	return count, err
+	if err != nil {
+		return 0, fmt.Errorf("count the search queue: %w", err)
+	}
+	return count, nil
 }

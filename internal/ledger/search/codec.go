@@ -2,12 +2,14 @@ package search
 
 import (
 	"encoding/binary"
-	"errors"
+
+	"github.com/verifierd/verifierd/internal/errkind"
 )
 
-var errDamaged = errors.New("the search index is damaged")
+var errDamaged = errkind.Damaged.Errorf("the search index is damaged")
 
-// A decoder reads stored bytes. After a fault it is empty, and reads zeros.
+// A decoder reads stored bytes. After the first malformed value it sets err and returns only
+// zeros, so a caller can read a whole entry and then check err once.
 type decoder struct {
 	rest []byte
 	err  error
@@ -15,9 +17,12 @@ type decoder struct {
 
 func (d *decoder) more() bool { return len(d.rest) > 0 }
 
-func (d *decoder) fail() { d.rest, d.err = nil, errDamaged }
+func (d *decoder) fail() {
+	d.rest = nil
+	d.err = errDamaged
+}
 
-// fixed reads a few bytes, and always returns that many.
+// fixed reads size bytes. If too few are left, it fails and returns size zeros.
 func (d *decoder) fixed(size int) []byte {
 	if size > len(d.rest) {
 		d.fail()
@@ -38,7 +43,7 @@ func (d *decoder) uvarint() uint64 {
 	return value
 }
 
-// sized reads what appendSized wrote, a whole number of units.
+// sized reads a value that appendSized wrote. Its length must be a multiple of unit.
 func (d *decoder) sized(unit int) []byte {
 	size := d.uvarint()
 	if size > uint64(len(d.rest)) || size%uint64(unit) != 0 {
@@ -48,6 +53,7 @@ func (d *decoder) sized(unit int) []byte {
 	return d.fixed(int(size))
 }
 
+// appendSized appends a value, preceded by its length as a uvarint.
 func appendSized[T string | []byte](dst []byte, value T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(value))), value...)
 }

@@ -12,7 +12,8 @@ import (
 
 const termBytes = 8
 
-// Hit is a verdict or deposit that was found. Retention may since have removed its row.
+// Hit is a verdict or deposit that matches a query. Retention may already have deleted its row
+// from the ledger.
 type Hit struct {
 	ID   uuid.UUID
 	Kind Kind
@@ -34,7 +35,8 @@ func (d *decoder) hit() Hit {
 	return h
 }
 
-// Document is all that the index keeps of one verdict or deposit, encoded.
+// Document is the encoding of everything that the index keeps about one verdict or deposit:
+// its hit, its rejection reason and its terms.
 type Document []byte
 
 // OfVerdict returns the document for a verdict.
@@ -50,12 +52,14 @@ func OfDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle, result *v
 	return describe(Hit{ID: id, Kind: Deposit}, depositor, bundle, result)
 }
 
+// describe collects the terms of a bundle, and encodes the document.
 func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
 	terms := make(termList, 0, 512).with(everything).with(kindTerms[hit.Kind])
 	terms = terms.withName(Consumer, consumer, "").withName(Reason, string(result.Reason), "")
 	previous := new(receipt.Receipt)
 	for r := range bundle.Receipts() {
-		terms, previous = terms.withReceipt(r, previous), r
+		terms = terms.withReceipt(r, previous)
+		previous = r
 	}
 	for _, witness := range result.Witnesses {
 		terms = terms.withID(KeyID, witness.KeyID[:])
@@ -67,7 +71,7 @@ func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.R
 	return appendSized(appendSized(document, string(result.Reason)), []byte(terms))
 }
 
-// A termList is encoded terms, in any order. It may repeat some.
+// A termList is a sequence of encoded terms, in any order and possibly with repeats.
 type termList []byte
 
 func (l termList) with(term Term) termList { return binary.LittleEndian.AppendUint64(l, uint64(term)) }
@@ -83,7 +87,8 @@ func (l termList) has(term Term) bool {
 	return false
 }
 
-// withName skips a name that the previous receipt had too, as most do.
+// withName adds the term for a name. It skips an empty name, and one that repeats the previous
+// receipt's, as most names do.
 func (l termList) withName(field Field, name, previous string) termList {
 	if name == "" || name == previous {
 		return l
@@ -100,7 +105,7 @@ func (l termList) withReceipt(r, previous *receipt.Receipt) termList {
 		withName(TraceID, r.Context.TraceID, previous.Context.TraceID).
 		withName(TenantID, r.Context.TenantID, previous.Context.TenantID).
 		withName(ActorID, r.Context.ActorID, previous.Context.ActorID)
-	// In a malformed receipt, zeros stand for what could not be read.
+	// In a malformed receipt, an id that could not be read is all zeros, and is not indexed.
 	add := func(field Field, id []byte) {
 		if r.Err() == nil || len(bytes.Trim(id, "\x00")) > 0 {
 			l = l.withID(field, id)
@@ -118,6 +123,7 @@ func (l termList) withReceipt(r, previous *receipt.Receipt) termList {
 	return l
 }
 
+// withOutsideReceipts adds the Partial and Naming terms of a deposit.
 func (l termList) withOutsideReceipts(bundle *receipt.Bundle) termList {
 	if bundle.Chain[0].AncestryDepth > 0 {
 		l = l.with(Partial)

@@ -1,3 +1,5 @@
+// search reads the postings of the next few segments that have not been searched. It
+// intersects them one term at a time, and drops a segment as soon as it has no matches.
 package search
 
 import (
@@ -9,51 +11,56 @@ import (
 	"github.com/google/uuid"
 )
 
-// Query asks for the documents of some kinds that have all of some terms.
+// Query selects the documents that are of one of Kinds and have all of Terms.
 type Query struct {
 	Kinds Kind
-	// Terms are quickest with the rarest first.
+	// Terms are looked up in order, so a query is fastest with its rarest term first.
 	Terms []Term
 	// From and Before bound the ids: From ≤ id < Before. A zero Before is no bound.
 	From, Before uuid.UUID
-	OldestFirst  bool
-	Summaries    bool
+	// OldestFirst reverses the default order, which is newest first.
+	OldestFirst bool
+	// Summaries asks for the Summary of each accepted verdict.
+	Summaries bool
 }
 
+// overlaps reports whether any id from first to last, inclusive, is within the query's bounds.
 func (q *Query) overlaps(first, last uuid.UUID) bool {
 	return compareIDs(last, q.From) >= 0 && (q.Before == uuid.Nil || compareIDs(first, q.Before) < 0)
 }
 
-// Reads start small, for a common term fills a page at once. They then grow,
-// so that a rare term or a long answer takes few round trips.
+// The first reads are small, because a common term fills a page of results at once. Later
+// reads grow, so that a rare term or a long result takes few round trips.
 const (
 	growth                     = 4
 	firstSegments, maxSegments = 4, 32
 	firstHitPages, maxHitPages = 4, 256
-	// readBytes keeps a read small where the documents are large.
+	// readBytes bounds one read, which matters when documents are large.
 	readBytes = 8 << 20
 )
 
-// A run is the matches that are left in one segment, or in the queue. It is
-// worked out in stages, and only when it might hold the next hit.
+// A run holds the matches not yet yielded from one segment, or from the queue. Its postings
+// and then its hits are read lazily, only when the run might contain the next hit.
 type run struct {
 	*segment
-	next     uuid.UUID // none of its hits comes before this
+	next     uuid.UUID // no remaining hit comes before this id, in the query's order
 	searched bool
-	postings []posting // rising
+	postings []posting // in increasing order; not yet turned into hits
 	hits     []Hit     // in the query's order
-	pages    int       // how many to read for the next hits
+	pages    int       // how many pages of hits to read next
 }
 
+// A finder merges the runs of one query into a single ordered sequence.
 type finder struct {
 	Query
 	view     *View
-	runs     []*run // by next
+	runs     []*run // sorted by run.next
 	segments int    // how many to search at once
 }
 
-// Find yields the matches in the order of their ids, newest first unless the
-// query says otherwise. It reads little further than the loop goes. An error ends it.
+// Find yields the matches in the order of their ids, newest first unless the query says
+// otherwise. It reads lazily, so stopping the loop early saves the rest of the work. An error
+// ends the sequence, and is errkind.Damaged if a page cannot be decoded.
 func (v *View) Find(ctx context.Context, q Query) iter.Seq2[Hit, error] {
 	return func(yield func(Hit, error) bool) {
 		for f := v.newFinder(q); len(f.runs) > 0; f.reorder() {
@@ -86,12 +93,14 @@ func (v *View) newFinder(q Query) *finder {
 	}
 	f := &finder{Query: q, view: v, segments: firstSegments}
 	for _, s := range v.segments {
-		if r := (&run{segment: s, next: s.last, pages: firstHitPages}); q.overlaps(s.first, s.last) {
-			if q.OldestFirst {
-				r.next = s.first
-			}
-			f.runs = append(f.runs, r)
+		if !q.overlaps(s.first, s.last) {
+			continue
 		}
+		r := &run{segment: s, next: s.last, pages: firstHitPages}
+		if q.OldestFirst {
+			r.next = s.first
+		}
+		f.runs = append(f.runs, r)
 	}
 	var hits []Hit
 	for d := range v.queue.candidates(q.Terms[0]) {
@@ -103,7 +112,8 @@ func (v *View) newFinder(q Query) *finder {
 			hits = append(hits, hit)
 		}
 	}
-	if hits = f.arrange(hits); len(hits) > 0 {
+	hits = f.arrange(hits)
+	if len(hits) > 0 {
 		f.runs = append(f.runs, &run{next: hits[0].ID, searched: true, hits: hits})
 	}
 	slices.SortFunc(f.runs, f.compare)
@@ -117,7 +127,8 @@ func (f *finder) compare(a, b *run) int {
 	return compareIDs(b.next, a.next)
 }
 
-// arrange turns hits with rising ids into those that the query wants, in its order.
+// arrange takes hits in increasing order of id, drops those outside the query's bounds, and
+// puts the rest in the query's order.
 func (f *finder) arrange(hits []Hit) []Hit {
 	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return !f.overlaps(hit.ID, hit.ID) })
 	if !f.OldestFirst {
@@ -126,7 +137,7 @@ func (f *finder) arrange(hits []Hit) []Hit {
 	return hits
 }
 
-// reorder moves the first run back to its place, or removes it if it is spent.
+// reorder moves the first run to its sorted position, or removes it if it has no matches left.
 func (f *finder) reorder() {
 	r := f.runs[0]
 	if len(r.hits) > 0 {
@@ -145,7 +156,8 @@ func (f *finder) search(ctx context.Context) error {
 	var runs []*run
 	for _, r := range f.runs {
 		if !r.searched && len(runs) < f.segments {
-			r.searched, runs = true, append(runs, r)
+			r.searched = true
+			runs = append(runs, r)
 		}
 	}
 	f.segments = min(f.segments*growth, maxSegments)
@@ -164,7 +176,8 @@ func (f *finder) search(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if scratch, err = decodePostings(slices.Grow(scratch[:0], len(encoded)), encoded, f.Kinds); err != nil {
+			scratch, err = decodePostings(slices.Grow(scratch[:0], len(encoded)), encoded, f.Kinds)
+			if err != nil {
 				return err
 			}
 			if step == 0 {
@@ -183,7 +196,7 @@ func (f *finder) search(ctx context.Context) error {
 	return nil
 }
 
-// intersect overwrites a.
+// intersect returns the postings that are in both sorted lists. It reuses the memory of a.
 func intersect(a, b []posting) []posting {
 	both := a[:0]
 	for _, p := range a {
@@ -197,7 +210,7 @@ func intersect(a, b []posting) []posting {
 	return both
 }
 
-// trim drops the postings of pages that lie outside the query's bounds.
+// trim drops the postings whose page of hits lies wholly outside the query's bounds.
 func (f *finder) trim(ctx context.Context, r *run) error {
 	if f.overlaps(r.first, r.first) && f.overlaps(r.last, r.last) {
 		return nil
@@ -215,8 +228,10 @@ func (f *finder) trim(ctx context.Context, r *run) error {
 	if fence(0) != r.first {
 		return errDamaged
 	}
-	r.postings = r.postings[sort.Search(len(r.postings), func(i int) bool { return f.overlaps(uuid.Nil, fence(r.postings[i].page()+1)) }):]
-	r.postings = r.postings[:sort.Search(len(r.postings), func(i int) bool { return !f.overlaps(fence(r.postings[i].page()), uuid.Max) })]
+	start := sort.Search(len(r.postings), func(i int) bool { return f.overlaps(uuid.Nil, fence(r.postings[i].page()+1)) })
+	r.postings = r.postings[start:]
+	end := sort.Search(len(r.postings), func(i int) bool { return !f.overlaps(fence(r.postings[i].page()), uuid.Max) })
+	r.postings = r.postings[:end]
 	return nil
 }
 
@@ -239,15 +254,22 @@ func (f *finder) readHits(ctx context.Context, r *run) error {
 		keys[i] = r.key(in, group[0].page())
 	}
 	pages, err := f.view.pages(ctx, keys)
+	if err != nil {
+		return err
+	}
 	var hits []Hit
-	for i := 0; i < len(groups) && err == nil; i++ {
-		hits, err = appendHits(hits, pages[i], groups[i])
+	for i, group := range groups {
+		hits, err = appendHits(hits, pages[i], group)
+		if err != nil {
+			return err
+		}
 	}
 	r.hits = f.arrange(hits)
-	return err
+	return nil
 }
 
-// takePage removes the postings of the first page that has any, or of the last.
+// takePage removes and returns the run's postings for one page of hits: its first such page if
+// first is true, and otherwise its last.
 func (r *run) takePage(first bool) []posting {
 	split := func(page int) ([]posting, []posting) {
 		i, _ := slices.BinarySearch(r.postings, newPosting(page*hitsPerPage, 0))

@@ -2,6 +2,7 @@ package search
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -13,25 +14,29 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// Sizes say when an indexer acts. They affect only speed.
+// Sizes holds the thresholds at which an Indexer acts. They affect speed, never results.
 type Sizes struct {
-	// Every query reads the whole queue, so it becomes a segment at either of these sizes.
+	// The queue becomes a segment when it reaches QueueRows or QueueBytes. Every query reads
+	// the whole queue, so it must stay short.
 	QueueRows, QueueBytes int64
 	// SegmentBytes is how much of a backlog goes into one segment.
 	SegmentBytes int64
-	// FanIn segments of one level merge into one, unless they have reached FullBytes.
+	// FanIn is how many segments of one level are merged into one segment of the next. A
+	// segment that has reached FullBytes is not merged again.
 	FanIn     int
 	FullBytes int64
 }
 
-// DefaultSizes leave the queue at about a thousand documents, and merge each two or three times.
+// DefaultSizes keeps the queue at about a thousand documents, and merges each document two or
+// three times.
 var DefaultSizes = Sizes{QueueRows: 500, QueueBytes: 512 << 10, SegmentBytes: 4 << 20, FanIn: 8, FullBytes: 32 << 20}
 
 const (
 	pollInterval = 500 * time.Millisecond
-	// stepTimeout frees a loop whose database has stopped answering.
+	// stepTimeout ends a flush or merge whose database has stopped answering.
 	stepTimeout = 5 * time.Minute
-	// Queries step over the queue's dead rows, and autovacuum comes only once a minute.
+	// The queue is vacuumed after this many rows or bytes have been deleted. Queries must skip
+	// its dead rows, and autovacuum runs only once a minute.
 	vacuumRows, vacuumBytes = 1000, 32 << 20
 
 	// The advisory locks: "vdsflush" and "vdsmerge" in ASCII.
@@ -46,10 +51,11 @@ type Indexer struct {
 	Log   *slog.Logger
 	Sizes Sizes
 
-	deadRows, deadBytes int64 // since Flush last vacuumed
+	deadRows, deadBytes int64 // deleted from the queue since Flush last vacuumed it
 }
 
-// Run works until ctx ends. The queue does not wait for a long merge.
+// Run flushes and merges until ctx ends. The two run in separate goroutines, so that a long
+// merge does not let the queue grow.
 func (x *Indexer) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { x.repeat(ctx, x.Flush) })
@@ -57,6 +63,8 @@ func (x *Indexer) Run(ctx context.Context) {
 	loops.Wait()
 }
 
+// repeat calls step until ctx ends, and pauses whenever it fails or has nothing to do. It logs
+// only the first of consecutive failures.
 func (x *Indexer) repeat(ctx context.Context, step func(context.Context) (bool, error)) {
 	for failing := false; ctx.Err() == nil; {
 		limited, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -65,7 +73,8 @@ func (x *Indexer) repeat(ctx context.Context, step func(context.Context) (bool, 
 		if err != nil && !failing && ctx.Err() == nil {
 			x.Log.Error("indexing failed; searches stay complete, but slow down until it works again", "error", err)
 		}
-		if failing = err != nil; failing || !worked {
+		failing = err != nil
+		if failing || !worked {
 			select {
 			case <-ctx.Done():
 			case <-time.After(pollInterval):
@@ -74,8 +83,9 @@ func (x *Indexer) repeat(ctx context.Context, step func(context.Context) (bool, 
 	}
 }
 
-// alone runs work in a transaction, unless another holds the lock.
-func alone(ctx context.Context, pool *pgxpool.Pool, lock int64, work func(*postgres.Tx) error) error {
+// withAdvisoryLock runs work in a transaction that holds an advisory lock. If another transaction holds
+// the lock, it does nothing and returns nil.
+func withAdvisoryLock(ctx context.Context, pool *pgxpool.Pool, lock int64, work func(*postgres.Tx) error) error {
 	return postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
 		var won bool
 		tx.Queue("SELECT pg_try_advisory_xact_lock($1::bigint)", lock).QueryRow(func(row pgx.Row) error { return row.Scan(&won) })
@@ -100,7 +110,7 @@ const takeQueue = `
 // Flush makes one segment if the queue is long enough, and reports whether it did.
 func (x *Indexer) Flush(ctx context.Context) (worked bool, err error) {
 	var queue queueRows
-	err = alone(ctx, x.Pool, flushLock, func(tx *postgres.Tx) error {
+	err = withAdvisoryLock(ctx, x.Pool, flushLock, func(tx *postgres.Tx) error {
 		tx.Queue(takeQueue, x.Sizes.QueueRows, x.Sizes.QueueBytes, x.Sizes.SegmentBytes).Query(queue.read)
 		if err := tx.Flush(ctx); err != nil || queue.rows == 0 {
 			return err
@@ -108,17 +118,27 @@ func (x *Indexer) Flush(ctx context.Context) (worked bool, err error) {
 		addCounts(tx, queue.documents)
 		return writeSegment(ctx, tx, queue.documents, queue.bytes)
 	})
-	if err != nil || queue.rows == 0 {
-		return false, err
+	if err != nil {
+		return false, fmt.Errorf("turn the search queue into a segment: %w", err)
 	}
-	if x.deadRows, x.deadBytes = x.deadRows+queue.rows, x.deadBytes+queue.bytes; x.deadRows >= vacuumRows || x.deadBytes >= vacuumBytes {
-		x.deadRows, x.deadBytes = 0, 0
-		_, err = x.Pool.Exec(ctx, "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) search_queue")
+	if queue.rows == 0 {
+		return false, nil
 	}
-	return true, err
+	x.deadRows += queue.rows
+	x.deadBytes += queue.bytes
+	if x.deadRows < vacuumRows && x.deadBytes < vacuumBytes {
+		return true, nil
+	}
+	x.deadRows = 0
+	x.deadBytes = 0
+	if _, err := x.Pool.Exec(ctx, "VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON) search_queue"); err != nil {
+		return true, fmt.Errorf("vacuum the search queue: %w", err)
+	}
+	return true, nil
 }
 
-// Merge makes one merge if any is due, and reports whether it did.
+// Merge merges the segments of one level if there are enough of them, and reports whether it
+// did.
 func (x *Indexer) Merge(ctx context.Context) (worked bool, err error) {
 	err = withSegments(ctx, x.Pool, func(tx *postgres.Tx, segments []*segment) error {
 		levels := map[int][]*segment{}
@@ -126,18 +146,22 @@ func (x *Indexer) Merge(ctx context.Context) (worked bool, err error) {
 			if s.size >= x.Sizes.FullBytes {
 				continue
 			}
-			if levels[s.level] = append(levels[s.level], s); len(levels[s.level]) == x.Sizes.FanIn {
+			levels[s.level] = append(levels[s.level], s)
+			if len(levels[s.level]) == x.Sizes.FanIn {
 				worked = true
 				return mergeSegments(ctx, tx, levels[s.level])
 			}
 		}
 		return nil
 	})
-	return worked && err == nil, err
+	if err != nil {
+		return false, fmt.Errorf("merge search segments: %w", err)
+	}
+	return worked, nil
 }
 
-// DropBefore removes the segments that hold nothing from t on, and the counts
-// of the minutes before it. During a merge it does nothing, so call it regularly.
+// DropBefore deletes the segments whose documents are all older than t, and the counts of the
+// minutes before t. It does nothing while a merge is running, so call it regularly.
 func DropBefore(ctx context.Context, pool *pgxpool.Pool, t time.Time) error {
 	return withSegments(ctx, pool, func(tx *postgres.Tx, segments []*segment) error {
 		for _, s := range segments {
@@ -150,9 +174,10 @@ func DropBefore(ctx context.Context, pool *pgxpool.Pool, t time.Time) error {
 	})
 }
 
-// withSegments lets one transaction at a time remove segments.
+// withSegments calls work with every segment, under the lock that allows deleting segments. It
+// does nothing if another transaction holds that lock.
 func withSegments(ctx context.Context, pool *pgxpool.Pool, work func(*postgres.Tx, []*segment) error) error {
-	return alone(ctx, pool, mergeLock, func(tx *postgres.Tx) error {
+	return withAdvisoryLock(ctx, pool, mergeLock, func(tx *postgres.Tx) error {
 		var segments segmentRows
 		tx.Queue(selectSegments).Query(segments.read)
 		if err := tx.Flush(ctx); err != nil {

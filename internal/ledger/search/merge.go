@@ -9,7 +9,7 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// pagesPerRead is how much of each source a merge holds at a time.
+// pagesPerRead is how many pages of each source segment a merge keeps in memory.
 const pagesPerRead = 128
 
 // A scanner reads the entries of one section of a segment, in order.
@@ -17,13 +17,14 @@ type scanner[T any] struct {
 	entry T
 	done  bool
 
-	source    int // its segment's place in the merge
+	source    int // the index of its segment among the merge's sources
 	decode    func(*decoder) T
 	from, end int64 // the keys that are yet to be read
 	pages     [][]byte
 	page      decoder
 }
 
+// advance reads the next entry into s.entry, or sets s.done if there is none.
 func (s *scanner[T]) advance(ctx context.Context, db postgres.Querier) error {
 	if !s.page.more() && len(s.pages) == 0 {
 		rows, _ := db.Query(ctx, "SELECT key + 1, data FROM search_pages WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3", s.from, s.end, pagesPerRead)
@@ -32,18 +33,21 @@ func (s *scanner[T]) advance(ctx context.Context, db postgres.Querier) error {
 			s.pages = append(s.pages, page)
 			return nil
 		})
-		if s.done = len(s.pages) == 0; s.done || err != nil {
+		s.done = len(s.pages) == 0
+		if s.done || err != nil {
 			return err
 		}
 	}
 	if !s.page.more() {
-		s.page, s.pages = decoder{rest: s.pages[0]}, s.pages[1:]
+		s.page = decoder{rest: s.pages[0]}
+		s.pages = s.pages[1:]
 	}
 	s.entry = s.decode(&s.page)
 	return s.page.err
 }
 
-// interleave passes the entries of one section of every source to use, least first.
+// interleave merges one section of all the sources, and calls use on each entry in increasing
+// order.
 func interleave[T any](ctx context.Context, db postgres.Querier, sources []*segment, in section,
 	decode func(*decoder) T, less func(a, b *T) bool, use func(source int, entry *T) error,
 ) error {
@@ -73,25 +77,28 @@ func interleave[T any](ctx context.Context, db postgres.Querier, sources []*segm
 	}
 }
 
-// A merge replaces segments of one level with one of the next. Besides a few
-// pages, it holds only each document's new number.
+// A merge replaces several segments of one level with one segment of the next level. It
+// streams the pages, so its memory is a few pages and one new posting for each document.
 type merge struct {
 	db       postgres.Querier
 	sources  []*segment
 	into     *writer
-	postings [][]posting // by source and old number
+	postings [][]posting // each document's new posting, indexed by source and then by old number
 }
 
 func mergeSegments(ctx context.Context, tx *postgres.Tx, sources []*segment) (err error) {
 	m := merge{sources: sources, postings: make([][]posting, len(sources))}
 	var size, terms int64
 	for _, s := range sources {
-		size, terms = size+s.size, terms+s.terms
+		size += s.size
+		terms += s.terms
 	}
-	if m.into, err = newWriter(ctx, tx, sources[0].level+1, size, terms); err != nil {
+	m.into, err = newWriter(ctx, tx, sources[0].level+1, size, terms)
+	if err != nil {
 		return err
 	}
-	if m.db, err = tx.Querier(ctx); err != nil {
+	m.db, err = tx.Querier(ctx)
+	if err != nil {
 		return err
 	}
 	if err := m.hits(ctx); err != nil {
@@ -106,6 +113,7 @@ func mergeSegments(ctx context.Context, tx *postgres.Tx, sources []*segment) (er
 	return m.into.finish(ctx)
 }
 
+// hits copies the sources' hits in order of id, and records each document's new posting.
 func (m *merge) hits(ctx context.Context) error {
 	less := func(a, b *Hit) bool { return compareIDs(a.ID, b.ID) < 0 }
 	return interleave(ctx, m.db, m.sources, summarySection, (*decoder).hit, less, func(source int, hit *Hit) error {
@@ -114,6 +122,7 @@ func (m *merge) hits(ctx context.Context) error {
 	})
 }
 
+// terms copies the sources' terms, with their postings renumbered. It must run after hits.
 func (m *merge) terms(ctx context.Context) error {
 	var term Term
 	var merged, old []posting

@@ -10,23 +10,24 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// Enqueue queues the insertion of a commit group's documents.
+// Enqueue adds documents to the index, as one row of the queue. They become searchable when tx
+// commits.
 func Enqueue(tx *postgres.Tx, documents []Document) {
 	if row := slices.Concat(documents...); len(row) > 0 {
 		tx.Queue("INSERT INTO search_queue (documents) VALUES ($1::bytea)", []byte(row))
 	}
 }
 
-// A queued is a Document, decoded.
+// A queued is a decoded Document from the queue.
 type queued struct {
 	Hit
 	reason []byte
 	terms  termList
 }
 
-// queueRows is what some rows of the queue hold.
+// queueRows holds the documents read from some rows of the queue.
 type queueRows struct {
-	documents   []queued // by id
+	documents   []queued // sorted by id
 	rows, bytes int64
 
 	lookups  int
@@ -41,7 +42,8 @@ func (q *queueRows) read(rows pgx.Rows) error {
 }
 
 func (q *queueRows) add(row []byte) error {
-	q.rows, q.bytes = q.rows+1, q.bytes+int64(len(row))
+	q.rows++
+	q.bytes += int64(len(row))
 	d := decoder{rest: row}
 	for d.more() {
 		q.documents = append(q.documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
@@ -49,12 +51,15 @@ func (q *queueRows) add(row []byte) error {
 	return d.err
 }
 
-// scansBeforeInverting is about as many scans of the queue as take the time to invert it.
+// scansBeforeInverting is the number of lookups after which the queue is indexed in memory.
+// Building that index costs about as much as this many scans.
 const scansBeforeInverting = 8
 
-// candidates yields, in order, at least the documents that have a term.
+// candidates yields, in order of id, every document that has a term. It may yield others too,
+// so the caller must check each one.
 func (q *queueRows) candidates(term Term) iter.Seq[*queued] {
-	if q.lookups++; q.lookups == scansBeforeInverting {
+	q.lookups++
+	if q.lookups == scansBeforeInverting {
 		q.inverted = invert(q.documents)
 	}
 	return func(yield func(*queued) bool) {

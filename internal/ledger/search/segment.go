@@ -8,8 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// A segment is a fixed set of documents, numbered from 0 in the order of their
-// ids. Its pages are rows of search_pages, in four sections.
+// A segment is an immutable index of a set of documents, which are numbered from 0 in the
+// order of their ids. Its pages are rows of search_pages, in four sections.
 type segment struct {
 	id          int64
 	level       int
@@ -23,13 +23,16 @@ type segment struct {
 type section int64
 
 const (
-	// A page of hits holds hitsPerPage documents, less their terms and summaries.
+	// A page of hits holds the id and kind of hitsPerPage documents.
 	hitSection section = iota
-	// A page of summaries holds the same with the summaries, which may be large.
+	// A page of summaries repeats a page of hits, and adds the summaries. They can be large,
+	// so only the queries that need them read this section.
 	summarySection
-	// A page of terms holds those that begin with its number, in order, each with its postings.
+	// A page of terms holds, in order, the terms whose leading bits equal the page's number.
+	// Each term is followed by its postings.
 	termSection
-	// The one page of fences holds the first id of each page of hits.
+	// The single page of fence pointers holds the first id of each page of hits. It lets a
+	// query skip the pages outside its time range.
 	fenceSection
 	sectionsEnd
 )
@@ -42,11 +45,13 @@ const (
 	sectionBits  = 2
 )
 
+// key returns the primary key of a page in search_pages.
 func (s *segment) key(in section, page int) int64 {
 	return (s.id<<sectionBits+int64(in))<<pageBits | int64(page)
 }
 
-// termKey needs no directory, since terms are hashes and spread evenly.
+// termKey returns the key of the page that would hold a term. Terms are hashes and spread
+// evenly, so their leading bits choose the page and no directory is needed.
 func (s *segment) termKey(term Term) int64 { return s.key(termSection, int(term>>(64-s.bucketBits))) }
 
 const selectSegments = "SELECT id, level, documents, terms, size, bucket_bits, first_id, last_id FROM search_segments ORDER BY id"
@@ -62,7 +67,8 @@ func (list *segmentRows) read(rows pgx.Rows) error {
 	return err
 }
 
-// A posting is a document's number and its kind, so that a filter on the kind reads nothing more.
+// A posting refers to one document of a segment. It packs the document's number with its kind,
+// so that filtering by kind needs no further read.
 type posting uint32
 
 const kindBits = 3
@@ -73,16 +79,18 @@ func (p posting) number() int { return int(p >> kindBits) }
 func (p posting) kind() Kind  { return Kind(p & (1<<kindBits - 1)) }
 func (p posting) page() int   { return p.number() / hitsPerPage }
 
-// encodePostings appends rising postings, each as its distance from the last.
+// encodePostings appends postings, which must be in increasing order. Each is stored as a
+// uvarint of its difference from the one before.
 func encodePostings(dst []byte, postings []posting) []byte {
 	var last posting
 	for _, p := range postings {
-		dst, last = binary.AppendUvarint(dst, uint64(p-last)), p
+		dst = binary.AppendUvarint(dst, uint64(p-last))
+		last = p
 	}
 	return dst
 }
 
-// decodePostings appends those of the given kinds.
+// decodePostings appends to dst the encoded postings that are of the given kinds.
 func decodePostings(dst []posting, encoded []byte, kinds Kind) ([]posting, error) {
 	var last uint64
 	for i := 0; i < len(encoded); {
@@ -93,7 +101,8 @@ func decodePostings(dst []posting, encoded []byte, kinds Kind) ([]posting, error
 		if size <= 0 || distance == 0 || distance > math.MaxUint32-last {
 			return nil, errDamaged
 		}
-		i, last = i+size, last+distance
+		i += size
+		last += distance
 		if p := posting(last); p.kind()&kinds != 0 {
 			dst = append(dst, p)
 		}
@@ -128,12 +137,14 @@ func postingsIn(page []byte, term Term) ([]byte, error) {
 	return nil, d.err
 }
 
-// appendHits appends the hits that rising postings, all of this page, refer to.
+// appendHits appends the hits that postings refer to. The postings must be in increasing
+// order, and must all belong to this page.
 func appendHits(hits []Hit, page []byte, postings []posting) ([]Hit, error) {
 	d := decoder{rest: page}
-	for place := 0; len(postings) > 0 && d.err == nil; place++ {
-		if hit := d.hit(); place == postings[0].number()%hitsPerPage {
-			hits, postings = append(hits, hit), postings[1:]
+	for position := 0; len(postings) > 0 && d.err == nil; position++ {
+		if hit := d.hit(); position == postings[0].number()%hitsPerPage {
+			hits = append(hits, hit)
+			postings = postings[1:]
 		}
 	}
 	return hits, d.err

@@ -8,12 +8,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Summary is what an impact report needs of an accepted verdict: its consumer,
-// and a graph of who built on whom.
+// Summary is what an impact report needs to know about an accepted verdict: its consumer, and
+// a graph of which receipts derive from which.
 //
-// Each node is a receipt, or a run of them under one key. It holds the
-// deployer, the keys of the signer and any witnesses, and the earlier nodes
-// that it descends from or depends on.
+// Each node of the graph is one receipt, or several consecutive receipts under one key. A node
+// holds the deployer, the keys of the signer and of any third-party co-signers, and the
+// numbers of the earlier nodes that it descends from or depends on.
 type Summary []byte
 
 func summarize(consumer string, bundle *receipt.Bundle, witnesses []verify.Witness) Summary {
@@ -21,11 +21,14 @@ func summarize(consumer string, bundle *receipt.Bundle, witnesses []verify.Witne
 	for _, witness := range witnesses {
 		witnessKeys[witness.ReceiptID] = append(witnessKeys[witness.ReceiptID], witness.KeyID[:]...)
 	}
-	summary, nodes, nodeOf := appendSized(make([]byte, 0, 256), consumer), uint64(0), map[receipt.Hash]uint64{}
+	summary := appendSized(make([]byte, 0, 256), consumer)
+	nodes := uint64(0)
+	nodeOf := map[receipt.Hash]uint64{}
 	for _, chain := range bundle.Chains() {
 		for position, r := range chain {
 			var sources []byte
-			// A receipt that comes again may be under another key. Its earlier one still counts.
+			// A receipt can appear twice, under different keys. Its earlier node is then a
+			// source of the later one, so that both keys count.
 			for _, id := range append([]receipt.Hash{r.ID}, r.DependsOn...) {
 				if node, ok := nodeOf[id]; ok {
 					sources = binary.AppendUvarint(sources, node)
@@ -47,14 +50,16 @@ func summarize(consumer string, bundle *receipt.Bundle, witnesses []verify.Witne
 	return summary
 }
 
-// Reach returns the verdict's consumer, and calls reached with the deployer of
-// each receipt that the key signed or witnessed, or that derives from one of those.
+// Reach returns the verdict's consumer. It calls reached with the deployer of each receipt
+// that the key signed or co-signed as a third party, and of each receipt that derives from one
+// of those. A summary that cannot be decoded is errkind.Damaged.
 func (s Summary) Reach(key receipt.KeyID, reached func(deployer []byte)) (consumer []byte, err error) {
 	d := decoder{rest: s}
 	consumer = d.sized(1)
 	tainted := make([]bool, 0, 64)
 	for d.more() {
-		deployer, taint := d.sized(1), receipt.KeyID(d.fixed(len(key))) == key
+		deployer := d.sized(1)
+		taint := receipt.KeyID(d.fixed(len(key))) == key
 		for witness := range slices.Chunk(d.sized(len(key)), len(key)) {
 			taint = taint || receipt.KeyID(witness) == key
 		}
@@ -65,7 +70,8 @@ func (s Summary) Reach(key receipt.KeyID, reached func(deployer []byte)) (consum
 			}
 			taint = taint || tainted[node]
 		}
-		if tainted = append(tainted, taint); taint {
+		tainted = append(tainted, taint)
+		if taint {
 			reached(deployer)
 		}
 	}

@@ -1,8 +1,3 @@
-// Package search is the index of verdicts and deposits.
-//
-// A commit only queues its documents, in one row. An Indexer later turns the
-// queue into immutable segments, and merges those. A View reads queue and
-// segments in one snapshot, so whatever has committed is found.
 package search
 
 import (
@@ -12,7 +7,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Field is something that documents are found by. The values are stored, and must not change.
+// Field is an attribute that documents can be found by. Its values are hashed into stored
+// terms, so they must not change.
 type Field byte
 
 // The fields. The value of an id or a digest is its raw bytes.
@@ -21,7 +17,7 @@ const (
 	Reason     Field = 'r'
 	Deployer   Field = 'd'
 	SystemID   Field = 's'
-	KeyID      Field = 'k' // of a signer or a witness
+	KeyID      Field = 'k' // of a signer or a third-party co-signer
 	ReceiptID  Field = 'i'
 	OutputHash Field = 'o'
 	RequestID  Field = 'q'
@@ -35,25 +31,27 @@ const (
 	ofKind         Field = 'y'
 )
 
-// Term stands for one value of one field.
+// Term is a 64-bit hash of one value of one field. The index stores terms instead of values.
 type Term uint64
 
-// Term returns the term for a value. The hash is SHA-256 so that nobody can
-// choose a value that passes for another's.
+// Term returns the term for a value. The hash is SHA-256, so that it is impractical to choose
+// a value whose term equals that of somebody else's value.
 func (f Field) Term(value string) Term {
 	var buf [1 + receipt.MaxNameBytes]byte
 	sum := sha256.Sum256(append(append(buf[:0], byte(f)), value...))
 	return Term(binary.BigEndian.Uint64(sum[:]))
 }
 
-// Holding finds the documents whose bundle holds a receipt.
+// Holding returns the term of the documents whose bundle contains a receipt.
 func Holding(id receipt.Hash) Term { return ReceiptID.Term(string(id[:])) }
 
-// Naming finds the deposits that lack a receipt, but hold one that names it as
-// prev_hash or in depends_on. An accepted verdict holds all that it names.
+// Naming returns the term of the deposits that refer to a receipt, as prev_hash or in
+// depends_on, without containing it. An accepted verdict contains every receipt that it refers
+// to, so it never has such a term.
 func Naming(id receipt.Hash) Term { return outsideReceipt.Term(string(id[:])) }
 
-// Partial finds the deposits that start below their root. Only they can name a receipt that they lack.
+// Partial is the term of the deposits whose chain starts below its root. Only they can refer
+// to a receipt that they do not contain.
 var Partial = ofKind.Term("partial")
 
 // Kind says what a document is. In a query, kinds combine with |.
@@ -69,7 +67,8 @@ const (
 	Evidence = Accepted | Deposit
 )
 
-// Every document has these two terms, for queries that have no other.
+// Every document has the term everything and the term for its kind. They serve queries that
+// have no terms of their own.
 var (
 	everything = ofKind.Term("")
 	kindTerms  = map[Kind]Term{Accepted: ofKind.Term("accepted"), Rejected: ofKind.Term("rejected"), Deposit: ofKind.Term("deposit")}

@@ -2,6 +2,7 @@ package search
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -10,17 +11,18 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// cacheBytes is how much a view remembers before it starts afresh.
+// cacheBytes is the size at which a view empties its cache of pages.
 const cacheBytes = 8 << 20
 
-// beginView keeps a plan that was cached while a table was empty on its index,
-// and a replica that is cut off from holding back vacuum.
+// beginView starts a view's transaction. Sequential scans are off, so that a plan that was
+// cached while a table was empty still uses the table's index. The idle timeout stops a
+// disconnected replica from holding back vacuum.
 const beginView = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 	SET LOCAL enable_seqscan = off;
 	SET LOCAL jit = off;
 	SET LOCAL idle_in_transaction_session_timeout = '30s'`
 
-// View is the index in one snapshot of the database. It is for one goroutine.
+// View is the index as of one database snapshot. It is not safe for concurrent use.
 type View struct {
 	// DB reads in the same snapshot. It may be used while a Find is under way.
 	DB postgres.Querier
@@ -31,23 +33,26 @@ type View struct {
 	cached   int // bytes
 }
 
-// Read passes a view to use.
+// Read calls use with a view of the index, in a read-only transaction, and returns use's
+// error. The view is valid only until use returns.
 func Read(ctx context.Context, pool *pgxpool.Pool, use func(*View) error) error {
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: beginView}, func(tx pgx.Tx) error {
-		v, batch := &View{DB: tx, cache: map[int64][]byte{}}, &pgx.Batch{}
+		v := &View{DB: tx, cache: map[int64][]byte{}}
+		batch := &pgx.Batch{}
 		batch.Queue("SELECT documents FROM search_queue ORDER BY id").Query(v.queue.read)
 		batch.Queue(selectSegments).Query(v.segments.read)
 		if err := tx.SendBatch(ctx, batch).Close(); err != nil {
-			return err
+			return fmt.Errorf("open the search index: %w", err)
 		}
 		return use(v)
 	})
 }
 
-// Prefetch reads in two round trips what Find would read for each of a hundred or so rare terms,
-// within the bounds of a query. With no kinds, it reads just where the terms occur.
+// Prefetch caches, in two round trips, the pages that Find would read for each of the terms
+// within the bounds of a query. It suits up to about a hundred rare terms. If the query has no
+// kinds, it caches only the postings and not the hits.
 func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error {
-	// What does not fit would be forgotten before it was used.
+	// Pages beyond the cache's size would be evicted before they were used.
 	const pagesThatFit = cacheBytes / (termsPerPage * 16)
 	var segments []*segment
 	var keys []int64
@@ -66,7 +71,8 @@ func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error 
 	keys = keys[:0]
 	for i, page := range pages {
 		s := segments[i/len(terms)]
-		// Find reports a damaged page, and reads a common term's hits as it needs them.
+		// Errors are ignored here because Find reports them. A common term's hits are left for
+		// Find to read as it needs them.
 		if encoded, _ := postingsIn(page, terms[i%len(terms)]); len(encoded) <= rarePostingBytes {
 			postings, _ := decodePostings(nil, encoded, within.Kinds)
 			for _, p := range postings {
@@ -80,10 +86,12 @@ func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error 
 	return err
 }
 
-// rarePostingBytes hold a handful of postings.
+// rarePostingBytes is the encoded size up to which a term counts as rare. It fits a handful of
+// postings.
 const rarePostingBytes = 8
 
-// pages returns the page for each key, which is empty if there is none.
+// pages returns the page for each key, from the cache where possible. A page that does not
+// exist is empty.
 func (v *View) pages(ctx context.Context, keys []int64) ([][]byte, error) {
 	if v.cached > cacheBytes {
 		clear(v.cache)
@@ -101,10 +109,11 @@ func (v *View) pages(ctx context.Context, keys []int64) ([][]byte, error) {
 		var key int64
 		var page []byte
 		if _, err := pgx.ForEachRow(rows, []any{&key, &page}, func() error {
-			v.cache[key], v.cached = page, v.cached+len(page)
+			v.cache[key] = page
+			v.cached += len(page)
 			return nil
 		}); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("read pages of the search index: %w", err)
 		}
 	}
 	pages := make([][]byte, len(keys))

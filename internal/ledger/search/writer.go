@@ -9,10 +9,12 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// writeBatchBytes is how much of a segment is held before it is sent.
+// writeBatchBytes is how many bytes of pages a writer buffers before it sends them to the
+// database.
 const writeBatchBytes = 512 << 10
 
-// A writer makes a segment from its hits in order, and then its terms in order.
+// A writer builds a segment. Call addHit for every document in order of id, then addTerm for
+// every term in order, and then finish.
 type writer struct {
 	segment
 	tx *postgres.Tx
@@ -20,7 +22,7 @@ type writer struct {
 	open    [sectionsEnd]page // still being filled
 	keys    []int64           // of the pages that are full, and not yet sent
 	pages   [][]byte
-	pending int // their bytes
+	pending int // the total size of pages
 	scratch []byte
 }
 
@@ -29,7 +31,8 @@ type page struct {
 	data []byte
 }
 
-// newWriter needs the number of terms only roughly.
+// newWriter allocates a segment id. terms only decides the number of term pages, so an
+// estimate is enough.
 func newWriter(ctx context.Context, tx *postgres.Tx, level int, size, terms int64) (*writer, error) {
 	w := &writer{tx: tx, segment: segment{level: level, size: size, bucketBits: min(bits.Len64(uint64(terms/termsPerPage)), pageBits)}}
 	db, err := tx.Querier(ctx)
@@ -39,8 +42,9 @@ func newWriter(ctx context.Context, tx *postgres.Tx, level int, size, terms int6
 	return w, db.QueryRow(ctx, "SELECT nextval(pg_get_serial_sequence('search_segments', 'id'))").Scan(&w.id)
 }
 
-// turnTo returns the section's page to append to.
-func (w *writer) turnTo(in section, key int64) *page {
+// openPage returns the page with this key, to append to. If the section had another page open,
+// it closes that one.
+func (w *writer) openPage(in section, key int64) *page {
 	open := &w.open[in]
 	if open.key != key {
 		w.close(open)
@@ -51,7 +55,9 @@ func (w *writer) turnTo(in section, key int64) *page {
 
 func (w *writer) close(p *page) {
 	if len(p.data) > 0 {
-		w.keys, w.pages, w.pending = append(w.keys, p.key), append(w.pages, p.data), w.pending+len(p.data)
+		w.keys = append(w.keys, p.key)
+		w.pages = append(w.pages, p.data)
+		w.pending += len(p.data)
 	}
 }
 
@@ -64,7 +70,9 @@ func (w *writer) sendIfFull(ctx context.Context) error {
 
 func (w *writer) send(ctx context.Context) error {
 	w.tx.Queue("INSERT INTO search_pages (key, data) SELECT unnest($1::bigint[]), unnest($2::bytea[])", w.keys, w.pages)
-	w.keys, w.pages, w.pending = nil, nil, 0
+	w.keys = nil
+	w.pages = nil
+	w.pending = 0
 	return w.tx.Flush(ctx)
 }
 
@@ -73,19 +81,22 @@ func (w *writer) addHit(ctx context.Context, hit *Hit) error {
 		w.first = hit.ID
 	}
 	if w.documents%hitsPerPage == 0 {
-		fences := w.turnTo(fenceSection, w.key(fenceSection, 0))
+		fences := w.openPage(fenceSection, w.key(fenceSection, 0))
 		fences.data = append(fences.data, hit.ID[:]...)
 	}
-	number, bare := w.documents/hitsPerPage, Hit{ID: hit.ID, Kind: hit.Kind}
-	hits, summaries := w.turnTo(hitSection, w.key(hitSection, number)), w.turnTo(summarySection, w.key(summarySection, number))
-	hits.data, summaries.data = bare.appendTo(hits.data), hit.appendTo(summaries.data)
+	number := w.documents / hitsPerPage
+	withoutSummary := Hit{ID: hit.ID, Kind: hit.Kind}
+	hits := w.openPage(hitSection, w.key(hitSection, number))
+	hits.data = withoutSummary.appendTo(hits.data)
+	summaries := w.openPage(summarySection, w.key(summarySection, number))
+	summaries.data = hit.appendTo(summaries.data)
 	w.last = hit.ID
 	w.documents++
 	return w.sendIfFull(ctx)
 }
 
 func (w *writer) addTerm(ctx context.Context, term Term, postings []posting) error {
-	terms := w.turnTo(termSection, w.termKey(term))
+	terms := w.openPage(termSection, w.termKey(term))
 	w.scratch = encodePostings(w.scratch[:0], postings)
 	terms.data = termEntry{term, w.scratch}.appendTo(terms.data)
 	w.terms++
@@ -133,13 +144,15 @@ func writeSegment(ctx context.Context, tx *postgres.Tx, documents []queued, size
 	return w.finish(ctx)
 }
 
+// An occurrence says that one document has one term.
 type occurrence struct {
 	term    Term
 	posting posting
 }
 
-// invert returns each term of each document once, by term and then by posting.
-// Dealing them into buckets first leaves little to sort.
+// invert returns one occurrence for each distinct term of each document, sorted by term and
+// then by posting. It first distributes them into buckets by their leading bits, as a counting
+// sort does, which leaves only a few to sort in each bucket.
 func invert(documents []queued) []occurrence {
 	shift := 64 - min(bits.Len(uint(len(documents)))+4, 16) // about 16 buckets for each document
 	ends := make([]int32, 1<<(64-shift)+1)

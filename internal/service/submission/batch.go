@@ -8,13 +8,16 @@ import (
 	"github.com/verifierd/verifierd/internal/strictjson"
 )
 
-// Lines splits an NDJSON batch into its requests, skipping blank lines.
+// Lines splits an NDJSON batch into its requests, skipping blank lines. The lines share memory
+// with body. A batch with too many lines is errkind.TooLarge.
 func Lines(body []byte) (lines [][]byte, err error) {
 	for line := range bytes.Lines(strictjson.TrimBOM(body)) {
-		if line = bytes.Trim(line, " \t\r\n"); len(line) == 0 {
+		line = bytes.Trim(line, " \t\r\n")
+		if len(line) == 0 {
 			continue
 		}
-		if lines = append(lines, line); len(lines) > api.MaxBatchLines {
+		lines = append(lines, line)
+		if len(lines) > api.MaxBatchLines {
 			return nil, errkind.TooLarge.Errorf("a batch may have at most %d lines", api.MaxBatchLines)
 		}
 	}

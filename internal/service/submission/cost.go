@@ -6,10 +6,11 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// What a request takes in memory, from being parsed until it is committed.
+// These constants estimate the bytes of memory that a request uses from parsing until commit.
 const (
 	costOfRequest = 16 << 10
-	// Each byte is in the parsed bundle, its row, and the driver's argument and message.
+	// Each byte is copied into the parsed bundle, its row, and the driver's argument and
+	// message.
 	costOfByte = 6
 	// A value, however short, takes an entry in a list or in a set of names.
 	costOfValue = 96
@@ -17,9 +18,11 @@ const (
 	costOfReceipt = 2048
 )
 
-// Cost bounds the memory that deciding a JSON request takes, without parsing
-// it: there is a comma between any two values, and so between any two receipts.
+// Cost returns an upper bound, in bytes, on the working memory needed to decide a JSON
+// request. It counts commas instead of parsing, since a comma separates any two values and
+// therefore any two receipts.
 func Cost(body []byte) int64 {
-	size, values := int64(len(body)), int64(bytes.Count(body, []byte{','}))+1
+	size := int64(len(body))
+	values := int64(bytes.Count(body, []byte{','})) + 1
 	return costOfRequest + costOfByte*size + costOfValue*min(values, size/8) + costOfReceipt*min(values, receipt.MaxReceipts)
 }

@@ -19,13 +19,13 @@ import (
 // MaxMultipartBytes bounds a whole multipart body: the output, the other members, and their framing.
 const MaxMultipartBytes = api.MaxOutputBytes + api.MaxBodyBytes + 1<<20
 
-// maxParts is more parts than a request has members.
+// maxParts bounds the parts of a form. No valid request has this many members.
 const maxParts = 16
 
-// MaxFormBytes bounds what a Form holds: its members, and an output that may be retained.
+// MaxFormBytes bounds the memory of a Form: its members, and an output that may be retained.
 const MaxFormBytes = 2 * api.MaxBodyBytes
 
-// Form is a multipart/form-data request that has arrived, but is not parsed yet.
+// Form is a multipart/form-data request that has been read but not yet parsed.
 type Form struct {
 	members []formMember
 	size    int // of the members
@@ -42,12 +42,13 @@ type formMember struct {
 	value []byte
 }
 
-// ReadForm reads a request, hashing its output as it arrives. It tells hold
-// how many bytes it holds whenever that changes, and stops if hold refuses.
-// An error that is not an *api.Problem comes from reading the body.
+// ReadForm reads a multipart request, and hashes its output as it arrives. Whenever the memory
+// that it uses changes, it calls hold with the new total, and stops with hold's error if there
+// is one. An error without an errkind comes from hold or from reading the body.
 func ReadForm(body io.Reader, boundary string, hold func(size int64) error) (*Form, error) {
-	// The library takes an end among a part's headers for the end of the form,
-	// which would drop an expectation. So only the closing boundary may end it.
+	// mime/multipart treats an EOF within a part's headers as the end of the form, which could
+	// silently drop an expectation. Replacing EOF with an error means that only the closing
+	// boundary can end the form.
 	body = io.MultiReader(body, strings.NewReader("\r\n"), cutShort{})
 	parts := multipart.NewReader(bufio.NewReaderSize(body, 32<<10), boundary)
 	f := &Form{hold: hold}
@@ -71,6 +72,7 @@ func ReadForm(body io.Reader, boundary string, hold func(size int64) error) (*Fo
 	return nil, invalid("the body has more parts than a request has members")
 }
 
+// cutShort is a reader that always reports a truncated body.
 type cutShort struct{}
 
 func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
@@ -83,12 +85,13 @@ func (f *Form) readMember(part *multipart.Part) error {
 		}
 		return f.hold(before + size + int64(f.held))
 	})
-	f.members, f.size = append(f.members, formMember{part.FormName(), value}), int(before)+len(value)
+	f.members = append(f.members, formMember{part.FormName(), value})
+	f.size = int(before) + len(value)
 	return err
 }
 
-// readOutput keeps the content only while it is small enough to be retained,
-// which a later part may yet ask for.
+// readOutput hashes the output. It also keeps the bytes while they are few enough to be
+// retained, because a later part may still set retain.
 func (f *Form) readOutput(part io.Reader) error {
 	digest := sha256.New()
 	var (
@@ -101,15 +104,18 @@ func (f *Form) readOutput(part io.Reader) error {
 		}
 		n, err := fill(part, chunk)
 		digest.Write(chunk[:n])
-		switch size += n; {
+		size += n
+		switch {
 		case err != nil && !errors.Is(err, io.EOF):
 			return err
 		case size > api.MaxOutputBytes:
 			return TooLarge("an output", api.MaxOutputBytes)
 		case size > api.MaxBodyBytes:
-			f.kept, f.held = nil, 0
+			f.kept = nil
+			f.held = 0
 		default:
-			f.kept, f.held = append(f.kept, chunk[:n]), size
+			f.kept = append(f.kept, chunk[:n])
+			f.held = size
 		}
 		if refusal := f.hold(int64(f.size + f.held)); refusal != nil || err != nil {
 			f.output = new(receipt.Hash(digest.Sum(nil)))
@@ -118,7 +124,7 @@ func (f *Form) readOutput(part io.Reader) error {
 	}
 }
 
-// Cost bounds the memory that deciding the request takes.
+// Cost returns an upper bound, in bytes, on the working memory needed to decide the request.
 func (f *Form) Cost() int64 {
 	cost := int64(costOfByte * f.held)
 	for _, member := range f.members {
@@ -127,11 +133,13 @@ func (f *Form) Cost() int64 {
 	return cost
 }
 
-// Parse makes a JSON object of the parts, so that one parser reads both kinds of request.
+// Parse returns the request, with the same errors as the package's Parse. It joins the parts
+// into one JSON object, so that a single parser reads both kinds of request.
 func (f *Form) Parse(purpose verify.Purpose) (_ *Submission, err error) {
 	object := append(make([]byte, 0, f.size+4*maxParts), '{')
 	for i, member := range f.members {
-		// A part that is exactly one value cannot add members of its own.
+		// Each part must be exactly one JSON value, or it could inject members into the
+		// object.
 		value := strictjson.TrimBOM(member.value)
 		if !jsontext.Value(value).IsValid() {
 			return nil, invalid("the part %.64q must hold JSON, so a string needs quotes and curl needs @ before a file's name: %v", member.name, strictjson.Unmarshal(value, new(jsontext.Value)))
@@ -139,7 +147,8 @@ func (f *Form) Parse(purpose verify.Purpose) (_ *Submission, err error) {
 		if i > 0 {
 			object = append(object, ',')
 		}
-		if object, err = jsontext.AppendQuote(object, member.name); err != nil {
+		object, err = jsontext.AppendQuote(object, member.name)
+		if err != nil {
 			return nil, invalid("a part's name is not UTF-8")
 		}
 		object = append(append(object, ':'), value...)
@@ -157,7 +166,8 @@ func (f *Form) Parse(purpose verify.Purpose) (_ *Submission, err error) {
 	return parse(append(object, '}'), purpose, output)
 }
 
-// ReadAll is io.ReadAll, but tells hold the size so far, and stops if hold refuses.
+// ReadAll is like io.ReadAll, but calls hold with the size so far after each read, and stops
+// with hold's error if there is one.
 func ReadAll(r io.Reader, hold func(size int64) error) ([]byte, error) {
 	return io.ReadAll(&meteredReader{Reader: r, hold: hold})
 }
@@ -177,7 +187,8 @@ func (m *meteredReader) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// fill is io.ReadFull, but keeps the end of a part apart from a body that was cut short.
+// fill is like io.ReadFull, but returns the reader's own error. The caller can then tell the
+// end of a part (io.EOF) from a truncated body (io.ErrUnexpectedEOF).
 func fill(r io.Reader, buf []byte) (n int, err error) {
 	for n < len(buf) && err == nil {
 		var more int

@@ -1,5 +1,6 @@
-// Package submission parses the request that /verify, /inspect and /receipts
-// share. What it refuses is not a request, and gets a problem, not a verdict.
+// Package submission parses the request format that /verify, /inspect and /receipts share.
+// Input that it refuses is not a request at all, so the caller gets an error and no verdict is
+// recorded.
 package submission
 
 import (
@@ -15,7 +16,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Submission is a well-formed request, though its receipts may not be.
+// Submission is a well-formed request. Its receipts may still be malformed, which the
+// stateless checks report in the verdict.
 type Submission struct {
 	Purpose        verify.Purpose
 	Bundle         *receipt.Bundle
@@ -26,7 +28,8 @@ type Submission struct {
 	At             *time.Time
 }
 
-// Parse reads a JSON request. It keeps no reference to body. Errors are *api.Problem.
+// Parse reads a JSON request, and keeps no reference to body. Errors are errkind.Invalid or
+// errkind.TooLarge.
 func Parse(body []byte, purpose verify.Purpose) (*Submission, error) {
 	if len(body) > api.MaxBodyBytes {
 		return nil, TooLarge("a request", api.MaxBodyBytes)
@@ -34,7 +37,7 @@ func Parse(body []byte, purpose verify.Purpose) (*Submission, error) {
 	return parse(body, purpose, nil)
 }
 
-// TooLarge returns the problem for something over its limit.
+// TooLarge returns an errkind.TooLarge error which says that what is limited to limit bytes.
 func TooLarge(what string, limit int64) error {
 	return errkind.TooLarge.Errorf("%s may be at most %d MiB", what, limit>>20)
 }
@@ -45,7 +48,8 @@ func invalid(format string, args ...any) error {
 
 const requestShape = `send {"bundle": {"chain": [...]}, "output": "..."}`
 
-// parse takes the leaf's output as well, if that came outside the JSON.
+// parse reads a JSON request. streamed is the leaf's output if it arrived in a multipart part,
+// and otherwise nil.
 func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submission, error) {
 	var request api.Request
 	switch err := strictjson.Unmarshal(body, &request); {
@@ -83,7 +87,9 @@ func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submi
 	return s, nil
 }
 
-// SetIdempotencyKey names the attempt. source says where the key came from.
+// SetIdempotencyKey validates and sets the idempotency key. It returns errkind.Invalid if the
+// request already has a different one. source names the header or member that the key came
+// from, for use in errors.
 func (s *Submission) SetIdempotencyKey(source, key string) error {
 	if err := receipt.CheckName(key); err != nil {
 		return invalid("%s %v", source, err)
@@ -95,8 +101,10 @@ func (s *Submission) SetIdempotencyKey(source, key string) error {
 	return nil
 }
 
+// readOutputs sets Outputs from whichever of the request's alternative forms was used.
 func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) (err error) {
-	leaf, given := len(s.Bundle.Chain)-1, 0
+	leaf := len(s.Bundle.Chain) - 1
+	given := 0
 	for _, isGiven := range [...]bool{streamed != nil, request.Output != nil, request.OutputBase64 != nil, request.OutputSHA256 != nil, request.OutputsHex != nil} {
 		if isGiven {
 			given++
@@ -118,7 +126,8 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 	case request.OutputSHA256 != nil:
 		s.Outputs = []verify.Output{{Position: leaf, SHA256: *request.OutputSHA256}}
 	case request.OutputsHex != nil:
-		if s.Outputs, err = decodeHexOutputs(request.OutputsHex, leaf); err != nil {
+		s.Outputs, err = decodeHexOutputs(request.OutputsHex, leaf)
+		if err != nil {
 			return err
 		}
 	}
@@ -131,7 +140,7 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 	return nil
 }
 
-// readSalts pairs each salt with its output, which must have been read.
+// readSalts pairs each salt with its output. It must be called after readOutputs.
 func (s *Submission) readSalts(request *api.Request) error {
 	if request.OutputSalts != nil {
 		if len(request.OutputSalts) != len(request.OutputsHex) || request.OutputsHex == nil {
