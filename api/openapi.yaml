@@ -57,6 +57,7 @@ paths:
           description: This consumer accepted another leaf under the idempotency key.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /verify/batch:
@@ -74,6 +75,7 @@ paths:
               schema:
                 oneOf: [{$ref: "#/components/schemas/Verdict"}, {$ref: "#/components/schemas/Problem"}]
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /inspect:
@@ -88,6 +90,7 @@ paths:
           description: The report, valid or not. It is no permission to act.
           content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /inspect/batch:
@@ -105,6 +108,7 @@ paths:
               schema:
                 oneOf: [{$ref: "#/components/schemas/Report"}, {$ref: "#/components/schemas/Problem"}]
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys:
@@ -125,6 +129,7 @@ paths:
           description: The key is pinned otherwise, or was revoked.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
     get:
       operationId: listKeys
@@ -148,6 +153,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys/apply:
@@ -183,6 +189,7 @@ paths:
                   revoked: {type: array, description: Listed keys that stay revoked., items: {$ref: "#/components/schemas/Key"}}
                   ended_earlier: {type: array, description: "Listed keys that stay retired, at an earlier time than the list gives.", items: {$ref: "#/components/schemas/Key"}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys/{key_id}:
@@ -195,6 +202,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Key"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys/{key_id}/retire:
@@ -215,6 +223,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Key"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/keys/{key_id}/revoke:
@@ -240,6 +249,7 @@ paths:
           description: The key as it now stands.
           content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Key"}, {$ref: "#/components/schemas/BarredKey"}]}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/deployers:
@@ -262,6 +272,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/deployers/{name}:
@@ -275,6 +286,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
     patch:
       operationId: patchDeployer
@@ -296,6 +308,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/tokens:
@@ -324,6 +337,7 @@ paths:
               schema:
                 allOf: [{$ref: "#/components/schemas/Token"}, {type: object, required: [token]}]
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
     get:
       operationId: listTokens
@@ -344,6 +358,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Token"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/tokens/{id}:
@@ -360,6 +375,7 @@ paths:
           description: This is the last admin token.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/events:
@@ -382,6 +398,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/restore:
@@ -395,6 +412,7 @@ paths:
           description: The restore, and what it applied from journals.
           content: {application/json: {schema: {$ref: "#/components/schemas/Restore"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /admin/restore/confirm:
@@ -411,6 +429,7 @@ paths:
       responses:
         "204": {description: The restore is confirmed.}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /verdicts:
@@ -460,6 +479,7 @@ paths:
             application/x-ndjson: {schema: {$ref: "#/components/schemas/Verdict"}}
             text/csv: {schema: {type: string}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /deposits:
@@ -498,6 +518,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Deposit"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /keys/{key_id}/impact:
@@ -513,6 +534,7 @@ paths:
           description: The report.
           content: {application/json: {schema: {$ref: "#/components/schemas/Impact"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /verdicts/{id}:
@@ -527,6 +549,7 @@ paths:
           description: The verdict.
           content: {application/json: {schema: {$ref: "#/components/schemas/StoredVerdict"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts:
@@ -553,6 +576,7 @@ paths:
           description: Refused, and not recorded.
           content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}:
@@ -568,6 +592,7 @@ paths:
           description: The receipt.
           content: {application/json: {schema: {$ref: "#/components/schemas/StoredReceipt"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}/history:
@@ -586,6 +611,7 @@ paths:
           description: The history, whether or not it is valid.
           content: {application/json: {schema: {$ref: "#/components/schemas/History"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}/descendants:
@@ -611,6 +637,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/StoredReceipt"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}/replay:
@@ -627,6 +654,7 @@ paths:
           description: The content.
           content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}/content:
@@ -641,6 +669,7 @@ paths:
       responses:
         "204": {description: A copy was erased.}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /receipts/{id}/compare/{other}:
@@ -658,6 +687,7 @@ paths:
           description: The differences. `left` is of `id`, and `right` of `other`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
     post:
       operationId: compareTracesWithSalts
@@ -686,6 +716,7 @@ paths:
           description: The differences. `left` is of `id`, and `right` of `other`.
           content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /log/key:
@@ -711,7 +742,7 @@ paths:
           description: A C2SP checkpoint, as a signed note.
           content: {text/plain: {schema: {type: string}}}
         "4XX": {$ref: "#/components/responses/Problem"}
-        "500": {$ref: "#/components/responses/Damaged"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /log/consistency:
@@ -730,7 +761,7 @@ paths:
             application/json:
               schema: {type: object, additionalProperties: false, required: [proof], properties: {proof: {$ref: "#/components/schemas/Proof"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
-        "500": {$ref: "#/components/responses/Damaged"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /verdicts/{id}/evidence:
@@ -745,7 +776,7 @@ paths:
           description: The evidence. It still checks after being indented anew.
           content: {application/json: {schema: {$ref: "#/components/schemas/Evidence"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
-        "500": {$ref: "#/components/responses/Damaged"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /healthz:
@@ -788,6 +819,7 @@ paths:
             application/json:
               schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok, degraded]}, log: {type: string}}}
         "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
   /openapi.yaml:
@@ -853,7 +885,8 @@ components:
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Unavailable:
       description: >-
-        Overloaded, or the database did not confirm. Try again, with the same idempotency key.
+        The replica is overloaded, or the database or the network failed. After such a failure the request may
+        or may not have taken effect. Try again, with the same idempotency key.
         If `detail` says that verdicts have stopped, the database may have lost commits, and that lasts until its operator acts.
       headers:
         Retry-After: {required: true, description: Seconds., schema: {type: integer}}
@@ -864,8 +897,11 @@ components:
     Deployer:
       description: The deployer as it now stands.
       content: {application/json: {schema: {$ref: "#/components/schemas/Deployer"}}}
-    Damaged:
-      description: What is stored does not match the log. `verifierd audit` says how.
+    InternalError:
+      description: >-
+        The server has a bug, or stored data is damaged. The cause is in the server's log, and `verifierd audit`
+        reports damage. The request may or may not have taken effect, so do not act on the output.
+        Do not retry automatically. Once the fault is fixed, send it again with the same idempotency key.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Healthy:
       description: It is.

@@ -70,11 +70,6 @@ func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 // limits that production uses.
 func (r *Replica) NewHTTPServer() *http.Server { return newHTTPServer(r.Handler, r.config.Log) }
 
-// HTTPServer returns NewHTTPServer and the given listener.
-func (r *Replica) HTTPServer(listener net.Listener) (*http.Server, net.Listener) {
-	return r.NewHTTPServer(), listener
-}
-
 // close closes the listener and every connection that is still open.
 func (p *port) close() {
 	if p.server != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/verifierd/verifierd/internal/auth/authn"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger/search"
@@ -111,7 +112,10 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now, Telemetry: r.config.Telemetry})
 	r.closers = append(r.closers, verifier.Stop)
 	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
-	r.API.Gate, r.API.Telemetry = admission.New(r.config.Admission), r.config.Telemetry
+	r.API.Telemetry = r.config.Telemetry
+	r.API.Gate = admission.New(r.config.Admission)
+	// Sessions use the registry's pool, so that slow searches cannot keep an admin from revoking a key.
+	r.API.Auth = &authn.Authenticator{Registry: keys, Pool: registryPool, Alarm: merkle.Keyring.Alarm, Now: verifier.Now}
 	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
 	r.inBackground((&search.Indexer{Pool: background, Log: r.config.Log, Sizes: search.DefaultSizes}).Run)
 
@@ -121,8 +125,7 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	r.inBackground(every(forgedRowsInterval, r.reportForgedRows))
 
 	router := r.API.Handler()
-	// Sessions share the registry's connections, so that slow searches cannot keep an admin from revoking.
-	router.Mount(console.Root, console.New(r.API, registryPool))
+	router.Mount(console.Root, console.New(r.API))
 	r.Handler = router
 	return nil
 }

@@ -6,16 +6,12 @@ import (
 	"io"
 	"net"
 	"os"
-	"runtime"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"pgregory.net/rapid"
-
-	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 func TestABudgetIsNeverOverdrawnAndLeavesNobodyWaitingWhoFits(t *testing.T) {
@@ -83,46 +79,6 @@ func TestAWaitEndsWithRoomOrInTime(t *testing.T) {
 			t.Fatalf("a waiter was not served: %d in use", b.used)
 		}
 	})
-}
-
-func TestCallersTakeTurnsAtACore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		cores, order := NewCores(1), ""
-		for _, caller := range "aaaab" {
-			go cores.Run(string(caller), func() {
-				time.Sleep(time.Second)
-				order += string(caller)
-			})
-			synctest.Wait()
-		}
-		time.Sleep(time.Minute)
-		cores.Run("a", func() {
-			if order != "aabaa" {
-				t.Errorf("they ran in the order %s", order)
-			}
-		})
-	})
-}
-
-func TestReadyConnectionsAreServedBetweenSlices(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	client, server := dialer(t, &Listener{MaxConnections: 1, WriteTimeout: time.Hour})()
-	var served atomic.Int64
-	go func() {
-		for _, err := server.Read([]byte{0}); err == nil; _, err = server.Read([]byte{0}) {
-			served.Add(1)
-		}
-	}()
-	const slices = 200
-	cores := NewCores(1)
-	for range slices {
-		must.Get(client.Write([]byte{0}))
-		cores.computed.Store(int64(2 * computeSlice))
-		cores.Run("a", func() {})
-	}
-	if served.Load() < slices/2 {
-		t.Errorf("the connection was read %d times in %d slices", served.Load(), slices)
-	}
 }
 
 // dialer returns a function that opens a connection, and gives both of its ends.

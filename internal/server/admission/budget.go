@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -17,10 +16,6 @@ type budget struct {
 	capacity int64
 	// backlog limits the total amount that one caller may be waiting for.
 	backlog int64
-	// brief is for what is given back within moments, so that none need be left free.
-	brief bool
-
-	wanted atomic.Int64 // by all waiters
 
 	mu       sync.Mutex
 	used     int64
@@ -47,7 +42,7 @@ func newBudget(capacity, backlog int64) *budget {
 // take whatever is free.
 func (b *budget) fits(a *account, amount int64) bool {
 	left := b.capacity - b.used - amount
-	return left >= 0 && (b.brief || a.held == 0 || a.held+amount <= left)
+	return left >= 0 && (a.held == 0 || a.held+amount <= left)
 }
 
 // take acquires an amount for the caller. It returns false if the timeout passes, the
@@ -101,7 +96,6 @@ func (b *budget) takeOrQueue(caller string, amount int64) (a *account, w *waiter
 	w = &waiter{amount, make(chan struct{})}
 	a.waiters = append(a.waiters, w)
 	a.wanted += amount
-	b.wanted.Add(amount)
 	return a, w, false
 }
 
@@ -139,7 +133,6 @@ func (b *budget) grant() {
 
 func (b *budget) dequeue(a *account, at int) {
 	a.wanted -= a.waiters[at].amount
-	b.wanted.Add(-a.waiters[at].amount)
 	a.waiters = slices.Delete(a.waiters, at, at+1)
 	if len(a.waiters) == 0 {
 		b.waiting = slices.DeleteFunc(b.waiting, func(other *account) bool { return other == a })

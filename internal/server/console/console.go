@@ -1,6 +1,6 @@
-// Package console serves the web console: pages that the server renders, with
-// no script. Each page works in the name of one of the API's routes, which
-// decides who may see it and what it may take of the replica.
+// Package console serves the web console. Its pages are rendered on the server and use no
+// JavaScript. Each page names an access.Operation, as each API route does, so the same
+// roles and limits apply to both.
 package console
 
 import (
@@ -12,11 +12,13 @@ import (
 	"net/url"
 
 	"github.com/go-chi/chi/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/httpapi"
-	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/server/problem"
 )
 
 // Root is where the console is mounted.
@@ -24,66 +26,63 @@ const Root = "/console"
 
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
-// maxFormBytes bounds every form but the one that takes a bundle.
+// maxFormBytes limits the size of every form except the one that takes a bundle.
 const maxFormBytes = 1 << 20
 
 // Console serves the pages.
 type Console struct {
-	api        *httpapi.API
-	operations map[string]*httpapi.Operation
-	sessions   sessions
+	api *httpapi.API
 }
 
 // A page is one method and path.
 type page struct {
 	method, path string
-	operation    string
-	handle       func(*visit) error
+	// operation says who may open the page, and under which limits.
+	operation *access.Operation
+	handle    func(*visit) error
 }
-
-// anyone is an operation that every role has.
-const anyone = "POST /inspect"
 
 func pages() []page {
 	return []page{
-		{"GET", "/", "GET /verdicts", overview},
-		{"POST", "/sign-out", anyone, signOut},
-		{"GET", "/search", "GET /verdicts", search},
-		{"GET", "/export", "GET /verdicts", export},
-		{"GET", "/verdicts/{id}", "GET /verdicts/{id}", showVerdict},
-		{"GET", "/verdicts/{id}/evidence", "GET /verdicts/{id}/evidence", downloadEvidence},
-		{"GET", "/receipts/{id}", "GET /receipts/{id}/history", showReceipt},
-		{"GET", "/receipts/{id}/compare", "GET /receipts/{id}/compare/{other}", compareTraces},
-		// An admin's reading goes on record, so no link may cause it.
-		{"POST", "/receipts/{id}/content", "GET /receipts/{id}/replay", form(showContent, showReceipt)},
-		{"POST", "/receipts/{id}/erase", "DELETE /receipts/{id}/content", form(eraseContent, showReceipt)},
-		{"GET", "/inspect", "POST /inspect", showInspect},
-		{"POST", "/inspect", "POST /inspect", form(inspect, showInspect)},
-		{"GET", "/keys", "GET /admin/keys", listKeys},
-		{"POST", "/keys", "POST /admin/keys", form(pinKey, listKeys)},
-		{"GET", "/keys/{id}", "GET /admin/keys/{key_id}", showKey("")},
-		{"GET", "/keys/{id}/retire", "POST /admin/keys/{key_id}/retire", showKey("retire")},
-		{"POST", "/keys/{id}/retire", "POST /admin/keys/{key_id}/retire", form(retireKey, showKey("retire"))},
-		{"GET", "/keys/{id}/revoke", "POST /admin/keys/{key_id}/revoke", showKey("revoke")},
-		{"POST", "/keys/{id}/revoke", "POST /admin/keys/{key_id}/revoke", form(revokeKey, showKey("revoke"))},
-		{"GET", "/deployers", "GET /admin/deployers", listDeployers},
+		{"GET", "/", access.ReadEvidence, overview},
+		{"POST", "/sign-out", access.UseConsole, signOut},
+		{"GET", "/search", access.ReadEvidence, search},
+		{"GET", "/export", access.ReadEvidence, export},
+		{"GET", "/verdicts/{id}", access.ReadEvidence, showVerdict},
+		{"GET", "/verdicts/{id}/evidence", access.ReadEvidence, downloadEvidence},
+		{"GET", "/receipts/{id}", access.ReadHistory, showReceipt},
+		{"GET", "/receipts/{id}/compare", access.Compare, compareTraces},
+		// This is a POST because an admin's read is recorded, and following a link must not cause that.
+		{"POST", "/receipts/{id}/content", access.ReadContent, form(showContent, showReceipt)},
+		// A refused erasure shows the receipt's history.
+		{"POST", "/receipts/{id}/erase", access.EraseContent.Judging(), form(eraseContent, showReceipt)},
+		{"GET", "/inspect", access.UseConsole, showInspect},
+		{"POST", "/inspect", access.Inspect.Judging(), form(inspect, showInspect)},
+		{"GET", "/keys", access.ReadRegistry, listKeys},
+		{"POST", "/keys", access.Administer, form(pinKey, listKeys)},
+		{"GET", "/keys/{id}", access.ReadRegistry, showKey("")},
+		{"GET", "/keys/{id}/retire", access.Administer, showKey("retire")},
+		{"POST", "/keys/{id}/retire", access.Administer, form(retireKey, showKey("retire"))},
+		{"GET", "/keys/{id}/revoke", access.Administer, showKey("revoke")},
+		{"POST", "/keys/{id}/revoke", access.Administer, form(revokeKey, showKey("revoke"))},
+		{"GET", "/deployers", access.ReadRegistry, listDeployers},
 		// The name is in the query, since a browser would resolve one such as ".." in a path.
-		{"GET", "/deployer", "GET /admin/deployers/{name}", showDeployer},
-		{"POST", "/deployer", "PATCH /admin/deployers/{name}", form(patchDeployer, showDeployer)},
-		{"GET", "/changes", "GET /admin/events", listChanges},
-		{"GET", "/tokens", "GET /admin/tokens", listTokens},
-		{"POST", "/tokens", "POST /admin/tokens", form(createToken, listTokens)},
-		{"POST", "/tokens/{id}/delete", "DELETE /admin/tokens/{id}", form(deleteToken, listTokens)},
+		{"GET", "/deployer", access.ReadRegistry, showDeployer},
+		{"POST", "/deployer", access.Administer, form(patchDeployer, showDeployer)},
+		{"GET", "/changes", access.ReadRegistry, listChanges},
+		{"GET", "/tokens", access.Administer, listTokens},
+		{"POST", "/tokens", access.Administer, form(createToken, listTokens)},
+		{"POST", "/tokens/{id}/delete", access.Administer, form(deleteToken, listTokens)},
 	}
 }
 
-// New returns the handler to mount at Root. Sessions are kept through pool.
-func New(a *httpapi.API, pool *pgxpool.Pool) http.Handler {
-	c := &Console{api: a, operations: a.Operations(), sessions: sessions{pool: pool, registry: a.Registry, alarm: a.Translog.Keyring.Alarm}}
+// New returns the console's handler, which must be mounted at Root.
+func New(a *httpapi.API) http.Handler {
+	c := &Console{api: a}
 	crossOrigin := http.NewCrossOriginProtection()
 	crossOrigin.SetDenyHandler(c.refuse(http.StatusForbidden, "this form was sent from another site, so nothing was done"))
 	router := chi.NewRouter()
-	router.Use(protect, crossOrigin.Handler)
+	router.Use(securityHeaders, crossOrigin.Handler)
 	router.Get("/static/{name}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "static/"+chi.URLParam(r, "name"))
 	})
@@ -97,7 +96,7 @@ func New(a *httpapi.API, pool *pgxpool.Pool) http.Handler {
 	return router
 }
 
-func protect(next http.Handler) http.Handler {
+func securityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", contentPolicy)
@@ -114,30 +113,37 @@ func (c *Console) refuse(status int, why string) http.HandlerFunc {
 	return c.open(func(*visit) error { return api.Problemf(status, "%s", why) })
 }
 
-// open serves a handler to anybody, and turns its error into a page.
+// open serves a handler without requiring a session, and turns its error or panic into a page.
 func (c *Console) open(handle func(*visit) error) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		v := &visit{Console: c, w: w, r: r}
-		err := v.readQuery()
-		if err == nil {
-			err = handle(v)
-		}
-		if errors.Is(err, service.ErrUnauthorized) && r.Method == http.MethodPost && !v.In("/sign-out") {
+		v := &visit{Console: c, r: r}
+		err := problem.Recover(w, func(w http.ResponseWriter) error {
+			v.w = w
+			if err := v.readQuery(); err != nil {
+				return err
+			}
+			return handle(v)
+		})
+		if errors.Is(err, auth.ErrUnauthenticated) && r.Method == http.MethodPost && !v.In("/sign-out") {
 			err = v.reportNotDone()
 		}
 		switch {
-		case errors.Is(err, service.ErrUnauthorized):
+		case errors.Is(err, auth.ErrUnauthenticated):
 			v.askToSignIn()
 		case err != nil:
-			v.Problem = c.api.Problem(r, err)
-			w.Header().Del("Content-Disposition")
-			if v.Problem.Status == http.StatusServiceUnavailable {
-				w.Header().Set("Retry-After", "1")
-			}
-			if err := v.render("error", v.Problem.Title, nil); err != nil {
-				http.Error(w, c.api.Problem(r, err).Detail, http.StatusInternalServerError)
-			}
+			v.showError(err)
 		}
+	}
+}
+
+func (v *visit) showError(err error) {
+	v.Problem = v.problemFor(err)
+	v.w.Header().Del("Content-Disposition")
+	if v.Problem.Status == http.StatusServiceUnavailable {
+		v.w.Header().Set("Retry-After", "1")
+	}
+	if err := v.render("error", v.Problem.Title, nil); err != nil {
+		http.Error(v.w, v.problemFor(err).Detail, http.StatusInternalServerError)
 	}
 }
 
@@ -150,51 +156,72 @@ func (v *visit) reportNotDone() error {
 	return showSignIn(v)
 }
 
-// form reads a posted form and acts on it. If that is refused, it shows the
-// form's page again, with the cause and what was typed.
+// form returns a handler that reads a posted form and acts on it. If the form is
+// refused, the handler shows its page again, with the cause and what was typed.
 func form(act, showAgain func(*visit) error) func(*visit) error {
 	return func(v *visit) error {
 		limit := int64(maxFormBytes)
 		if v.r.URL.Path == Root+"/inspect" {
 			limit = api.MaxBodyBytes
 		}
-		err := v.admitted.WithBody(limit, func(body []byte) error {
-			// The user may have signed out while the body was on its way.
-			session, _ := sessionOf(v.r)
-			if err := v.sessions.check(v.r.Context(), session, v.now()); err != nil {
+		var denied error
+		err := v.admitted.WithBody("a form", limit, func(body []byte) error {
+			denied = v.confirmAgain()
+			if denied != nil {
+				return denied
+			}
+			if err := v.parseForm(body, limit); err != nil {
 				return err
 			}
-			v.r.Body = io.NopCloser(bytes.NewReader(body))
-			// The whole body fits in the memory allowed, so no part goes to disk.
-			err := cmp.Or(v.r.ParseForm(), v.r.ParseMultipartForm(limit))
-			if err != nil && !errors.Is(err, http.ErrNotMultipart) {
-				return badRequest("the form is malformed: %.200v", err)
-			}
-			v.Form = v.r.PostForm
 			return act(v)
 		})
-		if problem, ok := httpapi.AsProblem(err); ok && !errors.Is(err, service.ErrUnauthorized) {
-			v.Problem = problem
-			return showAgain(v)
+		refusal, expected := problem.Expected(err)
+		if !expected || denied != nil || errors.Is(err, auth.ErrUnauthenticated) {
+			return err
 		}
-		return err
+		v.Problem = refusal
+		return showAgain(v)
 	}
 }
 
+// confirmAgain repeats the checks that admitted the request. While a body was arriving,
+// the user may have signed out, their token may have been deleted, or verdicts may have stopped.
+func (v *visit) confirmAgain() error {
+	if err := v.admitted.Confirm(); err != nil {
+		return err
+	}
+	return v.api.Auth.CheckSession(v.r.Context(), v.session)
+}
+
+func (v *visit) parseForm(body []byte, limit int64) error {
+	v.r.Body = io.NopCloser(bytes.NewReader(body))
+	// The whole body is within the memory limit given here, so no part is written to disk.
+	err := cmp.Or(v.r.ParseForm(), v.r.ParseMultipartForm(limit))
+	if err != nil && !errors.Is(err, http.ErrNotMultipart) {
+		return badRequest("the form is malformed: %.200v", err)
+	}
+	v.Form = v.r.PostForm
+	v.formBytes = int64(len(body))
+	return nil
+}
+
 func badRequest(format string, args ...any) error {
-	return api.Problemf(http.StatusBadRequest, format, args...)
+	return errkind.Invalid.Errorf(format, args...)
 }
 
-// nothingChanged is for a form that asks for what is so already. The API treats
-// that as a retry, but a person would think that their change was on record.
+// nothingChanged returns the error for a form that asks for the current state. The API
+// treats such a request as a successful retry, but a person would think that their change
+// had been recorded.
 func nothingChanged(why string) error {
-	return api.Problemf(http.StatusConflict, "nothing was changed or recorded, because %s", why)
+	return errkind.Conflict.Errorf("nothing was changed or recorded, because %s", why)
 }
 
-// link returns the address of a page, with names and values in turn as its query.
+// link returns the address of a page. The pairs are the query's names and values,
+// alternating.
 func link(path string, pairs ...string) string { return linkWith(path, nil, pairs...) }
 
-// linkWith is link on top of another query. An empty value removes its name.
+// linkWith is like link, but starts from the query in base. An empty value removes its
+// parameter.
 func linkWith(path string, base url.Values, pairs ...string) string {
 	query := url.Values{}
 	for name := range base {
@@ -203,7 +230,8 @@ func linkWith(path string, base url.Values, pairs ...string) string {
 		}
 	}
 	for i := 0; i < len(pairs); i += 2 {
-		if query.Set(pairs[i], pairs[i+1]); pairs[i+1] == "" {
+		query.Set(pairs[i], pairs[i+1])
+		if pairs[i+1] == "" {
 			query.Del(pairs[i])
 		}
 	}

@@ -187,7 +187,7 @@ func (v *visit) draw(g *graph, selected *node, href func(*node) string) *drawing
 
 // keyLink is empty unless the key is pinned and the caller may see it.
 func (v *visit) keyLink(id receipt.KeyID) string {
-	if !v.May("GET /admin/keys/{key_id}") || v.admitted.Snapshot.Key(id) == nil {
+	if !v.MayReadRegistry() || v.admitted.Snapshot.Key(id) == nil {
 		return ""
 	}
 	return link("/keys/" + id.String())

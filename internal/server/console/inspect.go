@@ -24,14 +24,12 @@ func inspect(v *visit) error {
 	if err != nil {
 		return err
 	}
-	if err := v.admitted.Snapshot.Stopped; err != nil {
-		return err
-	}
 	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
 	if len(pasted) > maxFormBytes {
 		v.Form.Del("bundle") // too large to send back for editing
 	}
-	if err := v.admitted.HoldWork(pasted); err != nil {
+	const formCopies = 3 // Parsing the form copies the body this many times.
+	if err := v.admitted.Ticket.HoldWork(submission.Cost(pasted) + formCopies*v.formBytes); err != nil {
 		return err
 	}
 	var f *finding

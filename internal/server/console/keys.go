@@ -17,8 +17,8 @@ import (
 
 // Unasked, a page counts only so many verdicts for so long, so that a busy key can be revoked without a wait.
 const (
-	impactBudget   = 20_000
-	impactPatience = 3 * time.Second
+	impactBudget  = 20_000
+	impactTimeout = 3 * time.Second
 )
 
 // An impact is what was accepted on a key's word.
@@ -37,7 +37,7 @@ func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
 			filters.Set(name, value)
 		}
 	}
-	ctx, cancel := context.WithTimeout(v.r.Context(), impactPatience)
+	ctx, cancel := context.WithTimeout(v.r.Context(), impactTimeout)
 	defer cancel()
 	if v.Query.Has("all") {
 		ctx, budget = v.r.Context(), math.MaxInt64
@@ -112,7 +112,7 @@ func showKey(confirming string) func(*visit) error {
 		}
 		page := keyPage{Key: registry.Shown(key, v.now()), Suspended: v.admitted.Snapshot.Deployer(key.Deployer).Suspended, Confirming: confirming}
 		if page.Impact, err = v.impact(id, impactBudget); err != nil {
-			page.NoImpact = v.api.Problem(v.r, err)
+			page.NoImpact = v.problemFor(err)
 		}
 		return v.render("key", "Key "+id.String(), page)
 	}

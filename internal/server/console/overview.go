@@ -69,7 +69,7 @@ type share struct {
 }
 
 func overview(v *visit) (err error) {
-	if !v.May("GET /admin/events") {
+	if !v.MayReadRegistry() {
 		return v.redirect(link("/search"))
 	}
 	chosen := max(slices.IndexFunc(periods, func(p period) bool { return p.Name == v.Query.Get("period") }), 0)

@@ -51,13 +51,13 @@ func showReceipt(v *visit) (err error) {
 	if len(g.main) == api.DefaultHistoryDepth && !page.History.Complete {
 		page.Above = g.main[0]
 	}
-	if v.May("GET /receipts/{id}/descendants") {
+	if v.MayInvestigate() {
 		paging := registry.Paging{Limit: descendantsShown, Cursor: v.Query.Get("cursor")}
 		if page.Descendants, err = v.api.Investigator.Descendants(ctx, v.Caller, id, paging); err != nil {
 			return err
 		}
 	}
-	if v.May("GET /receipts/{id}/replay") {
+	if v.MayReadContent() {
 		sizes, err := ledger.ContentSizes(ctx, v.api.Reads, v.Caller, []receipt.Hash{id})
 		if err != nil {
 			return err

@@ -44,7 +44,7 @@ func showDeployer(v *visit) (err error) {
 		shown := keyPage{Key: key}
 		if noImpact == nil {
 			if shown.Impact, err = v.impact(key.KeyID, impactBudget/int64(len(keys.Items))); err != nil {
-				noImpact = v.api.Problem(v.r, err)
+				noImpact = v.problemFor(err)
 			}
 		}
 		shown.NoImpact = noImpact

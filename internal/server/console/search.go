@@ -14,7 +14,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/server/httpapi"
+	"github.com/verifierd/verifierd/internal/server/problem"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -73,7 +73,7 @@ func search(v *visit) error {
 	page.Filters.Del("q")
 	page.Filters.Del("cursor")
 	if err := page.find(v, text); hasStatus(err, http.StatusBadRequest) {
-		v.Problem = v.api.Problem(v.r, err)
+		v.Problem = v.problemFor(err)
 	} else if err != nil {
 		return err
 	}
@@ -81,8 +81,8 @@ func search(v *visit) error {
 }
 
 func hasStatus(err error, status int) bool {
-	problem, ok := httpapi.AsProblem(err)
-	return ok && problem.Status == status
+	refusal, ok := problem.Expected(err)
+	return ok && refusal.Status == status
 }
 
 func (p *searchPage) find(v *visit, text string) (err error) {
@@ -139,7 +139,7 @@ func (p *searchPage) addShortcuts(v *visit, text string) error {
 	if keyID.UnmarshalText([]byte(named("key_id"))) == nil && v.keyLink(keyID) != "" {
 		p.Shortcuts = append(p.Shortcuts, shortcut{"key", keyID.String(), v.keyLink(keyID)})
 	}
-	if name := named("deployer"); v.May("GET /admin/deployers/{name}") && v.admitted.Snapshot.HasDeployer(name) {
+	if name := named("deployer"); v.MayReadRegistry() && v.admitted.Snapshot.HasDeployer(name) {
 		p.Shortcuts = append(p.Shortcuts, shortcut{"deployer", name, deployerLink(name)})
 	}
 	var id receipt.Hash
@@ -153,4 +153,9 @@ func (p *searchPage) addShortcuts(v *visit, text string) error {
 	return nil
 }
 
-func export(v *visit) error { return v.admitted.Forward(v.Query) }
+// export downloads every verdict that matches the query's filters.
+func export(v *visit) error {
+	filters := maps.Clone(v.Query)
+	filters.Del("format")
+	return v.api.SendExport(v.w, v.r, v.Caller, filters, api.Format(v.Query.Get("format")))
+}

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"crypto/rand"
 	"errors"
 	"net/http"
 	"net/url"
@@ -11,15 +10,15 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/server/httpapi"
-	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/auth/authn"
+	"github.com/verifierd/verifierd/internal/server/access"
 )
 
-// maxSignInBytes is all that is read from somebody who has shown no token yet.
+// maxSignInBytes limits what is read from someone who has not yet shown a token.
 const maxSignInBytes = 4 << 10
 
-// askToSignIn remembers the page, so that a shared link survives signing in.
+// askToSignIn redirects to the sign-in page. It remembers the requested page, so that a
+// shared link still works after signing in.
 func (v *visit) askToSignIn() {
 	next := ""
 	if v.r.Method == http.MethodGet && v.In("/") {
@@ -28,7 +27,8 @@ func (v *visit) askToSignIn() {
 	_ = v.redirect(link("/sign-in", "next", next))
 }
 
-// destination keeps only a path and query inside the console, so that nobody can be sent elsewhere.
+// destination returns the page to open after signing in. It keeps only a path and query
+// inside the console, which prevents an open redirect.
 func destination(next string) string {
 	to, err := url.Parse(next)
 	if err != nil || !strings.HasPrefix(path.Clean(to.Path), Root+"/") {
@@ -41,50 +41,52 @@ func showSignIn(v *visit) error { return v.render("sign-in", "Sign in", nil) }
 
 func signIn(v *visit) error {
 	controller := http.NewResponseController(v.w)
-	_ = controller.SetReadDeadline(time.Now().Add(v.api.Gate.ReadTimeout)) // if the connection is gone, so says the read
+	_ = controller.SetReadDeadline(time.Now().Add(v.api.Gate.ReadTimeout)) // If the connection is gone, the read reports it.
 	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxSignInBytes)
 	if err := v.r.ParseForm(); err != nil {
 		return badRequest("the form is too large, malformed or cut short: send only the token")
 	}
 	_ = controller.SetReadDeadline(time.Time{})
 
-	secret := strings.TrimSpace(v.r.PostForm.Get("token"))
-	caller, err := v.api.Identify(v.r, func(s *registry.Snapshot, now time.Time) *api.Token { return s.TokenFor(secret, now) })
-	if err == nil {
-		err = v.door(caller).Admit(v.w, v.r, caller, func(*httpapi.Visit) error { return v.beginSession(caller) })
-	}
-	if errors.Is(err, service.ErrUnauthorized) {
+	err := v.signInWith(strings.TrimSpace(v.r.PostForm.Get("token")))
+	if errors.Is(err, auth.ErrUnauthenticated) {
 		v.Problem = api.Problemf(http.StatusForbidden, "that token is unknown, deleted or expired: check that all of it was pasted, or ask an admin for a new one")
 		return showSignIn(v)
 	}
 	return err
 }
 
-// door lets admins in by the registry's lane, which a flood of verifications does not fill.
-func (v *visit) door(caller *auth.Principal) *httpapi.Operation {
-	if admins := v.operations["GET /admin/tokens"]; admins.Permit(caller) == nil {
-		return admins
+func (v *visit) signInWith(secret string) error {
+	caller, err := v.api.Auth.Token(v.r.Context(), secret)
+	if err != nil {
+		return err
 	}
-	return v.operations[anyone]
+	// Admins sign in through the registry's request class, which a flood of
+	// verifications does not fill.
+	operation := access.UseConsole
+	if access.Administer.Roles.Allows(caller) {
+		operation = access.Administer
+	}
+	return v.api.Admit(v.w, v.r, caller, operation, func(*access.Request) error { return v.beginSession(caller) })
 }
 
+// beginSession replaces the browser's session, if it has one, with a new one.
 func (v *visit) beginSession(caller *auth.Principal) error {
-	if previous, ok := sessionOf(v.r); ok {
-		if err := v.sessions.end(v.r.Context(), previous); err != nil {
+	if previous, err := sessionOf(v.r); err == nil {
+		if err := v.api.Auth.EndSession(v.r.Context(), previous); err != nil {
 			return err
 		}
 	}
-	s := session{caller.TokenID, rand.Text()}
-	if err := v.sessions.begin(v.r.Context(), s, v.now()); err != nil {
+	session, err := v.api.Auth.BeginSession(v.r.Context(), caller)
+	if err != nil {
 		return err
 	}
-	setCookie(v.w, v.r, s.String(), sessionLifetime)
+	setCookie(v.w, v.r, session.Encode(), authn.SessionLifetime)
 	return v.redirect(destination(v.Query.Get("next")))
 }
 
 func signOut(v *visit) error {
-	s, _ := sessionOf(v.r)
-	if err := v.sessions.end(v.r.Context(), s); err != nil {
+	if err := v.api.Auth.EndSession(v.r.Context(), v.session); err != nil {
 		return err
 	}
 	setCookie(v.w, v.r, "", -time.Second)

@@ -78,5 +78,5 @@ func downloadEvidence(v *visit) error {
 		return err
 	}
 	v.w.Header().Set("Content-Disposition", "attachment; filename=evidence-"+id.String()+".json")
-	return v.admitted.Forward(nil)
+	return v.api.SendEvidence(v.w, v.admitted, id)
 }

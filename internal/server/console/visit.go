@@ -11,10 +11,11 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/auth/authn"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/admission"
-	"github.com/verifierd/verifierd/internal/server/httpapi"
-	"github.com/verifierd/verifierd/internal/service"
+	"github.com/verifierd/verifierd/internal/server/problem"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -25,12 +26,17 @@ const (
 	maxParameters = 32
 )
 
-// A visit is one request. Templates see its exported members.
+// A visit is one request to the console. Templates can use its exported fields and
+// methods.
 type visit struct {
 	*Console
-	w        http.ResponseWriter
-	r        *http.Request
-	admitted *httpapi.Visit
+	w http.ResponseWriter
+	r *http.Request
+	// session and admitted are set by enter.
+	session  authn.Session
+	admitted *access.Request
+	// formBytes is the size of the posted form, once it has been read.
+	formBytes int64
 
 	// Caller is nil until the session has been checked.
 	Caller      *auth.Principal
@@ -40,54 +46,60 @@ type visit struct {
 	Data        any
 }
 
-// readQuery refuses a damaged address, which would otherwise lose a filter and show more than was meant.
-func (v *visit) readQuery() (err error) {
-	if v.Query, err = url.ParseQuery(v.r.URL.RawQuery); err != nil {
+// readQuery parses the query. It refuses a malformed one, which would otherwise drop a
+// filter and show more than was asked for.
+func (v *visit) readQuery() error {
+	query, err := url.ParseQuery(v.r.URL.RawQuery)
+	v.Query = query
+	if err != nil {
 		return badRequest("the address is malformed: %.200v", err)
-	} else if len(v.Query) > maxParameters {
+	}
+	if len(query) > maxParameters {
 		return badRequest("the address has more than %d parameters", maxParameters)
 	}
 	return nil
 }
 
-// enter runs a page for the holder of a live session whose role allows it.
-// A cookie that names no token is refused before it costs a place or a session query.
+// enter runs a page if the request has a valid session whose role allows it.
 func (v *visit) enter(p page) error {
-	session, ok := sessionOf(v.r)
-	if !ok {
-		return service.ErrUnauthorized
-	}
-	caller, err := v.api.Identify(v.r, func(s *registry.Snapshot, now time.Time) *api.Token { return s.Token(session.tokenID, now) })
+	session, err := sessionOf(v.r)
 	if err != nil {
 		return err
 	}
-	if err := v.checkSession(caller, session); err != nil {
+	caller, err := v.api.Auth.Session(v.r.Context(), session, v.reserveSessionCheck)
+	if err != nil {
 		return err
 	}
-	operation := v.operations[p.operation]
-	return operation.Admit(v.w, v.r, caller, func(admitted *httpapi.Visit) error {
-		v.Caller, v.admitted = caller, admitted
-		if err := operation.Permit(caller); err != nil {
-			return err
-		}
+	v.session = session
+	v.Caller = caller
+	return v.api.Admit(v.w, v.r, caller, p.operation, func(admitted *access.Request) error {
+		v.admitted = admitted
 		return p.handle(v)
 	})
 }
 
-// checkSession has a share of its own, so that a cookie that has ended takes nothing of its token's.
-func (v *visit) checkSession(caller *auth.Principal, s session) error {
-	ticket, err := v.api.Gate.Enter(v.r.Context(), "\x00"+caller.Name, admission.Admin)
+// reserveSessionCheck acquires an in-flight slot for the query that checks a session.
+// The slot comes from a separate share, under a name that no token can have, so that
+// invalid cookies cannot use up the share of the token that they name.
+func (v *visit) reserveSessionCheck(name string) (release func(), err error) {
+	ticket, err := v.api.Gate.Enter(v.r.Context(), "\x00"+name, admission.Admin)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer ticket.Leave()
-	return v.sessions.check(v.r.Context(), s, v.now())
+	return ticket.Leave, nil
 }
 
-// May reports whether the caller's role has one of the API's routes.
-func (v *visit) May(operation string) bool {
-	return v.Caller != nil && v.operations[operation].Permit(v.Caller) == nil
-}
+// The May methods report whether the caller's role allows an operation, so that a page
+// offers only the links and forms that will work.
+
+func (v *visit) MayReadRegistry() bool { return access.ReadRegistry.Roles.Allows(v.Caller) }
+func (v *visit) MayAdminister() bool   { return access.Administer.Roles.Allows(v.Caller) }
+func (v *visit) MayInvestigate() bool  { return access.Investigate.Roles.Allows(v.Caller) }
+func (v *visit) MayCompare() bool      { return access.Compare.Roles.Allows(v.Caller) }
+func (v *visit) MayReadContent() bool  { return access.ReadContent.Roles.Allows(v.Caller) }
+
+// problemFor returns what to show for an error, and logs the error if it is unexpected.
+func (v *visit) problemFor(err error) *api.Problem { return problem.Report(v.api.Log, v.r, err) }
 
 // In reports whether this page lies under one of these paths.
 func (v *visit) In(paths ...string) bool {
@@ -99,7 +111,7 @@ func (v *visit) In(paths ...string) bool {
 	return false
 }
 
-// Here is this page's address, with some of its query changed.
+// Here returns this page's address, with the given query parameters changed.
 func (v *visit) Here(pairs ...string) string {
 	return linkWith(strings.TrimPrefix(v.r.URL.Path, Root), v.Query, pairs...)
 }
@@ -122,10 +134,10 @@ func (v *visit) pathID(into encoding.TextUnmarshaler) error {
 	return nil
 }
 
-// field returns a form's field, less the white space that comes with pasting.
+// field returns a form field, without the surrounding white space that pasting adds.
 func (v *visit) field(name string) string { return strings.TrimSpace(v.Form.Get(name)) }
 
-// optional is field, or nil for one that was left empty.
+// optional is like field, but returns nil for a field that was left empty.
 func (v *visit) optional(name string) *string {
 	if value := v.field(name); value != "" {
 		return &value

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -14,58 +15,54 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/strictjson"
 )
 
-// A call is one request that has been let in.
+// A call is an admitted request to the API, with its parsed query and its response.
 type call struct {
-	*http.Request
-	w        http.ResponseWriter
-	caller   *auth.Principal
-	snapshot *registry.Snapshot // fresh as of this request; may be nil on a route that commits
-	query    url.Values
-	ticket   *admission.Ticket
-	patience time.Duration // with a slow body
+	*access.Request
+	w     http.ResponseWriter
+	query url.Values
 }
 
-// readTimeout bounds the wait for a database that does not answer.
-const readTimeout = 15 * time.Second
+// queryTimeout limits the wait for a database that does not answer.
+const queryTimeout = 15 * time.Second
 
-// bounded gives a deadline to a handler whose queries have none.
-func bounded(handle func(*call) error) func(*call) error {
+// withQueryTimeout gives a deadline to a handler whose queries have none of their own.
+func withQueryTimeout(handle func(context.Context, *call) error) func(*call) error {
 	return func(c *call) error {
-		ctx, cancel := context.WithTimeout(c.Context(), readTimeout)
+		ctx, cancel := context.WithTimeout(c.Context(), queryTimeout)
 		defer cancel()
-		limited := *c
-		limited.Request = c.WithContext(ctx)
-		return handle(&limited)
+		return handle(ctx, c)
 	}
 }
 
 func badRequest(format string, args ...any) error {
-	return api.Problemf(http.StatusBadRequest, format, args...)
+	return errkind.Invalid.Errorf(format, args...)
 }
 
-// readQuery refuses what would otherwise pass for no filter: a parameter that is unknown, repeated or empty.
-func (c *call) readQuery(allowed []string) (err error) {
-	if c.URL.RawQuery == "" {
-		return nil
+// parseQuery parses a query string. It refuses a parameter that is unknown, repeated or
+// empty, because ignoring one would drop a filter and return more than was asked for.
+func parseQuery(raw string, allowed []string) (url.Values, error) {
+	if raw == "" {
+		return nil, nil
 	}
-	if c.query, err = url.ParseQuery(c.URL.RawQuery); err != nil {
-		return badRequest("the query is malformed: %.200v", err)
+	query, err := url.ParseQuery(raw)
+	if err != nil {
+		return nil, badRequest("the query is malformed: %.200v", err)
 	}
-	for name, values := range c.query {
+	for name, values := range query {
 		switch {
 		case !slices.Contains(allowed, name):
-			return badRequest("unknown query parameter %.64q: this route takes %q", name, allowed)
+			return nil, badRequest("unknown query parameter %.64q: this route takes %q", name, allowed)
 		case len(values) > 1 || values[0] == "":
-			return badRequest("the query parameter %s needs exactly one value", name)
+			return nil, badRequest("the query parameter %s needs exactly one value", name)
 		}
 	}
-	return nil
+	return query, nil
 }
 
 var pagingParameters = []string{"limit", "cursor"}
@@ -75,6 +72,8 @@ func (c *call) paging() (registry.Paging, error) {
 	return registry.Paging{Limit: limit, Cursor: c.query.Get("cursor")}, err
 }
 
+// integer returns a query parameter that must be from low to high, or fallback if it is
+// absent.
 func (c *call) integer(name string, fallback, low, high int) (int, error) {
 	if !c.query.Has(name) {
 		return fallback, nil
@@ -89,7 +88,7 @@ func (c *call) integer(name string, fallback, low, high int) (int, error) {
 // pathValue returns a decoded path parameter. chi routes on the encoded path
 // only when that differs from the default encoding, as with a slash in a name.
 func (c *call) pathValue(name string) string {
-	value := chi.URLParam(c.Request, name)
+	value := chi.URLParam(c.Request.Request, name)
 	if decoded, err := url.PathUnescape(value); err == nil && c.URL.RawPath != "" {
 		return decoded
 	}
@@ -104,9 +103,9 @@ func (c *call) pathID(name string, into encoding.TextUnmarshaler) error {
 	return nil
 }
 
-// decode reads a JSON body. An empty one counts as {}.
+// decode reads a JSON body into a value. An empty body is treated as {}.
 func (c *call) decode(into any) error {
-	return c.withBody("a request", api.MaxBodyBytes, func(body []byte) error {
+	return c.WithJSONBody("a request", api.MaxBodyBytes, func(body []byte) error {
 		if len(body) == 0 {
 			return nil
 		}
@@ -117,19 +116,25 @@ func (c *call) decode(into any) error {
 	})
 }
 
-// reply sends value as JSON, unless err is set.
+// reply sends value as JSON. If err is not nil, it sends nothing and returns err.
 func (c *call) reply(status int, value any, err error) error {
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(value)
-	if err == nil {
-		send(c.w, status, "application/json", body)
-	}
-	return err
+	return sendJSON(c.w, status, value)
 }
 
-// send writes a whole response, and ends JSON with a newline for the terminal's sake.
+func sendJSON(w http.ResponseWriter, status int, value any) error {
+	body, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Errorf("encoding the response: %w", err)
+	}
+	send(w, status, "application/json", body)
+	return nil
+}
+
+// send writes a whole response. It ends the body with a newline, so that it reads well in
+// a terminal.
 func send(w http.ResponseWriter, status int, contentType string, body []byte) {
 	newline := []byte("\n")
 	if bytes.HasSuffix(body, newline) {

@@ -1,20 +1,24 @@
 package httpapi
 
 import (
+	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func (a *API) healthRoutes() []route {
 	return []route{
-		{method: "GET", path: "/healthz", handle: alive},
-		{method: "HEAD", path: "/healthz", handle: alive},
-		{method: "GET", path: "/readyz", handle: a.ready},
-		{method: "HEAD", path: "/readyz", handle: a.ready},
-		{method: "GET", path: "/openapi.yaml", handle: describe},
+		{method: "GET", path: "/healthz", operation: access.Probe, handle: alive},
+		{method: "HEAD", path: "/healthz", operation: access.Probe, handle: alive},
+		{method: "GET", path: "/readyz", operation: access.Probe, handle: a.ready},
+		{method: "HEAD", path: "/readyz", operation: access.Probe, handle: a.ready},
+		{method: "GET", path: "/openapi.yaml", operation: access.ReadPublic, handle: describe},
 	}
 }
 
@@ -25,21 +29,31 @@ type health struct {
 
 func alive(c *call) error { return c.reply(http.StatusOK, health{Status: "ok"}, nil) }
 
+// readyTimeout limits how long the readiness probe waits for the database.
+const readyTimeout = 5 * time.Second
+
+// ready reports whether this replica can give verdicts.
 func (a *API) ready(c *call) error {
-	if err := a.refresh(c); err != nil {
+	ctx, cancel := context.WithTimeout(c.Context(), readyTimeout)
+	defer cancel()
+	snapshot, err := a.Registry.Fresh(ctx)
+	if err != nil {
 		a.Log.Warn("not ready", "error", err)
-		return api.Problemf(http.StatusServiceUnavailable, "the registry cannot be read from the database")
+		return errkind.Unavailable.Errorf("the registry cannot be read from the database")
 	}
-	if c.snapshot.Stopped != nil {
-		return c.snapshot.Stopped
+	if snapshot.Stopped != nil {
+		return snapshot.Stopped
 	}
-	// Still 200: a balancer that took every replica out would stop the verdicts too.
-	if err := a.Translog.LastError(); errors.Is(err, translog.ErrFork) {
-		return c.reply(http.StatusOK, health{Status: "degraded", Log: err.Error()}, nil)
-	} else if err != nil {
-		return c.reply(http.StatusOK, health{Status: "degraded", Log: "the log could not be extended: this replica's own log says why"}, nil)
+	// A log that cannot advance still gets a 200. It affects every replica, and a load
+	// balancer that took them all out of service would stop the verdicts too.
+	state := health{Status: "ok"}
+	switch err := a.Translog.LastError(); {
+	case errors.Is(err, translog.ErrFork):
+		state = health{Status: "degraded", Log: err.Error()}
+	case err != nil:
+		state = health{Status: "degraded", Log: "the log could not be extended: this replica's own log says why"}
 	}
-	return c.reply(http.StatusOK, health{Status: "ok"}, nil)
+	return c.reply(http.StatusOK, state, nil)
 }
 
 func describe(c *call) error {

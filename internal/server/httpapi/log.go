@@ -1,10 +1,15 @@
 package httpapi
 
 import (
+	"context"
 	"math"
 	"net/http"
 
+	"github.com/google/uuid"
+
 	"github.com/verifierd/verifierd/internal/audit/evidence"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
@@ -12,10 +17,10 @@ const plainText = "text/plain; charset=utf-8"
 
 func (a *API) logRoutes() []route {
 	return []route{
-		{method: "GET", path: "/log/key", handle: a.getLogKey},
-		{method: "GET", path: "/log/checkpoint", handle: bounded(a.getCheckpoint)},
-		{method: "GET", path: "/log/consistency", roles: anyRole, handle: bounded(a.getConsistency), query: []string{"from", "to"}},
-		{method: "GET", path: "/verdicts/{id}/evidence", roles: anyRole, handle: bounded(a.getEvidence)},
+		{method: "GET", path: "/log/key", operation: access.ReadPublic, handle: a.getLogKey},
+		{method: "GET", path: "/log/checkpoint", operation: access.ReadPublic, handle: withQueryTimeout(a.getCheckpoint)},
+		{method: "GET", path: "/log/consistency", operation: access.ReadEvidence, handle: withQueryTimeout(a.getConsistency), query: []string{"from", "to"}},
+		{method: "GET", path: "/verdicts/{id}/evidence", operation: access.ReadEvidence, handle: a.getEvidence},
 	}
 }
 
@@ -24,41 +29,62 @@ func (a *API) getLogKey(c *call) error {
 	return nil
 }
 
-func (a *API) getCheckpoint(c *call) error {
-	checkpoint, _, err := a.Translog.Key.Newest(c.Context(), a.Reads)
-	if err == nil {
-		c.w.Header().Set("Cache-Control", "no-store")
-		send(c.w, http.StatusOK, plainText, []byte(checkpoint))
+func (a *API) getCheckpoint(ctx context.Context, c *call) error {
+	checkpoint, _, err := a.Translog.Key.Newest(ctx, a.Reads)
+	if err != nil {
+		return err
 	}
-	return err
+	c.w.Header().Set("Cache-Control", "no-store")
+	send(c.w, http.StatusOK, plainText, []byte(checkpoint))
+	return nil
 }
 
-func (a *API) getConsistency(c *call) error {
-	var sizes [2]int
-	for i, name := range [...]string{"from", "to"} {
-		var err error
-		if sizes[i], err = c.integer(name, -1, 0, math.MaxInt); err != nil {
-			return err
-		} else if sizes[i] < 0 {
-			return badRequest("the query parameter %s is missing: it is a tree's size", name)
-		}
+func (a *API) getConsistency(ctx context.Context, c *call) error {
+	from, err := c.treeSize("from")
+	if err != nil {
+		return err
 	}
-	proof, err := a.Translog.ProveConsistency(c.Context(), a.Reads, int64(sizes[0]), int64(sizes[1]))
+	to, err := c.treeSize("to")
+	if err != nil {
+		return err
+	}
+	proof, err := a.Translog.ProveConsistency(ctx, a.Reads, from, to)
 	return c.reply(http.StatusOK, proof, err)
 }
 
+// treeSize returns a required query parameter that is a number of leaves in the log.
+func (c *call) treeSize(name string) (int64, error) {
+	if !c.query.Has(name) {
+		return 0, badRequest("the query parameter %s is missing: it is a tree's size", name)
+	}
+	size, err := c.integer(name, 0, 0, math.MaxInt)
+	return int64(size), err
+}
+
 func (a *API) getEvidence(c *call) error {
-	row, err := a.storedVerdict(c)
+	var id uuid.UUID
+	if err := c.pathID("id", &id); err != nil {
+		return err
+	}
+	return a.SendEvidence(c.w, c.Request, id)
+}
+
+// SendEvidence sends the evidence file of a verdict that the caller may see. If it
+// returns an error, it has sent nothing.
+func (a *API) SendEvidence(w http.ResponseWriter, r *access.Request, id uuid.UUID) error {
+	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
+	defer cancel()
+	row, err := ledger.Get(ctx, a.Reads, a.Registry, r.Caller, id)
 	if err != nil {
 		return err
 	}
-	inclusion, err := a.Translog.ProveVerdict(c.Context(), a.Reads, row.ID)
+	inclusion, err := a.Translog.ProveVerdict(ctx, a.Reads, row.ID)
 	if err != nil {
 		return err
 	}
-	file, err := evidence.Assemble(a.Translog.Key, row, inclusion, c.snapshot)
+	file, err := evidence.Assemble(a.Translog.Key, row, inclusion, r.Snapshot)
 	if err != nil {
 		return translog.Damaged(err)
 	}
-	return c.reply(http.StatusOK, file, nil)
+	return sendJSON(w, http.StatusOK, file)
 }

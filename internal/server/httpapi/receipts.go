@@ -4,22 +4,23 @@ import (
 	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 func (a *API) receiptRoutes() []route {
 	return []route{
-		{method: "GET", path: "/receipts/{id}", roles: anyRole, handle: ofReceipt(a.getReceipt)},
-		{method: "GET", path: "/receipts/{id}/history", roles: anyRole, query: []string{"limit"}, handle: ofReceipt(a.getHistory)},
-		{method: "GET", path: "/receipts/{id}/descendants", roles: responders, query: pagingParameters, handle: ofReceipt(a.listDescendants)},
-		{method: "GET", path: "/receipts/{id}/replay", roles: consumers, handle: ofReceipt(a.getReplay)},
-		{method: "DELETE", path: "/receipts/{id}/content", roles: consumers, handle: ofReceipt(a.eraseContent)},
-		{method: "GET", path: "/receipts/{id}/compare/{other}", roles: responders, handle: ofReceipt(a.compareTraces)},
-		{method: "POST", path: "/receipts/{id}/compare/{other}", roles: responders, handle: ofReceipt(a.compareTraces)},
+		{method: "GET", path: "/receipts/{id}", operation: access.ReadEvidence, handle: ofReceipt(a.getReceipt)},
+		{method: "GET", path: "/receipts/{id}/history", operation: access.ReadHistory, query: []string{"limit"}, handle: ofReceipt(a.getHistory)},
+		{method: "GET", path: "/receipts/{id}/descendants", operation: access.Investigate, query: pagingParameters, handle: ofReceipt(a.listDescendants)},
+		{method: "GET", path: "/receipts/{id}/replay", operation: access.ReadContent, handle: ofReceipt(a.getReplay)},
+		{method: "DELETE", path: "/receipts/{id}/content", operation: access.EraseContent, handle: ofReceipt(a.eraseContent)},
+		{method: "GET", path: "/receipts/{id}/compare/{other}", operation: access.Compare, handle: ofReceipt(a.compareTraces)},
+		{method: "POST", path: "/receipts/{id}/compare/{other}", operation: access.CompareSalted, handle: ofReceipt(a.compareTraces)},
 	}
 }
 
-// ofReceipt passes a handler the receipt id in the path.
+// ofReceipt adapts a handler that takes the receipt id in the path.
 func ofReceipt(handle func(*call, receipt.Hash) error) func(*call) error {
 	return func(c *call) error {
 		var id receipt.Hash
@@ -31,7 +32,7 @@ func ofReceipt(handle func(*call, receipt.Hash) error) func(*call) error {
 }
 
 func (a *API) getReceipt(c *call, id receipt.Hash) error {
-	stored, err := a.Investigator.Receipt(c.Context(), c.caller, id)
+	stored, err := a.Investigator.Receipt(c.Context(), c.Caller, id)
 	return c.reply(http.StatusOK, stored, err)
 }
 
@@ -40,7 +41,7 @@ func (a *API) getHistory(c *call, id receipt.Hash) error {
 	if err != nil {
 		return err
 	}
-	history, err := a.Investigator.History(c.Context(), c.caller, id, limit)
+	history, err := a.Investigator.History(c.Context(), c.Caller, id, limit)
 	return c.reply(http.StatusOK, history, err)
 }
 
@@ -49,23 +50,23 @@ func (a *API) listDescendants(c *call, id receipt.Hash) error {
 	if err != nil {
 		return err
 	}
-	page, err := a.Investigator.Descendants(c.Context(), c.caller, id, paging)
+	page, err := a.Investigator.Descendants(c.Context(), c.Caller, id, paging)
 	return c.reply(http.StatusOK, page, err)
 }
 
 func (a *API) getReplay(c *call, id receipt.Hash) error {
-	replay, err := a.Investigator.Replay(c.Context(), c.caller, id)
-	// A cached copy would outlive an erasure, and be read off the record.
+	replay, err := a.Investigator.Replay(c.Context(), c.Caller, id)
+	// A cached copy would outlive an erasure, and could be read without the read being recorded.
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.reply(http.StatusOK, replay, err)
 }
 
 func (a *API) eraseContent(c *call, id receipt.Hash) error {
-	err := a.Investigator.Erase(c.Context(), c.caller, id)
-	if err == nil {
-		c.w.WriteHeader(http.StatusNoContent)
+	if err := a.Investigator.Erase(c.Context(), c.Caller, id); err != nil {
+		return err
 	}
-	return err
+	c.w.WriteHeader(http.StatusNoContent)
+	return nil
 }
 
 func (a *API) compareTraces(c *call, id receipt.Hash) error {
@@ -78,11 +79,11 @@ func (a *API) compareTraces(c *call, id receipt.Hash) error {
 		if err := c.decode(&request); err != nil {
 			return err
 		}
-		// The token may have ended while the body was on its way.
-		if err := a.confirm(c); err != nil {
+		// The token may have been deleted while the body was arriving.
+		if err := c.Confirm(); err != nil {
 			return err
 		}
 	}
-	comparison, err := a.Investigator.Compare(c.Context(), c.caller, id, other, request.SaltedOutputs)
+	comparison, err := a.Investigator.Compare(c.Context(), c.Caller, id, other, request.SaltedOutputs)
 	return c.reply(http.StatusOK, comparison, err)
 }

@@ -7,27 +7,29 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 func (a *API) registryRoutes() []route {
 	return []route{
-		{method: "POST", path: "/admin/keys", roles: admins, handle: withJSON(a.pinKey)},
-		{method: "POST", path: "/admin/keys/apply", roles: admins, handle: withJSON(a.applyKeys)},
-		{method: "GET", path: "/admin/keys", roles: responders, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
-		{method: "GET", path: "/admin/keys/{key_id}", roles: responders, handle: a.getKey},
-		{method: "POST", path: "/admin/keys/{key_id}/retire", roles: admins, handle: withJSON(a.retireKey)},
-		{method: "POST", path: "/admin/keys/{key_id}/revoke", roles: admins, handle: withJSON(a.revokeKey)},
-		{method: "GET", path: "/admin/deployers", roles: responders, handle: paged(listDeployers), query: pagingParameters},
-		{method: "GET", path: "/admin/deployers/{name}", roles: responders, handle: getDeployer},
-		{method: "PATCH", path: "/admin/deployers/{name}", roles: admins, handle: withJSON(a.patchDeployer)},
-		{method: "POST", path: "/admin/tokens", roles: admins, handle: withJSON(a.createToken)},
-		{method: "GET", path: "/admin/tokens", roles: admins, handle: paged(listTokens), query: pagingParameters},
-		{method: "DELETE", path: "/admin/tokens/{id}", roles: admins, handle: a.deleteToken},
-		{method: "GET", path: "/admin/events", roles: responders, handle: paged(listEvents), query: pagingParameters},
+		{method: "POST", path: "/admin/keys", operation: access.Administer, handle: withJSON(a.pinKey)},
+		{method: "POST", path: "/admin/keys/apply", operation: access.Administer, handle: withJSON(a.applyKeys)},
+		{method: "GET", path: "/admin/keys", operation: access.ReadRegistry, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
+		{method: "GET", path: "/admin/keys/{key_id}", operation: access.ReadRegistry, handle: a.getKey},
+		{method: "POST", path: "/admin/keys/{key_id}/retire", operation: access.Administer, handle: withJSON(a.retireKey)},
+		{method: "POST", path: "/admin/keys/{key_id}/revoke", operation: access.Administer, handle: withJSON(a.revokeKey)},
+		{method: "GET", path: "/admin/deployers", operation: access.ReadRegistry, handle: paged(listDeployers), query: pagingParameters},
+		{method: "GET", path: "/admin/deployers/{name}", operation: access.ReadRegistry, handle: getDeployer},
+		{method: "PATCH", path: "/admin/deployers/{name}", operation: access.Administer, handle: withJSON(a.patchDeployer)},
+		{method: "POST", path: "/admin/tokens", operation: access.Administer, handle: withJSON(a.createToken)},
+		{method: "GET", path: "/admin/tokens", operation: access.Administer, handle: paged(listTokens), query: pagingParameters},
+		{method: "DELETE", path: "/admin/tokens/{id}", operation: access.Administer, handle: a.deleteToken},
+		{method: "GET", path: "/admin/events", operation: access.ReadRegistry, handle: paged(listEvents), query: pagingParameters},
 	}
 }
 
+// withJSON adapts a handler that takes a decoded JSON body.
 func withJSON[T any](handle func(*call, *T) error) func(*call) error {
 	return func(c *call) error {
 		var body T
@@ -38,6 +40,7 @@ func withJSON[T any](handle func(*call, *T) error) func(*call) error {
 	}
 }
 
+// paged adapts a function that returns one page of a list.
 func paged[T any](list func(*call, registry.Paging) (api.Page[T], error)) func(*call) error {
 	return func(c *call) error {
 		paging, err := c.paging()
@@ -50,23 +53,23 @@ func paged[T any](list func(*call, registry.Paging) (api.Page[T], error)) func(*
 }
 
 func listKeys(c *call, paging registry.Paging) (api.Page[api.Key], error) {
-	return c.snapshot.Keys(c.query.Get("deployer"), paging)
+	return c.Snapshot.Keys(c.query.Get("deployer"), paging)
 }
 
 func listDeployers(c *call, paging registry.Paging) (api.Page[api.Deployer], error) {
-	return c.snapshot.Deployers(paging)
+	return c.Snapshot.Deployers(paging)
 }
 
 func listTokens(c *call, paging registry.Paging) (api.Page[api.Token], error) {
-	return c.snapshot.Tokens(paging)
+	return c.Snapshot.Tokens(paging)
 }
 
 func listEvents(c *call, paging registry.Paging) (api.Page[api.Event], error) {
-	return c.snapshot.Events(c.caller.Role, paging)
+	return c.Snapshot.Events(c.Caller.Role, paging)
 }
 
 func (a *API) pinKey(c *call, body *api.PinKey) error {
-	key, created, err := a.Registry.Pin(c.Context(), registry.By(c.caller), body)
+	key, created, err := a.Registry.Pin(c.Context(), registry.By(c.Caller), body)
 	if created {
 		return c.reply(http.StatusCreated, key, err)
 	}
@@ -74,7 +77,7 @@ func (a *API) pinKey(c *call, body *api.PinKey) error {
 }
 
 func (a *API) applyKeys(c *call, body *api.ApplyKeys) error {
-	applied, err := a.Registry.Apply(c.Context(), registry.By(c.caller), body)
+	applied, err := a.Registry.Apply(c.Context(), registry.By(c.Caller), body)
 	return c.reply(http.StatusOK, applied, err)
 }
 
@@ -84,7 +87,7 @@ func (c *call) pinnedKey() (*api.Key, error) {
 	if err := c.pathID("key_id", &id); err != nil {
 		return nil, err
 	}
-	return c.snapshot.NeedKey(id)
+	return c.Snapshot.NeedKey(id)
 }
 
 func (a *API) getKey(c *call) error {
@@ -100,7 +103,7 @@ func (a *API) retireKey(c *call, body *api.RetireKey) error {
 	if err != nil {
 		return err
 	}
-	retired, err := a.Registry.Retire(c.Context(), registry.By(c.caller), key.KeyID, body.NotAfter)
+	retired, err := a.Registry.Retire(c.Context(), registry.By(c.Caller), key.KeyID, body.NotAfter)
 	return c.reply(http.StatusOK, retired, err)
 }
 
@@ -109,7 +112,7 @@ func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
 	if err := c.pathID("key_id", &id); err != nil {
 		return err
 	}
-	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.caller), id, body.Reason)
+	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.Caller), id, body.Reason)
 	if err == nil && revoked.Deployer == "" {
 		return c.reply(http.StatusOK, api.BarredKey{KeyID: id, Status: revoked.Status}, nil)
 	}
@@ -117,17 +120,17 @@ func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
 }
 
 func getDeployer(c *call) error {
-	deployer, err := c.snapshot.NeedDeployer(c.pathValue("name"))
+	deployer, err := c.Snapshot.NeedDeployer(c.pathValue("name"))
 	return c.reply(http.StatusOK, deployer, err)
 }
 
 func (a *API) patchDeployer(c *call, body *api.PatchDeployer) error {
-	deployer, err := a.Registry.Patch(c.Context(), registry.By(c.caller), c.pathValue("name"), body)
+	deployer, err := a.Registry.Patch(c.Context(), registry.By(c.Caller), c.pathValue("name"), body)
 	return c.reply(http.StatusOK, deployer, err)
 }
 
 func (a *API) createToken(c *call, body *api.CreateToken) error {
-	token, err := a.Registry.CreateToken(c.Context(), registry.By(c.caller), body)
+	token, err := a.Registry.CreateToken(c.Context(), registry.By(c.Caller), body)
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.reply(http.StatusCreated, token, err)
 }
@@ -137,7 +140,7 @@ func (a *API) deleteToken(c *call) error {
 	if err := c.pathID("id", &id); err != nil {
 		return err
 	}
-	if err := a.Registry.DeleteToken(c.Context(), registry.By(c.caller), id); err != nil {
+	if err := a.Registry.DeleteToken(c.Context(), registry.By(c.Caller), id); err != nil {
 		return err
 	}
 	c.w.WriteHeader(http.StatusNoContent)

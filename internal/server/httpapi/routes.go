@@ -1,5 +1,6 @@
-// Package httpapi serves the HTTP interface: routes, tokens and roles, and the
-// one place where errors become responses.
+// Package httpapi serves the JSON API that api/openapi.yaml describes. Its handlers decode
+// a request, call a core package and encode the result. Package access decides who may
+// call them, and package problem turns their errors into statuses.
 package httpapi
 
 import (
@@ -7,50 +8,45 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/problem"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// API holds what the handlers call.
+// API holds the parts of a replica that handlers use. The console uses the same parts.
 type API struct {
-	Gate         *admission.Gate
+	access.Control
 	Telemetry    *telemetry.Telemetry
 	Service      *service.Service
 	Registry     *registry.Registry
 	Investigator *investigate.Investigator
 	Translog     *translog.Log
-	// Reads is the share of connections for reading evidence, which cannot starve commits.
+	// Reads is the pool for reading evidence. It is separate so that reads cannot starve
+	// commits.
 	Reads *pgxpool.Pool
 	Log   *slog.Logger
 }
 
-// A route is one method and path, with who may call it and with what.
+// A route is one method and path.
 type route struct {
 	method, path string
-	roles        []api.Role // nil if no token is needed
-	handle       func(*call) error
-	query        []string // the parameters that it takes
-	// commits is set if the handler confirms the token once it has the body: in
-	// its own transaction, which saves a round trip, or else with API.confirm.
-	commits bool
+	// operation says who may call the route, and under which limits.
+	operation *access.Operation
+	handle    func(*call) error
+	// query lists the query parameters that the route takes.
+	query []string
 }
-
-var (
-	admins     = []api.Role{api.RoleAdmin}
-	consumers  = []api.Role{api.RoleConsumer, api.RoleAdmin}
-	responders = []api.Role{api.RoleResponder, api.RoleAdmin}
-	anyRole    = []api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}
-)
 
 func (a *API) routes() []route {
 	return slices.Concat(
@@ -65,7 +61,7 @@ func (a *API) routes() []route {
 	)
 }
 
-// Handler returns the router.
+// Handler returns a router that serves every route of the API.
 func (a *API) Handler() *chi.Mux {
 	router := chi.NewRouter()
 	router.Use(a.Telemetry.Middleware)
@@ -86,50 +82,34 @@ func (a *API) Handler() *chi.Mux {
 	return router
 }
 
+// serve returns the handler for a route, which answers any error or panic with a problem.
 func (a *API) serve(route route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		c := &call{w: w, Request: r, patience: a.Gate.ReadTimeout}
-		switch err := a.admit(c, &route); {
+		err := problem.Recover(w, func(w http.ResponseWriter) error { return a.dispatch(w, r, &route) })
+		switch {
 		case errors.Is(err, admission.ErrShed):
 			a.shed(w, r)
 		case err != nil:
-			a.fail(w, r, a.confirmToken(c, err))
+			a.fail(w, r, err)
 		}
 	}
 }
 
-// admit runs the handler if there is room. Turning a known caller away takes no query.
-func (a *API) admit(c *call, route *route) (err error) {
-	if err := a.authorize(c, route); err != nil {
-		return err
-	}
-	if lane, limited := route.lane(); limited {
-		if c.ticket, err = a.Gate.Enter(c.Context(), c.callerName(), lane); err != nil {
-			return err
-		}
-		defer c.ticket.Leave()
-	}
-	if c.caller != nil && c.snapshot == nil && !route.commits {
-		if err := a.confirm(c); err != nil {
+// dispatch authenticates and admits a request, and then runs its route's handler.
+func (a *API) dispatch(w http.ResponseWriter, r *http.Request, route *route) error {
+	var caller *auth.Principal
+	if route.operation.Roles != nil {
+		var err error
+		caller, err = a.Auth.Bearer(r)
+		if err != nil {
 			return err
 		}
 	}
-	if err := c.readQuery(route.query); err != nil {
-		return err
-	}
-	return route.handle(c)
-}
-
-// lane says what a route's requests compete for. Probes compete for nothing:
-// a replica that failed them for being busy would leave its load to the others.
-func (r *route) lane() (lane admission.Class, limited bool) {
-	switch {
-	case r.path == "/healthz" || r.path == "/readyz":
-		return 0, false
-	case strings.HasPrefix(r.path, "/admin/"):
-		return admission.Admin, true
-	case r.method == http.MethodPost:
-		return admission.Submit, true
-	}
-	return admission.Read, true
+	return a.Admit(w, r, caller, route.operation, func(request *access.Request) error {
+		query, err := parseQuery(r.URL.RawQuery, route.query)
+		if err != nil {
+			return err
+		}
+		return route.handle(&call{Request: request, w: w, query: query})
+	})
 }

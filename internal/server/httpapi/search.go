@@ -10,27 +10,29 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// An export is cut off if its client does not take exportChunk bytes in exportPatience.
+// An export is aborted if its client takes longer than exportTimeout to read exportChunk
+// bytes.
 const (
-	exportChunk    = 64 << 10
-	exportPatience = time.Minute
+	exportChunk   = 64 << 10
+	exportTimeout = time.Minute
 )
 
 var exportTypes = map[api.Format]string{api.FormatCSV: "text/csv; charset=utf-8", api.FormatNDJSON: "application/x-ndjson"}
 
 func (a *API) searchRoutes() []route {
 	return []route{
-		{method: "GET", path: "/verdicts", roles: anyRole, handle: a.searchVerdicts, query: slices.Concat(investigate.VerdictFilters, pagingParameters, []string{"format"})},
-		{method: "GET", path: "/deposits", roles: anyRole, handle: a.searchDeposits, query: slices.Concat(investigate.DepositFilters, pagingParameters)},
-		{method: "GET", path: "/keys/{key_id}/impact", roles: responders, handle: a.keyImpact, query: investigate.ImpactFilters},
+		{method: "GET", path: "/verdicts", operation: access.ReadEvidence, handle: a.searchVerdicts, query: slices.Concat(investigate.VerdictFilters, pagingParameters, []string{"format"})},
+		{method: "GET", path: "/deposits", operation: access.ReadEvidence, handle: a.searchDeposits, query: slices.Concat(investigate.DepositFilters, pagingParameters)},
+		{method: "GET", path: "/keys/{key_id}/impact", operation: access.Investigate, handle: a.keyImpact, query: investigate.ImpactFilters},
 	}
 }
 
-// filters returns the query, less what says how to answer.
-func (c *call) filters() url.Values {
+// searchFilters returns the query without its paging and format parameters.
+func (c *call) searchFilters() url.Values {
 	filters := maps.Clone(c.query)
 	maps.DeleteFunc(filters, func(name string, _ []string) bool { return name == "format" || slices.Contains(pagingParameters, name) })
 	return filters
@@ -44,7 +46,7 @@ func (a *API) searchVerdicts(c *call) error {
 	if err != nil {
 		return err
 	}
-	page, err := a.Investigator.Verdicts(c.Context(), c.caller, c.filters(), paging)
+	page, err := a.Investigator.Verdicts(c.Context(), c.Caller, c.searchFilters(), paging)
 	return c.reply(http.StatusOK, page, err)
 }
 
@@ -53,7 +55,7 @@ func (a *API) searchDeposits(c *call) error {
 	if err != nil {
 		return err
 	}
-	page, err := a.Investigator.Deposits(c.Context(), c.caller, c.filters(), paging)
+	page, err := a.Investigator.Deposits(c.Context(), c.Caller, c.searchFilters(), paging)
 	return c.reply(http.StatusOK, page, err)
 }
 
@@ -62,7 +64,7 @@ func (a *API) keyImpact(c *call) error {
 	if err := c.pathID("key_id", &id); err != nil {
 		return err
 	}
-	impact, err := a.Investigator.Impact(c.Context(), c.caller, id, c.filters())
+	impact, err := a.Investigator.Impact(c.Context(), c.Caller, id, c.searchFilters())
 	return c.reply(http.StatusOK, impact, err)
 }
 
@@ -70,11 +72,12 @@ func (a *API) exportVerdicts(c *call, format api.Format) error {
 	if c.query.Has("limit") || c.query.Has("cursor") {
 		return badRequest("with a format other than json every match is sent, so leave out limit and cursor")
 	}
-	return a.SendExport(c.w, c.Request, c.caller, c.filters(), format)
+	return a.SendExport(c.w, c.Request.Request, c.Caller, c.searchFilters(), format)
 }
 
-// SendExport streams verdicts as a download. It returns an error only if it
-// has sent nothing. After that it aborts the response, which must not look complete.
+// SendExport streams the verdicts that match the filters as a download. It returns an
+// error only if it has sent nothing. On a later failure it aborts the connection, so that
+// a partial file does not look complete.
 func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Principal, filters url.Values, format api.Format) error {
 	out := &exportWriter{w: w, format: format}
 	err := a.Investigator.Export(r.Context(), caller, filters, format, out)
@@ -82,11 +85,13 @@ func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Pr
 		return err
 	}
 	if r.Context().Err() == nil {
-		a.Log.Warn("an export broke off", "caller", caller.Name, "error", err)
+		a.Log.Warn("an export was interrupted", "caller", caller.Name, "error", err)
 	}
 	panic(http.ErrAbortHandler)
 }
 
+// An exportWriter sets the download's headers at its first write, so that an earlier error
+// can still be answered with a problem.
 type exportWriter struct {
 	w       http.ResponseWriter
 	format  api.Format
@@ -101,11 +106,12 @@ func (e *exportWriter) Write(data []byte) (written int, err error) {
 	}
 	controller := http.NewResponseController(e.w)
 	for chunk := range slices.Chunk(data, exportChunk) {
-		if err := controller.SetWriteDeadline(time.Now().Add(exportPatience)); err != nil {
+		if err := controller.SetWriteDeadline(time.Now().Add(exportTimeout)); err != nil {
 			return written, err
 		}
 		n, err := e.w.Write(chunk)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

@@ -6,25 +6,21 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/server/access"
 )
 
 func (a *API) verdictRoutes() []route {
 	return []route{
-		{method: "GET", path: "/verdicts/{id}", roles: anyRole, handle: a.getVerdict},
+		{method: "GET", path: "/verdicts/{id}", operation: access.ReadEvidence, handle: a.getVerdict},
 	}
-}
-
-// storedVerdict returns the verdict that the path names, if the caller may see it.
-func (a *API) storedVerdict(c *call) (*ledger.Verdict, error) {
-	var id uuid.UUID
-	if err := c.pathID("id", &id); err != nil {
-		return nil, err
-	}
-	return ledger.Get(c.Context(), a.Reads, a.Registry, c.caller, id)
 }
 
 func (a *API) getVerdict(c *call) error {
-	row, err := a.storedVerdict(c)
+	var id uuid.UUID
+	if err := c.pathID("id", &id); err != nil {
+		return err
+	}
+	row, err := ledger.Get(c.Context(), a.Reads, a.Registry, c.Caller, id)
 	if err != nil {
 		return err
 	}

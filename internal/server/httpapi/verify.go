@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/server/access"
+	"github.com/verifierd/verifierd/internal/server/problem"
 	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -17,21 +19,23 @@ const idempotencyHeader = "Idempotency-Key"
 
 func (a *API) verifyRoutes() []route {
 	return []route{
-		{method: "POST", path: "/verify", roles: consumers, handle: a.submit(verify.Act, http.StatusOK), commits: true},
-		{method: "POST", path: "/receipts", roles: consumers, handle: a.submit(verify.Deposit, http.StatusCreated), commits: true},
-		{method: "POST", path: "/inspect", roles: anyRole, handle: a.inspect, commits: true},
-		{method: "POST", path: "/verify/batch", roles: consumers, handle: a.verifyBatch, commits: true},
-		{method: "POST", path: "/inspect/batch", roles: anyRole, handle: a.inspectBatch, commits: true},
+		{method: "POST", path: "/verify", operation: access.Submit, handle: a.submit(verify.Act, http.StatusOK)},
+		{method: "POST", path: "/receipts", operation: access.Submit, handle: a.submit(verify.Deposit, http.StatusCreated)},
+		{method: "POST", path: "/inspect", operation: access.Inspect, handle: a.inspect},
+		{method: "POST", path: "/verify/batch", operation: access.Submit, handle: a.verifyBatch},
+		{method: "POST", path: "/inspect/batch", operation: access.Inspect, handle: a.inspectBatch},
 	}
 }
 
+// submit returns the handler that verifies or deposits a bundle. It answers with the
+// success status, or with 422 for a rejection.
 func (a *API) submit(purpose verify.Purpose, success int) func(*call) error {
 	return func(c *call) error {
 		sub, err := a.submission(c, purpose)
 		if err != nil {
 			return err
 		}
-		answer, err := a.Service.Submit(c.Context(), c.caller, sub)
+		answer, err := a.Service.Submit(c.Context(), c.Caller, sub)
 		if err != nil {
 			return err
 		}
@@ -52,32 +56,43 @@ func (a *API) inspect(c *call) error {
 	if err != nil {
 		return err
 	}
-	// Only now, since a revocation may have returned while the body was on its way.
-	if err := a.confirmToJudge(c); err != nil {
+	// The registry is read only now, because a revocation may have committed while the body was arriving.
+	if err := c.Confirm(); err != nil {
 		return err
 	}
 	var report api.Report
-	a.Service.Compute(c.Context(), c.caller, "judge", func() { report = a.Service.Inspect(c.snapshot, sub) })
+	a.Service.Compute(c.Context(), c.Caller, "judge", func() { report = a.Service.Inspect(c.Snapshot, sub) })
 	return c.reply(http.StatusOK, report, nil)
 }
 
-func (a *API) submission(c *call, purpose verify.Purpose) (sub *submission.Submission, err error) {
-	if contentType := c.Header.Get("Content-Type"); isMultipart(contentType) {
-		var form *submission.Form
-		if form, err = c.readForm(contentType); err == nil {
-			a.Service.Compute(c.Context(), c.caller, "parse", func() { sub, err = form.Parse(purpose) })
-		}
-	} else {
-		err = c.withBody("a request", api.MaxBodyBytes, func(body []byte) (err error) {
-			a.Service.Compute(c.Context(), c.caller, "parse", func() { sub, err = submission.Parse(body, purpose) })
-			return err
-		})
+// submission reads and parses a request, and applies its Idempotency-Key header.
+func (a *API) submission(c *call, purpose verify.Purpose) (*submission.Submission, error) {
+	sub, err := a.parseBody(c, purpose)
+	if err != nil {
+		return nil, err
 	}
 	for _, key := range c.Header[idempotencyHeader] {
-		if err == nil {
-			err = sub.SetIdempotencyKey("the Idempotency-Key header", key)
+		if err := sub.SetIdempotencyKey("the Idempotency-Key header", key); err != nil {
+			return nil, err
 		}
 	}
+	return sub, nil
+}
+
+// parseBody reads the body as JSON, unless its Content-Type says that it is multipart.
+func (a *API) parseBody(c *call, purpose verify.Purpose) (sub *submission.Submission, err error) {
+	if contentType := c.Header.Get("Content-Type"); isMultipart(contentType) {
+		form, err := c.readForm(contentType)
+		if err != nil {
+			return nil, err
+		}
+		a.Service.Compute(c.Context(), c.Caller, "parse", func() { sub, err = form.Parse(purpose) })
+		return sub, err
+	}
+	err = c.WithJSONBody("a request", api.MaxBodyBytes, func(body []byte) (err error) {
+		a.Service.Compute(c.Context(), c.Caller, "parse", func() { sub, err = submission.Parse(body, purpose) })
+		return err
+	})
 	return sub, err
 }
 
@@ -85,6 +100,7 @@ func isMultipart(contentType string) bool {
 	return strings.HasPrefix(strings.ToLower(contentType), "multipart/")
 }
 
+// readForm streams a multipart body, reserving memory for the parts that it keeps.
 func (c *call) readForm(contentType string) (*submission.Form, error) {
 	_, parameters, err := mime.ParseMediaType(contentType)
 	if err != nil || parameters["boundary"] == "" {
@@ -93,22 +109,23 @@ func (c *call) readForm(contentType string) (*submission.Form, error) {
 	if c.ContentLength > submission.MaxMultipartBytes {
 		return nil, submission.TooLarge("an output", api.MaxOutputBytes)
 	}
-	most, held := int64(submission.MaxFormBytes), int64(0)
+	var held int64
+	most := int64(submission.MaxFormBytes)
 	if c.ContentLength >= 0 {
 		most = min(most, c.ContentLength)
 	}
-	form, err := submission.ReadForm(c.pacedBody(submission.MaxMultipartBytes), parameters["boundary"], func(size int64) error {
-		if size < held { // the output has grown too large to be kept
-			c.ticket.TrimBody(size)
+	form, err := submission.ReadForm(c.TimedBody(submission.MaxMultipartBytes), parameters["boundary"], func(size int64) error {
+		if size < held { // The output has grown too large to retain, and was discarded.
+			c.Ticket.TrimBody(size)
 		}
 		held = size
-		return c.ticket.HoldBody(size, most)
+		return c.Ticket.HoldBody(size, most)
 	})
 	if err != nil {
-		return nil, bodyProblem("a multipart request", err)
+		return nil, access.BodyError("a multipart request", err)
 	}
-	c.ticket.TrimBody(held)
-	return form, c.ticket.HoldWork(form.Cost())
+	c.Ticket.TrimBody(held)
+	return form, c.Ticket.HoldWork(form.Cost())
 }
 
 func (a *API) verifyBatch(c *call) error {
@@ -116,50 +133,59 @@ func (a *API) verifyBatch(c *call) error {
 		return badRequest("a batch takes no Idempotency-Key header: give each line its own idempotency_key")
 	}
 	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
-		return a.Service.VerifyBatch(c.Context(), c.caller, lines)
+		return a.Service.VerifyBatch(c.Context(), c.Caller, lines)
 	})
 }
 
 func (a *API) inspectBatch(c *call) error {
 	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
-		return a.Service.InspectBatch(c.Context(), c.caller, c.snapshot, lines)
+		return a.Service.InspectBatch(c.Context(), c.Caller, c.Snapshot, lines)
 	})
 }
 
-// batch reads the whole body first, so that one over a limit decides nothing.
+// batch answers each line of an NDJSON body. It reads the whole body first, so that
+// nothing is decided for a batch that turns out to be over a limit.
 func (a *API) batch(c *call, decide func(lines [][]byte) iter.Seq[[]service.LineResult]) error {
-	return c.withRawBody("a batch", api.MaxBatchBytes, func(body []byte) error {
+	return c.WithBody("a batch", api.MaxBatchBytes, func(body []byte) error {
 		lines, err := submission.Lines(body)
-		if err == nil {
-			err = c.ticket.HoldWork(service.BatchCost(lines))
-		}
-		if err == nil {
-			err = a.confirmToJudge(c)
-		}
 		if err != nil {
 			return err
 		}
-		setContentType(c.w, "application/x-ndjson")
-		var (
-			out         []byte
-			lastErr     error
-			lastProblem []byte
-		)
-		for results := range decide(lines) {
-			out = out[:0]
-			for _, result := range results {
-				if result.Err != nil {
-					if !errors.Is(result.Err, lastErr) { // a failed commit is logged once, not for each line
-						lastErr, lastProblem = result.Err, encodeProblem(a.problemFor(c.Request, result.Err))
-					}
-					result.JSON = lastProblem
-				}
-				out = append(append(out, result.JSON...), '\n')
-			}
-			if _, err := c.w.Write(out); err != nil || http.NewResponseController(c.w).Flush() != nil {
-				break
-			}
+		if err := c.Ticket.HoldWork(service.BatchCost(lines)); err != nil {
+			return err
 		}
+		if err := c.Confirm(); err != nil {
+			return err
+		}
+		a.sendLines(c, decide(lines))
 		return nil
 	})
+}
+
+// sendLines streams each group of results as soon as it is decided. It stops if the
+// caller disconnects.
+func (a *API) sendLines(c *call, groups iter.Seq[[]service.LineResult]) {
+	setContentType(c.w, "application/x-ndjson")
+	var (
+		out         []byte
+		lastErr     error
+		lastProblem []byte
+	)
+	for results := range groups {
+		out = out[:0]
+		for _, result := range results {
+			if result.Err != nil {
+				// The lines of a failed commit share one error, which is logged only once.
+				if !errors.Is(result.Err, lastErr) {
+					lastErr = result.Err
+					lastProblem = encodeProblem(problem.Report(a.Log, c.Request.Request, result.Err))
+				}
+				result.JSON = lastProblem
+			}
+			out = append(append(out, result.JSON...), '\n')
+		}
+		if _, err := c.w.Write(out); err != nil || http.NewResponseController(c.w).Flush() != nil {
+			return
+		}
+	}
 }

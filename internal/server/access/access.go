@@ -1,0 +1,103 @@
+// Package access decides whether a request may run. For the API and the console alike,
+// it checks the caller's role, applies admission control, confirms the caller against
+// the database, and refuses to judge while verdicts are stopped.
+package access
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/auth/authn"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/problem"
+)
+
+// Control applies the rules of operations on one replica.
+type Control struct {
+	Auth *authn.Authenticator
+	Gate *admission.Gate
+}
+
+// A Request is an HTTP request that has been admitted. It is valid only until the
+// handler that received it returns.
+type Request struct {
+	*http.Request
+	// Caller is nil if the operation needs no credential.
+	Caller *auth.Principal
+	// Snapshot is the registry as of the last successful Confirm, and nil before it.
+	Snapshot *registry.Snapshot
+	// Ticket holds the request's memory. It is nil for a Probe.
+	Ticket *admission.Ticket
+
+	w           http.ResponseWriter
+	operation   *Operation
+	auth        *authn.Authenticator
+	readTimeout time.Duration
+}
+
+// Admit runs handle if the caller may do the operation now, and returns its error.
+// Otherwise it returns the reason for refusing. Shedding a request costs no query.
+func (c *Control) Admit(w http.ResponseWriter, r *http.Request, caller *auth.Principal, operation *Operation, handle func(*Request) error) error {
+	request := &Request{Request: r, Caller: caller, w: w, operation: operation, auth: c.Auth, readTimeout: c.Gate.ReadTimeout}
+	err := c.run(request, handle)
+	if err == nil || caller == nil || request.Snapshot != nil {
+		return err
+	}
+	// The caller is known only from the cached registry. If its token has been
+	// deleted, it must be told so, whatever else is wrong with its request.
+	if refusal, ok := problem.Expected(err); ok && refusal.Status < http.StatusInternalServerError {
+		if _, confirmErr := c.Auth.Confirm(r.Context(), caller); errors.Is(confirmErr, auth.ErrUnauthenticated) {
+			return confirmErr
+		}
+	}
+	return err
+}
+
+func (c *Control) run(r *Request, handle func(*Request) error) error {
+	if r.operation.Roles != nil {
+		if err := r.operation.Roles.Authorize(r.Caller); err != nil {
+			return err
+		}
+	}
+	if !r.operation.unlimited {
+		ticket, err := c.Gate.Enter(r.Context(), r.shareName(), r.operation.class)
+		if err != nil {
+			return err
+		}
+		defer ticket.Leave()
+		r.Ticket = ticket
+	}
+	if r.Caller != nil && !r.operation.confirmsLate {
+		if err := r.Confirm(); err != nil {
+			return err
+		}
+	}
+	return handle(r)
+}
+
+// shareName says whose share of the limits the request uses. All anonymous callers
+// have one share between them.
+func (r *Request) shareName() string {
+	if r.Caller == nil {
+		return ""
+	}
+	return r.Caller.Name
+}
+
+// Confirm brings Snapshot up to date. It fails if the caller has lost its authority,
+// or if the operation judges receipts and verdicts are stopped. A handler that reads a
+// body calls it afterwards, unless it goes on to a transaction that makes the same checks.
+func (r *Request) Confirm() error {
+	snapshot, err := r.auth.Confirm(r.Context(), r.Caller)
+	if err != nil {
+		return err
+	}
+	if r.operation.judges && snapshot.Stopped != nil {
+		return snapshot.Stopped
+	}
+	r.Snapshot = snapshot
+	return nil
+}
