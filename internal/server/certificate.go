@@ -35,13 +35,13 @@ func loadCertificate(config *Config) (*certificate, error) {
 }
 
 func (c *certificate) read() (*tls.Certificate, error) {
-	chain, err := textfile.Read(c.config.TLSCertFile)
+	chain, err := textfile.ReadSetting("--tls-cert", c.config.TLSCertFile)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-cert: %w", err)
+		return nil, err
 	}
-	key, err := textfile.Read(c.config.TLSKeyFile)
+	key, err := textfile.ReadSetting("--tls-key", c.config.TLSKeyFile)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-key: %w", err)
+		return nil, err
 	}
 	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
