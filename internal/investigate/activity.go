@@ -9,22 +9,23 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger/search"
 )
 
-// Activity is how many verdicts there were lately.
+// Activity holds counts of recent verdicts, over time and by reason.
 type Activity struct {
-	// Spans are oldest first. The last is still under way.
+	// Spans are oldest first. The last one has not ended yet.
 	Spans              []Span
 	Accepted, Rejected int64
 	Reasons            map[api.Reason]int64
 }
 
-// Span is the verdicts of one stretch of time.
+// Span holds the counts for one interval of time.
 type Span struct {
 	Start              time.Time
 	Accepted, Rejected int64
 }
 
-// Activity counts the verdicts in a number of spans that end with the one that
-// holds now. A span is a whole number of minutes.
+// Activity counts the verdicts in consecutive intervals, the last of which contains now. There
+// are spans intervals, each of length span, which must be a whole number of minutes. It is for
+// responders and admins.
 func (inv *Investigator) Activity(ctx context.Context, caller *auth.Principal, now time.Time, span time.Duration, spans int) (*Activity, error) {
 	if onlyOwner(caller) != "" {
 		return nil, errRespondersOnly
@@ -43,7 +44,8 @@ func (inv *Investigator) Activity(ctx context.Context, caller *auth.Principal, n
 		activity.Spans[i].Start = since.Add(time.Duration(i) * span)
 	}
 	for tally, count := range counts {
-		// Another replica's clock may be ahead.
+		// Another replica's clock may be ahead, so counts from the future go into the last
+		// span.
 		in := &activity.Spans[min(int(tally.Start.Sub(since)/span), spans-1)]
 		if tally.Reason == "" {
 			in.Accepted += count

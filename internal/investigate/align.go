@@ -6,18 +6,20 @@ import (
 	"github.com/verifierd/verifierd/api"
 )
 
-// align pairs steps of one type, in order, so that as many as possible share
-// their agent and tool. One step more on a side thus does not shift all that
-// follow. Every step is in exactly one pair, perhaps alone.
+// align pairs the steps of two traces, keeping their order, so that as many pairs as possible
+// have the same agent and tool. Only steps of the same type are paired. An extra step on one
+// side therefore does not shift all later pairs. Every step appears exactly once in the
+// result, with or without a partner.
 //
-// It is Hirschberg's algorithm: the time grows with the product of the lengths,
-// and the memory only with their sum.
+// It uses Hirschberg's algorithm, whose time grows with the product of the lengths, and whose
+// memory grows only with their sum.
 func align(left, right []*api.TraceStep) []api.StepDifference {
 	numbers := map[[2]string]int32{}
 	return appendAligned(nil, labelled(left, numbers), labelled(right, numbers))
 }
 
-// A labelledStep has numbers in place of the names that alignment compares many times.
+// A labelledStep is a step with its names replaced by numbers, because alignment compares them
+// many times.
 type labelledStep struct {
 	step              *api.TraceStep
 	kind, agent, tool int32
@@ -41,7 +43,7 @@ func labelled(steps []*api.TraceStep, numbers map[[2]string]int32) []labelledSte
 	return result
 }
 
-// pairScore is zero for steps that cannot be paired.
+// pairScore rates how well two steps match. It is zero if they cannot be paired.
 func pairScore(left, right *labelledStep) int32 {
 	if left.kind != right.kind {
 		return 0
@@ -68,7 +70,8 @@ func appendAligned(pairs []api.StepDifference, left, right []labelledStep) []api
 	}
 	// Cut the left side in half, and the right side where the two halves score most together.
 	half := len(left) / 2
-	before, after := prefixScores(left[:half], right), prefixScores(reversed(left[half:]), reversed(right))
+	before := prefixScores(left[:half], right)
+	after := prefixScores(reversed(left[half:]), reversed(right))
 	slices.Reverse(after)
 	cut := 0
 	for j := range before {
@@ -80,7 +83,8 @@ func appendAligned(pairs []api.StepDifference, left, right []labelledStep) []api
 	return appendAligned(pairs, left[half:], right[cut:])
 }
 
-// appendAlignedStep pairs one step with the first of those on the right that suit it best.
+// appendAlignedStep aligns a single left step: it pairs it with the first best-scoring step on
+// the right, and leaves the others unpaired.
 func appendAlignedStep(pairs []api.StepDifference, left *labelledStep, right []labelledStep) []api.StepDifference {
 	partner, best := -1, int32(0)
 	for j := range right {

@@ -6,17 +6,19 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A mention is one way in which a receipt refers to another that it must know.
+// A mention is a reference from one receipt to another: by receipt id, by instance id or by
+// system id. Only one field is set.
 type mention struct {
 	id               receipt.Hash
 	instance, system string
 }
 
+// mentionsOf returns the mentions that would refer to r.
 func mentionsOf(r *receipt.Receipt) [3]mention {
 	return [...]mention{{id: r.ID}, {instance: r.InstanceID}, {system: r.SystemID}}
 }
 
-// mentionedBy returns what a receipt refers to, its parent aside.
+// mentionedBy returns the mentions that r makes, not counting its parent.
 func mentionedBy(r *receipt.Receipt) (mentions []mention) {
 	for _, id := range r.DependsOn {
 		mentions = append(mentions, mention{id: id})
@@ -32,10 +34,11 @@ func mentionedBy(r *receipt.Receipt) (mentions []mention) {
 	return mentions
 }
 
-// wants holds the mentions that no receipt has answered yet.
+// wants is the set of mentions whose receipt has not been found yet.
 type wants map[mention]bool
 
-// pass moves back over a chain, whose receipts answer the mentions after them and add their own.
+// pass walks a chain from leaf to root. Each receipt resolves the mentions that refer to it,
+// and adds those that it makes.
 func (w wants) pass(chain receipt.Chain) {
 	for _, r := range slices.Backward(chain) {
 		for _, m := range mentionsOf(r) {
@@ -47,7 +50,7 @@ func (w wants) pass(chain receipt.Chain) {
 	}
 }
 
-// needed cuts a chain after the last receipt that is wanted.
+// needed returns the chain up to its last wanted receipt, or nil if none is wanted.
 func (w wants) needed(chain receipt.Chain) receipt.Chain {
 	for position, r := range slices.Backward(chain) {
 		if m := mentionsOf(r); w[m[0]] || w[m[1]] || w[m[2]] {
@@ -57,10 +60,11 @@ func (w wants) needed(chain receipt.Chain) receipt.Chain {
 	return nil
 }
 
-// branchesFor returns the stored auxiliary chains that a chain rests on, and
-// no others: a bundle's other branches are none of this reader's business.
+// branchesFor returns the stored auxiliary chains that a chain depends on. It leaves out the
+// bundles' other auxiliary chains, which the caller has no right to see.
 func branchesFor(chain receipt.Chain, links []*link) (branches []receipt.Chain) {
-	wanted, seen := wants{}, map[*receipt.Bundle]bool{}
+	wanted := wants{}
+	seen := map[*receipt.Bundle]bool{}
 	wanted.pass(chain)
 	for _, l := range slices.Backward(links) {
 		for _, bundle := range slices.Backward(l.bundles) {
@@ -69,7 +73,8 @@ func branchesFor(chain receipt.Chain, links []*link) (branches []receipt.Chain) 
 			}
 			seen[bundle] = true
 			for _, branch := range slices.Backward(bundle.AuxiliaryChains) {
-				if branch = wanted.needed(branch); branch != nil {
+				branch = wanted.needed(branch)
+				if branch != nil {
 					wanted.pass(branch)
 					branches = append(branches, branch)
 				}

@@ -10,11 +10,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Compare sets side by side the traces that end at two receipts.
+// Compare aligns the traces that end at two receipts, and reports the steps that differ. It is
+// for responders and admins. A receipt that is not stored is errkind.NotFound.
 //
-// Salted hashes differ even for equal bytes. Such steps are compared through the
-// outputs that the caller supplies, or through retained content that the caller
-// may read. Otherwise the result says that it cannot tell.
+// Salted hashes differ even for equal bytes. Such steps are compared through the outputs that
+// the caller supplies, or through retained content that the caller may read. If there is
+// neither, the result says that it cannot tell.
 func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, left, right receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
 	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
 		return api.Comparison{}, err
@@ -24,22 +25,24 @@ func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, le
 	}
 	var leftTrace, rightTrace *trace
 	digests := plainDigests{}
-	err := inv.inArchive(ctx, func(a *archive) (err error) {
-		if leftTrace, err = a.trace(left); err != nil {
+	err := inv.withReader(ctx, func(rd *reader) (err error) {
+		leftTrace, err = rd.trace(left)
+		if err != nil {
 			return err
 		}
-		if rightTrace, err = a.trace(right); err != nil {
+		rightTrace, err = rd.trace(right)
+		if err != nil {
 			return err
 		}
 		salted := slices.DeleteFunc(slices.Concat(leftTrace.steps, rightTrace.steps), func(step *api.TraceStep) bool { return !step.OutputSalted })
 		if err := digests.addSupplied(salted, supplied); err != nil {
 			return err
 		}
-		// A responder may not read content, and could test guesses at it by comparing.
+		// A responder may not read content. Comparing against it would let them test guesses.
 		if caller.Role != api.RoleAdmin {
 			return nil
 		}
-		return digests.addRetained(a, caller, salted)
+		return digests.addRetained(rd, caller, salted)
 	})
 	if err != nil {
 		return api.Comparison{}, err
@@ -71,7 +74,8 @@ func (d plainDigests) of(step *api.TraceStep) (digest receipt.Hash, known bool) 
 	return digest, known
 }
 
-// addSupplied refuses an output that belongs to no step, which would otherwise be ignored in silence.
+// addSupplied adds the outputs that the caller supplied. It refuses one that matches no step,
+// so that a wrong salt is not silently ignored.
 func (d plainDigests) addSupplied(salted []*api.TraceStep, supplied []api.SaltedOutput) error {
 	signed := map[receipt.Hash]bool{}
 	for _, step := range salted {
@@ -86,8 +90,9 @@ func (d plainDigests) addSupplied(salted []*api.TraceStep, supplied []api.Salted
 	return nil
 }
 
-// addRetained reads no more content than a replay does. Steps beyond that stay unknown.
-func (d plainDigests) addRetained(a *archive, caller *auth.Principal, salted []*api.TraceStep) error {
+// addRetained adds the digests of retained content. It reads at most as much as Replay does,
+// and the remaining steps stay unknown.
+func (d plainDigests) addRetained(rd *reader, caller *auth.Principal, salted []*api.TraceStep) error {
 	var ids []receipt.Hash
 	listed := map[receipt.Hash]bool{}
 	for _, step := range salted {
@@ -96,7 +101,7 @@ func (d plainDigests) addRetained(a *archive, caller *auth.Principal, salted []*
 			ids = append(ids, step.ReceiptID)
 		}
 	}
-	contents, _, err := a.contentsThatFit(caller, ids)
+	contents, _, err := rd.contentsThatFit(caller, ids)
 	if err != nil {
 		return err
 	}

@@ -20,76 +20,83 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// maxPageBytes ends a page early if its receipts are large.
+// maxPageBytes is the size at which a page of descendants ends early.
 const maxPageBytes = api.MaxBodyBytes
 
-// A place orders descendants, and is the cursor: the verdict or deposit that
-// first held one, its depth, and its id.
-type place [16 + 2 + 32]byte
+// A position is the sort key of a descendant, and is also the cursor. It concatenates the id of
+// the receipt's oldest holder, the receipt's depth and the receipt's id.
+type position [16 + 2 + 32]byte
 
-func placeOf(holder uuid.UUID, id receipt.Hash, depth int) place {
-	return place(slices.Concat(holder[:], binary.BigEndian.AppendUint16(nil, uint16(depth)), id[:]))
+func positionOf(holder uuid.UUID, id receipt.Hash, depth int) position {
+	return position(slices.Concat(holder[:], binary.BigEndian.AppendUint16(nil, uint16(depth)), id[:]))
 }
 
-func (p place) holder() uuid.UUID     { return uuid.UUID(p[:16]) }
-func (p place) receipt() receipt.Hash { return receipt.Hash(p[18:]) }
-func newerFirst(a, b place) int       { return bytes.Compare(b[:], a[:]) }
+func (p position) holder() uuid.UUID     { return uuid.UUID(p[:16]) }
+func (p position) receipt() receipt.Hash { return receipt.Hash(p[18:]) }
+func newerFirst(a, b position) int       { return bytes.Compare(b[:], a[:]) }
 
-// Descendants lists what derives from a receipt, by parent or by depends_on, newest first.
+// Descendants returns a page of the receipts that derive from a receipt, through parents or
+// depends_on, newest first. It is for responders and admins. A receipt that is not stored is
+// errkind.NotFound.
 func (inv *Investigator) Descendants(ctx context.Context, caller *auth.Principal, id receipt.Hash, paging registry.Paging) (page api.Page[api.StoredReceipt], err error) {
 	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
 		return page, err
 	}
-	var after *place
+	var after *position
 	if paging.Cursor != "" {
 		raw, err := base64.RawURLEncoding.DecodeString(paging.Cursor)
-		if err != nil || len(raw) != len(place{}) {
+		if err != nil || len(raw) != len(position{}) {
 			return page, errkind.Invalid.Errorf("the cursor is not one that this list gave")
 		}
-		after = (*place)(raw)
+		after = (*position)(raw)
 	}
-	err = inv.inArchive(ctx, func(a *archive) error {
-		places, err := a.descendants(id, after, paging.Limit+1)
-		if err == nil {
-			page, err = a.pageOf(places, paging.Limit)
+	err = inv.withReader(ctx, func(rd *reader) error {
+		positions, err := rd.descendants(id, after, paging.Limit+1)
+		if err != nil {
+			return err
 		}
+		page, err = rd.pageOf(positions, paging.Limit)
 		return err
 	})
 	return page, err
 }
 
-func (a *archive) pageOf(places []place, limit int) (page api.Page[api.StoredReceipt], err error) {
+func (rd *reader) pageOf(positions []position, limit int) (page api.Page[api.StoredReceipt], err error) {
 	size := 0
-	for i, p := range places {
+	for i, p := range positions {
 		if i > 0 && (i >= limit || size > maxPageBytes) {
-			page.NextCursor = new(base64.RawURLEncoding.EncodeToString(places[i-1][:]))
+			page.NextCursor = new(base64.RawURLEncoding.EncodeToString(positions[i-1][:]))
 			break
 		}
-		stored, err := a.stored(p.receipt())
+		stored, err := rd.stored(p.receipt())
 		if err != nil {
 			return page, err
 		}
-		page.Items, size = append(page.Items, stored), size+len(stored.Receipt.JSON())
+		page.Items = append(page.Items, stored)
+		size += len(stored.Receipt.JSON())
 	}
 	return page, nil
 }
 
-// descendants returns at least the next count places, if there are as many.
+// descendants returns the positions of the next count descendants, or of all that remain.
 //
-// A whole bundle holds all that its receipts derive from. So the bundles that
-// hold the origin show every descendant, and are read only as far as the page
-// goes. The exceptions hang on deposits that start below their root.
-func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]place, error) {
-	if l, err := a.link(origin, 0); err != nil {
+// A complete bundle contains everything that its receipts derive from, so most descendants are
+// in a bundle that also contains the origin. Those bundles are read only as far as the page
+// needs. The other descendants are in partial deposits, which start below their root, and are
+// all found first.
+func (rd *reader) descendants(origin receipt.Hash, after *position, count int) ([]position, error) {
+	l, err := rd.link(origin, 0)
+	if err != nil {
 		return nil, err
-	} else if l == nil {
+	}
+	if l == nil {
 		return nil, noReceipt(origin)
 	}
-	d := &descent{archive: a, origin: origin, reached: map[receipt.Hash]int{}, placed: map[receipt.Hash]uuid.UUID{}}
+	d := &descent{reader: rd, origin: origin, reached: map[receipt.Hash]int{}, firstHolders: map[receipt.Hash]uuid.UUID{}}
 	if err := d.followPartialDeposits(); err != nil {
 		return nil, err
 	}
-	places, err := d.placesOf(d.reached, after)
+	positions, err := d.positionsOf(d.reached, after)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +105,7 @@ func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]p
 		query.Before = ledger.FirstID(ledger.TimeOf(after.holder()).Add(time.Microsecond))
 	}
 	found := 0
-	for hit, err := range a.view.Find(a.ctx, query) {
+	for hit, err := range rd.view.Find(rd.ctx, query) {
 		if err != nil {
 			return nil, err
 		}
@@ -106,50 +113,54 @@ func (a *archive) descendants(origin receipt.Hash, after *place, count int) ([]p
 		if err != nil {
 			return nil, err
 		}
-		held, err := d.placesOf(derived, after)
+		held, err := d.positionsOf(derived, after)
 		if err != nil {
 			return nil, err
 		}
-		held = slices.DeleteFunc(held, func(p place) bool { return p.holder() != hit.ID })
-		// Those that were reached before may be older than a holder that is yet to be read.
-		if places, found = append(places, held...), found+len(held); found >= count {
+		held = slices.DeleteFunc(held, func(p position) bool { return p.holder() != hit.ID })
+		positions = append(positions, held...)
+		// Descendants from partial deposits do not count towards the page, because they may be
+		// older than a holder that has not been read yet.
+		found += len(held)
+		if found >= count {
 			break
 		}
 	}
-	slices.SortFunc(places, newerFirst)
-	return places[:min(count, len(places))], nil
+	slices.SortFunc(positions, newerFirst)
+	return positions[:min(count, len(positions))], nil
 }
 
-// placesOf leaves out the receipts that earlier pages had.
-func (d *descent) placesOf(depths map[receipt.Hash]int, after *place) (places []place, err error) {
-	if len(d.placed) > maxReached {
-		clear(d.placed)
+// positionsOf returns the positions of these receipts, except those that were on earlier pages.
+func (d *descent) positionsOf(depths map[receipt.Hash]int, after *position) (positions []position, err error) {
+	if len(d.firstHolders) > maxReached {
+		clear(d.firstHolders)
 	}
-	unplaced := slices.DeleteFunc(slices.Collect(maps.Keys(depths)), func(id receipt.Hash) bool { return d.placed[id] != uuid.Nil })
-	for ids := range slices.Chunk(unplaced, api.DefaultPageSize) {
+	unknown := slices.DeleteFunc(slices.Collect(maps.Keys(depths)), func(id receipt.Hash) bool { return d.firstHolders[id] != uuid.Nil })
+	for ids := range slices.Chunk(unknown, api.DefaultPageSize) {
 		if err := d.prefetch(search.Query{Kinds: search.Evidence}, search.Holding, ids); err != nil {
 			return nil, err
 		}
 		for _, id := range ids {
-			if d.placed[id], err = d.firstHolder(id); err != nil {
+			d.firstHolders[id], err = d.firstHolder(id)
+			if err != nil {
 				return nil, err
 			}
 		}
 	}
 	for id, depth := range depths {
-		if p := placeOf(d.placed[id], id, depth); after == nil || newerFirst(*after, p) < 0 {
-			places = append(places, p)
+		if p := positionOf(d.firstHolders[id], id, depth); after == nil || newerFirst(*after, p) < 0 {
+			positions = append(positions, p)
 		}
 	}
-	return places, nil
+	return positions, nil
 }
 
-// firstHolder returns the oldest verdict or deposit that holds a receipt, and that retention has not removed.
-func (a *archive) firstHolder(id receipt.Hash) (uuid.UUID, error) {
-	for hit, err := range a.holdersOldestFirst(id) {
-		stored := a.bundles[hit.ID] != nil
+// firstHolder returns the oldest holder of a receipt that retention has not deleted.
+func (rd *reader) firstHolder(id receipt.Hash) (uuid.UUID, error) {
+	for hit, err := range rd.holdersOldestFirst(id) {
+		stored := rd.bundles[hit.ID] != nil
 		if err == nil && !stored {
-			stored, err = ledger.Has(a.ctx, a.view.DB, hit.ID)
+			stored, err = ledger.Has(rd.ctx, rd.view.DB, hit.ID)
 		}
 		if stored || err != nil {
 			return hit.ID, err

@@ -110,7 +110,7 @@ func TestQueriesHoldFewBundlesAtATime(t *testing.T) {
 	}
 	all := c.descendants(links[0], 100)
 	c.equal(len(all), 29)
-	investigate.LimitArchive(t, 10*len(links[1].JSON()))
+	investigate.LimitCache(t, 10*len(links[1].JSON()))
 	c.equal(c.descendants(links[0], 100), all)
 	c.consumer.Do("GET", c.path(links.Leaf(), "/history"), nil).Want(http.StatusUnprocessableEntity)
 	c.wantHistory(links.Leaf(), "?limit=2", "holds", "holds", "incomplete")

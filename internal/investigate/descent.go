@@ -15,58 +15,68 @@ import (
 )
 
 const (
-	// fewPartialDeposits is as many as are worth reading to learn whether they derive from the origin.
+	// fewPartialDeposits is the most partial deposits that are worth reading one by one, to
+	// learn whether they derive from the origin.
 	fewPartialDeposits = 2000
-	// maxReached bounds the memory of a descent.
+	// maxReached bounds the receipts that a descent tracks, and therefore its memory.
 	maxReached = 200_000
 )
 
 var errTooManyDescendants = errkind.Unprocessable.Errorf(
 	"more than %d receipts would have to be followed across deposits: start further down, or search verdicts by receipt_id", maxReached)
 
-// A descent finds what derives from one receipt.
+// A descent is one search for the receipts that derive from the origin.
 type descent struct {
-	*archive
-	origin  receipt.Hash
-	reached map[receipt.Hash]int       // with their depths
-	placed  map[receipt.Hash]uuid.UUID // the first holder of each, since bundles repeat their ancestors
+	*reader
+	origin       receipt.Hash
+	reached      map[receipt.Hash]int       // the descendants found so far, with their depths
+	firstHolders map[receipt.Hash]uuid.UUID // caches each receipt's oldest holder, since bundles repeat their ancestors
 }
 
-// followPartialDeposits reaches every descendant that is in a bundle without the origin.
+// followPartialDeposits adds to d.reached every descendant that is in a bundle which does not
+// contain the origin.
 func (d *descent) followPartialDeposits() error {
 	queue, err := d.startingPoints()
-	for err == nil && len(queue) > 0 {
-		var derived map[receipt.Hash]int
-		if derived, err = d.derivedIn(queue[0]); err != nil {
+	if err != nil {
+		return err
+	}
+	for len(queue) > 0 {
+		derived, err := d.derivedIn(queue[0])
+		if err != nil {
 			return err
 		}
 		maps.Copy(d.reached, derived)
-		var next []uuid.UUID
-		next, err = d.naming(slices.Collect(maps.Keys(derived)))
-		if queue = append(queue[1:], next...); len(d.reached) > maxReached || len(queue) > maxReached {
+		next, err := d.naming(slices.Collect(maps.Keys(derived)))
+		if err != nil {
+			return err
+		}
+		queue = append(queue[1:], next...)
+		if len(d.reached) > maxReached || len(queue) > maxReached {
 			return errTooManyDescendants
 		}
 	}
-	return err
+	return nil
 }
 
-// naming returns the deposits that name one of these receipts without holding it.
+// naming returns the deposits that refer to one of these receipts without containing it. It
+// stops once it has more than maxReached.
 func (d *descent) naming(ids []receipt.Hash) (deposits []uuid.UUID, err error) {
 	if err := d.prefetch(search.Query{}, search.Naming, ids); err != nil {
 		return nil, err
 	}
 	for _, id := range ids {
 		found, err := firstIDs(d.having(search.Naming(id)), maxReached+1)
-		if deposits = append(deposits, found...); err != nil || len(deposits) > maxReached {
+		deposits = append(deposits, found...)
+		if err != nil || len(deposits) > maxReached {
 			return deposits, err
 		}
 	}
 	return deposits, nil
 }
 
-// startingPoints returns bundles from which every partial deposit below the
-// origin is reached. It works from whichever are fewer: the origin's holders,
-// or all partial deposits.
+// startingPoints returns holders from which every partial deposit that derives from the origin
+// can be reached. It starts from whichever set is smaller: the origin's holders, or all
+// partial deposits.
 func (d *descent) startingPoints() ([]uuid.UUID, error) {
 	partial, err := firstIDs(d.having(search.Partial), fewPartialDeposits+1)
 	if err != nil || len(partial) == 0 {
@@ -91,14 +101,16 @@ func (d *descent) startingPoints() ([]uuid.UUID, error) {
 	return append(points, direct...), err
 }
 
-// holdersBelow returns, for each receipt that a deposit names, a bundle that holds both it and the origin.
+// holdersBelow returns, for each receipt that one of the deposits refers to, a holder of both
+// that receipt and the origin, if there is one.
 func (d *descent) holdersBelow(deposits []uuid.UUID) (holders []uuid.UUID, err error) {
 	for _, id := range deposits {
-		d.makeRoom()
+		d.trimCache()
 		bundle, err := d.read(id)
 		if err != nil {
 			return nil, err
-		} else if bundle == nil {
+		}
+		if bundle == nil {
 			continue
 		}
 		var named []receipt.Hash
@@ -110,9 +122,10 @@ func (d *descent) holdersBelow(deposits []uuid.UUID) (holders []uuid.UUID, err e
 		}
 		for _, source := range named {
 			found, err := firstIDs(d.having(search.Holding(source), search.Holding(d.origin)), 1)
-			if holders = append(holders, found...); err != nil {
+			if err != nil {
 				return nil, err
 			}
+			holders = append(holders, found...)
 		}
 	}
 	return holders, nil
@@ -120,7 +133,7 @@ func (d *descent) holdersBelow(deposits []uuid.UUID) (holders []uuid.UUID, err e
 
 // derivedIn returns the receipts of one bundle that derive from the origin and were not reached before.
 func (d *descent) derivedIn(holder uuid.UUID) (map[receipt.Hash]int, error) {
-	d.makeRoom()
+	d.trimCache()
 	bundle, err := d.read(holder)
 	if err != nil || bundle == nil {
 		return nil, err
@@ -140,7 +153,8 @@ func (d *descent) derivedIn(holder uuid.UUID) (map[receipt.Hash]int, error) {
 			parent := parentOf(chain, position)
 			byParent := parent != nil && isSource(*parent)
 			if byParent && broken == nil && chain[0].AncestryDepth > 0 {
-				if broken, err = d.brokenEdges(chain, ledger.TimeOf(holder)); err != nil {
+				broken, err = d.brokenEdges(chain, ledger.TimeOf(holder))
+				if err != nil {
 					return nil, err
 				}
 			}
@@ -152,28 +166,30 @@ func (d *descent) derivedIn(holder uuid.UUID) (map[receipt.Hash]int, error) {
 	return derived, nil
 }
 
-// brokenEdges returns the receipts of a partial deposit whose link to their
-// parent holds neither now, nor did when both had first been stored.
-func (a *archive) brokenEdges(chain receipt.Chain, deposited time.Time) (map[receipt.Hash]bool, error) {
+// brokenEdges marks the receipts of a partial deposit that only claim to descend from their
+// parent: the link is invalid now, and was also invalid when both receipts had first been
+// stored.
+func (rd *reader) brokenEdges(chain receipt.Chain, deposited time.Time) (map[receipt.Hash]bool, error) {
 	length := len(chain) + 1
 	if slices.ContainsFunc(chain, func(r *receipt.Receipt) bool { return r.ChainProof.Design == receipt.Merkle }) {
 		length = api.MaxHistoryDepth
 	}
-	t, err := a.trail(chain.Leaf().ID, length)
+	t, err := rd.trail(chain.Leaf().ID, length)
 	if err != nil {
 		return nil, err
 	}
 	then := deposited
 	if parent := len(t.Chain) - len(chain) - 1; parent >= 0 {
-		seen, err := a.firstSeen(t.links[parent])
+		seen, err := rd.firstSeen(t.links[parent])
 		if err != nil {
 			return nil, err
-		} else if seen.After(then) {
+		}
+		if seen.After(then) {
 			then = seen
 		}
 	}
 	broken := map[receipt.Hash]bool{}
-	for position, earlier := range a.verifier.Review(&t.Bundle, a.registry.AsOf(then), then) {
+	for position, earlier := range rd.verifier.Review(&t.Bundle, rd.registry.AsOf(then), then) {
 		broken[t.Chain[position].ID] = !earlier.Linked && !t.findings[position].Linked
 	}
 	return broken, nil

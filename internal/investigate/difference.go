@@ -11,7 +11,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A likeness is what is known of two values. That of several values is the greatest of theirs.
+// A likeness is the result of comparing two values. The constants are ordered so that max
+// combines several results.
 type likeness int
 
 const (
@@ -27,8 +28,8 @@ func sameIf(equal bool) likeness {
 	return different
 }
 
-// compareSteps fills in a pair's aspects. It leaves out what varies between any
-// two runs: times, latencies, instance ids and call ids.
+// compareSteps records in pair the aspects in which its steps differ or cannot be compared. It
+// ignores what varies between any two runs: times, latencies, instance ids and call ids.
 func compareSteps(pair *api.StepDifference, digests plainDigests) {
 	note := func(aspect api.Aspect, found likeness) {
 		switch found {
@@ -81,8 +82,9 @@ func compareContent(left, right *api.TraceStep, digests plainDigests) likeness {
 	return sameIf(leftDigest == rightDigest)
 }
 
-// compareArguments judges the arguments that both calls show apart from those
-// that either hides behind a hash. Unequal hashes prove nothing, as they are salted.
+// compareArguments compares the arguments of two tool calls. inClear covers the arguments that
+// both calls show, and hashed covers those that either call replaces with a hash. Unequal
+// hashes prove nothing, because they are salted.
 func compareArguments(left, right *receipt.Event) (inClear, hashed likeness) {
 	if left.ArgumentsHash != nil || right.ArgumentsHash != nil {
 		if left.ArgumentsHash != nil && right.ArgumentsHash != nil && *left.ArgumentsHash == *right.ArgumentsHash {
@@ -109,7 +111,8 @@ func isHashed(argument jsontext.Value) bool {
 	return bytes.HasPrefix(argument, []byte(`{"salted_sha256":`))
 }
 
-// canonicalArguments cannot fail, because a well-formed receipt has an object here.
+// canonicalArguments returns each argument of a tool call as canonical JSON. It ignores
+// errors, because the arguments of a well-formed receipt are always an object.
 func canonicalArguments(call *receipt.Event) (members map[string]jsontext.Value) {
 	arguments := call.Arguments.Clone()
 	_ = arguments.Canonicalize()

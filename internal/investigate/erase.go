@@ -13,9 +13,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Erase removes the caller's copy of a receipt's content, or for an admin every
-// copy. If there is none, it is a 404 and nothing is recorded. Every erasure,
-// from the API or the console, goes through here.
+// Erase deletes the caller's copy of a receipt's retained content, or every copy if the caller
+// is an admin. If there is none, it returns errkind.NotFound and records nothing. The API and
+// the console both erase through this method, so every erasure is journalled.
 func (inv *Investigator) Erase(ctx context.Context, caller *auth.Principal, id receipt.Hash) error {
 	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
 		return err

@@ -14,19 +14,20 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// brokenOff ends an export that failed. Its open quote makes it neither CSV
-// nor JSON, in case a proxy hides that the response was aborted.
+// brokenOff is written at the end of an export that failed part way. Its unclosed quote makes
+// the file invalid as both CSV and JSON, in case a proxy hides that the response was aborted.
 const brokenOff = `"the export broke off here, and is not complete`
 
 const csvHeader = "id,decided_at,consumer,accepted,reason,position,auxiliary,detail,receipts,root_deployer,deployer,system_id,key_id,receipt_id\n"
 
-// Export writes every verdict that matches VerdictFilters, newest first. It
-// holds one page at a time, and no connection while it writes. An error with
-// the request itself comes before the first write.
+// Export writes every verdict that matches the filters to w, newest first. It keeps one page
+// in memory, and holds no database connection while it writes. An invalid request fails before
+// anything is written. After any later error, the caller must abort the response.
 func (inv *Investigator) Export(ctx context.Context, caller *auth.Principal, filters url.Values, format api.Format, w io.Writer) error {
 	var buf bytes.Buffer
 	encode := encodeNDJSON
@@ -54,15 +55,15 @@ func (inv *Investigator) Export(ctx context.Context, caller *auth.Principal, fil
 	}
 }
 
-func encodeNDJSON(buf *bytes.Buffer, rows []listed) error {
+func encodeNDJSON(buf *bytes.Buffer, rows []ledger.Row) error {
 	for _, row := range rows {
-		buf.Write(row.body)
+		buf.Write(row.Body)
 		buf.WriteByte('\n')
 	}
 	return nil
 }
 
-func encodeCSV(buf *bytes.Buffer, rows []listed) error {
+func encodeCSV(buf *bytes.Buffer, rows []ledger.Row) error {
 	records := make([][]string, len(rows))
 	for i := range rows {
 		verdict, err := decodeVerdict(&rows[i])
@@ -74,13 +75,17 @@ func encodeCSV(buf *bytes.Buffer, rows []listed) error {
 	return csv.NewWriter(buf).WriteAll(records)
 }
 
-// confirm keeps a long export from outliving its token.
+// confirm checks that the caller's token is still valid, so that a long export does not
+// outlive it.
 func (inv *Investigator) confirm(ctx context.Context, caller *auth.Principal) error {
 	snapshot, err := inv.freshRegistry(ctx)
-	if err == nil && snapshot.Token(caller.TokenID, inv.Now()) == nil {
+	if err != nil {
+		return err
+	}
+	if snapshot.Token(caller.TokenID, inv.Now()) == nil {
 		return errkind.Unauthenticated.Errorf("the token was deleted or expired during the export")
 	}
-	return err
+	return nil
 }
 
 func csvRow(v *api.Verdict) []string {
@@ -102,7 +107,7 @@ func optionalNumber(number *int) string {
 	return strconv.Itoa(*number)
 }
 
-// optionalID leaves out an id that a malformed receipt lacks.
+// optionalID returns an empty cell for a zero id, which is what a malformed receipt has.
 func optionalID[ID interface {
 	receipt.Hash | receipt.KeyID
 	String() string
@@ -113,7 +118,8 @@ func optionalID[ID interface {
 	return id.String()
 }
 
-// asText keeps a spreadsheet from running a cell. Some skip leading space, or take full-width signs.
+// asText prefixes a cell with an apostrophe if a spreadsheet could run it as a formula. Some
+// spreadsheets skip leading spaces or accept full-width signs, so those count too.
 func asText(cell string) string {
 	if strings.IndexAny(cell, "\t\r\n") == 0 || strings.IndexAny(strings.TrimLeftFunc(cell, unicode.IsSpace), "=+-@＝＋－＠") == 0 {
 		return "'" + cell

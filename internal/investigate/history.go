@@ -20,54 +20,59 @@ func needRole(caller *auth.Principal, roles ...api.Role) error {
 	return nil
 }
 
-// Receipt returns a receipt from an accepted chain or a deposit. Any caller that knows its id may read it.
+// Receipt returns a receipt from an accepted chain or a deposit, or errkind.NotFound. Any
+// caller that knows the id may read it.
 func (inv *Investigator) Receipt(ctx context.Context, _ *auth.Principal, id receipt.Hash) (stored api.StoredReceipt, err error) {
-	err = inv.inArchive(ctx, func(a *archive) error {
-		stored, err = a.stored(id)
+	err = inv.withReader(ctx, func(rd *reader) error {
+		stored, err = rd.stored(id)
 		return err
 	})
 	return stored, err
 }
 
-func (a *archive) stored(id receipt.Hash) (api.StoredReceipt, error) {
-	t, err := a.trail(id, 2)
+func (rd *reader) stored(id receipt.Hash) (api.StoredReceipt, error) {
+	t, err := rd.trail(id, 2)
 	if err != nil {
 		return api.StoredReceipt{}, err
 	}
 	stored := api.StoredReceipt{ReceiptID: id, ParentReceiptID: t.links[len(t.links)-1].parent}
-	// A copy, since the receipt would keep its whole bundle in memory.
-	if stored.Receipt, err = receipt.Parse([]byte(t.Chain.Leaf().JSON())); err == nil {
-		stored.FirstSeenAt, err = a.firstSeen(t.links[len(t.links)-1])
+	// Copy the receipt, because the original would keep its whole bundle in memory.
+	stored.Receipt, err = receipt.Parse([]byte(t.Chain.Leaf().JSON()))
+	if err != nil {
+		return stored, errkind.Damaged.Errorf("the stored receipt %s is damaged: %v", id, err)
 	}
+	stored.FirstSeenAt, err = rd.firstSeen(t.links[len(t.links)-1])
 	return stored, err
 }
 
-// History returns up to limit receipts from id towards its root, and checks
-// each again. Any caller that knows the id may read it.
+// History returns up to limit receipts, from id towards its root, each checked again against
+// the current registry. Any caller that knows the id may read it. A receipt that is not stored
+// is errkind.NotFound.
 func (inv *Investigator) History(ctx context.Context, _ *auth.Principal, id receipt.Hash, limit int) (history api.History, err error) {
 	if limit < 1 || limit > api.MaxHistoryDepth {
 		return history, errkind.Invalid.Errorf("limit must be from 1 to %d", api.MaxHistoryDepth)
 	}
-	err = inv.inArchive(ctx, func(a *archive) error {
-		history, err = a.history(id, limit)
+	err = inv.withReader(ctx, func(rd *reader) error {
+		history, err = rd.history(id, limit)
 		return err
 	})
 	return history, err
 }
 
-func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error) {
-	// One more than is shown, so that the last item's link to its parent is checked too.
-	t, err := a.judgedTrail(id, limit+1)
+func (rd *reader) history(id receipt.Hash, limit int) (h api.History, err error) {
+	// Read one more receipt than is shown, so that the last item's link to its parent is
+	// checked too.
+	t, err := rd.judgedTrail(id, limit+1)
 	if err != nil {
 		return h, err
 	}
 	hidden := max(len(t.Chain)-limit, 0)
-	if err := a.prefetch(a.earlierThan(t.links[hidden:]...), search.Holding, idsOf(t.Chain[hidden:])); err != nil {
+	if err := rd.prefetch(rd.earlierThan(t.links[hidden:]...), search.Holding, idsOf(t.Chain[hidden:])); err != nil {
 		return h, err
 	}
 	for position := len(t.Chain) - 1; position >= hidden; position-- {
 		r, finding := t.Chain[position], t.findings[position]
-		firstSeen, err := a.firstSeen(t.links[position])
+		firstSeen, err := rd.firstSeen(t.links[position])
 		if err != nil {
 			return h, err
 		}
@@ -75,7 +80,8 @@ func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error)
 			ReceiptID: r.ID, Found: true, Receipt: r, FirstSeenAt: &firstSeen, Reason: finding.Reason, Detail: finding.Detail, Intact: finding.Intact,
 		})
 	}
-	h.Depth, h.AuxiliaryChains = len(h.Items), t.AuxiliaryChains
+	h.Depth = len(h.Items)
+	h.AuxiliaryChains = t.AuxiliaryChains
 	switch missing := t.above(); {
 	case hidden > 0:
 		h.Note = new(fmt.Sprintf("the history stops at the limit of %d receipts, short of the root: raise the limit", limit))
@@ -83,7 +89,8 @@ func (a *archive) history(id receipt.Hash, limit int) (h api.History, err error)
 		h.Items = append(h.Items, api.HistoryItem{ReceiptID: *missing})
 		h.Note = new(fmt.Sprintf("the parent %s is in no accepted chain and no deposit here: ask its holder to deposit it", missing))
 	default:
-		h.Complete, h.Valid = true, t.valid()
+		h.Complete = true
+		h.Valid = t.valid()
 	}
 	return h, nil
 }

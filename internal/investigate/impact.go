@@ -20,13 +20,16 @@ import (
 
 var errRespondersOnly = errkind.Forbidden.Errorf("only a responder or an admin may see what other consumers accepted")
 
-// Impact sums up what was accepted on a key's word, under ImpactFilters. It reads only the index.
+// Impact summarizes the accepted verdicts that relied on a key, within the times that
+// ImpactFilters allow. It reads only the index, and is for responders and admins. An unknown
+// key is errkind.NotFound.
 func (inv *Investigator) Impact(ctx context.Context, caller *auth.Principal, id receipt.KeyID, filters url.Values) (*api.Impact, error) {
 	impact, _, err := inv.LatestImpact(ctx, caller, id, filters, math.MaxInt64)
 	return impact, err
 }
 
-// LatestImpact is Impact over at most the newest verdicts, and reports whether it left any out.
+// LatestImpact is like Impact, but covers no more than the newest most verdicts. partial
+// reports whether it left any out.
 func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principal, id receipt.KeyID, filters url.Values, most int64) (_ *api.Impact, partial bool, _ error) {
 	if onlyOwner(caller) != "" {
 		return nil, false, errRespondersOnly
@@ -35,25 +38,28 @@ func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principa
 	if err != nil {
 		return nil, false, err
 	}
-	q.Terms, q.Summaries = []search.Term{search.KeyID.Term(string(id[:]))}, true
+	q.Terms = []search.Term{search.KeyID.Term(string(id[:]))}
+	q.Summaries = true
 	snapshot, err := inv.freshRegistry(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	// A mistyped id must not read as good news.
+	// Refuse an unknown key. A mistyped id would otherwise look like a key with no impact.
 	key, err := snapshot.NeedKey(id)
 	if err != nil {
 		return nil, false, err
 	}
 
-	impact, consumers, deployers := new(api.Impact), nameSet{}, nameSet{}
+	impact := new(api.Impact)
+	consumers, deployers := nameSet{}, nameSet{}
 	var oldest uuid.UUID
 	err = inv.read(ctx, func(ctx context.Context, view *search.View) error {
 		for hit, err := range view.Find(ctx, q) {
 			if err != nil {
 				return err
 			}
-			if partial = impact.AcceptedVerdicts == most; partial {
+			if impact.AcceptedVerdicts == most {
+				partial = true
 				break
 			}
 			consumer, err := hit.Summary.Reach(id, deployers.add)
@@ -61,7 +67,8 @@ func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principa
 				return err
 			}
 			consumers.add(consumer)
-			if impact.AcceptedVerdicts++; impact.LastAt == nil {
+			impact.AcceptedVerdicts++
+			if impact.LastAt == nil {
 				impact.LastAt = new(ledger.TimeOf(hit.ID))
 			}
 			oldest = hit.ID
@@ -75,7 +82,8 @@ func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principa
 		impact.FirstAt = new(ledger.TimeOf(oldest))
 	}
 	delete(deployers, key.Deployer)
-	impact.Consumers, impact.DownstreamDeployers = slices.Sorted(maps.Keys(consumers)), slices.Sorted(maps.Keys(deployers))
+	impact.Consumers = slices.Sorted(maps.Keys(consumers))
+	impact.DownstreamDeployers = slices.Sorted(maps.Keys(deployers))
 	return impact, partial, nil
 }
 
@@ -87,7 +95,8 @@ func (inv *Investigator) freshRegistry(ctx context.Context) (*registry.Snapshot,
 
 type nameSet map[string]bool
 
-// add looks first, which copies nothing.
+// add inserts a name. It looks the name up first, because a lookup does not allocate a string
+// and an insertion does.
 func (s nameSet) add(name []byte) {
 	if !s[string(name)] {
 		s[string(name)] = true

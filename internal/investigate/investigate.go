@@ -1,6 +1,10 @@
-// Package investigate answers an incident responder's questions from the
-// ledger and its index. Its methods take the caller's token, and show only
-// what that caller may see.
+// Package investigate answers an incident responder's questions from the ledger and its search
+// index: which verdicts match a filter, what a key vouched for, where a receipt came from,
+// what derives from it, and how two runs differ. It also reads and erases retained content.
+//
+// Every method takes the caller's principal and shows only what that caller may see. A caller
+// whose role does not allow a query gets errkind.Forbidden, and a query that exceeds the time
+// limit gets errkind.Unavailable.
 package investigate
 
 import (
@@ -19,18 +23,18 @@ import (
 // DefaultTimeLimit is how long one query may take, its wait for a connection included.
 const DefaultTimeLimit = 15 * time.Second
 
-// Investigator runs the queries.
+// Investigator runs the queries. It is safe for concurrent use.
 type Investigator struct {
-	// Pool is the share of connections for reading, which cannot starve commits.
+	// Pool is separate from the pool for commits, so that slow queries cannot starve them.
 	Pool      *pgxpool.Pool
 	Registry  *registry.Registry
 	TimeLimit time.Duration
-	// Verifier and Now are what history is checked with.
+	// Verifier and Now are used to check stored receipts again.
 	Verifier *verify.Verifier
 	Now      func() time.Time
 }
 
-// read runs a query in one snapshot, within the time limit.
+// read runs a query in one database snapshot, within the time limit.
 func (inv *Investigator) read(ctx context.Context, query func(context.Context, *search.View) error) error {
 	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
 	defer cancel()

@@ -12,27 +12,31 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Replay returns a receipt's retained content, and the steps that led to it.
-// An admin gets it only once the reading is on record.
+// Replay returns a receipt's retained content, and the steps that led to it. It is for the
+// consumer who retained the content and for admins. An admin gets the content only after the
+// read has been recorded as a registry event. Content that is not retained for the caller is
+// errkind.NotFound, and content that its receipt does not sign is errkind.Damaged.
 func (inv *Investigator) Replay(ctx context.Context, caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
 	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
 		return replay, err
 	}
-	err = inv.inArchive(ctx, func(a *archive) error {
-		replay, err = a.replay(caller, id)
+	err = inv.withReader(ctx, func(rd *reader) error {
+		replay, err = rd.replay(caller, id)
 		return err
 	})
-	if err == nil && caller.Role == api.RoleAdmin {
-		err = inv.Registry.Note(ctx, registry.By(caller), api.ContentReadAction, id.String(), nil)
-	}
 	if err != nil {
 		return api.Replay{}, err
+	}
+	if caller.Role == api.RoleAdmin {
+		if err := inv.Registry.Note(ctx, registry.By(caller), api.ContentReadAction, id.String(), nil); err != nil {
+			return api.Replay{}, err
+		}
 	}
 	return replay, nil
 }
 
-func (a *archive) replay(caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
-	own, err := ledger.RetainedContents(a.ctx, a.view.DB, caller, []receipt.Hash{id})
+func (rd *reader) replay(caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
+	own, err := ledger.RetainedContents(rd.ctx, rd.view.DB, caller, []receipt.Hash{id})
 	if err != nil {
 		return replay, err
 	}
@@ -40,19 +44,19 @@ func (a *archive) replay(caller *auth.Principal, id receipt.Hash) (replay api.Re
 	if !retained {
 		return replay, errkind.NotFound.Errorf("no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
 	}
-	t, err := a.judgedTrail(id, api.MaxHistoryDepth)
+	t, err := rd.judgedTrail(id, api.MaxHistoryDepth)
 	if err != nil {
 		return replay, err
 	}
 	ancestors := t.Chain[:len(t.Chain)-1]
-	contents, sizes, err := a.contentsThatFit(caller, idsOf(ancestors))
+	contents, sizes, err := rd.contentsThatFit(caller, idsOf(ancestors))
 	if err != nil {
 		return replay, err
 	}
 	contents[id] = output
 	for _, r := range t.Chain {
 		if content, ok := contents[r.ID]; ok && !r.SignsOutput(receipt.Sum(content.Bytes), content.Salt) {
-			return replay, errkind.Conflict.Errorf("the retained content of receipt %s is not what the receipt signs: the database was altered or damaged", r.ID)
+			return replay, errkind.Damaged.Errorf("the retained content of receipt %s is not what the receipt signs: the database was altered or damaged", r.ID)
 		}
 	}
 	replay = api.Replay{ReceiptID: id, Output: output.Bytes, OutputSalt: output.Salt, Valid: t.valid()}
@@ -69,21 +73,22 @@ func (a *archive) replay(caller *auth.Principal, id receipt.Hash) (replay api.Re
 	return replay, nil
 }
 
-// contentsThatFit reads up to MaxReplayBytes of the content that the caller may
-// see, the last ids first. It also returns the size of all that is retained.
-func (a *archive) contentsThatFit(caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]ledger.Content, map[receipt.Hash]int, error) {
-	sizes, err := ledger.ContentSizes(a.ctx, a.view.DB, caller, ids)
+// contentsThatFit reads up to api.MaxReplayBytes of the retained content that the caller may
+// see, preferring the last ids. It also returns the size of each such content, whether or not
+// it was read.
+func (rd *reader) contentsThatFit(caller *auth.Principal, ids []receipt.Hash) (map[receipt.Hash]ledger.Content, map[receipt.Hash]int, error) {
+	sizes, err := ledger.ContentSizes(rd.ctx, rd.view.DB, caller, ids)
 	if err != nil {
 		return nil, nil, err
 	}
 	var chosen []receipt.Hash
-	room := api.MaxReplayBytes
+	bytesLeft := api.MaxReplayBytes
 	for _, id := range slices.Backward(ids) {
-		if size, retained := sizes[id]; retained && size <= room {
+		if size, retained := sizes[id]; retained && size <= bytesLeft {
 			chosen = append(chosen, id)
-			room -= size
+			bytesLeft -= size
 		}
 	}
-	contents, err := ledger.RetainedContents(a.ctx, a.view.DB, caller, chosen)
+	contents, err := ledger.RetainedContents(rd.ctx, rd.view.DB, caller, chosen)
 	return contents, sizes, err
 }

@@ -74,7 +74,7 @@ func TestContentIsWithheldIfUnrecordedOrAltered(t *testing.T) {
 	c.equal(string(c.replay(c.consumer, chain).Output), "ok")
 
 	exec("UPDATE contents SET content = 'no'")
-	c.consumer.Do("GET", c.path(chain.Leaf(), "/replay"), nil).Want(http.StatusConflict)
+	c.consumer.Do("GET", c.path(chain.Leaf(), "/replay"), nil).Want(http.StatusInternalServerError)
 }
 
 func TestATokenThatWasDeletedAfterItsRequestArrivedErasesNothing(t *testing.T) {
@@ -84,7 +84,7 @@ func TestATokenThatWasDeletedAfterItsRequestArrivedErasesNothing(t *testing.T) {
 	for _, role := range []api.Role{api.RoleConsumer, api.RoleAdmin} {
 		token := servertest.Decode[api.NewToken](c.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: "billing", Role: role}), http.StatusCreated)
 		c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
-		if err := c.API.Investigator.Erase(t.Context(), &token.Token, chain.Leaf().ID); !errors.Is(err, registry.ErrUnauthorized) {
+		if err := c.API.Investigator.Erase(t.Context(), auth.HolderOf(&token.Token), chain.Leaf().ID); !errors.Is(err, registry.ErrUnauthorized) {
 			t.Errorf("as %s: got %v", role, err)
 		}
 	}

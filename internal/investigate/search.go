@@ -2,71 +2,56 @@ package investigate
 
 import (
 	"context"
-	"fmt"
 	"net/url"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
-	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// MaxPageBytes is the size at which a page ends early, since one item may take megabytes.
+// MaxPageBytes is the size at which a page of results ends early, since one item can be
+// megabytes long.
 const MaxPageBytes = 4 << 20
 
-// A listing is one kind of thing to search for.
+// A listing describes one kind of search: what it looks for, the filters that it takes, and where its rows are.
 type listing struct {
 	kinds   search.Kind
 	filters []string
-	sql     string
+	table   ledger.Table
 }
-
-// selectListed reads, newest first, the rows with some ids and, unless $2 is
-// empty, one owner. The bodies that begin past $3 bytes are left unread, as null.
-// The last column is the MAC, which only verdicts have.
-const selectListed = `
-	SELECT id, %[2]s, CASE WHEN sum(octet_length(%[3]s)) OVER (ORDER BY id DESC) - octet_length(%[3]s) < $3::bigint THEN %[3]s END, %[4]s
-	FROM %[1]s WHERE id = ANY ($1::uuid[]) AND $2::text IN ('', %[2]s) ORDER BY id DESC`
 
 var (
-	verdictListing = listing{search.Verdicts, VerdictFilters, fmt.Sprintf(selectListed, "verdicts", "consumer", "answer", "mac")}
-	depositListing = listing{search.Deposit, DepositFilters, fmt.Sprintf(selectListed, "deposits", "depositor", "bundle", "NULL::bytea")}
+	verdictListing = listing{search.Verdicts, VerdictFilters, ledger.Verdicts}
+	depositListing = listing{search.Deposit, DepositFilters, ledger.Deposits}
 )
 
-// A listed is a row that a search found.
-type listed struct {
-	id    uuid.UUID
-	owner string
-	body  []byte
-}
-
-// Verdicts returns a page of the verdicts that match VerdictFilters, given as in a URL.
+// Verdicts returns a page of the verdicts that match the filters, newest first. A consumer
+// sees only its own. A filter that is malformed or not in VerdictFilters is errkind.Invalid.
 func (inv *Investigator) Verdicts(ctx context.Context, caller *auth.Principal, filters url.Values, paging registry.Paging) (api.Page[api.Verdict], error) {
 	return listPage(ctx, inv, &verdictListing, caller, filters, paging, decodeVerdict)
 }
 
-func decodeVerdict(row *listed) (verdict api.Verdict, err error) {
-	if err = json.Unmarshal(row.body, &verdict); err != nil {
-		err = fmt.Errorf("verdict %s is damaged: %w", row.id, err)
+func decodeVerdict(row *ledger.Row) (verdict api.Verdict, err error) {
+	if err := json.Unmarshal(row.Body, &verdict); err != nil {
+		return verdict, errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
 	}
-	return verdict, err
+	return verdict, nil
 }
 
-// Deposits returns a page of the deposits that match DepositFilters, given as in a URL.
+// Deposits is like Verdicts, but lists deposits and takes DepositFilters.
 func (inv *Investigator) Deposits(ctx context.Context, caller *auth.Principal, filters url.Values, paging registry.Paging) (api.Page[api.Deposit], error) {
-	return listPage(ctx, inv, &depositListing, caller, filters, paging, func(row *listed) (api.Deposit, error) {
-		deposit := api.Deposit{ID: row.id, Depositor: row.owner, DepositedAt: ledger.TimeOf(row.id)}
+	return listPage(ctx, inv, &depositListing, caller, filters, paging, func(row *ledger.Row) (api.Deposit, error) {
+		deposit := api.Deposit{ID: row.ID, Depositor: row.Owner, DepositedAt: ledger.TimeOf(row.ID)}
 		var bundle receipt.Bundle
-		if err := bundle.UnmarshalJSON(row.body); err != nil {
-			return deposit, fmt.Errorf("deposit %s is damaged: %w", row.id, err)
+		if err := bundle.UnmarshalJSON(row.Body); err != nil {
+			return deposit, errkind.Damaged.Errorf("deposit %s is damaged: %v", row.ID, err)
 		}
 		for _, r := range bundle.Chain {
 			deposit.ReceiptIDs = append(deposit.ReceiptIDs, r.ID)
@@ -75,19 +60,26 @@ func (inv *Investigator) Deposits(ctx context.Context, caller *auth.Principal, f
 	})
 }
 
-// listPage decodes the rows after it has given back the connection.
+// listPage finds a page of rows and decodes them. It releases the database connection before
+// decoding.
 func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging,
-	decode func(*listed) (T, error),
+	decode func(*ledger.Row) (T, error),
 ) (api.Page[T], error) {
 	rows, err := inv.list(ctx, l, caller, filters, paging)
-	page := api.Page[T]{Items: make([]T, len(rows.Items)), NextCursor: rows.NextCursor}
-	for i := 0; i < len(rows.Items) && err == nil; i++ {
-		page.Items[i], err = decode(&rows.Items[i])
+	if err != nil {
+		return api.Page[T]{}, err
 	}
-	return page, err
+	page := api.Page[T]{Items: make([]T, len(rows.Items)), NextCursor: rows.NextCursor}
+	for i := range rows.Items {
+		page.Items[i], err = decode(&rows.Items[i])
+		if err != nil {
+			return api.Page[T]{}, err
+		}
+	}
+	return page, nil
 }
 
-func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging) (page api.Page[listed], err error) {
+func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging) (page api.Page[ledger.Row], err error) {
 	q, err := l.query(caller, filters, paging.Cursor)
 	if err != nil {
 		return page, err
@@ -103,7 +95,8 @@ func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Prin
 	return page, err
 }
 
-// onlyOwner returns the name whose rows alone the caller may see, or "" for all.
+// onlyOwner returns the owner to whose rows the caller is limited, or "" if the caller may see
+// every row.
 func onlyOwner(caller *auth.Principal) string {
 	if caller.Role == api.RoleResponder || caller.Role == api.RoleAdmin {
 		return ""
@@ -111,7 +104,8 @@ func onlyOwner(caller *auth.Principal) string {
 	return caller.Name
 }
 
-// query reads a search. Its cursor is the last id of a page, so later writes cannot shift the next.
+// query builds the index query for a search. The cursor is the last id of the previous page,
+// so rows that are written later cannot shift the pages.
 func (l *listing) query(caller *auth.Principal, filters url.Values, cursor string) (search.Query, error) {
 	q, err := readFilters(filters, l.filters, l.kinds)
 	if owner := onlyOwner(caller); owner != "" {
@@ -130,40 +124,42 @@ func (l *listing) query(caller *auth.Principal, filters url.Values, cursor strin
 	return q, nil
 }
 
-// find returns up to limit rows, the id that the page ends at, and whether there are more.
-// It passes over hits whose rows are gone or forged.
-func (l *listing) find(ctx context.Context, view *search.View, macs ledger.Authenticator, q search.Query, owner string, limit int) (found []listed, last uuid.UUID, more bool, err error) {
+// find returns up to limit rows, the id at which the page ends, and whether more follow. It
+// skips hits whose rows were deleted or are forged.
+func (l *listing) find(ctx context.Context, view *search.View, macs ledger.Authenticator, q search.Query, owner string, limit int) (found []ledger.Row, last uuid.UUID, more bool, err error) {
 	if limit < 1 || limit > api.MaxPageSize {
 		return nil, last, false, badFilter("limit must be an integer from 1 to %d", api.MaxPageSize)
 	}
-	var ids []pgtype.UUID
-	room := MaxPageBytes
+	var ids []uuid.UUID
+	bytesLeft := MaxPageBytes
+	// fetch adds the rows of ids to the page, and sets more if one does not fit.
 	fetch := func() error {
-		rows, _ := view.DB.Query(ctx, l.sql, ids, owner, room)
-		var row listed
-		var mac []byte
-		_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&row.id), &row.owner, &row.body, &mac}, func() error {
-			if row.body != nil && !ledger.IsAuthentic(macs, mac, row.id, row.owner, row.body) {
-				if !more {
-					last = row.id
-				}
-				return nil
-			}
-			if more = more || row.body == nil || len(found) == limit; !more {
-				found = append(found, row)
-				last = row.id
-				room -= len(row.body)
-			}
-			return nil
-		})
+		rows, err := l.table.List(ctx, view.DB, macs, ids, owner, bytesLeft)
+		if err != nil {
+			return err
+		}
 		ids = nil
-		return err
+		for _, row := range rows {
+			if row.Forged {
+				last = row.ID
+				continue
+			}
+			if row.Body == nil || len(found) == limit {
+				more = true
+				break
+			}
+			found = append(found, row)
+			last = row.ID
+			bytesLeft -= len(row.Body)
+		}
+		return nil
 	}
 	for hit, err := range view.Find(ctx, q) {
 		if err != nil {
 			return nil, last, false, err
 		}
-		if ids = append(ids, postgres.UUID(hit.ID)); len(ids) > limit {
+		ids = append(ids, hit.ID)
+		if len(ids) > limit {
 			if err := fetch(); err != nil || more {
 				return found, last, more, err
 			}

@@ -9,24 +9,25 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A trace is a receipt and every stored receipt that it derives from, each
-// after its own sources.
+// A trace lists a receipt and every stored receipt that it derives from. Each step comes after
+// its own sources.
 type trace struct {
 	steps []*api.TraceStep
 	// complete means that no source is missing from the store.
 	complete bool
-	// valid is that of the receipt's history.
+	// valid reports whether the receipt's history passes the checks now.
 	valid bool
 }
 
-// trace follows parents, joins and the earlier segments of streams.
-func (a *archive) trace(id receipt.Hash) (*trace, error) {
-	history, err := a.judgedTrail(id, api.MaxHistoryDepth)
+// trace builds the trace of a receipt, by following parents, joins and the earlier segments of
+// streams.
+func (rd *reader) trace(id receipt.Hash) (*trace, error) {
+	history, err := rd.judgedTrail(id, api.MaxHistoryDepth)
 	if err != nil {
 		return nil, err
 	}
 	t := &tracer{
-		archive:  a,
+		reader:   rd,
 		trace:    trace{complete: true, valid: history.valid()},
 		leaf:     id,
 		branches: map[mention]receipt.Hash{},
@@ -49,9 +50,9 @@ func (a *archive) trace(id receipt.Hash) (*trace, error) {
 
 // A tracer builds one trace, depth first.
 type tracer struct {
-	archive *archive
-	trace   trace
-	leaf    receipt.Hash
+	reader *reader
+	trace  trace
+	leaf   receipt.Hash
 	// branches finds the receipts of auxiliary chains that a lifecycle refers to by name.
 	branches map[mention]receipt.Hash
 	visited  map[receipt.Hash]bool
@@ -97,7 +98,7 @@ func (t *tracer) visit(id receipt.Hash) error {
 
 // find returns nil, and marks the trace incomplete, if the receipt is not stored.
 func (t *tracer) find(id receipt.Hash) (*link, error) {
-	found, err := t.archive.link(id, 0)
+	found, err := t.reader.link(id, 0)
 	if found == nil {
 		t.trace.complete = false
 	}

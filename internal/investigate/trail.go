@@ -9,7 +9,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A trail is a receipt and its nearest ancestors, oldest first, as they hold now.
+// A trail is a receipt and its nearest ancestors, oldest first, with the result of checking
+// each against the current registry.
 type trail struct {
 	receipt.Bundle
 	links    []*link
@@ -19,68 +20,77 @@ type trail struct {
 // above returns the parent at which the trail stops, or nil if it reaches the root.
 func (t *trail) above() *receipt.Hash { return t.links[0].parent }
 
+// valid reports whether the trail reaches its root and every receipt passes the checks.
 func (t *trail) valid() bool {
 	return t.above() == nil && !slices.ContainsFunc(t.findings, func(f verify.Finding) bool { return f.Reason != "" })
 }
 
-// judgedTrail is trail for an answer that says whether it holds.
-func (a *archive) judgedTrail(id receipt.Hash, length int) (*trail, error) {
-	if a.registry.Stopped != nil {
-		return nil, a.registry.Stopped
+// judgedTrail is like trail, for queries whose answer says whether the receipts are valid. It
+// fails while verdicts are stopped, because the registry may then lack revocations.
+func (rd *reader) judgedTrail(id receipt.Hash, length int) (*trail, error) {
+	if rd.registry.Stopped != nil {
+		return nil, rd.registry.Stopped
 	}
-	return a.trail(id, length)
+	return rd.trail(id, length)
 }
 
-// trail follows parents from a receipt until it has length receipts, the root, or one that is not stored.
-func (a *archive) trail(id receipt.Hash, length int) (*trail, error) {
-	a.makeRoom()
+// trail follows parents from a receipt until it has length receipts, reaches the root, or
+// comes to a receipt that is not stored.
+func (rd *reader) trail(id receipt.Hash, length int) (*trail, error) {
+	rd.trimCache()
 	t := new(trail)
 	for next := &id; next != nil && len(t.links) < length; {
-		l, err := a.link(*next, length-len(t.links)-1)
+		l, err := rd.link(*next, length-len(t.links)-1)
 		if err != nil {
 			return nil, err
-		} else if l == nil {
+		}
+		if l == nil {
 			break
 		}
-		t.links, next = append(t.links, l), l.parent
+		t.links = append(t.links, l)
+		next = l.parent
 	}
 	if len(t.links) == 0 {
 		return nil, noReceipt(id)
 	}
 	slices.Reverse(t.links)
-	a.review(t)
-	before := a.size
-	if err := a.readAlternatives(t); err != nil {
+	rd.review(t)
+	before := rd.size
+	if err := rd.readAlternatives(t); err != nil {
 		return nil, err
 	}
-	if a.size > before {
-		a.review(t)
+	if rd.size > before {
+		rd.review(t)
 	}
-	return t, a.ctx.Err()
+	return t, rd.ctx.Err()
 }
 
-func (a *archive) review(t *trail) {
-	t.Chain = a.chooseEnvelopes(t.links)
+// review assembles the trail's bundle from the envelopes read so far, and checks it.
+func (rd *reader) review(t *trail) {
+	t.Chain = rd.chooseEnvelopes(t.links)
 	t.AuxiliaryChains = branchesFor(t.Chain, t.links)
-	t.findings = a.verifier.Review(&t.Bundle, a.registry, a.now)
+	t.findings = rd.verifier.Review(&t.Bundle, rd.registry, rd.now)
 }
 
-// alternativesRead bounds the bundles read in search of one better envelope.
-// They are the newest, so depositing a receipt again always brings it to light.
+// alternativesRead bounds the bundles that are read in search of a better envelope for one
+// receipt. The newest are read, so depositing a receipt again always makes its envelope
+// visible.
 const alternativesRead = 8
 
-// readAlternatives reads bundles that may make a failing receipt hold: those
-// with it or its parent under another key, or with a branch that it needs.
-func (a *archive) readAlternatives(t *trail) error {
+// readAlternatives reads other bundles that might make a failing receipt valid: those that
+// contain it or its parent under another key, or that contain an auxiliary chain which it
+// needs.
+func (rd *reader) readAlternatives(t *trail) error {
 	var queries [][]search.Term
 	var ids []receipt.Hash
 	for position, r := range t.Chain {
-		finding, count := t.findings[position], len(queries)
+		finding := t.findings[position]
+		count := len(queries)
 		if finding.Reason != "" && !finding.Intact {
 			queries = append(queries, []search.Term{search.Holding(r.ID)})
 		}
 		if finding.Reason != "" || position+1 < len(t.Chain) && !t.findings[position+1].Linked {
-			for _, key := range a.keysOf(r.Deployer) {
+			for _, key := range rd.keysOf(r.Deployer) {
 				if verify.MaySign(key, r) && !t.links[position].isUnder(key.KeyID) {
 					queries = append(queries, []search.Term{search.Holding(r.ID), search.KeyID.Term(string(key.KeyID[:]))})
 				}
@@ -90,37 +100,40 @@ func (a *archive) readAlternatives(t *trail) error {
 			ids = append(ids, r.ID)
 		}
 	}
-	if err := a.prefetch(search.Query{}, search.Holding, ids); err != nil {
+	if err := rd.prefetch(search.Query{}, search.Holding, ids); err != nil {
 		return err
 	}
 	for _, terms := range queries {
-		holders, err := firstIDs(a.having(terms...), alternativesRead)
-		for _, id := range holders {
-			if err == nil && a.size <= maxArchiveBytes {
-				_, err = a.read(id)
-			}
-		}
+		holders, err := firstIDs(rd.having(terms...), alternativesRead)
 		if err != nil {
 			return err
+		}
+		for _, id := range holders {
+			if rd.size > maxCachedBytes {
+				break
+			}
+			if _, err := rd.read(id); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (a *archive) keysOf(deployer string) []*api.Key {
-	if a.keys[deployer] == nil {
-		a.keys[deployer] = a.registry.KeysOf(deployer)
+func (rd *reader) keysOf(deployer string) []*api.Key {
+	if rd.keys[deployer] == nil {
+		rd.keys[deployer] = rd.registry.KeysOf(deployer)
 	}
-	return a.keys[deployer]
+	return rd.keys[deployer]
 }
 
-// chooseEnvelopes returns the chain with the fewest faults. A co-signature
-// holds under only one key of the parent and one of the child, so no envelope
-// can be chosen on its own.
-func (a *archive) chooseEnvelopes(links []*link) receipt.Chain {
+// chooseEnvelopes picks one envelope for each link, so that the chain has the fewest faults. A
+// co-signature is valid for only one key of the parent and one of the child, so the choices
+// depend on each other, and are made by dynamic programming along the chain.
+func (rd *reader) chooseEnvelopes(links []*link) receipt.Chain {
 	type choice struct {
 		envelope *receipt.Receipt
-		cost     int // of the best chain that ends so
+		cost     int // the cost of the best chain that ends with this envelope
 		before   *choice
 	}
 	cheapest := func(choices []*choice) *choice {
@@ -134,7 +147,7 @@ func (a *archive) chooseEnvelopes(links []*link) receipt.Chain {
 			for _, before := range previous {
 				way := &choice{envelope, before.cost, before}
 				if len(previous) > 1 || len(l.envelopes) > 1 {
-					way.cost += a.cost(before.envelope, envelope)
+					way.cost += rd.cost(before.envelope, envelope)
 				}
 				ways = append(ways, way)
 			}
@@ -149,13 +162,14 @@ func (a *archive) chooseEnvelopes(links []*link) receipt.Chain {
 	return chain
 }
 
-// cost prefers a revoked key to a broken link, which would blame an honest child for a thief's envelope.
-func (a *archive) cost(parent, child *receipt.Receipt) int {
+// cost rates a pair of envelopes, and lower is better. A revoked key costs less than a broken
+// link, because a broken link would blame an honest child for an envelope that a thief signed.
+func (rd *reader) cost(parent, child *receipt.Receipt) int {
 	pair := receipt.Chain{parent, child}
 	if parent == nil {
 		pair = pair[1:]
 	}
-	switch finding := a.verifier.Review(&receipt.Bundle{Chain: pair}, a.registry, a.now)[len(pair)-1]; {
+	switch finding := rd.verifier.Review(&receipt.Bundle{Chain: pair}, rd.registry, rd.now)[len(pair)-1]; {
 	case !finding.Linked:
 		return 2
 	case finding.Reason == api.KeyRevoked:

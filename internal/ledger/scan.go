@@ -35,15 +35,11 @@ func ScanIDs(ctx context.Context, db postgres.Querier, fn func(uuid.UUID) error)
 // check MACs. fn must not keep the Verdict, which is reused. ScanVerdicts stops at fn's first
 // error, and returns it wrapped.
 func ScanVerdicts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn func(*Verdict) error) error {
-	wanted := make([]pgtype.UUID, len(ids))
-	for i, id := range ids {
-		wanted[i] = postgres.UUID(id)
-	}
 	var (
 		id pgtype.UUID
 		v  Verdict
 	)
-	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle FROM verdicts WHERE id = ANY($1::uuid[])", wanted)
+	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle FROM verdicts WHERE id = ANY($1::uuid[])", uuidArray(ids))
 	_, err := pgx.ForEachRow(rows, []any{&id, &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle)}, func() error {
 		v.ID = id.Bytes
 		return fn(&v)
