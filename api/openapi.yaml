@@ -3,8 +3,9 @@ info:
   title: verifierd
   version: "1"
   description: |
-    Tells a consumer whether these exact bytes came from that agent, through a chain that every
-    parent approved, for the first time, under keys that nobody has revoked.
+    Tells a consumer whether these exact bytes came from that agent, through approved
+    delegations, under keys that nobody has revoked, and whether they are a replay. A parent approves
+    the delegation to its child. That is not an approval of what the child wrote.
 
     A body is read as JSON whatever its `Content-Type`, unless that is multipart. An unknown member
     or query parameter is a 400. Each operation names the roles that may call it; an admin may call all.
@@ -25,7 +26,7 @@ paths:
       operationId: verify
       tags: [Verify]
       summary: Decide whether to act on an output
-      description: For consumers. Runs all 13 checks, and answers once the verdict is durable. Only an accept spends anything.
+      description: For consumers. Runs the stateless checks and the replay check, and answers once the verdict is durable. An accept spends the leaf for this consumer, and a rejection spends nothing.
       parameters:
         - name: Idempotency-Key
           in: header
@@ -83,11 +84,11 @@ paths:
       operationId: inspect
       tags: [Verify]
       summary: Check a chain without recording or spending anything
-      description: For any role. Runs checks 1 to 12, less the audience and the rules on leaf events. The output is optional.
+      description: For any role. Runs the stateless checks, except the audience check and the rules on leaf events. The output is optional.
       requestBody: {$ref: "#/components/requestBodies/Request"}
       responses:
         "200":
-          description: The report, valid or not. It is no permission to act.
+          description: The report, valid or not. It is not permission to act on the output.
           content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
@@ -281,7 +282,7 @@ paths:
     get:
       operationId: getDeployer
       tags: [Registry]
-      summary: Read a deployer's policy
+      summary: Read a deployer's settings
       description: For responders.
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
@@ -291,7 +292,7 @@ paths:
     patch:
       operationId: patchDeployer
       tags: [Registry]
-      summary: Change a deployer's policy
+      summary: Change a deployer's settings
       description: For admins. Give at least one of the three settings. The others stay as they are.
       requestBody:
         required: true
@@ -526,7 +527,7 @@ paths:
     get:
       operationId: keyImpact
       tags: [Investigate]
-      summary: Sum up what was accepted on a key's word
+      summary: Summarise the accepted verdicts that relied on a key
       description: For responders. A key that was never pinned is a 404.
       parameters: [{$ref: "#/components/parameters/Since"}, {$ref: "#/components/parameters/Until"}]
       responses:
@@ -602,7 +603,7 @@ paths:
       tags: [Investigate]
       summary: Read a receipt and its ancestors, checked again
       description: |
-        For any role. Runs checks 1 to 12 on each receipt against the registry as it is now, expiry aside.
+        For any role. Runs the stateless checks on each receipt against the registry as it is now, ignoring expiry.
         If the bundles that hold the receipts exceed 64 MiB, it is a 422: lower the limit.
       parameters:
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 4096, default: 100}}
@@ -773,7 +774,7 @@ paths:
       description: For any role. To a consumer, another consumer's verdict is a 404. Waits up to 10 s for the verdict to enter the log.
       responses:
         "200":
-          description: The evidence. It still checks after being indented anew.
+          description: The evidence. It still verifies if its JSON is reformatted.
           content: {application/json: {schema: {$ref: "#/components/schemas/Evidence"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
@@ -791,22 +792,22 @@ paths:
     head:
       operationId: healthStatus
       tags: [Service]
-      summary: The same, without a body
+      summary: Whether the process is alive, without a body
       security: []
       responses:
-        "200": {description: It is.}
+        "200": {description: The process is alive.}
         "4XX": {description: The request is wrong.}
 
   /readyz:
     head:
       operationId: readyStatus
       tags: [Service]
-      summary: The status of a GET, without its body
+      summary: Whether this replica gives verdicts, without a body
       security: []
       responses:
-        "200": {description: It gives verdicts.}
+        "200": {description: The replica gives verdicts.}
         "4XX": {description: The request is wrong.}
-        "503": {description: It does not.}
+        "503": {description: The replica gives no verdicts.}
     get:
       operationId: ready
       tags: [Service]
@@ -814,7 +815,7 @@ paths:
       security: []
       responses:
         "200":
-          description: It gives verdicts. If it is `degraded`, they are not entering the log, and `log` says why.
+          description: The replica gives verdicts. If its status is `degraded`, they are not entering the log, and `log` says why.
           content:
             application/json:
               schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok, degraded]}, log: {type: string}}}
@@ -847,7 +848,7 @@ components:
     Until: {name: until, in: query, description: Before this time., schema: {$ref: "#/components/schemas/Time"}}
     ByDeployer: {name: deployer, in: query, schema: {$ref: "#/components/schemas/Name"}}
     BySystemID: {name: system_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
-    ByKeyID: {name: key_id, in: query, description: The key of a signer or of a witness., schema: {$ref: "#/components/schemas/KeyID"}}
+    ByKeyID: {name: key_id, in: query, description: The key of a signer or of a third-party co-signer., schema: {$ref: "#/components/schemas/KeyID"}}
     ByReceiptID: {name: receipt_id, in: query, schema: {$ref: "#/components/schemas/Hash"}}
     ByOutputHash: {name: output_hash, in: query, schema: {$ref: "#/components/schemas/Hash"}}
     ByOutputSalt: {name: output_salt, in: query, description: "With `output_hash`, which is then the plain digest of salted content.", schema: {$ref: "#/components/schemas/Salt"}}
@@ -880,8 +881,9 @@ components:
   responses:
     Problem:
       description: |
-        400: not a request. 401: no valid token. 403: the wrong role. 404: nothing that this caller may see.
-        408: the body came too slowly. 409: a conflict. 413: over a limit.
+        400: the request is malformed. 401: there is no valid token. 403: the token has the wrong role.
+        404: there is no such thing, or none that this caller may see. 408: the body arrived too slowly.
+        409: the request conflicts with what is stored. 413: the request is over a limit.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Unavailable:
       description: >-
@@ -889,7 +891,7 @@ components:
         or may not have taken effect. Try again, with the same idempotency key.
         If `detail` says that verdicts have stopped, the database may have lost commits, and that lasts until its operator acts.
       headers:
-        Retry-After: {required: true, description: Seconds., schema: {type: integer}}
+        Retry-After: {required: true, description: The number of seconds to wait., schema: {type: integer}}
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Key:
       description: The key as it now stands.
@@ -904,7 +906,7 @@ components:
         Do not retry automatically. Once the fault is fixed, send it again with the same idempotency key.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Healthy:
-      description: It is.
+      description: The process is alive.
       content:
         application/json:
           schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok]}}}
@@ -964,7 +966,7 @@ components:
         root_deployer: {$ref: "#/components/schemas/Name"}
         deployers:
           type: array
-          description: All of the chain's in order, a run of one deployer written once.
+          description: All of the chain's deployers, in order. Consecutive receipts of one deployer count once.
           minItems: 1
           maxItems: 4096
           items: {$ref: "#/components/schemas/Name"}
@@ -1150,7 +1152,7 @@ components:
         instance_id: {$ref: "#/components/schemas/Name"}
         key_id: {$ref: "#/components/schemas/KeyID"}
         design: {$ref: "#/components/schemas/Design"}
-        consent: {type: string, enum: [root, not_needed, cosigned, waived], description: "How the parent approved it, if the chain holds."}
+        consent: {type: string, enum: [root, not_needed, cosigned, waived], description: "How the parent approved the delegation, if the chain is valid. It says nothing of the content."}
     Verdict:
       type: object
       required: [id, accepted, reason, position, detail, decided_at, consumer, chain]
@@ -1194,7 +1196,7 @@ components:
         consumers: {type: array, items: {$ref: "#/components/schemas/Name"}}
         downstream_deployers:
           type: array
-          description: The other deployers whose receipts the key witnessed, or descend from or depend on one that it signed or witnessed.
+          description: The other deployers whose receipts the key co-signed as a third party, or whose receipts descend from or depend on one that it signed or co-signed in that way.
           items: {$ref: "#/components/schemas/Name"}
         first_at: {$ref: "#/components/schemas/TimeOrNull"}
         last_at: {$ref: "#/components/schemas/TimeOrNull"}
@@ -1252,12 +1254,12 @@ components:
               first_seen_at: {$ref: "#/components/schemas/TimeOrNull"}
               reason: {$ref: "#/components/schemas/Reason"}
               detail: {type: string}
-              intact: {type: boolean, description: Whether it would hold had no key been revoked and no deployer suspended.}
+              intact: {type: boolean, description: Whether the receipt would be valid if no key had been revoked and no deployer suspended.}
         depth: {type: integer, description: How many items were found.}
         complete: {type: boolean, description: Whether the root was reached.}
-        valid: {type: boolean, description: Whether it is complete and every item holds.}
+        valid: {type: boolean, description: Whether it is complete and every item is valid.}
         note: {type: string, nullable: true, description: Why it is not complete.}
-        auxiliary_chains: {type: array, description: The branches that the items rest on., items: {$ref: "#/components/schemas/Chain"}}
+        auxiliary_chains: {type: array, description: The branches that the items depend on., items: {$ref: "#/components/schemas/Chain"}}
     Replay:
       type: object
       additionalProperties: false
@@ -1266,7 +1268,7 @@ components:
         receipt_id: {$ref: "#/components/schemas/Hash"}
         output_base64: {type: string}
         output_salt: {$ref: "#/components/schemas/Salt"}
-        valid: {type: boolean, description: That of the receipt's history.}
+        valid: {type: boolean, description: Whether the receipt's history is valid.}
         steps:
           type: array
           description: Its ancestors, root first.
@@ -1305,7 +1307,7 @@ components:
                 description: The aspects that are behind salted hashes, and so may or may not differ.
                 items: {type: string, enum: [arguments, hashed_arguments, result, input, output]}
         same: {type: integer, description: How many steps do not differ.}
-        valid: {type: boolean, description: Whether both histories are.}
+        valid: {type: boolean, description: Whether both histories are valid.}
         complete: {type: boolean, description: "Whether every receipt of both traces is stored. If not, the steps that are missing may differ."}
     TraceStep:
       type: object
@@ -1355,11 +1357,12 @@ components:
             rules_version: {type: integer, minimum: 2, description: The version of the checks that gave the verdict. Absent means 1.}
             remnant_sha256: {$ref: "#/components/schemas/Hash"}
             witnesses:
+              description: The third-party co-signers, who are neither the parent nor the child.
               type: array
               items: {type: object, properties: {key_id: {$ref: "#/components/schemas/KeyID"}, receipt_id: {$ref: "#/components/schemas/Hash"}}}
         receipts: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}
         auxiliary_chains: {type: array, items: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}}
-        keys: {type: array, description: "As they stood, with only the required members.", items: {$ref: "#/components/schemas/Key"}}
+        keys: {type: array, description: "The keys as they were when the verdict was given, with only the required members.", items: {$ref: "#/components/schemas/Key"}}
         deployers: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
         log:
           type: object
@@ -1408,9 +1411,9 @@ components:
       required: [name, require_consent, may_root, suspended]
       properties:
         name: {$ref: "#/components/schemas/Name"}
-        require_consent: {type: boolean, description: Whether an edge that leaves this deployer needs its co-signature. True at first.}
-        may_root: {type: boolean, description: Whether it may start a chain. True at first.}
-        suspended: {type: boolean, description: Whether all of its keys are stopped. False at first.}
+        require_consent: {type: boolean, description: Whether an edge that leaves this deployer needs its co-signature. It starts as true.}
+        may_root: {type: boolean, description: Whether it may start a chain. It starts as true.}
+        suspended: {type: boolean, description: Whether all of its keys are stopped. It starts as false.}
     Role: {type: string, enum: [consumer, responder, admin]}
     Token:
       type: object
@@ -1431,7 +1434,7 @@ components:
         id: {$ref: "#/components/schemas/UUID"}
         restored_at: {$ref: "#/components/schemas/Time"}
         recovery: {$ref: "#/components/schemas/Recovery"}
-        applied: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}, description: "What journals brought back, oldest first."}
+        applied: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}, description: "The events that were reapplied from journals, oldest first."}
     Recovery:
       type: object
       additionalProperties: false
@@ -1462,7 +1465,7 @@ components:
         action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
           restore_confirmed, key_barred, authentication_began]}
         recovery: {$ref: "#/components/schemas/Recovery"}
-        reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The lost events that this one stands for.}
+        reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The ids of the lost events that this event reapplies.}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}

@@ -17,14 +17,14 @@ import (
 )
 
 const (
-	// busyConnections is what one caller may use without ever being shed.
+	// busyConnections is how many connections one caller can use without ever being shed.
 	busyConnections = 256
-	// floodConnections is just under what a replica keeps open.
-	floodConnections       = 4000
-	floodRamp, floodLength = 2 * time.Second, 10 * time.Second
+	// floodConnections is just under the number of connections that a replica keeps open.
+	floodConnections = 4000
+	floodRamp        = 2 * time.Second
 )
 
-// A flood is one way of sending too much, and what it did to the server.
+// A flood is one way of overloading the server, with the measurements taken under it.
 type flood struct {
 	name string
 	send func(m *rig.Measurement, load rig.Load, peak float64)
@@ -34,12 +34,13 @@ type flood struct {
 	quietFailures           int
 }
 
-// flood needs the cores split: ten times the peak takes the load most of a core to send.
-// The rounds alternate the peak and the floods, so that the machine's drift falls on all alike.
-func (b *bench) flood(shape workload.Shape, rounds int) {
-	byClock := func(m *rig.Measurement, load rig.Load, peak float64) {
+// flood measures the peak rate, and then three floods. The server and the load must run on
+// separate cores, because sending ten times the peak takes most of a core. Each round runs
+// the peak and every flood, so that drift in the machine's speed affects them all alike.
+func (b *bench) flood(shape workload.Shape, rounds int, length time.Duration) {
+	openLoop := func(m *rig.Measurement, load rig.Load, peak float64) {
 		load.Connections = floodConnections
-		m.Offer(b.server, rig.Offer{Load: load, Body: func() []byte { return b.deployers.Request(shape) }, PerSecond: 10 * peak, Ramp: floodRamp, Length: floodLength})
+		m.Offer(b.server, rig.Offer{Load: load, Body: func() []byte { return b.deployers.Request(shape) }, PerSecond: 10 * peak, Ramp: floodRamp, Length: length})
 	}
 	retrying := func(pause time.Duration) func(*rig.Measurement, rig.Load, float64) {
 		return func(m *rig.Measurement, load rig.Load, _ float64) {
@@ -48,13 +49,13 @@ func (b *bench) flood(shape workload.Shape, rounds int) {
 		}
 	}
 	floods := []*flood{
-		{name: "ten times the peak, by the clock", send: byClock},
+		{name: "an open-loop load at ten times the peak rate", send: openLoop},
 		{name: "ten times the connections, which obey Retry-After", send: retrying(time.Second)},
 		{name: "ten times the connections, which retry at once", send: retrying(time.Nanosecond)},
 	}
 	quiet := b.enrol("quiet")
 	// Every run is about as long, so that each pays its share of indexing and checkpoints.
-	count := int(drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections)).Rate() * (floodRamp + floodLength).Seconds())
+	count := int(drive(b.server, b.load(shape, b.requests/shape.Receipts, busyConnections)).Rate() * (floodRamp + length).Seconds())
 	var few, many rig.Measurement
 	peak := func() float64 { return max(few.Rate(), many.Rate()) }
 	for range rounds {
@@ -62,7 +63,7 @@ func (b *bench) flood(shape workload.Shape, rounds int) {
 		many.Drive(b.server, b.load(shape, count, busyConnections))
 		for _, f := range floods {
 			load := b.load(shape, count+floodConnections, 10*busyConnections)
-			stop := b.standBy(f, quiet)
+			stop := b.probeDuring(f, quiet)
 			f.send(&f.Measurement, load, peak())
 			stop()
 		}
@@ -74,9 +75,9 @@ func (b *bench) flood(shape workload.Shape, rounds int) {
 	fmt.Printf("the server's peak memory: %d MiB\n", b.server.PeakMiB())
 }
 
-// standBy revokes keys and verifies as another caller, while a flood is on.
-func (b *bench) standBy(f *flood, quiet *client.Client) (stop func()) {
-	doomed := b.server.Pin(100)
+// probeDuring times revocations and a second consumer's requests, until stop is called.
+func (b *bench) probeDuring(f *flood, quiet *client.Client) (stop func()) {
+	toRevoke := b.server.Pin(100)
 	stopQuiet := repeat(200*time.Millisecond, func() {
 		chain, output := b.deployers.Chain(standard)
 		call := client.Call{Method: "POST", Path: "/verify", Body: api.Request{Bundle: chain.Bundle(), Output: &output}}
@@ -85,11 +86,12 @@ func (b *bench) standBy(f *flood, quiet *client.Client) (stop func()) {
 		}
 	})
 	stopRevoking := repeat(500*time.Millisecond, func() {
-		b.revoke(doomed[0].KeyID().String())
-		doomed = doomed[1:]
+		b.revoke(toRevoke[0].KeyID().String())
+		toRevoke = toRevoke[1:]
 	})
 	return func() {
-		f.quietCalls, f.revocations = append(f.quietCalls, stopQuiet()...), append(f.revocations, stopRevoking()...)
+		f.quietCalls = append(f.quietCalls, stopQuiet()...)
+		f.revocations = append(f.revocations, stopRevoking()...)
 	}
 }
 
@@ -116,7 +118,7 @@ func (b *bench) newToken(name string) string {
 	return token.Secret
 }
 
-// enrol returns a new consumer, which does not retry.
+// enrol returns a client for a new consumer. The client does not retry.
 func (b *bench) enrol(name string) *client.Client {
 	return must.Get(client.New(b.server.URL, b.newToken(name), client.WithAttempts(1)))
 }

@@ -34,6 +34,7 @@ func main() {
 	pruning := flag.Duration("pruning", 5*time.Minute, "how long the row \"prune\" runs")
 	lifetime := flag.Duration("lifetime", 30*time.Second, "of the receipts in the row \"prune\"; one longer than the run gives its control")
 	rounds := flag.Int("rounds", 3, "how often the row \"flood\" runs each load")
+	floodLength := flag.Duration("flood-length", 10*time.Second, "roughly how long each load of the row \"flood\" runs")
 	old := flag.Int("old", 200_000, "verdicts for the row \"retention\" to drop")
 	rows := flag.String("rows", "output,flood,flood-long,bodies,prune,retention,keys", "rows to run, each on a new server")
 	flag.Parse()
@@ -41,8 +42,8 @@ func main() {
 	fmt.Printf("%d cores; %s\n", runtime.GOMAXPROCS(0), runtime.Version())
 	b := &bench{binary: *binary, requests: *requests}
 	known := map[string]func(){
-		"output": b.output, "flood": func() { b.flood(standard, *rounds) },
-		"flood-long": func() { b.flood(workload.Shape{Receipts: 40}, *rounds) },
+		"output": b.output, "flood": func() { b.flood(standard, *rounds, *floodLength) },
+		"flood-long": func() { b.flood(workload.Shape{Receipts: 40}, *rounds, *floodLength) },
 		"bodies":     b.bodies,
 		"prune":      func() { b.prune(*pruning, *lifetime) }, "keys": func() { b.manyKeys(*keys) },
 		"retention": func() { b.retention(*old) },
@@ -88,7 +89,8 @@ func spread(t rig.Timings) string {
 	return fmt.Sprintf("p50 %s, p99 %s, longest %s", t.Percentile(50), t.Percentile(99), t.Percentile(100))
 }
 
-// repeat times do, with pauses, until the function that it returns is called.
+// repeat calls do again and again, with a pause before each call, until stop is called.
+// stop returns how long each call took.
 func repeat(pause time.Duration, do func()) (stop func() rig.Timings) {
 	stopped, result := make(chan struct{}), make(chan rig.Timings)
 	go func() {

@@ -39,7 +39,8 @@ func (b *bench) output() {
 	request.Header.Set("Authorization", "Bearer "+b.server.Token)
 	request.Header.Set("Content-Type", "multipart/form-data; boundary=edge")
 
-	before, start := b.server.ResidentMiB(), time.Now()
+	before := b.server.ResidentMiB()
+	start := time.Now()
 	response, err := http.DefaultClient.Do(request)
 	must.Do(err)
 	defer response.Body.Close()
@@ -94,7 +95,8 @@ func (b *bench) bodies() {
 		senders.Wait()
 		var answered, shed int
 		for _, m := range measured {
-			answered, shed = answered+len(m.Answered), shed+len(m.Shed)
+			answered += len(m.Answered)
+			shed += len(m.Shed)
 		}
 		fmt.Printf("  %s: %d answered, %d 503s; peak memory %d MiB\n", row.name, answered, shed, b.server.PeakMiB())
 	}

@@ -16,11 +16,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// steadyRate leaves the load room to sign each request as it falls due.
+// steadyRate is low enough for the load generator to sign each request when it is due.
 const steadyRate, steadyReceipts = 1000, 5
 
-// steady times requests from when they were due, their signing included. They
-// are not co-signed, or the load's own work would hide the server's delays.
+// steady sends an open-loop load, and times each request from when it was due, including
+// its signing. The receipts are not co-signed, because that extra work would hide the
+// server's delays.
 func (b *bench) steady(m *rig.Measurement, lifetime, length time.Duration) {
 	shape := workload.Shape{Receipts: steadyReceipts, Design: receipt.LinkedList, OneDeployer: true, Lifetime: lifetime}
 	m.Offer(b.server, rig.Offer{

@@ -45,8 +45,10 @@ func (b *bench) retention(old int) {
 	must.Get(db.Exec(ctx, "UPDATE retention_notices SET announced_at = announced_at - interval '13 hours'"))
 	for was := oldest(); was != firstKept; was = oldest() {
 		var m rig.Measurement
-		if b.steady(&m, time.Hour, time.Second); oldest() != was {
-			during.Answered, during.Elapsed = append(during.Answered, m.Answered...), during.Elapsed+m.Elapsed
+		b.steady(&m, time.Hour, time.Second)
+		if oldest() != was {
+			during.Answered = append(during.Answered, m.Answered...)
+			during.Elapsed += m.Elapsed
 		}
 	}
 	b.steady(&after, time.Hour, 30*time.Second)
@@ -60,8 +62,9 @@ func (b *bench) retention(old int) {
 
 // verifyLongAgo has a second replica, whose clock is far behind, accept count chains.
 func (b *bench) verifyLongAgo(databaseURL string, count int) {
-	// They outlive the run, so that the pruning floor stays below them.
-	shape, limits := workload.Shape{Receipts: 5, Age: oldAge, Lifetime: 2 * oldAge}, verify.DefaultLimits
+	// The receipts outlive the run, so that the prune floor stays below them.
+	shape := workload.Shape{Receipts: 5, Age: oldAge, Lifetime: 2 * oldAge}
+	limits := verify.DefaultLimits
 	limits.MaxLifetime = shape.Lifetime
 	replica := must.Get(server.Open(context.Background(), &server.Config{
 		DatabaseURL: databaseURL, DataDir: b.server.Dir, Limits: limits, Log: slog.New(slog.DiscardHandler),

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -45,13 +44,9 @@ func TestACallerWithItsShareInUseIsShedAndNobodyElseIs(t *testing.T) {
 	awaitUsage(t, s, 4, 0)
 
 	body := request(t, signer)
-	// The door refuses the first, and the router the second.
-	var refusals []*servertest.Reply
-	for _, path := range []string{"/verify", "/verify?"} {
-		refusals = append(refusals, s.Admin.Do("POST", path, body).Want(http.StatusServiceUnavailable))
-	}
-	if refusals[1].Header.Del("Date"); !reflect.DeepEqual(refusals[0].Header, refusals[1].Header) || !bytes.Equal(refusals[0].Body, refusals[1].Body) {
-		t.Errorf("the refusals differ: %+v and %+v", refusals[0], refusals[1])
+	refusal := s.Admin.Do("POST", "/verify", body).Want(http.StatusServiceUnavailable)
+	if refusal.Header.Get("Retry-After") != "1" || !bytes.Contains(refusal.Body, []byte("nothing was spent")) {
+		t.Errorf("the refusal has the headers %v and the body %s", refusal.Header, refusal.Body)
 	}
 	quiet.Do("POST", "/verify", request(t, signer)).Want(http.StatusOK)
 	s.Admin.Do("GET", "/readyz", nil).Want(http.StatusOK)
@@ -97,7 +92,7 @@ func TestSlowUploadsPinOnlyTheirCallersShare(t *testing.T) {
 	}
 }
 
-func TestAnOutputTooLargeToKeepGivesItsRoomBack(t *testing.T) {
+func TestAnOutputTooLargeToKeepReleasesItsBodyMemory(t *testing.T) {
 	s := startLimited(t, func(*admission.Limits) {})
 	u := begin(s.Admin, "/verify", length(api.MaxOutputBytes), "Content-Type: multipart/form-data; boundary=b")
 	must.Get(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20)))

@@ -1,4 +1,5 @@
-// Package auth says who is calling, and what their role allows.
+// Package auth says who is calling, and what their role allows. Its subpackage authn
+// checks credentials.
 package auth
 
 import (

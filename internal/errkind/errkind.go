@@ -2,7 +2,8 @@
 // knowing how an interface will report it. The HTTP server maps each kind to a
 // status in one place.
 //
-// The message of an Error is written for the caller, and is shown to them.
+// The message of an Error is written for the caller, and is shown to them unless
+// its kind is Damaged.
 package errkind
 
 import (
@@ -31,7 +32,8 @@ const (
 	Unprocessable
 	// Unavailable means that the same request may succeed later.
 	Unavailable
-	// Damaged means that stored data is not what the service wrote. Trying again will not help.
+	// Damaged means that stored data is not what the service wrote. Trying again will not
+	// help. Its message is logged, and is not shown to a remote caller.
 	Damaged
 )
 

@@ -13,14 +13,16 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// A certificate follows its files, so that a renewal needs no restart.
+// A certificate is the server's TLS certificate. It is reloaded from its files, so that a
+// renewal needs no restart.
 type certificate struct {
-	config  *Config
-	current atomic.Pointer[tls.Certificate]
-	trouble string // what was last logged
+	config    *Config
+	current   atomic.Pointer[tls.Certificate]
+	lastError string // the failure that was last logged, so that it is logged only once
 }
 
-// loadCertificate returns nil if the server is not to use TLS.
+// loadCertificate reads the configured certificate. It returns nil if TLS is not
+// configured.
 func loadCertificate(config *Config) (*certificate, error) {
 	if (config.TLSCertFile == "") != (config.TLSKeyFile == "") {
 		return nil, errors.New("--tls-cert and --tls-key go together: give both or neither")
@@ -54,24 +56,26 @@ func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return c.current.Load(), nil
 }
 
-// renew keeps the certificate in use while the files are missing or half replaced.
+// renew reloads the files. While they are missing or only half replaced, it keeps the
+// current certificate.
 func (c *certificate) renew(context.Context) {
 	pair, err := c.read()
 	if err != nil {
-		if err.Error() != c.trouble {
+		if err.Error() != c.lastError {
 			c.config.Log.Warn("keeping the TLS certificate in use", "error", err)
 		}
-		c.trouble = err.Error()
+		c.lastError = err.Error()
 		return
 	}
-	c.trouble = ""
+	c.lastError = ""
 	if old := c.current.Swap(pair); !bytes.Equal(old.Leaf.Raw, pair.Leaf.Raw) {
 		c.publish()
 		c.config.Log.Info("renewed the TLS certificate", "expires", pair.Leaf.NotAfter)
 	}
 }
 
-// publish lets local commands know this server, whoever issued its certificate and for whatever name.
+// publish writes the certificate to the data directory. Local commands trust that copy, so
+// they can connect whoever issued it and whatever name it has.
 func (c *certificate) publish() {
 	leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.current.Load().Leaf.Raw})
 	if err := c.config.DataDir.Write(datadir.Certificate, string(bytes.TrimSpace(leaf))); err != nil {

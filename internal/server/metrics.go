@@ -20,13 +20,16 @@ import (
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
-// scrapeTimeout bounds each query of a scrape, which must succeed while the database is down.
+// scrapeTimeout limits each query of a scrape, because a scrape must succeed while the
+// database is down.
 const scrapeTimeout = 2 * time.Second
 
-// metricsHandler adds the metrics that are read at each scrape, and serves them with the profiler.
+// metricsHandler registers the metrics that are computed at each scrape. It returns a
+// handler that serves all metrics and the profiler.
 func (r *Replica) metricsHandler(public *port) http.Handler {
 	registry := r.config.Telemetry.Registry
-	add, gate := promauto.With(registry), r.API.Gate
+	add := promauto.With(registry)
+	gate := r.API.Gate
 	gauge := func(name, help string, value func() int64) {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
@@ -42,19 +45,19 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
 			ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
 			defer cancel()
-			value, err := query(ctx, r.pools["background"])
+			value, err := query(ctx, r.pools[backgroundPool])
 			if err != nil {
 				return math.NaN()
 			}
 			return float64(value)
 		})
 	}
-	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_shed_total", Help: "Requests turned away for want of room."},
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_shed_total", Help: "Requests refused by admission control."},
 		func() float64 { return float64(gate.Usage().Shed) })
 	gauge("verifierd_connections", "Open connections.", func() int64 { return int64(public.Open()) })
 	gauge("verifierd_requests_in_flight", "Requests admitted and not yet answered.", func() int64 { return gate.Usage().Requests })
-	gauge("verifierd_body_bytes", "Memory set aside for bodies.", func() int64 { return gate.Usage().BodyBytes })
-	gauge("verifierd_work_bytes", "Memory set aside for parsing, judging and committing.", func() int64 { return gate.Usage().WorkBytes })
+	gauge("verifierd_body_bytes", "Memory reserved for request bodies.", func() int64 { return gate.Usage().BodyBytes })
+	gauge("verifierd_work_bytes", "Memory reserved for parsing, judging and committing.", func() int64 { return gate.Usage().WorkBytes })
 	gauge("verifierd_commit_queue_depth", "Requests that wait for a transaction.", func() int64 { return int64(r.API.Service.Queued()) })
 	gauge("verifierd_registry_version", "The newest registry event that this replica has seen.", func() int64 { return r.API.Registry.Cached().Version })
 	flag("verifierd_log_stuck", "1 while the log cannot advance.", func() bool { return r.API.Translog.LastError() != nil })
@@ -80,7 +83,7 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
-	// Not the command line, which may hold the database's password.
+	// pprof.Cmdline is left out, because the command line may hold the database's password.
 	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
 	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("GET /debug/pprof/trace", pprof.Trace)

@@ -20,6 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/server/console"
 	"github.com/verifierd/verifierd/internal/server/httpapi"
@@ -27,28 +28,37 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// Each kind of work has connections of its own, so that none can starve another.
+// Each kind of work has its own connection pool, so that none can starve another.
+// The names are also the values of the metrics' pool label.
 const (
-	commitConnections     = service.Committers + 2 // and for reading a first verdict again
-	registryConnections   = 4
-	readConnections       = 4
-	backgroundConnections = 4
+	commitPool     = "commits"
+	registryPool   = "registry"
+	readPool       = "reads"
+	backgroundPool = "background"
 )
 
-// minAdminTokenLength keeps a chosen token from being guessed.
+var poolSizes = map[string]int32{
+	commitPool:     service.Committers + 2, // The extra two read the earlier verdict of a repeated request.
+	registryPool:   4,
+	readPool:       4,
+	backgroundPool: 4,
+}
+
+// minAdminTokenLength makes a token that the operator chose hard to guess.
 const minAdminTokenLength = 32
 
-// Replica is the whole service on one database, short of a listener.
+// A Replica is the whole service on one database, without a listener.
 type Replica struct {
 	Handler http.Handler
 	API     *httpapi.API
 
 	config  *Config
-	pools   map[string]*pgxpool.Pool // by the name that metrics give them
+	pools   map[string]*pgxpool.Pool
 	closers []func()
 }
 
-// Open migrates the database at config.DatabaseURL, and starts a replica on it.
+// Open migrates the database at config.DatabaseURL, and starts a replica on it. The caller
+// must call Close, unless Open returns an error.
 func Open(ctx context.Context, config *Config) (*Replica, error) {
 	r := &Replica{config: config}
 	if err := r.open(ctx); err != nil {
@@ -58,69 +68,29 @@ func Open(ctx context.Context, config *Config) (*Replica, error) {
 	return r, nil
 }
 
-func (r *Replica) open(ctx context.Context) (err error) {
-	var commits, registryPool, reads, background *pgxpool.Pool
-	link := postgres.NewLink(r.config.DatabaseURL, r.config.Log)
-	for pool, size := range map[**pgxpool.Pool]int32{
-		&commits: commitConnections, &registryPool: registryConnections, &reads: readConnections, &background: backgroundConnections,
-	} {
-		if *pool, err = link.Connect(ctx, size); err != nil {
-			return err
-		}
-		r.closers = append(r.closers, (*pool).Close)
-	}
-	r.inBackground(link.Watch)
-	if !r.config.Continuity.AssumeDurableStorage {
-		if err := postgres.CheckDurable(ctx, background); err != nil {
-			return err
-		}
-	}
-	if err := backup.CheckFinished(ctx, background); err != nil {
+func (r *Replica) open(ctx context.Context) error {
+	if err := r.connect(ctx); err != nil {
 		return err
 	}
-	if err := postgres.Migrate(ctx, background); err != nil {
+	if err := r.prepareDatabase(ctx); err != nil {
 		return err
 	}
-	merkle, err := translog.Open(ctx, translog.Config{
-		Pool: background, KeyFile: cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)), DataDir: r.config.DataDir,
-		Continuity: r.config.Continuity, Log: r.config.Log,
-	})
+	merkle, keys, err := r.openLogAndRegistry(ctx)
 	if err != nil {
 		return err
 	}
-	keys, err := registry.Open(ctx, registryPool, merkle.Keyring, r.config.Log)
-	if err != nil {
-		return err
-	}
-	if err := merkle.Start(ctx); err != nil {
-		return err
-	}
-	keys.LogKey, keys.Guard = merkle.PublicKey(), merkle.Guard
-	r.inBackground(merkle.Run) // before the service, so that it stops after the last commit
-	keys.Journal = journal.New(r.config.DataDir, keys.Cached().RowKeys())
-	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
-		return err
-	}
-	keys.UpdateJournal()
-	r.inBackground(everySecond(func(context.Context) { keys.UpdateJournal() }))
 	if keep := r.config.Retention; keep > 0 {
-		if err := retention.Claim(ctx, background, keep, r.config.Log); err != nil {
+		if err := retention.Claim(ctx, r.pools[backgroundPool], keep, r.config.Log); err != nil {
 			return err
 		}
-		r.inBackground((&retention.Dropper{Pool: background, Registry: keys, Translog: merkle, Keep: keep, Log: r.config.Log}).Run)
+		dropper := &retention.Dropper{Pool: r.pools[backgroundPool], Registry: keys, Translog: merkle, Keep: keep, Log: r.config.Log}
+		r.inBackground(dropper.Run)
 	}
-	verifier := service.Start(service.Config{Pool: commits, Registry: keys, Limits: r.config.Limits, Log: r.config.Log, Now: r.config.Now, Telemetry: r.config.Telemetry})
-	r.closers = append(r.closers, verifier.Stop)
-	r.API = &httpapi.API{Service: verifier, Registry: keys, Translog: merkle, Reads: reads, Log: r.config.Log}
-	r.API.Telemetry = r.config.Telemetry
-	r.API.Gate = admission.New(r.config.Admission)
-	// Sessions use the registry's pool, so that slow searches cannot keep an admin from revoking a key.
-	r.API.Auth = &authn.Authenticator{Registry: keys, Pool: registryPool, Alarm: merkle.Keyring.Alarm, Now: verifier.Now}
-	r.API.Investigator = &investigate.Investigator{Pool: reads, Registry: keys, TimeLimit: investigate.DefaultTimeLimit, Verifier: verifier.Verifier, Now: verifier.Now}
-	r.inBackground((&search.Indexer{Pool: background, Log: r.config.Log, Sizes: search.DefaultSizes}).Run)
+	r.startAPI(merkle, keys)
 
-	r.pools = map[string]*pgxpool.Pool{"commits": commits, "registry": registryPool, "reads": reads, "background": background}
-	r.inBackground(replaystore.NewPruner(background, r.config.Log).Run)
+	indexer := &search.Indexer{Pool: r.pools[backgroundPool], Log: r.config.Log, Sizes: search.DefaultSizes}
+	r.inBackground(indexer.Run)
+	r.inBackground(replaystore.NewPruner(r.pools[backgroundPool], r.config.Log).Run)
 	r.inBackground(everySecond(r.evictStalled))
 	r.inBackground(every(forgedRowsInterval, r.reportForgedRows))
 
@@ -128,6 +98,102 @@ func (r *Replica) open(ctx context.Context) (err error) {
 	router.Mount(console.Root, console.New(r.API))
 	r.Handler = router
 	return nil
+}
+
+// connect opens the connection pools.
+func (r *Replica) connect(ctx context.Context) error {
+	link := postgres.NewLink(r.config.DatabaseURL, r.config.Log)
+	r.pools = map[string]*pgxpool.Pool{}
+	for name, size := range poolSizes {
+		pool, err := link.Connect(ctx, size)
+		if err != nil {
+			return err
+		}
+		r.pools[name] = pool
+		r.closers = append(r.closers, pool.Close)
+	}
+	r.inBackground(link.Watch)
+	return nil
+}
+
+// prepareDatabase checks that the database is safe to serve from, and migrates it.
+func (r *Replica) prepareDatabase(ctx context.Context) error {
+	pool := r.pools[backgroundPool]
+	if !r.config.Continuity.AssumeDurableStorage {
+		if err := postgres.CheckDurable(ctx, pool); err != nil {
+			return err
+		}
+	}
+	if err := backup.CheckFinished(ctx, pool); err != nil {
+		return err
+	}
+	return postgres.Migrate(ctx, pool)
+}
+
+// openLogAndRegistry opens the two together, because the log's keys authenticate the
+// registry's rows and the registry's events go into the log.
+func (r *Replica) openLogAndRegistry(ctx context.Context) (*translog.Log, *registry.Registry, error) {
+	merkle, err := translog.Open(ctx, translog.Config{
+		Pool:       r.pools[backgroundPool],
+		KeyFile:    cmp.Or(r.config.LogKeyFile, r.config.DataDir.Path(datadir.LogKey)),
+		DataDir:    r.config.DataDir,
+		Continuity: r.config.Continuity,
+		Log:        r.config.Log,
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	keys, err := registry.Open(ctx, r.pools[registryPool], merkle.Keyring, r.config.Log)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := merkle.Start(ctx); err != nil {
+		return nil, nil, err
+	}
+	keys.LogKey = merkle.PublicKey()
+	keys.Guard = merkle.Guard
+	// The log starts before the service, so that it stops after the service's last commit.
+	r.inBackground(merkle.Run)
+	keys.Journal = journal.New(r.config.DataDir, keys.Cached().RowKeys())
+	if err := keys.Bootstrap(ctx, r.firstAdminToken); err != nil {
+		return nil, nil, err
+	}
+	keys.UpdateJournal()
+	r.inBackground(everySecond(func(context.Context) { keys.UpdateJournal() }))
+	return merkle, keys, nil
+}
+
+// startAPI starts the service that gives verdicts, and sets r.API.
+func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
+	verifier := service.Start(service.Config{
+		Pool:      r.pools[commitPool],
+		Registry:  keys,
+		Limits:    r.config.Limits,
+		Log:       r.config.Log,
+		Now:       r.config.Now,
+		Telemetry: r.config.Telemetry,
+	})
+	r.closers = append(r.closers, verifier.Stop)
+	r.API = &httpapi.API{
+		Control: access.Control{
+			// Sessions use the registry's pool, so that slow searches cannot keep an admin from revoking a key.
+			Auth: &authn.Authenticator{Registry: keys, Pool: r.pools[registryPool], Alarm: merkle.Keyring.Alarm, Now: verifier.Now},
+			Gate: admission.New(r.config.Admission),
+		},
+		Telemetry: r.config.Telemetry,
+		Service:   verifier,
+		Registry:  keys,
+		Investigator: &investigate.Investigator{
+			Pool:      r.pools[readPool],
+			Registry:  keys,
+			TimeLimit: investigate.DefaultTimeLimit,
+			Verifier:  verifier.Verifier,
+			Now:       verifier.Now,
+		},
+		Translog: merkle,
+		Reads:    r.pools[readPool],
+		Log:      r.config.Log,
+	}
 }
 
 // inBackground runs a loop until the replica closes.
@@ -141,6 +207,8 @@ func (r *Replica) inBackground(run func(context.Context)) {
 	})
 }
 
+// firstAdminToken returns the configured admin token, or else saves and returns a random
+// one.
 func (r *Replica) firstAdminToken() (string, error) {
 	if chosen := r.config.AdminToken; chosen != "" {
 		if len(chosen) < minAdminTokenLength {
@@ -156,7 +224,8 @@ func (r *Replica) firstAdminToken() (string, error) {
 	return secret, nil
 }
 
-// Close finishes the commits that are queued, and disconnects.
+// Close finishes the queued commits, stops the background work and disconnects. It is safe
+// to call again.
 func (r *Replica) Close() {
 	for _, closer := range slices.Backward(r.closers) {
 		closer()

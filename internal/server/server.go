@@ -1,4 +1,5 @@
-// Package server puts the service together, and runs it until it is told to stop.
+// Package server assembles the verifier from its parts, and runs it until it is told to
+// stop. Its subpackages hold the HTTP API, the console and the rules that they share.
 package server
 
 import (
@@ -15,29 +16,33 @@ import (
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// drainTimeout bounds the wait for requests in flight. It is under the 30 s
-// that orchestrators allow by default.
+// drainTimeout limits the wait for requests in flight at shutdown. It is less than the 30
+// s that orchestrators allow by default.
 const drainTimeout = 25 * time.Second
 
-// Config is what serve's flags set.
+// Config holds a replica's settings, most of which are flags of `verifierd serve`.
 type Config struct {
 	Listen string
-	// MetricsListen is empty for no metrics, and the TLS files for plain HTTP.
-	MetricsListen, TLSCertFile, TLSKeyFile string
-	DataDir                                datadir.Dir
-	// DatabaseURL is empty for a PostgreSQL of our own, in DataDir.
+	// MetricsListen is the address for metrics and the profiler. If it is empty, they are not served.
+	MetricsListen string
+	// TLSCertFile and TLSKeyFile name PEM files. If both are empty, the server speaks plain HTTP.
+	TLSCertFile, TLSKeyFile string
+	DataDir                 datadir.Dir
+	// DatabaseURL names the database. If it is empty, Run starts an embedded PostgreSQL in
+	// DataDir.
 	DatabaseURL string
-	// AdminToken is the first admin token, or empty for a random one.
+	// AdminToken is the first admin token. If it is empty, a random one is saved in DataDir.
 	AdminToken string
-	// LogKeyFile is empty for the one in DataDir.
+	// LogKeyFile holds the log's signing key. If it is empty, the file in DataDir is used.
 	LogKeyFile string
 	Limits     verify.Limits
 	Log        *slog.Logger
-	// Retention is zero to keep evidence for ever.
+	// Retention is how long evidence is kept. Zero keeps it forever.
 	Retention time.Duration
-	// Continuity is zero for the defaults. Run sets its StateDir for the embedded database.
+	// Continuity configures the detection of lost commits. The zero value gives the defaults.
+	// Run sets its StateDir for the embedded database.
 	Continuity continuity.Options
-	// Admission is zero for the default limits.
+	// Admission holds the limits of admission control. The zero value gives the defaults.
 	Admission admission.Limits
 	// Telemetry is nil if there are neither metrics nor traces. Run sets it.
 	Telemetry *telemetry.Telemetry
@@ -45,9 +50,10 @@ type Config struct {
 	Now func() time.Time
 }
 
-// Run serves until ctx ends, and then drains.
+// Run serves until ctx ends, and then waits for the requests in flight. It returns an
+// error if the server cannot start, or if a listener or the embedded database fails.
 func Run(ctx context.Context, config Config) (err error) {
-	// First, so that a bad certificate or a port in use is reported before anything else is started.
+	// These come first, so that a bad certificate or a port in use is reported before anything has started.
 	certificate, err := loadCertificate(&config)
 	if err != nil {
 		return err
@@ -59,7 +65,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	defer public.close()
 	var metrics *port
 	if config.MetricsListen != "" {
-		if metrics, err = listen(config.MetricsListen, "--metrics-listen", nil); err != nil {
+		metrics, err = listen(config.MetricsListen, "--metrics-listen", nil)
+		if err != nil {
 			return err
 		}
 		defer metrics.close()
@@ -80,7 +87,8 @@ func Run(ctx context.Context, config Config) (err error) {
 			return startErr
 		}
 		defer func() { err = errors.Join(err, database.Stop()) }()
-		config.DatabaseURL, databaseEnded = database.URL(), database.Done()
+		config.DatabaseURL = database.URL()
+		databaseEnded = database.Done()
 		stateDir, stateErr := config.DataDir.StateDir()
 		if stateErr != nil {
 			config.Log.Warn("no high-water mark is kept, so a rollback of the data directory may go unnoticed: set XDG_STATE_HOME", "error", stateErr)
@@ -109,7 +117,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 	select {
 	case <-ctx.Done():
-	case <-databaseEnded: // stopping it says why
+	case <-databaseEnded: // The deferred Stop reports why.
 	case err = <-serveFailed:
 	}
 	config.Log.Info("draining")
@@ -122,6 +130,8 @@ func Run(ctx context.Context, config Config) (err error) {
 	return err
 }
 
+// announce records the server's URL in the data directory, for local commands. The
+// function that it returns removes the record.
 func announce(config *Config, url string) (withdraw func()) {
 	withdraw, err := config.DataDir.Announce(url)
 	if err != nil {

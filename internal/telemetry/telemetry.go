@@ -1,5 +1,5 @@
-// Package telemetry counts and traces what a replica does. No label, span name
-// or attribute ever holds text that a caller supplied.
+// Package telemetry records a replica's Prometheus metrics and OpenTelemetry traces. No
+// label, span name or attribute ever holds text that a caller supplied.
 package telemetry
 
 import (
@@ -17,9 +17,10 @@ import (
 	"github.com/verifierd/verifierd/api"
 )
 
-// Telemetry is one replica's metrics and traces. A nil one records nothing.
+// Telemetry holds one replica's metrics and tracer. The methods of a nil *Telemetry record
+// nothing.
 type Telemetry struct {
-	// Registry takes further collectors, and is what to serve.
+	// Registry holds the metrics to serve. Other packages may add collectors to it.
 	Registry *prometheus.Registry
 
 	tracer     trace.Tracer // nil if tracing is off
@@ -30,18 +31,21 @@ type Telemetry struct {
 	commitTime *prometheus.HistogramVec
 }
 
-// New returns telemetry whose counts are zero. The tracer may be nil.
+// New returns a Telemetry with its own metrics registry. The tracer is nil if tracing is
+// off.
 func New(tracer trace.Tracer) *Telemetry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	add, seconds := promauto.With(registry), prometheus.ExponentialBuckets(0.00025, 2, 17)
+	add := promauto.With(registry)
+	seconds := prometheus.ExponentialBuckets(0.00025, 2, 17)
 	return &Telemetry{
-		Registry: registry, tracer: tracer,
+		Registry: registry,
+		tracer:   tracer,
 		requests: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "verifierd_requests_total", Help: "Requests answered.",
 		}, []string{"method", "route", "status"}),
 		latency: add.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "verifierd_request_seconds", Help: "Time from a request's headers to the end of its answer, less those that got a 503.", Buckets: seconds,
+			Name: "verifierd_request_seconds", Help: "Time from a request's headers to the end of its response, excluding 503s.", Buckets: seconds,
 		}, []string{"method", "route"}),
 		verdicts: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "verifierd_verdicts_total", Help: "Verdicts committed, by the reason for rejection or \"accepted\".",
@@ -55,14 +59,14 @@ func New(tracer trace.Tracer) *Telemetry {
 	}
 }
 
-// Verdict counts a verdict. An accept has no reason.
+// Verdict counts a committed verdict. The reason is empty for an accept.
 func (t *Telemetry) Verdict(reason api.Reason) {
 	if t != nil {
 		t.verdicts.WithLabelValues(cmp.Or(string(reason), "accepted")).Inc()
 	}
 }
 
-// Commit records a group's transaction.
+// Commit records the size, duration and outcome of one group commit.
 func (t *Telemetry) Commit(size int, took time.Duration, err error) {
 	if t == nil {
 		return
@@ -81,15 +85,16 @@ func (t *Telemetry) Middleware(next http.Handler) http.Handler {
 		return next
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		start, answer := time.Now(), &statusWriter{ResponseWriter: w, status: http.StatusOK}
+		start := time.Now()
+		answer := &statusWriter{ResponseWriter: w, status: http.StatusOK}
 		r, span := t.startRequest(r)
-		defer func() { // also for an answer that is aborted
+		defer func() { // Deferring this records an aborted response too.
 			method, route := "other", "unmatched"
 			if pattern := chi.RouteContext(r.Context()).RoutePattern(); pattern != "" {
-				method, route = r.Method, pattern // chi matches only the standard methods
+				method, route = r.Method, pattern // chi matches only the standard methods, so the label is bounded.
 			}
 			t.requests.WithLabelValues(method, route, strconv.Itoa(answer.status)).Inc()
-			if answer.status != http.StatusServiceUnavailable { // quick refusals would make overload look fast
+			if answer.status != http.StatusServiceUnavailable { // Quick refusals would make an overloaded replica look fast.
 				t.latency.WithLabelValues(method, route).Observe(time.Since(start).Seconds())
 			}
 			endRequest(span, method, route, answer.status)
@@ -98,6 +103,7 @@ func (t *Telemetry) Middleware(next http.Handler) http.Handler {
 	})
 }
 
+// A statusWriter records the status of a response.
 type statusWriter struct {
 	http.ResponseWriter
 	status int

@@ -21,13 +21,14 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 )
 
-// flushTimeout keeps a collector that is down from holding up the exit.
+// flushTimeout keeps an unreachable collector from delaying the exit.
 const flushTimeout = 3 * time.Second
 
 var noSpan trace.Span = noop.Span{}
 
-// TracerFromEnvironment returns nil unless the standard variables name a
-// collector. stop sends the spans that remain.
+// TracerFromEnvironment returns a tracer that exports to the collector in the standard
+// OTEL_ variables, or a nil tracer if they name none. Unless there is an error, the caller
+// must call stop before it exits, to send the remaining spans.
 func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
 	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" ||
 		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || os.Getenv("OTEL_TRACES_EXPORTER") == "none" {
@@ -56,7 +57,8 @@ func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.
 	}, nil
 }
 
-// checkEndpoints refuses what the exporter would pass over, to send spans to its default address.
+// checkEndpoints refuses a malformed endpoint. The exporter would ignore it, and send
+// spans to its default address instead.
 func checkEndpoints() error {
 	for _, variable := range []string{"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"} {
 		text := os.Getenv(variable)
@@ -68,7 +70,7 @@ func checkEndpoints() error {
 	return nil
 }
 
-// Span starts a step of the request in ctx. The caller ends it.
+// Span starts a span for one step of the request in ctx. The caller must end it.
 func (t *Telemetry) Span(ctx context.Context, name string) trace.Span {
 	if t == nil || t.tracer == nil {
 		return noSpan
@@ -81,7 +83,7 @@ func (t *Telemetry) startRequest(r *http.Request) (*http.Request, trace.Span) {
 	if t.tracer == nil {
 		return r, noSpan
 	}
-	// tracestate is the caller's text, so only traceparent is taken.
+	// Only traceparent is read, because tracestate is free text from the caller.
 	ctx := propagation.TraceContext{}.Extract(r.Context(), propagation.MapCarrier{"traceparent": r.Header.Get("Traceparent")})
 	ctx, span := t.tracer.Start(ctx, "request", trace.WithSpanKind(trace.SpanKindServer))
 	return r.WithContext(ctx), span

@@ -9,41 +9,44 @@ import (
 )
 
 const (
-	// A graph of up to maxUnfolded receipts is drawn whole. Of a larger one, that
-	// many landmarks are, with their neighbours, and the runs between are folded.
+	// maxUnfolded is the largest graph that is drawn in full. In a larger one, that many
+	// notable receipts are drawn with their neighbours, and the runs between them are folded.
 	maxUnfolded = 30
-	// openedRows is how much of a folded run opens at a time.
+	// openedRows is how many receipts of a folded run are revealed at a time.
 	openedRows = 100
-	// maxLanes bounds the branches that are drawn side by side.
-	maxLanes  = 4
-	laneWidth = 18
-	// maxNamed bounds a list of names in one row.
+	// maxColumns limits the number of branches that are drawn side by side.
+	maxColumns  = 4
+	columnWidth = 18
+	// maxNamed limits the number of names that one row lists.
 	maxNamed = 4
 )
 
-// A drawing is a graph as rows, each with its own slice of the lines.
+// A drawing is a graph laid out as rows. Each row holds its own segment of the connecting
+// lines.
 type drawing struct {
 	Rows  []row
 	Width int
-	// Claimed means that the receipts did not verify.
+	// Claimed means that the receipts did not verify, so what they say is only a claim.
 	Claimed bool
 }
 
-// A row is one receipt, or a folded run. Its numbers are horizontal positions.
+// A row shows one receipt or one folded run. X, Through and Joining are horizontal
+// positions.
 type row struct {
 	*node
 	Fold *fold
 	X    int
 	// Through are the lines that pass by, and Joining those that end here.
 	Through, Joining []int
-	// Up and Down continue its own line; Fork comes from the main one.
+	// Up and Down say whether the row's own line continues in that direction. Fork says
+	// whether it branches off the main chain's line here.
 	Up, Down, Fork bool
 	// Href opens the receipt or the run, and KeyHref its key. Either may be empty.
 	Href, KeyHref string
 	Selected      bool
 }
 
-// A fold sums up a run of receipts.
+// A fold summarises a run of receipts that are not drawn one by one.
 type fold struct {
 	Last             *node
 	Receipts         int
@@ -53,11 +56,12 @@ type fold struct {
 	MoreDeployers    bool
 }
 
-func laneX(lane int) int { return 12 + lane*laneWidth }
+func columnX(column int) int { return 12 + column*columnWidth }
 
-// draw lays the graph out. The run that starts at the index opened is unfolded.
+// draw lays the graph out. It unfolds the run that starts at the index opened, unless that
+// is -1.
 func (g *graph) draw(opened int) *drawing {
-	d := &drawing{Width: laneX(g.assignLanes()) + 12}
+	d := &drawing{Width: columnX(g.assignColumns()) + 12}
 	visible := g.landmarks()
 	for index := opened; opened >= 0 && index < min(opened+openedRows, len(visible)); index++ {
 		visible[index] = true
@@ -73,34 +77,41 @@ func (g *graph) draw(opened int) *drawing {
 	return d
 }
 
-// assignLanes returns the highest lane in use.
-func (g *graph) assignLanes() (highest int) {
-	var busyUntil [maxLanes]int
+// assignColumns gives each branch the first free column, and returns the highest one in
+// use.
+func (g *graph) assignColumns() (highest int) {
+	var busyUntil [maxColumns]int
 	for _, b := range g.branches {
 		free := slices.IndexFunc(busyUntil[:], func(end int) bool { return end <= b.nodes[0].Index })
-		if b.lane, b.drawn = maxLanes+1, free >= 0; b.drawn {
-			b.lane, busyUntil[free] = free+1, b.end()+1
+		b.column = maxColumns + 1
+		b.drawn = free >= 0
+		if b.drawn {
+			b.column = free + 1
+			busyUntil[free] = b.end() + 1
 		}
-		highest = max(highest, b.lane)
+		highest = max(highest, b.column)
 	}
 	return highest
 }
 
-// landmarks marks the ends, then faults, waivers, forks and joins while there is room.
+// landmarks reports which nodes to draw unfolded. In order of priority, they are the two
+// ends, failures, waivers of consent, and forks and joins.
 func (g *graph) landmarks() []bool {
-	visible, room := make([]bool, len(g.nodes)), maxUnfolded
+	visible := make([]bool, len(g.nodes))
+	remaining := maxUnfolded
 	show := func(n *node, around int) {
-		if n == nil || room == 0 {
+		if n == nil || remaining == 0 {
 			return
 		}
 		for index := max(n.Index-around, 0); index <= min(n.Index+around, len(visible)-1); index++ {
 			visible[index] = true
 		}
-		room--
+		remaining--
 	}
 	if len(g.nodes) == 0 {
 		return nil
-	} else if len(g.nodes) <= maxUnfolded {
+	}
+	if len(g.nodes) <= maxUnfolded {
 		show(g.nodes[0], maxUnfolded)
 	}
 	show(g.nodes[0], 2)
@@ -125,26 +136,30 @@ func (g *graph) landmarks() []bool {
 
 func (g *graph) row(run []*node) row {
 	n, last := run[0], run[len(run)-1]
-	r, mainEnd := row{node: n, X: laneX(0)}, g.main[len(g.main)-1].Index
+	r := row{node: n, X: columnX(0)}
+	mainEnd := g.main[len(g.main)-1].Index
 	if len(run) > 1 {
 		r.Fold = summarise(run)
 	}
 	if b := n.branch; b == nil {
-		r.Up, r.Down = n.Parent != nil, n.Index < len(g.nodes)-1
+		r.Up = n.Parent != nil
+		r.Down = n.Index < len(g.nodes)-1
 	} else {
-		r.X, r.Up, r.Fork = laneX(b.lane), n != b.nodes[0], n == b.nodes[0] && b.fork != nil
+		r.X = columnX(b.column)
+		r.Up = n != b.nodes[0]
+		r.Fork = n == b.nodes[0] && b.fork != nil
 		r.Down = n != b.last() || b.drawn && b.join != nil
 		if g.main[0].Index < n.Index && n.Index < mainEnd {
-			r.Through = append(r.Through, laneX(0))
+			r.Through = append(r.Through, columnX(0))
 		}
 	}
 	for _, b := range g.branches {
 		switch {
 		case !b.drawn || b == n.branch || b.nodes[0].Index > n.Index:
 		case b.join == n:
-			r.Joining = append(r.Joining, laneX(b.lane))
+			r.Joining = append(r.Joining, columnX(b.column))
 		case b.end() > last.Index:
-			r.Through = append(r.Through, laneX(b.lane))
+			r.Through = append(r.Through, columnX(b.column))
 		}
 	}
 	return r
@@ -163,7 +178,8 @@ func summarise(run []*node) *fold {
 			f.Faults++
 		}
 		if !slices.Contains(f.Deployers, n.Deployer) {
-			if f.MoreDeployers = len(f.Deployers) == maxNamed; !f.MoreDeployers {
+			f.MoreDeployers = len(f.Deployers) == maxNamed
+			if !f.MoreDeployers {
 				f.Deployers = append(f.Deployers, n.Deployer)
 			}
 		}
@@ -171,13 +187,16 @@ func summarise(run []*node) *fold {
 	return f
 }
 
-// draw adds links to a graph's drawing: those that href gives, to keys, and on a GET, to open folds.
+// draw lays a graph out and adds its links. Each receipt links to the address that href
+// returns, and to its key. On a GET, each fold has a link that opens it.
 func (v *visit) draw(g *graph, selected *node, href func(*node) string) *drawing {
 	d := g.draw(v.nodeIndex("open", g))
 	for i := range d.Rows {
 		switch r := &d.Rows[i]; {
 		case r.Fold == nil:
-			r.Href, r.KeyHref, r.Selected = href(r.node), v.keyLink(r.KeyID), r.node == selected
+			r.Href = href(r.node)
+			r.KeyHref = v.keyLink(r.KeyID)
+			r.Selected = r.node == selected
 		case v.r.Method == "GET":
 			r.Href = v.Here("open", strconv.Itoa(r.Index)) + "#n" + strconv.Itoa(r.Index)
 		}
@@ -185,7 +204,8 @@ func (v *visit) draw(g *graph, selected *node, href func(*node) string) *drawing
 	return d
 }
 
-// keyLink is empty unless the key is pinned and the caller may see it.
+// keyLink returns the address of a key's page, or "" if the key is not pinned or the
+// caller may not see it.
 func (v *visit) keyLink(id receipt.KeyID) string {
 	if !v.MayReadRegistry() || v.admitted.Snapshot.Key(id) == nil {
 		return ""

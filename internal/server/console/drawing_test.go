@@ -40,12 +40,12 @@ func TestAnyBundleIsDrawnSmallWithItsFaultInView(t *testing.T) {
 	})
 	rapid.Check(t, func(t *rapid.T) {
 		bundle := &receipt.Bundle{Chain: chain.Draw(t, "main"), AuxiliaryChains: rapid.SliceOfN(chain, 0, 30).Draw(t, "others")}
-		at, failing := place{chain: rapid.IntRange(-1, len(bundle.AuxiliaryChains)-1).Draw(t, "chain")}, bundle.Chain
+		at, failing := location{chain: rapid.IntRange(-1, len(bundle.AuxiliaryChains)-1).Draw(t, "chain")}, bundle.Chain
 		if at.chain != receipt.MainChain {
 			failing = bundle.AuxiliaryChains[at.chain]
 		}
 		at.position = rapid.IntRange(0, len(failing)-1).Draw(t, "position")
-		g := newGraph(bundle, 0, map[place]api.Reason{at: api.Expired})
+		g := newGraph(bundle, 0, map[location]api.Reason{at: api.Expired})
 		rows, covered, faults := g.draw(-1).Rows, 0, 0
 		for _, r := range rows {
 			if r.Index != covered || slices.Contains(r.Through, r.X) && r.Fold == nil {

@@ -9,10 +9,10 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// maxSteps bounds a timeline, or a list of steps.
+// maxSteps limits the length of a timeline or a list of steps.
 const maxSteps = 100
 
-// A finding is what a verdict and an inspection both show.
+// A finding is the part of a page that a verdict and an inspection have in common.
 type finding struct {
 	api.Report
 	Why      explanation
@@ -27,29 +27,37 @@ type finding struct {
 	Timeline timeline
 }
 
-// Unproven means that nothing shows who wrote the failing receipt.
+// Unproven reports whether the failure came before the signature was verified, so that
+// nothing shows who wrote the failing receipt.
 func (f *finding) Unproven() bool { return f.Reason.Check() <= api.CheckSignature }
 
-// StoppedInBranch means that an auxiliary chain failed before the main chain was looked at.
+// StoppedInBranch reports whether an auxiliary chain failed before the main chain was
+// checked.
 func (f *finding) StoppedInBranch() bool { return f.Auxiliary != nil && !f.Reason.FromReplayState() }
 
-// finding draws a report. The bundle's main chain starts at position first. The checks in leftOut did not apply.
-func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt place, first int, leftOut map[api.Check]bool) *finding {
+// finding prepares a report for display. The bundle's main chain starts at position first,
+// and skipped holds the checks that did not apply.
+func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt location, first int, skipped map[api.Check]bool) *finding {
 	f := &finding{Report: report, Why: explain(report.Reason)}
 	if f.StoppedInBranch() {
-		leftOut[api.CheckOutput] = true
-		leftOut[api.CheckExpectation] = true
+		skipped[api.CheckOutput] = true
+		skipped[api.CheckExpectation] = true
 	}
-	if f.Checks = checksOf(report.Reason, leftOut); len(bundle.Chain) == 0 {
+	f.Checks = checksOf(report.Reason, skipped)
+	if len(bundle.Chain) == 0 {
 		return f
 	}
-	g := newGraph(bundle, first, map[place]api.Reason{failedAt: report.Reason})
+	g := newGraph(bundle, first, map[location]api.Reason{failedAt: report.Reason})
 	for position := range min(len(g.main), len(report.Chain)) {
 		g.main[position].Consent = report.Chain[position].Consent
 	}
-	f.Receipts, f.Selected, f.Timeline = len(g.nodes), g.main[len(g.main)-1], timelineOf(g.main)
+	f.Receipts = len(g.nodes)
+	f.Selected = g.main[len(g.main)-1]
+	f.Timeline = timelineOf(g.main)
 	if index := slices.IndexFunc(g.nodes, func(n *node) bool { return n.Fault != "" }); index >= 0 {
-		f.Failing, f.Selected, f.FailingKeyHref = g.nodes[index], g.nodes[index], v.keyLink(g.nodes[index].KeyID)
+		f.Failing = g.nodes[index]
+		f.Selected = f.Failing
+		f.FailingKeyHref = v.keyLink(f.Failing.KeyID)
 	}
 	if index := v.nodeIndex("show", g); index >= 0 {
 		f.Selected = g.nodes[index]
@@ -60,13 +68,15 @@ func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt plac
 		}
 		return v.Here("show", fmt.Sprint(n.Index)) + "#receipt"
 	})
-	f.Drawing.Claimed, f.Timeline.Claimed = !report.Valid, !report.Valid
+	f.Drawing.Claimed = !report.Valid
+	f.Timeline.Claimed = !report.Valid
 	return f
 }
 
-// failedPlace is nowhere for a report without a failure.
-func failedPlace(report *api.Report) place {
-	at := place{receipt.MainChain, -1}
+// failedLocation returns the location of the receipt that failed. If none did, its
+// position is -1.
+func failedLocation(report *api.Report) location {
+	at := location{receipt.MainChain, -1}
 	if report.Position != nil {
 		at.position = *report.Position
 	}
@@ -76,7 +86,7 @@ func failedPlace(report *api.Report) place {
 	return at
 }
 
-// A timeline is the last steps of the agents' work on a chain.
+// A timeline lists the most recent steps of the agents' work on a chain.
 type timeline struct {
 	Steps   []step
 	Earlier int
@@ -87,7 +97,7 @@ type step struct {
 	*node
 	// After is the time since the first step.
 	After time.Duration
-	// Tool is that of a call, or of the call that a result answers.
+	// Tool names the tool that a call invokes, or that a result comes from.
 	Tool string
 }
 

@@ -11,12 +11,12 @@ import (
 // A node is one receipt in a graph.
 type node struct {
 	*receipt.Receipt
-	// Label is its position, after a prefix if it is on a branch.
+	// Label is the receipt's position in its chain, with a prefix if it is on a branch.
 	Label string
-	// Index is its place in the drawing, top down.
+	// Index is the node's position in the drawing, from the top.
 	Index   int
 	Consent api.Consent
-	// Fault is why it fails, if it does.
+	// Fault is the reason that the receipt fails, or empty if it does not.
 	Fault api.Reason
 	// Parent is nil at the top of a chain.
 	Parent *node
@@ -26,13 +26,14 @@ type node struct {
 	branch *branch // nil on the main chain
 }
 
-// A branch is the receipts of an auxiliary chain that no other chain has shown.
+// A branch holds the receipts of an auxiliary chain that are not already shown in another
+// chain.
 type branch struct {
 	nodes []*node
 	// fork and join are on the main chain. Either may be nil.
 	fork, join *node
-	lane       int
-	// drawn is false if there was no lane for its lines.
+	column     int
+	// drawn is false if no column was free for the branch's lines.
 	drawn bool
 }
 
@@ -42,30 +43,35 @@ type graph struct {
 	branches    []*branch
 }
 
-// A place is where a receipt stands in a bundle.
-type place struct{ chain, position int }
+// A location identifies a receipt in a bundle, by its chain and its position there.
+type location struct{ chain, position int }
 
-// newGraph numbers the main chain from first.
-func newGraph(bundle *receipt.Bundle, first int, faults map[place]api.Reason) *graph {
-	g, shown := new(graph), map[receipt.Hash]*node{}
+// newGraph builds the graph of a bundle. The main chain's positions are numbered from
+// first.
+func newGraph(bundle *receipt.Bundle, first int, faults map[location]api.Reason) *graph {
+	g := new(graph)
+	shown := map[receipt.Hash]*node{}
 	var parent *node
 	for position, r := range bundle.Chain {
-		parent = &node{Receipt: r, Label: fmt.Sprint(first + position), Parent: parent, Fault: faults[place{receipt.MainChain, position}]}
-		g.main, shown[r.ID] = append(g.main, parent), parent
+		parent = &node{Receipt: r, Label: fmt.Sprint(first + position), Parent: parent, Fault: faults[location{receipt.MainChain, position}]}
+		g.main = append(g.main, parent)
+		shown[r.ID] = parent
 	}
 	for index, chain := range bundle.AuxiliaryChains {
 		b := new(branch)
 		parent = nil
 		for position, r := range chain {
-			fault := faults[place{index, position}]
+			fault := faults[location{index, position}]
 			if same := shown[r.ID]; same != nil && b.nodes == nil && fault == "" {
-				if parent = same; same.branch == nil {
+				parent = same
+				if same.branch == nil {
 					b.fork = same
 				}
 				continue
 			}
 			parent = &node{Receipt: r, Label: fmt.Sprintf("b%d.%d", index, position), Parent: parent, Fault: fault, branch: b}
-			if b.nodes = append(b.nodes, parent); shown[r.ID] == nil {
+			b.nodes = append(b.nodes, parent)
+			if shown[r.ID] == nil {
 				shown[r.ID] = parent
 			}
 		}
@@ -110,17 +116,19 @@ func (g *graph) findJoins(byID map[receipt.Hash]*node) {
 			}
 			for _, source := range used {
 				if source != nil && source.branch != nil && source.branch.join == nil && source.branch.last().Index < n.Index {
-					source.branch.join, n.Joins = n, append(n.Joins, source.branch.last())
+					source.branch.join = n
+					n.Joins = append(n.Joins, source.branch.last())
 				}
 			}
 		}
-		byInstance[n.InstanceID], bySystem[n.SystemID] = n, n
+		byInstance[n.InstanceID] = n
+		bySystem[n.SystemID] = n
 	}
 }
 
 func (b *branch) last() *node { return b.nodes[len(b.nodes)-1] }
 
-// end is the index at which the branch's line stops.
+// end returns the index at which the branch's line stops.
 func (b *branch) end() int {
 	if b.join != nil {
 		return b.join.Index
@@ -131,21 +139,22 @@ func (b *branch) end() int {
 // Starts reports whether the receipt is the first of a branch.
 func (n *node) Starts() bool { return n.branch != nil && n.branch.nodes[0] == n }
 
-// Captioned is false for an edge about which there is nothing to say.
+// Captioned reports whether the edge to the parent needs a caption.
 func (n *node) Captioned() bool { return n.Edge() != "plain" || n.Starts() || n.Joins != nil }
 
-// Cosigned reports whether the receipt carries co-signatures, sound or not.
+// Cosigned reports whether the receipt carries co-signatures, whether or not they are
+// valid.
 func (n *node) Cosigned() bool {
 	return n.ChainProof.Design == receipt.SignedDAG && len(n.ChainProof.CoSigners) > 0
 }
 
-// CoSigners returns no more names than a sound receipt could have.
+// CoSigners returns the co-signers' names, cut to the most that a valid receipt can have.
 func (n *node) CoSigners() []string {
 	return n.ChainProof.CoSigners[:min(len(n.ChainProof.CoSigners), receipt.MaxCoSigners)]
 }
 
-// Edge classifies the tie to the parent. Only a verdict knows of a waiver;
-// elsewhere an edge between deployers that nobody co-signed is "bare".
+// Edge classifies the edge to the parent. Only a verdict records that consent was waived.
+// Elsewhere, an edge between deployers that nobody co-signed is "bare".
 func (n *node) Edge() string {
 	switch {
 	case n.Parent == nil:

@@ -26,7 +26,7 @@ func inspect(v *visit) error {
 	}
 	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
 	if len(pasted) > maxFormBytes {
-		v.Form.Del("bundle") // too large to send back for editing
+		v.Form.Del("bundle") // It is too large to send back for editing.
 	}
 	const formCopies = 3 // Parsing the form copies the body this many times.
 	if err := v.admitted.Ticket.HoldWork(submission.Cost(pasted) + formCopies*v.formBytes); err != nil {
@@ -37,8 +37,8 @@ func inspect(v *visit) error {
 		var sub *submission.Submission
 		if sub, err = v.submission(pasted, output); err == nil {
 			report := v.api.Service.Inspect(v.admitted.Snapshot, sub)
-			leftOut := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true}
-			f = v.finding(report, sub.Bundle, failedPlace(&report), 0, leftOut)
+			skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true}
+			f = v.finding(report, sub.Bundle, failedLocation(&report), 0, skipped)
 		}
 	})
 	if err != nil {
@@ -47,8 +47,8 @@ func inspect(v *visit) error {
 	return v.render("inspect", "Inspect a bundle", f)
 }
 
-// submission reads a pasted bundle, or a whole request. The output comes as a
-// file, because a browser changes the line ends of pasted text.
+// submission parses the pasted text, which is either a bundle or a whole request. The
+// output is uploaded as a file, because a browser changes the line endings of pasted text.
 func (v *visit) submission(pasted []byte, output *verify.Output) (*submission.Submission, error) {
 	if len(pasted) == 0 {
 		return nil, badRequest("paste a bundle first")
@@ -90,7 +90,7 @@ func (v *visit) chosenOutput() (*verify.Output, error) {
 	if err == nil {
 		content, err := io.ReadAll(file)
 		if err != nil {
-			return nil, fmt.Errorf("read the output file: %w", err)
+			return nil, fmt.Errorf("reading the output file: %w", err)
 		}
 		output := verify.OutputOf(0, content)
 		v.Form.Set(previous, output.SHA256.String())
@@ -106,7 +106,7 @@ func (v *visit) chosenOutput() (*verify.Output, error) {
 	return &output, nil
 }
 
-// addSalt gives the leaf's output the salt that was typed, if any.
+// addSalt adds the salt from the form, if there is one, to the leaf's output.
 func (v *visit) addSalt(sub *submission.Submission) error {
 	text := v.field("output_salt")
 	if text == "" {

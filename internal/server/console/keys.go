@@ -3,49 +3,51 @@ package console
 import (
 	"context"
 	"math"
-	"net/http"
 	"net/url"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Unasked, a page counts only so many verdicts for so long, so that a busy key can be revoked without a wait.
+// Unless the user asks for a full count, a page counts at most impactBudget verdicts for
+// at most impactTimeout, so that a busy key can be revoked without a long wait.
 const (
 	impactBudget  = 20_000
 	impactTimeout = 3 * time.Second
 )
 
-// An impact is what was accepted on a key's word.
+// An impact summarises the accepted verdicts that relied on a key.
 type impact struct {
 	*api.Impact
 	// Partial means that only the newest verdicts were counted.
 	Partial bool
-	// Href lists the verdicts.
+	// Href is the address of the search that lists those verdicts.
 	Href string
 }
 
 func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
-	filters := url.Values{}
-	for _, name := range investigate.ImpactFilters {
+	period := url.Values{}
+	for _, name := range filters.Names(filters.Times) {
 		if value := v.Query.Get(name); value != "" {
-			filters.Set(name, value)
+			period.Set(name, value)
 		}
 	}
 	ctx, cancel := context.WithTimeout(v.r.Context(), impactTimeout)
 	defer cancel()
 	if v.Query.Has("all") {
-		ctx, budget = v.r.Context(), math.MaxInt64
+		ctx = v.r.Context()
+		budget = math.MaxInt64
 	}
-	i.Href = linkWith("/search", filters, "key_id", id.String(), "accepted", "true")
-	i.Impact, i.Partial, err = v.api.Investigator.LatestImpact(ctx, v.Caller, id, filters, budget)
+	i.Href = linkWith("/search", period, "key_id", id.String(), "accepted", "true")
+	i.Impact, i.Partial, err = v.api.Investigator.LatestImpact(ctx, v.Caller, id, period, budget)
 	if err != nil && ctx.Err() != nil {
-		err = api.Problemf(http.StatusServiceUnavailable, "the database is too busy: reload to try again")
+		err = errkind.Unavailable.Errorf("the database is too busy: reload to try again")
 	}
 	return i, err
 }
@@ -60,19 +62,22 @@ func listKeys(v *visit) error {
 
 func pinKey(v *visit) (err error) {
 	request := &api.PinKey{Deployer: v.field("deployer"), SystemID: v.optional("system_id"), TenantID: v.optional("tenant_id")}
-	if request.PublicKey, err = jsontext.AppendQuote(nil, v.field("public_key")); err != nil {
+	request.PublicKey, err = jsontext.AppendQuote(nil, v.field("public_key"))
+	if err != nil {
 		return badRequest("public_key must be text")
 	}
-	if request.NotBefore, err = v.optionalTime("not_before"); err != nil {
+	request.NotBefore, err = v.optionalTime("not_before")
+	if err != nil {
 		return err
 	}
-	if request.NotAfter, err = v.optionalTime("not_after"); err != nil {
+	request.NotAfter, err = v.optionalTime("not_after")
+	if err != nil {
 		return err
 	}
 	if id := v.field("key_id"); id != "" {
 		request.KeyID = new(receipt.KeyID)
 		if request.KeyID.UnmarshalText([]byte(id)) != nil {
-			v.Form.Del("key_id") // not sent back: it may be a key in the wrong field
+			v.Form.Del("key_id") // It is not echoed, because it may be a private key in the wrong field.
 			return badRequest("key_id must be 16 hex digits")
 		}
 	}
@@ -94,7 +99,8 @@ type keyPage struct {
 	Key       api.Key
 	Suspended bool
 	Impact    impact
-	// NoImpact is why there is none. A database that is too busy to count must not hold up a revocation.
+	// NoImpact says why the impact could not be counted. The page is shown anyway, because a
+	// busy database must not delay a revocation.
 	NoImpact *api.Problem
 	// Confirming is the action that the page asks about, if any.
 	Confirming string
@@ -111,7 +117,8 @@ func showKey(confirming string) func(*visit) error {
 			return err
 		}
 		page := keyPage{Key: registry.Shown(key, v.now()), Suspended: v.admitted.Snapshot.Deployer(key.Deployer).Suspended, Confirming: confirming}
-		if page.Impact, err = v.impact(id, impactBudget); err != nil {
+		page.Impact, err = v.impact(id, impactBudget)
+		if err != nil {
 			page.NoImpact = v.problemFor(err)
 		}
 		return v.render("key", "Key "+id.String(), page)

@@ -16,7 +16,7 @@ import (
 // overviewRows is the length of each list in the overview.
 const overviewRows = 6
 
-// A period is a stretch of time that ends now, cut into spans.
+// A period is a length of time that ends now, divided into equal spans.
 type period struct {
 	Name, Label, Each string
 	span              time.Duration
@@ -24,7 +24,7 @@ type period struct {
 	layout            string
 }
 
-// End is where the span that begins at start ends.
+// End returns the end of the span that begins at start.
 func (p period) End(start time.Time) time.Time { return start.Add(p.span) }
 
 var periods = []period{
@@ -45,7 +45,8 @@ type overviewPage struct {
 	Changes    api.Page[api.Event]
 }
 
-// A chart has a scale of its own, since rejections would vanish on that of accepts. Lengths are in percent.
+// A chart is a bar chart of accepts or of rejections. Each has its own scale, since
+// rejections would be invisible on the scale of accepts. All lengths are percentages.
 type chart struct {
 	Name, Href  string
 	Total, Peak int64
@@ -73,15 +74,20 @@ func overview(v *visit) (err error) {
 		return v.redirect(link("/search"))
 	}
 	chosen := max(slices.IndexFunc(periods, func(p period) bool { return p.Name == v.Query.Get("period") }), 0)
-	ctx, few, page := v.r.Context(), registry.Paging{Limit: overviewRows}, &overviewPage{Period: periods[chosen], Periods: periods}
-	if page.Activity, err = v.api.Investigator.Activity(ctx, v.Caller, v.now(), page.Period.span, page.Period.spans); err != nil {
+	ctx := v.r.Context()
+	few := registry.Paging{Limit: overviewRows}
+	page := &overviewPage{Period: periods[chosen], Periods: periods}
+	page.Activity, err = v.api.Investigator.Activity(ctx, v.Caller, v.now(), page.Period.span, page.Period.spans)
+	if err != nil {
 		return err
 	}
 	page.Since = page.Spans[0].Start.Format(time.RFC3339)
-	if page.Rejections, err = v.api.Investigator.Verdicts(ctx, v.Caller, url.Values{"accepted": {"false"}, "since": {page.Since}}, few); err != nil {
+	page.Rejections, err = v.api.Investigator.Verdicts(ctx, v.Caller, url.Values{"accepted": {"false"}, "since": {page.Since}}, few)
+	if err != nil {
 		return err
 	}
-	if page.Changes, err = v.admitted.Snapshot.Events(v.Caller.Role, few); err != nil {
+	page.Changes, err = v.admitted.Snapshot.Events(v.Caller.Role, few)
+	if err != nil {
 		return err
 	}
 	page.Charts = []chart{
@@ -98,14 +104,15 @@ func overview(v *visit) (err error) {
 func (p *overviewPage) chart(name, accepted string, of func(investigate.Span) int64) chart {
 	c := chart{Name: name, Href: link("/search", "accepted", accepted, "since", p.Since)}
 	for _, span := range p.Spans {
-		c.Total, c.Peak = c.Total+of(span), max(c.Peak, of(span))
+		c.Total += of(span)
+		c.Peak = max(c.Peak, of(span))
 	}
 	width := 100 / float64(len(p.Spans))
 	for i, span := range p.Spans {
 		if of(span) == 0 {
 			continue
 		}
-		height := max(100*float64(of(span))/float64(c.Peak), 3) // a single verdict stays visible
+		height := max(100*float64(of(span))/float64(c.Peak), 3) // The minimum keeps a single verdict visible.
 		c.Bars = append(c.Bars, bar{
 			X: float64(i) * width, Y: 100 - height, Width: width * 0.8, Height: height,
 			Title: fmt.Sprintf("%s: %s %s", span.Start.Format(p.Period.layout), count(of(span)), name),
@@ -115,6 +122,8 @@ func (p *overviewPage) chart(name, accepted string, of func(investigate.Span) in
 	return c
 }
 
+// leading returns the most frequent reasons, each with its count as a percentage of the
+// largest.
 func leading(counts map[api.Reason]int64) (shares []share) {
 	reasons := slices.SortedFunc(maps.Keys(counts), func(a, b api.Reason) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
 	for _, reason := range reasons[:min(len(reasons), overviewRows)] {

@@ -144,7 +144,7 @@ func TestAnAdminRunsTheRegistry(t *testing.T) {
 	admin.post("/console/keys", "deployer", "..", "public_key", private).want(400, "private").lacks("MC4CAQAw")
 	admin.post("/console/keys", "deployer", strings.Repeat("x", 1<<20)).want(413, "at most 1 MiB")
 	page := admin.post("/console/keys", "deployer", "..", "public_key", key.PublicKey.String()+"\r\n", "tenant_id", "eu", "not_after", "").location()
-	admin.get(page).want(200, "active", "any agent, tenant eu", "Nothing was accepted")
+	admin.get(page).want(200, "active", "any agent, tenant eu", "No accepted verdict relied on this key")
 	admin.post(page+"/retire", "not_after", "soon").want(400, "RFC 3339")
 	admin.get(admin.post(page+"/retire").location()).want(200, "retired")
 	admin.post(page+"/revoke", "reason", " ").want(400, "must say why")

@@ -2,7 +2,7 @@ package console
 
 import "github.com/verifierd/verifierd/api"
 
-// checkNames are what pages call the predicate's checks.
+// checkNames holds the name that pages show for each check.
 var checkNames = map[api.Check]string{
 	api.CheckForm: "Form", api.CheckKey: "Key", api.CheckRevocation: "Revocation", api.CheckSignature: "Signature",
 	api.CheckValidity: "Validity", api.CheckOutput: "Output", api.CheckAncestry: "Ancestry", api.CheckCoSigners: "Co-signers",
@@ -10,7 +10,8 @@ var checkNames = map[api.Check]string{
 	api.CheckNonce: "Nonce", api.CheckReplay: "Replay",
 }
 
-// An explanation puts a reason in plain words.
+// An explanation describes a reason for rejection: a headline, what it means, and what to
+// do next.
 type explanation struct{ Headline, Meaning, Next string }
 
 func explain(reason api.Reason) explanation { return explanations[reason] }
@@ -49,7 +50,7 @@ var explanations = map[api.Reason]explanation{
 	api.OutputMismatch: {"The output is not what was signed",
 		"The bytes that the consumer holds differ from those that the agent released.",
 		"Do not act on them. If the detail blames a newline or an encoding, fix what carries the output. Otherwise treat it as tampering on the way."},
-	api.DepthMismatch: {"A receipt is out of place",
+	api.DepthMismatch: {"A receipt is in the wrong position",
 		"It was signed for another position, so receipts were dropped, added or reordered.",
 		"Get the whole chain from the producer, root first, and look for a relay that trims it."},
 	api.ParentMismatch: {"A receipt names another parent",
@@ -59,7 +60,7 @@ var explanations = map[api.Reason]explanation{
 		"The receipt commits to its parent or ancestors by hash, and those presented have other hashes.",
 		"Search for the parent that it commits to, and compare that with the one presented. One may have been swapped."},
 	api.RootNotAllowed: {"This deployer may not start a chain",
-		"Its policy lets it work only when somebody delegates to it, yet its receipt is the root.",
+		"Its deployer settings let it work only when somebody delegates to it, yet its receipt is the root.",
 		"Find out why it acted alone. If it is meant to, an admin can let it start chains."},
 	api.CosignatureRequired: {"The parent never approved this delegation",
 		"The edge needs the parent's co-signature, and has none. The child attached itself to the chain.",
@@ -99,18 +100,19 @@ var explanations = map[api.Reason]explanation{
 		"Look at the parent's descendants. If all are wanted, the producer must set a higher limit; if not, find who made the others."},
 }
 
-// A checkState is how far one check got.
+// A checkState says whether one check passed, failed, was not run or was not reached.
 type checkState struct{ Name, State string }
 
-// checksOf lists the checks up to a reason, which is empty if none failed. Those in leftOut did not apply.
-func checksOf(reason api.Reason, leftOut map[api.Check]bool) (checks []checkState) {
+// checksOf returns the state of every check. The reason is empty if none failed, and
+// skipped holds the checks that did not apply.
+func checksOf(reason api.Reason, skipped map[api.Check]bool) (checks []checkState) {
 	failed := reason.Check()
 	for check := api.CheckForm; check <= api.CheckReplay; check++ {
 		state := "passed"
 		switch {
 		case check == failed:
 			state = "failed"
-		case leftOut[check]:
+		case skipped[check]:
 			state = "not run"
 		case reason != "" && check > failed:
 			state = "not reached"

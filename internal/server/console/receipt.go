@@ -10,15 +10,15 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// descendantsShown is small because each is checked as it is read.
+// descendantsShown is small because each descendant is verified as it is read.
 const descendantsShown = 20
 
 type receiptPage struct {
 	Receipt *node
 	History api.History
-	// Broken is the first receipt, from the root down, that no longer holds.
+	// Broken is the first receipt, from the root down, that is no longer valid.
 	Broken *api.HistoryItem
-	// Above is the parent at which a long history goes on.
+	// Above is the oldest receipt shown, if the history is too long for one page.
 	Above       *node
 	Drawing     *drawing
 	Timeline    timeline
@@ -33,27 +33,34 @@ func showReceipt(v *visit) (err error) {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
-	ctx, page := v.r.Context(), receiptPage{}
-	if page.History, err = v.api.Investigator.History(ctx, v.Caller, id, api.DefaultHistoryDepth); err != nil {
+	ctx := v.r.Context()
+	var page receiptPage
+	page.History, err = v.api.Investigator.History(ctx, v.Caller, id, api.DefaultHistoryDepth)
+	if err != nil {
 		return err
 	}
-	bundle, faults := page.History.Bundle(), map[place]api.Reason{}
+	bundle := page.History.Bundle()
+	faults := map[location]api.Reason{}
 	for position := range bundle.Chain {
 		item := &page.History.Items[len(bundle.Chain)-1-position]
-		if faults[place{receipt.MainChain, position}] = item.Reason; item.Reason != "" {
+		faults[location{receipt.MainChain, position}] = item.Reason
+		if item.Reason != "" {
 			page.Broken = cmp.Or(page.Broken, item)
 		}
 	}
 	g := newGraph(bundle, bundle.Chain[0].AncestryDepth, faults)
-	page.Receipt, page.Timeline = g.main[len(g.main)-1], timelineOf(g.main)
+	page.Receipt = g.main[len(g.main)-1]
+	page.Timeline = timelineOf(g.main)
 	page.Drawing = v.draw(g, page.Receipt, func(n *node) string { return receiptLink(n.ID) })
-	page.Drawing.Claimed, page.Timeline.Claimed = page.Broken != nil, page.Broken != nil
+	page.Drawing.Claimed = page.Broken != nil
+	page.Timeline.Claimed = page.Broken != nil
 	if len(g.main) == api.DefaultHistoryDepth && !page.History.Complete {
 		page.Above = g.main[0]
 	}
 	if v.MayInvestigate() {
 		paging := registry.Paging{Limit: descendantsShown, Cursor: v.Query.Get("cursor")}
-		if page.Descendants, err = v.api.Investigator.Descendants(ctx, v.Caller, id, paging); err != nil {
+		page.Descendants, err = v.api.Investigator.Descendants(ctx, v.Caller, id, paging)
+		if err != nil {
 			return err
 		}
 	}
@@ -79,7 +86,7 @@ func showContent(v *visit) error {
 	if v.Form.Has("download") {
 		v.w.Header().Set("Content-Type", "application/octet-stream")
 		v.w.Header().Set("Content-Disposition", "attachment; filename=output-"+short(id)+".bin")
-		_, _ = v.w.Write(replay.Output) // fails only if the reader has gone
+		_, _ = v.w.Write(replay.Output) // This fails only if the browser has disconnected.
 		return nil
 	}
 	earlier := max(len(replay.Steps)-maxSteps, 0)
@@ -105,7 +112,8 @@ func compareTraces(v *visit) (err error) {
 	var page struct {
 		Left, Right receipt.Hash
 		api.Comparison
-		// Differing steps are known to differ, and Unknown ones may. Listed is their sum.
+		// Differing counts the steps that are known to differ, and Unknown those that may differ.
+		// Listed is their sum.
 		Differing, Unknown, Listed int
 	}
 	if err := v.pathID(&page.Left); err != nil {
@@ -114,7 +122,8 @@ func compareTraces(v *visit) (err error) {
 	if err := page.Right.UnmarshalText([]byte(strings.TrimSpace(v.Query.Get("with")))); err != nil {
 		return badRequest("the other receipt's id %v", err)
 	}
-	if page.Comparison, err = v.api.Investigator.Compare(v.r.Context(), v.Caller, page.Left, page.Right, nil); err != nil {
+	page.Comparison, err = v.api.Investigator.Compare(v.r.Context(), v.Caller, page.Left, page.Right, nil)
+	if err != nil {
 		return err
 	}
 	page.Differing, page.Unknown = page.Counts()
@@ -123,14 +132,15 @@ func compareTraces(v *visit) (err error) {
 	return v.render("compare", "Two traces", &page)
 }
 
-// stepsToShow keeps the order, but does not let steps that only may differ crowd out those that do.
+// stepsToShow returns at most maxSteps steps, in order. Steps that are known to differ
+// take priority over those that only may differ.
 func stepsToShow(steps []api.StepDifference, differing int) (shown []api.StepDifference) {
-	roomForUnknown := maxSteps - differing
+	unknownAllowed := maxSteps - differing
 	for _, step := range steps {
 		if len(step.Differs) == 0 {
-			roomForUnknown--
+			unknownAllowed--
 		}
-		if len(shown) < maxSteps && (len(step.Differs) > 0 || roomForUnknown >= 0) {
+		if len(shown) < maxSteps && (len(step.Differs) > 0 || unknownAllowed >= 0) {
 			shown = append(shown, step)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 )
 
-// deployerKeysShown is small because each comes with its impact.
+// deployerKeysShown is small because the impact of each key must be counted.
 const deployerKeysShown = 5
 
 func deployerLink(name string) string { return link("/deployer", "name", name) }
@@ -31,7 +31,8 @@ type deployerPage struct {
 
 func showDeployer(v *visit) (err error) {
 	var page deployerPage
-	if page.Deployer, err = v.admitted.Snapshot.NeedDeployer(v.Query.Get("name")); err != nil {
+	page.Deployer, err = v.admitted.Snapshot.NeedDeployer(v.Query.Get("name"))
+	if err != nil {
 		return err
 	}
 	keys, err := v.admitted.Snapshot.Keys(page.Name, registry.Paging{Limit: deployerKeysShown})
@@ -43,7 +44,8 @@ func showDeployer(v *visit) (err error) {
 	for _, key := range keys.Items {
 		shown := keyPage{Key: key}
 		if noImpact == nil {
-			if shown.Impact, err = v.impact(key.KeyID, impactBudget/int64(len(keys.Items))); err != nil {
+			shown.Impact, err = v.impact(key.KeyID, impactBudget/int64(len(keys.Items)))
+			if err != nil {
 				noImpact = v.problemFor(err)
 			}
 		}
@@ -71,7 +73,7 @@ func patchDeployer(v *visit) error {
 		return err
 	}
 	if deployer == before {
-		return nothingChanged("the deployer has that policy already")
+		return nothingChanged("the deployer has those settings already")
 	}
 	return v.redirect(deployerLink(deployer.Name))
 }
@@ -100,10 +102,12 @@ func (v *visit) renderTokens(snapshot *registry.Snapshot, created *api.NewToken)
 	return v.render("tokens", "Tokens", tokensPage{tokens, created, v.now()})
 }
 
-// createToken answers with the page itself: a redirect would have to carry the secret.
+// createToken renders the page directly, because a redirect would have to carry the secret
+// in its address.
 func createToken(v *visit) (err error) {
 	request := &api.CreateToken{Name: v.field("name"), Role: api.Role(v.field("role"))}
-	if request.ExpiresAt, err = v.optionalTime("expires_at"); err != nil {
+	request.ExpiresAt, err = v.optionalTime("expires_at")
+	if err != nil {
 		return err
 	}
 	created, err := v.api.Registry.CreateToken(v.r.Context(), registry.By(v.Caller), request)

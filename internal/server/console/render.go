@@ -28,7 +28,7 @@ import (
 //go:embed templates static
 var files embed.FS
 
-// maxShownBytes bounds one block of content or JSON.
+// maxShownBytes limits the size of one block of content or JSON on a page.
 const maxShownBytes = 64 << 10
 
 var functions = template.FuncMap{
@@ -40,10 +40,11 @@ var functions = template.FuncMap{
 	"words":   func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
 }
 
-// templates holds each page, with the shared parts, whose files begin with "shared".
+// templates returns each page's template by name. Every page includes the files whose
+// names begin with "shared".
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	shared := template.Must(template.New("").Funcs(functions).ParseFS(files, "templates/shared*"))
-	names, _ := fs.Glob(files, "templates/*") // the pattern is well-formed
+	names, _ := fs.Glob(files, "templates/*") // Glob fails only on a malformed pattern.
 	parsed := map[string]*template.Template{}
 	for _, file := range names {
 		parsed[strings.TrimSuffix(path.Base(file), ".html")] = template.Must(template.Must(shared.Clone()).ParseFS(files, file))
@@ -51,13 +52,14 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 	return parsed
 })
 
-// render sends a page. Invisible and direction-changing characters are spelt
-// out in the finished page, so that no template can forget to.
+// render sends a page. It escapes invisible and direction-changing characters in the
+// finished HTML, so that no template can forget to.
 func (v *visit) render(page, title string, data any) error {
-	v.Title, v.Data = title, data
+	v.Title = title
+	v.Data = data
 	var html strings.Builder
 	if err := templates()[page].ExecuteTemplate(&html, "layout", v); err != nil {
-		return err
+		return fmt.Errorf("rendering the %s page: %w", page, err)
 	}
 	lines := strings.Split(html.String(), "\n")
 	for i, line := range lines {
@@ -69,11 +71,12 @@ func (v *visit) render(page, title string, data any) error {
 	} else {
 		v.w.WriteHeader(http.StatusOK)
 	}
-	_, _ = io.WriteString(v.w, strings.Join(lines, "\n")) // fails only if the reader has gone
+	_, _ = io.WriteString(v.w, strings.Join(lines, "\n")) // This fails only if the browser has disconnected.
 	return nil
 }
 
-// exact is for the value of a field, which must be sent back as it came, and so must not be spelt out.
+// exact encodes the value of a form field as character references. The browser must send
+// the value back unchanged, so render must find nothing in it to escape.
 func exact(text string) template.HTML {
 	var escaped strings.Builder
 	for _, r := range template.HTMLEscapeString(strings.ReplaceAll(text, "\r\n", "\n")) {
@@ -86,7 +89,8 @@ func exact(text string) template.HTML {
 	return template.HTML(escaped.String())
 }
 
-// name quotes one that would pass for another, since a browser drops spare spaces.
+// name prepares a name for display. It quotes a name with extra white space, which a
+// browser would collapse so that it looked like another name.
 func name(text string) string {
 	switch {
 	case text == "":
@@ -111,7 +115,7 @@ func last[T any](list []T) (item T) {
 	return item
 }
 
-// short is the start of a digest.
+// short returns the first twelve digits of a digest.
 func short(id fmt.Stringer) string { return id.String()[:12] }
 
 func indented(text string) string {
@@ -124,7 +128,8 @@ func indented(text string) string {
 	return clip(maxShownBytes, text)
 }
 
-// excerpt shows the start of content, as a dump unless it is text.
+// excerpt returns the start of some content, as text if it is UTF-8 and otherwise as a hex
+// dump.
 func excerpt(limit int, content []byte) string {
 	if utf8.Valid(content) {
 		return clip(limit, string(content[:min(len(content), limit+1)]))
@@ -141,7 +146,8 @@ func plural(n any, noun string) string {
 	return count(n) + " " + noun
 }
 
-// sentence capitalises a message, unless it begins with a member's name.
+// sentence capitalises a message and ends it with a full stop. A message that begins with
+// the name of a JSON member keeps its case.
 func sentence(text string) string {
 	word, _, _ := strings.Cut(text, " ")
 	if first, size := utf8.DecodeRuneInString(text); size > 0 && !strings.ContainsAny(word, "_.") {

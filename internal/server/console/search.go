@@ -12,6 +12,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/problem"
@@ -20,15 +21,17 @@ import (
 
 const depositsShown = 5
 
-// commonFilters have controls of their own, and are never what the one box means.
-var commonFilters = []string{"accepted", "since", "until"}
+// commonFilters have their own controls on the page, so the search box is never read as
+// one of them.
+var commonFilters = []string{filters.Accepted, filters.Since, filters.Until}
 
 type searchPage struct {
-	// Filters are those in force, the one box's included.
+	// Filters are the filters in force, including the one that the search box was read as.
 	Filters url.Values
-	// Readings are the filters under which the text in the box finds something. The first is shown.
+	// Readings are the filters under which the search box's text finds something. The page
+	// shows the results of the first.
 	Readings []string
-	// Shortcuts are the things that the filters name.
+	// Shortcuts link to the key, deployer or receipt that the filters name.
 	Shortcuts []shortcut
 	Verdicts  api.Page[api.Verdict]
 	Deposits  api.Page[api.Deposit]
@@ -39,23 +42,23 @@ type searchPage struct {
 
 type shortcut struct{ Kind, Name, Href string }
 
-// With is the address of this search with some filters changed.
+// With returns the address of this search, with the given filters changed.
 func (p *searchPage) With(pairs ...string) string { return linkWith("/search", p.Filters, pairs...) }
 
-// Export is the address of every match in one file.
+// Export returns the address that downloads every match in one file.
 func (p *searchPage) Export(format string) string {
 	return linkWith("/export", p.Filters, "format", format)
 }
 
 func search(v *visit) error {
-	// A form sends its empty fields too. Dropping them makes an address worth sharing.
+	// A form sends its empty fields too. Dropping them makes the address short enough to share.
 	for name := range v.Query {
 		if v.Query.Get(name) == "" {
 			return v.redirect(v.Here())
 		}
 	}
-	// Addresses get shared, so a salt does not stay in one. The search below reports a bad one.
-	if applied, err := investigate.ApplySalt(v.Query); err == nil && v.Query.Has("output_salt") {
+	// People share addresses, so redirect to one without the salt. The search below reports a malformed salt.
+	if applied, err := investigate.ApplySalt(v.Query); err == nil && v.Query.Has(filters.OutputSalt) {
 		return v.redirect(linkWith("/search", applied))
 	}
 	text := strings.TrimSpace(v.Query.Get("q"))
@@ -67,7 +70,7 @@ func search(v *visit) error {
 		}
 	}
 	page := &searchPage{Filters: maps.Clone(v.Query), Reasons: api.Reasons()}
-	page.Others = slices.DeleteFunc(slices.Clone(investigate.VerdictFilters), func(name string) bool {
+	page.Others = slices.DeleteFunc(slices.Clone(filters.Names(filters.Verdicts)), func(name string) bool {
 		return name == "reason" || slices.Contains(commonFilters, name)
 	})
 	page.Filters.Del("q")
@@ -86,40 +89,44 @@ func hasStatus(err error, status int) bool {
 }
 
 func (p *searchPage) find(v *visit, text string) (err error) {
-	ctx, investigator := v.r.Context(), v.api.Investigator
+	ctx := v.r.Context()
+	investigator := v.api.Investigator
 	if text != "" {
-		if err := p.read(v, text); err != nil {
+		if err := p.interpret(v, text); err != nil {
 			return err
 		}
 	}
 	if err := p.addShortcuts(v, text); err != nil || text != "" && p.Readings == nil {
 		return err
 	}
-	if p.Verdicts, err = investigator.Verdicts(ctx, v.Caller, p.Filters, v.paging()); err != nil || v.Query.Has("cursor") {
+	p.Verdicts, err = investigator.Verdicts(ctx, v.Caller, p.Filters, v.paging())
+	if err != nil || v.Query.Has("cursor") {
 		return err
 	}
 	// Deposits have no outcome and no consumer, so those filters rule them out.
-	if p.Deposits, err = investigator.Deposits(ctx, v.Caller, p.Filters, registry.Paging{Limit: depositsShown}); hasStatus(err, http.StatusBadRequest) {
+	p.Deposits, err = investigator.Deposits(ctx, v.Caller, p.Filters, registry.Paging{Limit: depositsShown})
+	if hasStatus(err, http.StatusBadRequest) {
 		return nil
 	}
 	return err
 }
 
-// read tries the text as each filter that is not set. The filters' own parser refuses those that it cannot be.
-func (p *searchPage) read(v *visit, text string) error {
+// interpret tries the search box's text as the value of each filter that is not set, and
+// records those that find something. Filters for which the text is malformed are skipped.
+func (p *searchPage) interpret(v *visit, text string) error {
 	one := registry.Paging{Limit: 1}
-	if len(p.Filters) > 0 { // a fault in these must not pass for no match
+	if len(p.Filters) > 0 { // An error in the other filters must be reported, and not look like no match.
 		if _, err := v.api.Investigator.Verdicts(v.r.Context(), v.Caller, p.Filters, one); err != nil {
 			return err
 		}
 	}
-	for _, name := range investigate.VerdictFilters {
-		if slices.Contains(commonFilters, name) || name == "output_salt" || p.Filters.Has(name) && p.Filters.Get(name) != text {
+	for _, name := range filters.Names(filters.Verdicts) {
+		if slices.Contains(commonFilters, name) || name == filters.OutputSalt || p.Filters.Has(name) && p.Filters.Get(name) != text {
 			continue
 		}
-		filters := maps.Clone(p.Filters)
-		filters.Set(name, text)
-		found, err := v.api.Investigator.Verdicts(v.r.Context(), v.Caller, filters, one)
+		candidate := maps.Clone(p.Filters)
+		candidate.Set(name, text)
+		found, err := v.api.Investigator.Verdicts(v.r.Context(), v.Caller, candidate, one)
 		if err != nil && !hasStatus(err, http.StatusBadRequest) {
 			return err
 		}
@@ -155,7 +162,7 @@ func (p *searchPage) addShortcuts(v *visit, text string) error {
 
 // export downloads every verdict that matches the query's filters.
 func export(v *visit) error {
-	filters := maps.Clone(v.Query)
-	filters.Del("format")
-	return v.api.SendExport(v.w, v.r, v.Caller, filters, api.Format(v.Query.Get("format")))
+	query := maps.Clone(v.Query)
+	query.Del("format")
+	return v.api.SendExport(v.w, v.r, v.Caller, query, api.Format(v.Query.Get("format")))
 }

@@ -33,9 +33,11 @@ func showVerdict(v *visit) error {
 		return err
 	}
 	report := verdict.Report()
-	failedAt, first := failedPlace(&report), 0
-	if verdict.Inputs.RemnantSHA256 != nil { // only the failing receipt was kept
-		failedAt, first = place{receipt.MainChain, 0}, failedAt.position
+	failedAt := failedLocation(&report)
+	first := 0
+	if verdict.Inputs.RemnantSHA256 != nil { // The bundle was too large, so only the failing receipt was kept.
+		first = failedAt.position
+		failedAt = location{receipt.MainChain, 0}
 	}
 	page := verdictPage{
 		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[api.Check]bool{}),
@@ -66,8 +68,8 @@ func (v *visit) revokedKeys(verdict *ledger.Decoded) (revoked []receipt.KeyID) {
 	for r := range verdict.Bundle.Receipts() {
 		note(r.KeyID)
 	}
-	for _, witness := range verdict.Inputs.Witnesses {
-		note(witness.KeyID)
+	for _, coSigner := range verdict.Inputs.Witnesses {
+		note(coSigner.KeyID)
 	}
 	return revoked
 }

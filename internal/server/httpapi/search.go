@@ -9,7 +9,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -25,17 +25,17 @@ var exportTypes = map[api.Format]string{api.FormatCSV: "text/csv; charset=utf-8"
 
 func (a *API) searchRoutes() []route {
 	return []route{
-		{method: "GET", path: "/verdicts", operation: access.ReadEvidence, handle: a.searchVerdicts, query: slices.Concat(investigate.VerdictFilters, pagingParameters, []string{"format"})},
-		{method: "GET", path: "/deposits", operation: access.ReadEvidence, handle: a.searchDeposits, query: slices.Concat(investigate.DepositFilters, pagingParameters)},
-		{method: "GET", path: "/keys/{key_id}/impact", operation: access.Investigate, handle: a.keyImpact, query: investigate.ImpactFilters},
+		{method: "GET", path: "/verdicts", operation: access.ReadEvidence, handle: a.searchVerdicts, query: slices.Concat(filters.Names(filters.Verdicts), pagingParameters, []string{"format"})},
+		{method: "GET", path: "/deposits", operation: access.ReadEvidence, handle: a.searchDeposits, query: slices.Concat(filters.Names(filters.Deposits), pagingParameters)},
+		{method: "GET", path: "/keys/{key_id}/impact", operation: access.Investigate, handle: a.keyImpact, query: filters.Names(filters.Times)},
 	}
 }
 
 // searchFilters returns the query without its paging and format parameters.
 func (c *call) searchFilters() url.Values {
-	filters := maps.Clone(c.query)
-	maps.DeleteFunc(filters, func(name string, _ []string) bool { return name == "format" || slices.Contains(pagingParameters, name) })
-	return filters
+	query := maps.Clone(c.query)
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return name == "format" || slices.Contains(pagingParameters, name) })
+	return query
 }
 
 func (a *API) searchVerdicts(c *call) error {
@@ -78,9 +78,9 @@ func (a *API) exportVerdicts(c *call, format api.Format) error {
 // SendExport streams the verdicts that match the filters as a download. It returns an
 // error only if it has sent nothing. On a later failure it aborts the connection, so that
 // a partial file does not look complete.
-func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Principal, filters url.Values, format api.Format) error {
+func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Principal, query url.Values, format api.Format) error {
 	out := &exportWriter{w: w, format: format}
-	err := a.Investigator.Export(r.Context(), caller, filters, format, out)
+	err := a.Investigator.Export(r.Context(), caller, query, format, out)
 	if err == nil || !out.started {
 		return err
 	}

@@ -8,15 +8,18 @@ import (
 )
 
 const (
-	// memoryLimit has the collector work harder, sooner than let the process pass 1 GiB.
+	// memoryLimit is the Go runtime's soft limit. It makes the garbage collector work harder
+	// before the process would pass 1 GiB.
 	memoryLimit = 700 << 20
-	// memoryPerEvent is added for the registry, which is held whole and is no garbage.
+	// memoryPerEvent is added to the limit for each registry event, because the whole registry
+	// stays in memory.
 	memoryPerEvent = 1 << 10
-	// forgedRowsInterval bounds how late the alarm for a forged registry row is. The row is ignored from the start.
+	// forgedRowsInterval is the longest delay before a forged registry row raises the alarm.
+	// The row itself is ignored from the start.
 	forgedRowsInterval = 5 * time.Second
 )
 
-// everySecond returns a loop for inBackground.
+// everySecond returns a loop for inBackground that calls do once a second.
 func everySecond(do func(context.Context)) func(context.Context) { return every(time.Second, do) }
 
 func every(interval time.Duration, do func(context.Context)) func(context.Context) {
@@ -32,6 +35,8 @@ func every(interval time.Duration, do func(context.Context)) func(context.Contex
 	}
 }
 
+// evictStalled ends the transactions of replicas that stalled while they held the
+// registry's lock.
 func (r *Replica) evictStalled(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
@@ -48,7 +53,8 @@ func (r *Replica) reportForgedRows(ctx context.Context) {
 	}
 }
 
-// limitMemory is for a replica that has the process to itself.
+// limitMemory keeps the runtime's memory limit up to date, unless GOMEMLIMIT is set. The
+// limit is process-wide, so call it only if the replica is alone in its process.
 func (r *Replica) limitMemory() {
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
