@@ -21,10 +21,10 @@ type Inclusion struct {
 	Checkpoint string     `json:"checkpoint"`
 }
 
-// Evidence is all that it takes to recompute a verdict offline. The leaf
-// commits to Verdict and Inputs, and Inputs to the rest.
+// Evidence holds everything that is needed to recompute a verdict offline. The log's leaf
+// commits to Verdict and Inputs, and Inputs commits to the receipts, keys and deployers.
 type Evidence struct {
-	// Verdict is a Verdict.
+	// Verdict is the JSON of a [Verdict].
 	Verdict jsontext.Value `json:"verdict"`
 	// Inputs is what the checks read, besides receipts, keys and deployers.
 	Inputs          jsontext.Value  `json:"inputs"`
@@ -35,7 +35,8 @@ type Evidence struct {
 	Log             Inclusion       `json:"log"`
 }
 
-// EvidenceKey is a Key as it stood, less the members that no verdict commits to.
+// EvidenceKey is a [Key] as it was at the time of the verdict, without the members that
+// verdicts do not commit to.
 type EvidenceKey struct {
 	KeyID     receipt.KeyID `json:"key_id"`
 	Deployer  string        `json:"deployer"`

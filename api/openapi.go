@@ -1,8 +1,8 @@
 package api
 
-import _ "embed" // for the description
+import _ "embed" // Enables go:embed.
 
-// OpenAPI is the description that the server gives at /openapi.yaml.
+// OpenAPI is the OpenAPI document that the service serves at /openapi.yaml.
 //
 //go:embed openapi.yaml
 var OpenAPI string

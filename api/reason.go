@@ -36,7 +36,8 @@ const (
 	FanoutExceeded      Reason = "fanout_exceeded"
 )
 
-// Check is one of the protocol's checks. They run in the order of their numbers.
+// Check identifies one of the protocol's checks. They run in ascending order. CheckReplay
+// is the replay check, and those before it are the stateless checks.
 type Check int
 
 // The checks.
@@ -109,8 +110,8 @@ func (r Reason) Check() Check {
 	return 0
 }
 
-// FromReplayState reports whether the reason rests on other verdicts, so that
-// it cannot be recomputed from one request.
+// FromReplayState reports whether the reason comes from the replay check. Such a reason
+// depends on earlier verdicts, so it cannot be recomputed from the request alone.
 func (r Reason) FromReplayState() bool { return r.Check() == CheckReplay }
 
 // MarshalJSON writes the empty reason as null.

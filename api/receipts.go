@@ -6,7 +6,7 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Limits on reading about a receipt.
+// Limits on histories, replays and comparisons.
 const (
 	// DefaultHistoryDepth and MaxHistoryDepth bound the items of a history.
 	DefaultHistoryDepth = 100
@@ -21,12 +21,12 @@ const (
 type StoredReceipt struct {
 	ReceiptID receipt.Hash     `json:"receipt_id"`
 	Receipt   *receipt.Receipt `json:"receipt"`
-	// ParentReceiptID is nil at a root. It is a claim, which History checks.
+	// ParentReceiptID is nil for a root. It is an unverified claim; a [History] checks it.
 	ParentReceiptID *receipt.Hash `json:"parent_receipt_id"`
 	FirstSeenAt     time.Time     `json:"first_seen_at"`
 }
 
-// History is a receipt and its ancestors, checked again as they were read.
+// History is a receipt and its ancestors, checked against the keys as they are now.
 type History struct {
 	// Items run from the receipt up to its root.
 	Items []HistoryItem `json:"items"`
@@ -34,10 +34,10 @@ type History struct {
 	Depth int `json:"depth"`
 	// Complete means that the root was reached; if not, Note says why.
 	Complete bool `json:"complete"`
-	// Valid means that it is complete, and that every item holds.
+	// Valid means that the history is complete and that every item passes its checks.
 	Valid bool    `json:"valid"`
 	Note  *string `json:"note"`
-	// AuxiliaryChains are the stored branches that the items may rest on.
+	// AuxiliaryChains are the stored branches that the items may depend on.
 	AuxiliaryChains []receipt.Chain `json:"auxiliary_chains,omitzero"`
 }
 
@@ -52,20 +52,23 @@ func (h *History) Bundle() *receipt.Bundle {
 	return bundle
 }
 
-// HistoryItem is one receipt of a history. One that was not found has only its id.
+// HistoryItem is one receipt of a history. If the receipt was not found, only ReceiptID is
+// set.
 type HistoryItem struct {
 	ReceiptID   receipt.Hash     `json:"receipt_id"`
 	Found       bool             `json:"found"`
 	Receipt     *receipt.Receipt `json:"receipt"`
 	FirstSeenAt *time.Time       `json:"first_seen_at"`
-	// Reason is that of the first check that it fails now.
+	// Reason names the first check that the receipt now fails. It is empty if all pass.
 	Reason Reason `json:"reason"`
 	Detail string `json:"detail,omitzero"`
-	// Intact means that it would hold had no key been revoked and no deployer suspended.
+	// Intact means that the receipt would pass if no key had been revoked and no deployer
+	// suspended.
 	Intact bool `json:"intact"`
 }
 
-// Replay is a receipt's retained content, and what led to it.
+// Replay is a receipt's retained content and the steps that led to it, as an investigator
+// reads them. It is unrelated to the replay check.
 type Replay struct {
 	ReceiptID receipt.Hash `json:"receipt_id"`
 	Output    []byte       `json:"output_base64"`
@@ -73,7 +76,7 @@ type Replay struct {
 	OutputSalt *receipt.Salt `json:"output_salt,omitzero"`
 	// Steps are its ancestors, root first.
 	Steps []ReplayStep `json:"steps"`
-	// Valid is that of the receipt's history.
+	// Valid reports whether the receipt's history is valid.
 	Valid bool `json:"valid"`
 }
 
@@ -87,13 +90,14 @@ type ReplayStep struct {
 	Output *[]byte `json:"output_base64,omitzero"`
 	// OutputSalt comes with Output if the step's output_hash is salted.
 	OutputSalt *receipt.Salt `json:"output_salt,omitzero"`
-	// Omitted marks content that would have passed MaxReplayBytes. Replay that step to get it.
+	// Omitted means that the content was left out to stay within MaxReplayBytes. Request a
+	// replay of this step's receipt to get it.
 	Omitted bool `json:"omitted,omitzero"`
 }
 
 // Compare is the optional body of a comparison.
 type Compare struct {
-	// SaltedOutputs may be in any order. Each must be that of a salted step of either trace.
+	// SaltedOutputs may be in any order. Each must match a salted step in one of the traces.
 	SaltedOutputs []SaltedOutput `json:"salted_outputs"`
 }
 
@@ -104,16 +108,16 @@ type SaltedOutput struct {
 	OutputSalt   receipt.Salt `json:"output_salt"`
 }
 
-// Comparison sets two traces side by side. A trace is a receipt and every
+// Comparison lists the differences between two traces. A trace is a receipt and every
 // receipt that it derives from, whichever agent signed it.
 type Comparison struct {
 	// Steps are those that differ or may differ, in order.
 	Steps []StepDifference `json:"steps"`
 	// Same counts the steps that are known to be the same.
 	Same int `json:"same"`
-	// Complete means that every receipt of both traces is stored. Those that are not may differ.
+	// Complete means that every receipt of both traces is stored. Missing receipts may differ.
 	Complete bool `json:"complete"`
-	// Valid means that both histories are.
+	// Valid means that both histories are valid.
 	Valid bool `json:"valid"`
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// PublicKey is a raw Ed25519 public key, in JSON as hex.
+// PublicKey is a raw Ed25519 public key. Its JSON form is a hex string.
 type PublicKey [32]byte
 
 func (k PublicKey) String() string { return hex.EncodeToString(k[:]) }
@@ -21,15 +21,17 @@ func (k PublicKey) MarshalText() ([]byte, error) { return receipt.Hash(k).Marsha
 // UnmarshalText reads hex in either case.
 func (k *PublicKey) UnmarshalText(text []byte) error { return (*receipt.Hash)(k).UnmarshalText(text) }
 
-// KeyStatus is where a key stands in its life.
+// KeyStatus says whether a key is active, retired or revoked.
 type KeyStatus string
 
 const (
-	// StatusActive is a key that may sign within its window.
+	// StatusActive means that the key may sign within its validity window.
 	StatusActive KeyStatus = "active"
-	// StatusRetired is a key whose window was closed. What it signed before still verifies.
+	// StatusRetired means that the key's validity window was closed. Receipts that it signed
+	// earlier still verify.
 	StatusRetired KeyStatus = "retired"
-	// StatusRevoked is a compromised key. Nothing under it verifies again.
+	// StatusRevoked means that the key is compromised. Nothing that it signed will verify
+	// again.
 	StatusRevoked KeyStatus = "revoked"
 )
 
@@ -39,10 +41,10 @@ type Key struct {
 	Deployer  string        `json:"deployer"`
 	PublicKey PublicKey     `json:"public_key"`
 	Status    KeyStatus     `json:"status"`
-	// The window is NotBefore <= created_at < NotAfter.
+	// A receipt must have NotBefore <= created_at < NotAfter. A nil time sets no bound.
 	NotBefore *time.Time `json:"not_before"`
 	NotAfter  *time.Time `json:"not_after"`
-	// The scope is one system, one tenant, or both.
+	// If SystemID or TenantID is set, the key may sign only for that system or tenant.
 	SystemID *string `json:"system_id"`
 	TenantID *string `json:"tenant_id"`
 
@@ -74,16 +76,19 @@ type RevokeKey struct {
 	Reason string `json:"reason"`
 }
 
-// Deployer is an organisation that holds keys, with its policy.
+// Deployer is an organisation that runs agents and holds signing keys, with its settings.
 type Deployer struct {
 	Name string `json:"name"`
-	// RequireConsent demands this deployer's co-signature on edges that leave its receipts.
+	// RequireConsent means that another deployer needs this one's co-signature to extend its
+	// receipts.
 	RequireConsent bool `json:"require_consent"`
-	MayRoot        bool `json:"may_root"`
-	Suspended      bool `json:"suspended"`
+	// MayRoot means that the deployer may start a chain.
+	MayRoot bool `json:"may_root"`
+	// Suspended means that the deployer's receipts are rejected until an admin resumes it.
+	Suspended bool `json:"suspended"`
 }
 
-// DefaultDeployer returns the policy of a deployer that no admin has changed.
+// DefaultDeployer returns the settings of a deployer that no admin has changed.
 func DefaultDeployer(name string) Deployer {
 	return Deployer{Name: name, RequireConsent: true, MayRoot: true}
 }
@@ -103,7 +108,7 @@ type ApplyKeys struct {
 	DryRun bool     `json:"dry_run,omitzero"`
 }
 
-// Applied lists what an apply changed, or would have.
+// Applied lists what an [ApplyKeys] request changed, or in a dry run would have changed.
 type Applied struct {
 	Pinned  []Key `json:"pinned"`
 	Retired []Key `json:"retired"`
@@ -113,7 +118,8 @@ type Applied struct {
 	EndedEarlier []Key `json:"ended_earlier"`
 }
 
-// Role is what a token may do.
+// Role determines what a token may do. A consumer verifies outputs, a responder has
+// read-only access for investigations, and an admin may do everything.
 type Role string
 
 // The roles.
@@ -123,7 +129,8 @@ const (
 	RoleAdmin     Role = "admin"
 )
 
-// Token describes an API token. Tokens with one name are one caller.
+// Token describes an API token, without its secret. Tokens with the same name are the same
+// caller, and share their replay state.
 type Token struct {
 	ID        uuid.UUID  `json:"id"`
 	Name      string     `json:"name"`
@@ -158,17 +165,19 @@ const (
 	TokenDeletedAction    Action = "token_deleted"
 	ContentReadAction     Action = "content_read"
 	ContentErasedAction   Action = "content_erased"
-	// EvidenceDroppedAction has an RFC 3339 time as its subject. An audit excuses missing verdicts from before it.
-	// Its reason is the log key's signature on that time.
+	// EvidenceDroppedAction records that evidence older than its subject, an RFC 3339 time,
+	// was deleted. An audit allows verdicts from before that time to be missing. The event's
+	// reason is the log key's signature on the time.
 	EvidenceDroppedAction Action = "evidence_dropped"
-	// DatabaseRestoredAction has the log's former key as its subject, and as its reason the last checkpoint known under it.
+	// DatabaseRestoredAction records a restore. Its subject is the log's former key, and its
+	// reason is the last known checkpoint under that key.
 	DatabaseRestoredAction Action = "database_restored"
 	// AuthenticationBeganAction marks the upgrade of a database whose earlier rows carry no MAC.
 	AuthenticationBeganAction Action = "authentication_began"
 )
 
-// Event says who changed what in the registry, when and why. Key, Deployer or
-// Token is the subject as the change left it.
+// Event records who changed what in the registry, when and why. Key, Deployer or Token
+// holds the state of the subject after the change.
 type Event struct {
 	ID       uuid.UUID `json:"id"`
 	Version  int64     `json:"version"`
@@ -180,7 +189,7 @@ type Event struct {
 	Key      *Key      `json:"key,omitzero"`
 	Deployer *Deployer `json:"deployer,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
-	// Reapplies lists the lost events that this one stands for, if it came from a journal.
+	// Reapplies lists the lost events that this one replaces, if it came from a journal.
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
 	// Recovery is set on a database_restored event that needs confirmation.
 	Recovery *Recovery `json:"recovery,omitzero"`

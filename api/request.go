@@ -23,8 +23,9 @@ const (
 	MaxOutputBytes = 1 << 30
 )
 
-// Request is the body of /verify, /inspect and /receipts, and a line of a batch.
-// At most one of the four output members is set; /verify needs one.
+// Request is the body of /verify, /inspect and /receipts, and one line of a batch. Set at
+// most one of Output, OutputBase64, OutputSHA256 and OutputsHex. A request to /verify
+// needs exactly one.
 type Request struct {
 	Bundle       *receipt.Bundle `json:"bundle"`
 	Output       *string         `json:"output,omitzero"`
@@ -43,16 +44,18 @@ type Request struct {
 	At *string `json:"at,omitzero"`
 }
 
-// Expect is what the consumer demands of the main chain and its leaf. Its
-// members are pointers, so that an empty value is an error rather than no demand.
+// Expect is what the consumer requires of the main chain and its leaf. A nil member
+// requires nothing. The members are pointers so that an empty value can be refused,
+// instead of silently requiring nothing.
 type Expect struct {
-	// AllowedDeployers is a set that must hold the deployer of every source: the
-	// main chain, and all that it reaches through parent links and depends_on.
+	// AllowedDeployers must contain the deployer of every source. The sources are the main
+	// chain and every receipt that it reaches through parent links and depends_on.
 	AllowedDeployers []string       `json:"allowed_deployers,omitzero"`
 	BindingScope     *receipt.Scope `json:"binding_scope,omitzero"`
 	Deployer         *string        `json:"deployer,omitzero"`
-	// Deployers is all of the chain's in order, a run of one deployer written once.
-	// The deployer of a joined source must be in it too, or in AllowedDeployers.
+	// Deployers lists all of the main chain's deployers in order, naming consecutive receipts
+	// of one deployer once. The deployer of a joined source must be in this list or in
+	// AllowedDeployers.
 	Deployers     []string           `json:"deployers,omitzero"`
 	Event         *receipt.EventType `json:"event,omitzero"`
 	MaxAgeSeconds *float64           `json:"max_age_seconds,omitzero"`
@@ -63,7 +66,8 @@ type Expect struct {
 	TenantID      *string            `json:"tenant_id,omitzero"`
 }
 
-// UnmarshalJSON refuses unknown and null members: neither may pass for no demand.
+// UnmarshalJSON decodes and validates an expectation. It refuses unknown and null members,
+// because ignoring one would silently drop a requirement.
 func (e *Expect) UnmarshalJSON(data []byte) error {
 	type plain Expect
 	if err := jsonnumber.Check(data); err != nil {
@@ -88,7 +92,8 @@ func (e *Expect) UnmarshalJSON(data []byte) error {
 	return e.Validate()
 }
 
-// Validate refuses a demand that no receipt could meet.
+// Validate returns an error that names the member if no receipt could meet an expectation.
+// It also changes a MaxAgeSeconds of -0 to 0.
 func (e *Expect) Validate() error {
 	names := []struct {
 		member string
@@ -126,7 +131,7 @@ func (e *Expect) Validate() error {
 	return nil
 }
 
-// checkDeployerList accepts nil, which is no demand, but not an empty list.
+// checkDeployerList accepts nil, which requires nothing, but refuses an empty list.
 func checkDeployerList(member string, deployers []string) error {
 	if deployers != nil && (len(deployers) == 0 || len(deployers) > receipt.MaxReceipts) {
 		return fmt.Errorf("%s must hold 1 to %d names", member, receipt.MaxReceipts)
@@ -139,7 +144,7 @@ func checkDeployerList(member string, deployers []string) error {
 	return nil
 }
 
-// Deposited is the answer to a deposit.
+// Deposited is the response to a successful deposit.
 type Deposited struct {
 	ReceiptIDs []receipt.Hash `json:"receipt_ids"`
 }

@@ -22,19 +22,21 @@ type Restore struct {
 	ID         uuid.UUID `json:"id"`
 	RestoredAt time.Time `json:"restored_at"`
 	Recovery   Recovery  `json:"recovery"`
-	// Applied is what journals brought back since the last confirmed restore, oldest first.
+	// Applied lists the events that were recovered from journals since the last confirmed
+	// restore, oldest first.
 	Applied []Event `json:"applied"`
 }
 
-// Recovery says how much of the registry a restore got back. A change that was
-// made after both of its times is lost, and an admin must make it again.
+// Recovery says how much of the registry a restore recovered. A change made after both
+// DatabaseEndsAt and JournalEndsAt is lost, and an admin must make it again.
 type Recovery struct {
 	// DatabaseEndsAt is the time of the newest registry event in the restored data.
 	DatabaseEndsAt time.Time `json:"database_ends_at,omitzero"`
 	// JournalEndsAt is the time of the newest journal entry, or zero if there was none.
 	JournalEndsAt  time.Time `json:"journal_ends_at,omitzero"`
 	JournalEntries int       `json:"journal_entries"`
-	// AppliedEvents counts the events that journals led to. They come just before the restore's own.
+	// AppliedEvents counts the events that were written from journal entries. They directly
+	// precede the restore's own event.
 	AppliedEvents int `json:"applied_events"`
 }
 

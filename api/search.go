@@ -8,7 +8,7 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Format is how a search is exported.
+// Format is the file format in which search results are exported.
 type Format string
 
 // The formats.
@@ -17,21 +17,22 @@ const (
 	FormatNDJSON Format = "ndjson"
 )
 
-// Deposit is evidence that was handed in without being consumed.
+// Deposit records a bundle that was stored as evidence without being spent.
 type Deposit struct {
 	ID          uuid.UUID `json:"id"`
 	Depositor   string    `json:"depositor"`
 	DepositedAt time.Time `json:"deposited_at"`
-	// ReceiptIDs are those of the main chain, in order.
+	// ReceiptIDs lists the receipts of the main chain, root first.
 	ReceiptIDs []receipt.Hash `json:"receipt_ids"`
 }
 
-// Impact sums up what was accepted on one key's word. Its lists are sorted.
+// Impact summarises the accepts that relied on one key. Its lists are sorted.
 type Impact struct {
 	AcceptedVerdicts int64    `json:"accepted_verdicts"`
 	Consumers        []string `json:"consumers"`
-	// DownstreamDeployers are the others whose receipts the key witnessed, or
-	// descend from or depend on one that it signed or witnessed.
+	// DownstreamDeployers lists the other deployers that the key affected. Either the key
+	// co-signed one of their receipts, or one of their receipts descends from or depends on a
+	// receipt that the key signed or co-signed.
 	DownstreamDeployers []string `json:"downstream_deployers"`
 	// FirstAt and LastAt are nil if nothing was accepted.
 	FirstAt *time.Time `json:"first_at"`

@@ -1,5 +1,6 @@
-// Package api holds the JSON types of verifierd's HTTP interface, which
-// openapi.yaml describes.
+// Package api defines the JSON types of verifierd's HTTP interface, which openapi.yaml
+// describes. A consumer sends a [Request] and receives a [Verdict]. An error response is a
+// [Problem]. To call the service from Go, use the client package.
 package api
 
 import (
@@ -10,10 +11,11 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Verdict is the recorded answer to one verification. The zero value rejects.
+// Verdict is the recorded result of one verification. Act on an output only if Accepted is
+// true. The zero value is a rejection.
 //
-// Its members, and those of the types in it, are in alphabetical order, so
-// that it encodes straight to the canonical form that the log commits to.
+// Keep its members, and those of the types in it, in alphabetical order. It then encodes
+// directly to the canonical form that the log commits to.
 type Verdict struct {
 	Accepted bool `json:"accepted"`
 	// Auxiliary is the index of the auxiliary chain that Position refers to, if any.
@@ -22,11 +24,11 @@ type Verdict struct {
 	Consumer  string    `json:"consumer"`
 	DecidedAt time.Time `json:"decided_at"`
 	Detail    string    `json:"detail"`
-	// FirstVerdictID is, with NonceReplayed, the earlier accept.
+	// FirstVerdictID identifies the earlier accept when Reason is NonceReplayed.
 	FirstVerdictID uuid.UUID `json:"first_verdict_id,omitzero"`
 	ID             uuid.UUID `json:"id"`
-	// JoinedDeployers are, sorted, the deployers of the sources outside the main
-	// chain. On a rejection they are mere claims.
+	// JoinedDeployers lists, in sorted order, the deployers of the sources outside the main
+	// chain. On a rejection they are unverified claims.
 	JoinedDeployers []string `json:"joined_deployers,omitempty"`
 	Position        *int     `json:"position"`
 	Reason          Reason   `json:"reason"`
@@ -36,7 +38,7 @@ type Verdict struct {
 	Segment  *Segment `json:"segment,omitzero"`
 }
 
-// Report returns what the verdict has in common with an inspection.
+// Report returns the members that a verdict shares with the result of an inspection.
 func (v *Verdict) Report() Report {
 	return Report{
 		Valid: v.Accepted, Reason: v.Reason, Position: v.Position, Auxiliary: v.Auxiliary, Detail: v.Detail,
@@ -44,21 +46,21 @@ func (v *Verdict) Report() Report {
 	}
 }
 
-// outputChecked reports whether the checks got as far as the leaf's output,
-// which every verification has.
+// outputChecked reports whether the checks reached the leaf's output. Every verification
+// supplies an output, so only an earlier failure can prevent that.
 func (v *Verdict) outputChecked() bool {
 	switch {
 	case v.Accepted:
 		return true
 	case v.Reason == OutputMismatch:
 		return v.Position != nil && *v.Position == len(v.Chain)-1
-	case v.Auxiliary != nil: // those chains are checked before the main one, except for replay
+	case v.Auxiliary != nil: // Auxiliary chains are checked before the main chain, except in the replay check.
 		return v.Reason.FromReplayState()
 	}
 	return v.Reason.Check() > CheckOutput
 }
 
-// StoredVerdict is a verdict with the receipts that it was about.
+// StoredVerdict is a recorded verdict together with the receipts that were judged.
 type StoredVerdict struct {
 	Verdict
 	Receipts        receipt.Chain   `json:"receipts"`
@@ -68,7 +70,8 @@ type StoredVerdict struct {
 	ReceiptsSHA256 *receipt.Hash `json:"receipts_sha256,omitzero"`
 }
 
-// Report is the answer to an inspection, which records and spends nothing.
+// Report is the result of an inspection. An inspection records nothing and skips the
+// replay check, so a valid report is not permission to act.
 type Report struct {
 	Valid     bool   `json:"valid"`
 	Reason    Reason `json:"reason"`
@@ -76,15 +79,15 @@ type Report struct {
 	Auxiliary *int   `json:"auxiliary,omitzero"`
 	Detail    string `json:"detail"`
 	Chain     []Link `json:"chain"`
-	// JoinedDeployers is as in a Verdict.
+	// JoinedDeployers has the same meaning as in a Verdict.
 	JoinedDeployers []string `json:"joined_deployers,omitempty"`
 	// OutputChecked means that an output was compared with the leaf. If it is
 	// false, Valid says nothing about any bytes.
 	OutputChecked bool `json:"output_checked"`
 }
 
-// Link sums up one receipt of the main chain. On a rejection it holds mere
-// claims, and lacks what could not be read.
+// Link summarises one receipt of the main chain. On a rejection its members are unverified
+// claims, and those that could not be read are left out.
 type Link struct {
 	Consent    Consent        `json:"consent,omitzero"`
 	Deployer   string         `json:"deployer,omitzero"`
@@ -95,7 +98,7 @@ type Link struct {
 	SystemID   string         `json:"system_id,omitzero"`
 }
 
-// Segment places a verdict's leaf in its stream.
+// Segment gives the position of a verdict's leaf in its stream.
 type Segment struct {
 	Final     bool   `json:"final"`
 	Index     int64  `json:"index"`
@@ -107,8 +110,13 @@ type Consent string
 
 // The kinds of consent.
 const (
-	ConsentRoot      Consent = "root"
+	// ConsentRoot means that the receipt has no parent.
+	ConsentRoot Consent = "root"
+	// ConsentNotNeeded means that the parent belongs to the same deployer.
 	ConsentNotNeeded Consent = "not_needed"
-	ConsentCosigned  Consent = "cosigned"
-	ConsentWaived    Consent = "waived"
+	// ConsentCosigned means that the parent's deployer co-signed the link.
+	ConsentCosigned Consent = "cosigned"
+	// ConsentWaived means that the parent's deployer did not co-sign, and its settings do not
+	// require that.
+	ConsentWaived Consent = "waived"
 )

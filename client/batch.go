@@ -15,23 +15,27 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// ErrBatchStopped marks the error that ends a batch early. The request that it
-// stands for, and those after it, have no answer, and may or may not be spent.
+// ErrBatchStopped is wrapped by the error that ends a batch early. The request for which
+// it is yielded, and all later ones, have no answer and may or may not have been spent.
 var ErrBatchStopped = errors.New("the batch stopped")
 
-// partBytes is where a batch is split: well within the service's limit, so that a resend is cheap.
+// partBytes is the size at which a batch is split. It is well below the service's limit,
+// so that resending a part is cheap.
 const partBytes = 8 << 20
 
-// VerifyBatch yields what [Client.Verify] would return for each request, in
-// order. It splits a list of any length to fit the service's limits, and after
-// a failure resends only what has no answer. Requests are decided ahead of the
-// loop, so give them idempotency keys if you may leave it early. An accept with
-// Repeated set is an earlier verdict given again, so do not count it as a new one.
+// VerifyBatch yields what [Client.Verify] would return for each request, in order. It
+// splits a list of any length to fit the service's limits. After a failure it resends only
+// the requests that have no answer.
+//
+// The service decides requests before the loop reaches them, so give them idempotency keys
+// if you may leave the loop early. An accept with Repeated set is an earlier verdict given
+// again; do not count it as a new one.
 func (c *Client) VerifyBatch(ctx context.Context, requests []api.Request) iter.Seq2[*Accept, error] {
 	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, readAccept)
 }
 
-// InspectBatch is to [Client.Inspect] as [Client.VerifyBatch] is to [Client.Verify].
+// InspectBatch yields what [Client.Inspect] would return for each request, in order. It
+// splits and resends the list as [Client.VerifyBatch] does.
 func (c *Client) InspectBatch(ctx context.Context, requests []api.Request) iter.Seq2[*api.Report, error] {
 	return batch(ctx, c, "/inspect/batch", requests, func(request api.Request) api.Request { return request }, readReport)
 }
@@ -43,6 +47,8 @@ type batchLine struct {
 	err  error // why it cannot be sent
 }
 
+// A batchRun is the state of one batch call. pending holds the lines of the current part
+// that have no answer yet.
 type batchRun[T any] struct {
 	*Client
 	path    string
@@ -57,14 +63,16 @@ func batch[T any](ctx context.Context, c *Client, path string, requests []api.Re
 	prepare func(api.Request) api.Request, read func([]byte, receipt.Hash) (*T, error),
 ) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
-		run, size := batchRun[T]{Client: c, path: path, read: read, yield: yield}, 0
+		run := batchRun[T]{Client: c, path: path, read: read, yield: yield}
+		size := 0
 		for i, request := range requests {
 			text, err := encode(prepare(request))
-			run.pending, size = append(run.pending, batchLine{text, leafID(request.Bundle), err}), size+len(text)
+			run.pending = append(run.pending, batchLine{text: text, leaf: leafID(request.Bundle), err: err})
+			size += len(text)
 			if i < len(requests)-1 && len(run.pending) < api.MaxBatchLines && size < partBytes {
 				continue
 			}
-			if err := run.settle(ctx); err != nil {
+			if err := run.sendPending(ctx); err != nil {
 				if !errors.Is(err, errLoopLeft) {
 					yield(nil, fmt.Errorf("%w: %w", ErrBatchStopped, err))
 				}
@@ -75,8 +83,9 @@ func batch[T any](ctx context.Context, c *Client, path string, requests []api.Re
 	}
 }
 
-// settle gets an answer for every pending line. Progress renews the attempts.
-func (b *batchRun[T]) settle(ctx context.Context) error {
+// sendPending yields an answer for every pending line. An attempt that answers any line
+// restarts the count of attempts.
+func (b *batchRun[T]) sendPending(ctx context.Context) error {
 	_, err := retry(ctx, b.attempts, func() (struct{}, error) {
 		before := len(b.pending)
 		err := b.attempt(ctx)
@@ -91,7 +100,7 @@ func (b *batchRun[T]) settle(ctx context.Context) error {
 func (b *batchRun[T]) attempt(ctx context.Context) error {
 	var body []byte
 	for _, line := range b.pending {
-		body = append(append(body, line.text...), '\n') // one that cannot be sent is blank, and is skipped
+		body = append(append(body, line.text...), '\n') // A request that could not be encoded is a blank line, which the service skips.
 	}
 	response, err := b.send(ctx, Call{Method: http.MethodPost, Path: b.path, contentType: "application/x-ndjson"}, body)
 	if err != nil {

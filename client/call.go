@@ -15,28 +15,34 @@ import (
 	"github.com/verifierd/verifierd/api"
 )
 
-// Call is a request to any route. The typed methods are built on it.
+// Call describes a request to any route. Use it with [Do] for a route that has no typed
+// method.
 type Call struct {
 	Method string
-	// Path is escaped already: pass names through [url.PathEscape].
+	// Path must already be escaped. Pass names through [url.PathEscape].
 	Path  string
 	Query url.Values
 	// Body, unless nil, is sent as JSON.
 	Body any
-	// Repeatable says that sending the call twice does no harm. A GET always is.
+	// Repeatable allows retries. Set it only if sending the call twice does no harm. A GET is
+	// always retried.
 	Repeatable bool
 
 	contentType string
 }
 
-// Do makes a call and decodes its answer. What the service refuses is an [*api.Problem].
+// Do makes a call and decodes the JSON response into a T. If the service refuses the
+// request, the error is an [*api.Problem].
 func Do[T any](ctx context.Context, c *Client, call Call) (T, error) {
 	var value, none T
 	answer, err := c.exchange(ctx, call)
-	if err == nil && (call.Method != http.MethodDelete || answer.status != http.StatusNoContent) {
-		err = decode(answer.body, &value)
-	}
 	if err != nil {
+		return none, err
+	}
+	if call.Method == http.MethodDelete && answer.status == http.StatusNoContent {
+		return none, nil
+	}
+	if err := decode(answer.body, &value); err != nil {
 		return none, err
 	}
 	return value, nil
@@ -47,7 +53,8 @@ func Get[T any](ctx context.Context, c *Client, path string, query url.Values) (
 	return Do[T](ctx, c, Call{Method: http.MethodGet, Path: path, Query: query})
 }
 
-// List yields every item of a list, fetching pages as they are needed. An error ends it.
+// List yields every item of a paged list, fetching pages as they are needed. After it
+// yields an error, it stops.
 func List[T any](ctx context.Context, c *Client, path string, query url.Values) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		paging := url.Values{}
@@ -74,7 +81,8 @@ func List[T any](ctx context.Context, c *Client, path string, query url.Values) 
 	}
 }
 
-// Collect gathers a whole list, or fails.
+// Collect returns all the items of a list. If the list yields an error, Collect returns
+// that error and no items.
 func Collect[T any](list iter.Seq2[T, error]) ([]T, error) {
 	var items []T
 	for item, err := range list {
@@ -86,7 +94,8 @@ func Collect[T any](list iter.Seq2[T, error]) ([]T, error) {
 	return items, nil
 }
 
-// Open returns the body of a GET as it arrives, for an export or for text. Close it.
+// Open makes a GET request and returns the response body as a stream, which suits exports
+// and plain text. The caller must close it.
 func (c *Client) Open(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
 	call := Call{Method: http.MethodGet, Path: path, Query: query}
 	return retry(ctx, c.attempts, func() (io.ReadCloser, error) {
@@ -99,16 +108,17 @@ func (c *Client) Open(ctx context.Context, path string, query url.Values) (io.Re
 	})
 }
 
-// maxAnswerBytes is above a full page of the largest receipts.
+// maxAnswerBytes limits a response. It is larger than a full page of the largest receipts.
 const maxAnswerBytes = 256 << 20
 
-// An answer is a whole response that was not a refusal.
+// An answer is a fully read response whose status the caller expected.
 type answer struct {
 	status int
 	header http.Header
 	body   []byte
 }
 
+// errStrayAnswer reports a response that is malformed, or is about another request.
 var errStrayAnswer = errors.New("what came back is not verifierd's answer to this request: check the URL, and any proxy or cache on the way")
 
 func decode(answer []byte, into any) error {
@@ -118,8 +128,9 @@ func decode(answer []byte, into any) error {
 	return nil
 }
 
-// exchange sends a call, as often as is safe. also is a further status that counts as an answer.
-func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer, error) {
+// exchange sends a call and reads the whole response, with retries if the call is safe to
+// repeat. Statuses in extraStatuses are returned as answers instead of errors.
+func (c *Client) exchange(ctx context.Context, call Call, extraStatuses ...int) (*answer, error) {
 	body, err := encode(call.Body)
 	if err != nil {
 		return nil, err
@@ -129,7 +140,7 @@ func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer,
 		attempts = c.attempts
 	}
 	return retry(ctx, attempts, func() (*answer, error) {
-		response, err := c.send(ctx, call, body, also...)
+		response, err := c.send(ctx, call, body, extraStatuses...)
 		if err != nil {
 			return nil, err
 		}
@@ -142,11 +153,13 @@ func (c *Client) exchange(ctx context.Context, call Call, also ...int) (*answer,
 	})
 }
 
-// encode refuses at once what the service would refuse for its size.
+// encode returns the bytes of a request body. It refuses JSON that is over the service's
+// size limit, to avoid sending it in vain.
 func encode(body any) ([]byte, error) {
 	if body == nil {
 		return nil, nil
-	} else if f, ok := body.(*form); ok {
+	}
+	if f, ok := body.(*form); ok {
 		return f.Bytes(), nil
 	}
 	text, err := json.Marshal(body)

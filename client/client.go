@@ -1,8 +1,11 @@
-// Package client calls a verifierd service.
+// Package client is the Go client of a verifierd service.
 //
-// It fails closed: [Client.Verify] returns a nil error only for an accept of
-// the leaf that was sent, and a rejection is a [*Rejection] error.
-// [Client.Require] guards an HTTP handler, and [Client.NewReader] a stream.
+// It fails closed: [Client.Verify] returns a nil error only if the service accepted the
+// leaf that was sent. A rejection is a [*Rejection] error, and a request that the service
+// refused is an [*api.Problem]. Any other error means that the result is unknown.
+//
+// [Client.Require] protects an HTTP handler, and [Client.NewReader] verifies a stream.
+// Calls that are safe to repeat are retried after temporary failures.
 package client
 
 import (
@@ -24,12 +27,13 @@ const (
 	idleConnections = 1024
 )
 
-// Client calls one service with one token. Share it between goroutines.
+// Client calls one service with one token. It is safe for concurrent use. Share one Client
+// so that its connections are reused.
 type Client struct {
 	base          string
 	authorization string
 	http          *http.Client
-	transport     *http.Transport // the one that New made
+	transport     *http.Transport // The default transport, which WithTLS configures.
 	attempts      int
 	timeout       time.Duration
 }
@@ -37,23 +41,28 @@ type Client struct {
 // An Option changes a default of [New].
 type Option func(*Client)
 
-// WithTransport sends requests through your own transport, as for tracing.
+// WithTransport sends requests through the given transport, for example to trace them.
 func WithTransport(transport http.RoundTripper) Option {
 	return func(c *Client) { c.http.Transport = transport }
 }
 
-// WithTLS configures the client's own transport, as for a private CA. One from [WithTransport] keeps its own settings.
+// WithTLS sets the TLS configuration, for example to trust a private CA. It has no effect
+// on a transport given to [WithTransport].
 func WithTLS(config *tls.Config) Option {
 	return func(c *Client) { c.transport.TLSClientConfig = config }
 }
 
-// WithAttempts sets how often a call that is safe to repeat is sent at most. The default is 5.
+// WithAttempts sets the maximum number of attempts for calls that are safe to repeat. The
+// default is 5.
 func WithAttempts(attempts int) Option { return func(c *Client) { c.attempts = attempts } }
 
-// WithTimeout bounds each attempt, or for [Client.Open] its wait for an answer. The default is a minute.
+// WithTimeout limits the duration of each attempt. For [Client.Open] it limits only the
+// wait for the response headers. The default is one minute.
 func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.timeout = timeout } }
 
 // New returns a client of the service at baseURL, such as https://verifierd.example.com.
+// It does not contact the service, and fails only if the URL, the token or an option is
+// malformed.
 func New(baseURL, token string, options ...Option) (*Client, error) {
 	base, err := url.Parse(strings.TrimSpace(baseURL))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.User != nil || strings.ContainsAny(baseURL, "?#") {
@@ -73,9 +82,9 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 				TLSHandshakeTimeout: 10 * time.Second,
 				ForceAttemptHTTP2:   true,
 				MaxIdleConnsPerHost: idleConnections,
-				IdleConnTimeout:     50 * time.Second, // under the minute at which balancers commonly hang up
+				IdleConnTimeout:     50 * time.Second, // Load balancers commonly close idle connections after a minute.
 			},
-			// A redirect would take the token and the output somewhere that nobody chose.
+			// Following a redirect would send the token and the output to an address that the caller did not choose.
 			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		},
 	}
@@ -89,5 +98,5 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 	return c, nil
 }
 
-// Close releases the connections that are not in use.
+// Close closes idle connections. It does not interrupt calls in progress.
 func (c *Client) Close() { c.http.CloseIdleConnections() }

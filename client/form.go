@@ -3,7 +3,6 @@ package client
 import (
 	"bytes"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"io"
 	"mime/multipart"
@@ -15,19 +14,23 @@ import (
 	"github.com/verifierd/verifierd/api"
 )
 
-// inlineOutputBytes is the most output that goes in JSON, where it counts
-// against the limit of a request along with its escapes or its base64.
+// inlineOutputBytes is the size of the largest output that is sent inside the JSON. There
+// it counts against the request's size limit, enlarged by escapes or base64. Larger
+// outputs are sent in a multipart form.
 const inlineOutputBytes = 1 << 20
 
-// takeLargeOutput removes a large output from the request. It returns nil if there is none.
-func takeLargeOutput(request *api.Request) (output io.Reader) {
-	switch text, encoded := request.Output, request.OutputBase64; {
-	case text != nil && len(*text) > inlineOutputBytes:
-		request.Output, output = nil, strings.NewReader(*text)
-	case encoded != nil && len(*encoded) > inlineOutputBytes:
-		request.OutputBase64, output = nil, base64.NewDecoder(base64.StdEncoding, strings.NewReader(*encoded))
+// takeLargeOutput removes a large output from the request and returns its bytes. It
+// returns nil if the request has no large output.
+func takeLargeOutput(request *api.Request) io.Reader {
+	if text := request.Output; text != nil && len(*text) > inlineOutputBytes {
+		request.Output = nil
+		return strings.NewReader(*text)
 	}
-	return output
+	if encoded := request.OutputBase64; encoded != nil && len(*encoded) > inlineOutputBytes {
+		request.OutputBase64 = nil
+		return base64.NewDecoder(base64.StdEncoding, strings.NewReader(*encoded))
+	}
+	return nil
 }
 
 // A form is a multipart body.
@@ -49,11 +52,13 @@ func newForm(request api.Request, output io.Reader) (*form, error) {
 	parts := multipart.NewWriter(f)
 	f.contentType = parts.FormDataContentType()
 	for name, value := range members {
-		err = errors.Join(err, parts.WriteField(name, string(value)))
+		if err := parts.WriteField(name, string(value)); err != nil {
+			return nil, fmt.Errorf("encode the form: %w", err)
+		}
 	}
-	part, partErr := parts.CreateFormField("output")
-	if err = errors.Join(err, partErr); err != nil {
-		return nil, err
+	part, err := parts.CreateFormField("output")
+	if err != nil {
+		return nil, fmt.Errorf("encode the form: %w", err)
 	}
 	if _, err := io.Copy(part, output); err != nil {
 		return nil, fmt.Errorf("output_base64 must be standard base64 with padding: %w", err)

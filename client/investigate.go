@@ -20,7 +20,8 @@ func (c *Client) Verdicts(ctx context.Context, filters url.Values) iter.Seq2[api
 	return List[api.Verdict](ctx, c, "/verdicts", filters)
 }
 
-// ExportVerdicts streams every match. Reading it fails if it was cut off. Close it.
+// ExportVerdicts streams every matching verdict in the given format. Reading fails if the
+// export was cut off. The caller must close the reader.
 func (c *Client) ExportVerdicts(ctx context.Context, filters url.Values, format api.Format) (io.ReadCloser, error) {
 	query := url.Values{"format": {string(format)}}
 	maps.Copy(query, filters)
@@ -32,19 +33,22 @@ func (c *Client) Deposits(ctx context.Context, filters url.Values) iter.Seq2[api
 	return List[api.Deposit](ctx, c, "/deposits", filters)
 }
 
-// Impact sums up what was accepted on a key's word. Its filters are since and until.
+// Impact summarises the accepts that relied on a key. It takes the filters since and
+// until.
 func (c *Client) Impact(ctx context.Context, id receipt.KeyID, filters url.Values) (api.Impact, error) {
 	return Get[api.Impact](ctx, c, "/keys/"+id.String()+"/impact", filters)
 }
 
 func receiptPath(id receipt.Hash) string { return "/receipts/" + id.String() }
 
-// Receipt returns a receipt from an accepted chain or a deposit. Only [Client.History] says whether it holds.
+// Receipt returns a receipt from an accepted chain or a deposit, without checking it. Use
+// [Client.History] to learn whether it is still valid.
 func (c *Client) Receipt(ctx context.Context, id receipt.Hash) (api.StoredReceipt, error) {
 	return Get[api.StoredReceipt](ctx, c, receiptPath(id), nil)
 }
 
-// History returns up to limit receipts from id towards its root, whether or not they hold: look at Valid.
+// History returns up to limit receipts, from id towards its root. An invalid history is
+// not an error, so the caller must check Valid.
 func (c *Client) History(ctx context.Context, id receipt.Hash, limit int) (api.History, error) {
 	history, err := Get[api.History](ctx, c, receiptPath(id)+"/history", url.Values{"limit": {strconv.Itoa(limit)}})
 	if err == nil && leafID(history.Bundle()) != id {
@@ -53,7 +57,8 @@ func (c *Client) History(ctx context.Context, id receipt.Hash, limit int) (api.H
 	return history, err
 }
 
-// Descendants lists what derives from a receipt, by parent or by depends_on, newest first.
+// Descendants lists the receipts that derive from a receipt through parent links or
+// depends_on, newest first.
 func (c *Client) Descendants(ctx context.Context, id receipt.Hash) iter.Seq2[api.StoredReceipt, error] {
 	return List[api.StoredReceipt](ctx, c, receiptPath(id)+"/descendants", nil)
 }
@@ -82,7 +87,8 @@ func (c *Client) Compare(ctx context.Context, left, right receipt.Hash, salted .
 	return Do[api.Comparison](ctx, c, Call{Method: http.MethodPost, Path: path, Body: api.Compare{SaltedOutputs: salted}, Repeatable: true})
 }
 
-// Take gathers the first limit items of a list, and reports whether it has more.
+// Take returns the first limit items of a list, and reports whether there are more. If the
+// list yields an error, Take returns that error and no items.
 func Take[T any](list iter.Seq2[T, error], limit int) (items []T, more bool, err error) {
 	for item, err := range list {
 		if err != nil {

@@ -10,11 +10,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Policy is the consumer's side of a verification, which no sender can change.
+// Policy holds the consumer's requirements for a verification. A sender cannot change
+// them.
 type Policy struct {
-	// Expect is what the chain must show. Left empty, any pinned deployer will do.
+	// Expect is what the chain must satisfy. If it is empty, a chain from any pinned deployer
+	// is acceptable.
 	Expect api.Expect
-	// Retain has the service keep accepted outputs. Otherwise it sees only their digests.
+	// Retain asks the service to keep accepted outputs. Otherwise it receives only their
+	// digests.
 	Retain bool
 	// MaxBytes bounds a request's body, or a line of a stream. The default is 16 MiB.
 	MaxBytes int
@@ -27,7 +30,7 @@ func (p *Policy) maxBytes() int {
 	return p.MaxBytes
 }
 
-// Request returns the request that holds a message to this policy.
+// Request returns the request that verifies a message under this policy.
 func (p *Policy) Request(message *Message) api.Request {
 	var request api.Request
 	if p.Retain {
@@ -41,7 +44,8 @@ func (p *Policy) Request(message *Message) api.Request {
 	return request
 }
 
-// Message is what a producer hands on. Nothing in it has been verified.
+// Message is what a producer sends to a consumer: an output and its bundle. Nothing in it
+// has been verified.
 type Message struct {
 	Bundle *receipt.Bundle
 	Output []byte
@@ -49,9 +53,9 @@ type Message struct {
 	OutputSalt *receipt.Salt
 }
 
-// ParseMessage reads {"bundle": …} with "output" or "output_base64", and with
-// "output_salt" if the leaf is salted. It refuses any other member, so a sender can
-// set no expectation, no idempotency key and no retention.
+// ParseMessage reads a JSON object that has "bundle", either "output" or "output_base64",
+// and "output_salt" if the leaf is salted. It refuses any other member, so a sender cannot
+// set an expectation, an idempotency key or retention.
 func ParseMessage(data []byte) (*Message, error) {
 	var sent struct {
 		Bundle       *receipt.Bundle `json:"bundle"`

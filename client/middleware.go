@@ -17,19 +17,20 @@ import (
 
 type acceptKey struct{}
 
-// AcceptFrom returns the verdict under which [Client.Require] let a request in, or nil if it did not.
+// AcceptFrom returns the verdict under which [Client.Require] admitted a request. It
+// returns nil if the request did not pass through that middleware.
 func AcceptFrom(ctx context.Context) *Accept {
 	accept, _ := ctx.Value(acceptKey{}).(*Accept)
 	return accept
 }
 
-// Require returns middleware that takes a body as [ParseMessage] reads it, and
-// runs the handler only if that is accepted, so at most once for each output.
-// The handler's body is then exactly the verified bytes, and [AcceptFrom] gives
-// the verdict. The URL and the other headers are still the sender's word alone.
+// Require returns middleware that verifies each request's body, which must be in the
+// format of [ParseMessage]. The handler runs only for an accept, and therefore at most
+// once for each output. It receives exactly the verified bytes as its body, and
+// [AcceptFrom] gives it the verdict. The URL and the other headers are not verified.
 //
-// The sender gets 400 or 413 for a bad body, 422 for a rejection, and 503 if
-// there is no verdict, the cause of which goes to the default [slog.Logger].
+// The sender gets 400 or 413 for a bad body, and 422 for a rejection. If there is no
+// verdict, the sender gets 503 and the cause is logged to the default [slog.Logger].
 func (c *Client) Require(policy Policy) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -56,21 +57,24 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return nil, api.Problemf(http.StatusRequestEntityTooLarge, "the body may be at most %d bytes", limit)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "the body was cut short")
 	}
 	message, err := ParseMessage(body)
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
-	// A handler would take a piece for the whole, so it is refused even if the policy expects per_n_tokens.
+	// A handler would mistake a segment for the whole output, so a segment is refused
+	// even if the policy expects per_n_tokens.
 	if message.Bundle.Chain.Leaf().IsPiece() {
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}
 	return message, nil
 }
 
-// problemForSender keeps details from the sender: they tell of the consumer's expectations and set-up.
+// problemForSender converts an error from Verify into a response. It leaves out the
+// details, which would reveal the consumer's expectations and configuration.
 func problemForSender(ctx context.Context, err error) *api.Problem {
 	if rejection, ok := errors.AsType[*Rejection](err); ok {
 		return api.Problemf(http.StatusUnprocessableEntity, "rejected: %s (verdict %s)", rejection.Reason, rejection.Verdict.ID)
@@ -92,11 +96,18 @@ func refuse(w http.ResponseWriter, problem *api.Problem) {
 	_ = json.MarshalWrite(w, problem, jsontext.AllowInvalidUTF8(true)) // fails only if the sender has gone
 }
 
-// verifiedRequest also drops what described the old body, or could make the new one read as something else.
+// verifiedRequest returns a copy of r whose body is the verified output. It removes
+// everything that described the original body, or could change how the new one is read.
 func verifiedRequest(r *http.Request, accept *Accept, output []byte) *http.Request {
 	r = r.Clone(context.WithValue(r.Context(), acceptKey{}, accept))
-	r.Body, r.GetBody, r.ContentLength = io.NopCloser(bytes.NewReader(output)), nil, int64(len(output))
-	r.TransferEncoding, r.Trailer, r.Form, r.PostForm, r.MultipartForm = nil, nil, nil, nil, nil
+	r.Body = io.NopCloser(bytes.NewReader(output))
+	r.ContentLength = int64(len(output))
+	r.GetBody = nil
+	r.TransferEncoding = nil
+	r.Trailer = nil
+	r.Form = nil
+	r.PostForm = nil
+	r.MultipartForm = nil
 	r.Header.Del("Content-Encoding")
 	r.Header.Set("Content-Type", "application/octet-stream")
 	r.Header.Set("Content-Length", strconv.Itoa(len(output)))

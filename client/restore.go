@@ -15,8 +15,8 @@ func (c *Client) UnconfirmedRestore(ctx context.Context) (api.Restore, error) {
 	return Get[api.Restore](ctx, c, "/admin/restore", nil)
 }
 
-// ConfirmRestore lets verdicts, and tokens from before a restore, work again.
-// First repeat any revocation or deletion that the restore lacks.
+// ConfirmRestore confirms a restore, so that verdicts resume and earlier tokens work
+// again. Before calling it, repeat any revocation or deletion that the restore lost.
 func (c *Client) ConfirmRestore(ctx context.Context, id uuid.UUID) error {
 	answer, err := c.exchange(ctx, Call{Method: http.MethodPost, Path: "/admin/restore/confirm", Body: api.ConfirmRestore{ID: id}, Repeatable: true})
 	if err == nil && answer.status != http.StatusNoContent {

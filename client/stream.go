@@ -13,8 +13,8 @@ import (
 // ErrTruncated reports a stream that ended before its final segment.
 var ErrTruncated = errors.New("the stream ended before its final segment")
 
-// Reader reads the bytes of a stream, each only once its segment is accepted.
-// It returns [io.EOF] only after the final segment, and after any other error
+// Reader reads a stream, and releases the bytes of each segment only after the service has
+// accepted it. It returns [io.EOF] only after the final segment. After any other error it
 // releases nothing more.
 type Reader struct {
 	ctx    context.Context
@@ -28,11 +28,13 @@ type Reader struct {
 	err      error
 }
 
-// NewReader reads one session from its first segment on. The source has one
-// line for each segment, as [ParseMessage] reads it and attest.NDJSON writes it.
+// NewReader returns a Reader of one session, starting at its first segment. The source
+// must have one line for each segment, in the format that [ParseMessage] reads and
+// attest.NDJSON writes.
 //
-// The service rejects a piece of a stream unless the consumer expects the scope
-// per_n_tokens. A Reader puts the pieces together, so it adds that to the policy.
+// The service rejects a segment unless the consumer expects the scope per_n_tokens. A
+// Reader reassembles the segments, so it adds that expectation if the policy names no
+// scope.
 func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
 	if policy.Expect.BindingScope == nil {
 		policy.Expect.BindingScope = new(receipt.PerNTokens)
@@ -43,6 +45,8 @@ func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy)
 // Accept returns the verdict on the last segment that was accepted, or nil before the first.
 func (r *Reader) Accept() *Accept { return r.accept }
 
+// Read implements [io.Reader]. It returns an error that wraps a [*Rejection] if a segment
+// is rejected, and [ErrTruncated] if the source ends before the final segment.
 func (r *Reader) Read(p []byte) (int, error) {
 	for len(r.released) == 0 && r.err == nil && len(p) > 0 {
 		if err := r.advance(); err != nil {
@@ -59,7 +63,8 @@ func (r *Reader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// neverEOF hides the EOF of a broken connection, which a caller could take for the stream's end.
+// neverEOF removes the EOF of a broken connection from an error's chain, because a caller
+// could mistake it for the end of the stream.
 func neverEOF(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return errors.New(err.Error())
@@ -94,7 +99,9 @@ func (r *Reader) release(line []byte) error {
 	if err != nil {
 		return err
 	}
-	r.last, r.accept, r.released = leaf, accept, message.Output
+	r.last = leaf
+	r.accept = accept
+	r.released = message.Output
 	return nil
 }
 
@@ -105,8 +112,9 @@ func (r *Reader) nextIndex() int64 {
 	return r.last.Segment.Index + 1
 }
 
-// checkNext holds the stream to one session. The service cannot: to it, the
-// next segment of any session that this consumer has open is in order.
+// checkNext fails unless leaf is the next segment of this Reader's session. The service
+// cannot check that, because it accepts the next segment of any session that this consumer
+// has open.
 func (r *Reader) checkNext(leaf *receipt.Receipt) error {
 	switch segment := leaf.Segment; {
 	case leaf.Err() != nil:
@@ -114,7 +122,7 @@ func (r *Reader) checkNext(leaf *receipt.Receipt) error {
 	case segment == nil:
 		return errors.New("the receipt is not a segment of a stream")
 	case segment.Index != r.nextIndex():
-		return fmt.Errorf("segment %d came in its place", segment.Index)
+		return fmt.Errorf("segment %d arrived instead", segment.Index)
 	case r.last != nil && (sessionOf(leaf) != sessionOf(r.last) || segment.Prev == nil || *segment.Prev != r.last.ID):
 		return errors.New("it belongs to another stream")
 	}

@@ -22,43 +22,50 @@ import (
 
 const (
 	firstPause = 100 * time.Millisecond
-	// longestPause is the most that a retry waits. Asked for more, the call fails at once.
+	// longestPause is the longest wait before a retry. If Retry-After asks for more, the call
+	// fails immediately.
 	longestPause    = 30 * time.Second
 	maxProblemBytes = 64 << 10
 )
 
-// A transient error may not recur. The request may or may not have taken effect.
+// A transient error is one that a retry may fix. The request may or may not have taken
+// effect.
 type transient struct {
 	error
 	retryAfter time.Duration
-	progressed bool // some of the work got done, so the attempts start afresh
+	progressed bool // Part of the work succeeded, so the count of attempts restarts.
 }
 
 func (t *transient) Unwrap() error { return t.error }
 
-// retry repeats try while it fails in a way that may pass.
+// retry calls try until it succeeds, fails with an error that is not transient, or has
+// used all its attempts. It waits between attempts, with exponential backoff and jitter.
 func retry[T any](ctx context.Context, attempts int, try func() (T, error)) (T, error) {
-	for attempt, backoff := 1, firstPause; ; attempt, backoff = attempt+1, min(2*backoff, longestPause) {
+	backoff := firstPause
+	for attempt := 1; ; attempt++ {
 		value, err := try()
 		failure, ok := errors.AsType[*transient](err)
 		if !ok {
 			return value, err
 		}
 		if failure.progressed {
-			attempt, backoff = 1, firstPause
+			attempt = 1
+			backoff = firstPause
 		}
 		if attempt >= attempts || failure.retryAfter > longestPause || ctx.Err() != nil {
 			return value, failure.error
 		}
 		select {
 		case <-time.After(failure.retryAfter + backoff/2 + rand.N(backoff/2)):
+			backoff = min(2*backoff, longestPause)
 		case <-ctx.Done():
 			return value, fmt.Errorf("%w while waiting to retry after: %w", ctx.Err(), failure.error)
 		}
 	}
 }
 
-// A response is a body that is still arriving. It is cut off when deadline fires.
+// A response has a body that is still arriving. Its request is cancelled when deadline
+// fires.
 type response struct {
 	io.ReadCloser
 	status   int
@@ -73,8 +80,9 @@ func (r *response) Close() error {
 	return r.ReadCloser.Close()
 }
 
-// send makes one attempt. A status that is neither a success nor in also is an error.
-func (c *Client) send(ctx context.Context, call Call, body []byte, also ...int) (*response, error) {
+// send makes one attempt. It returns an error unless the status is 2xx or is in
+// extraStatuses. The caller must close the response.
+func (c *Client) send(ctx context.Context, call Call, body []byte, extraStatuses ...int) (*response, error) {
 	target := c.base + call.Path
 	if len(call.Query) > 0 {
 		target += "?" + call.Query.Encode()
@@ -102,17 +110,19 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, also ...int) 
 		}
 		return nil, &transient{error: err}
 	}
-	r := &response{received.Body, received.StatusCode, received.Header, deadline, cancel}
-	if r.status/100 == 2 || slices.Contains(also, r.status) {
+	r := &response{ReadCloser: received.Body, status: received.StatusCode, header: received.Header, deadline: deadline, cancel: cancel}
+	if r.status/100 == 2 || slices.Contains(extraStatuses, r.status) {
 		return r, nil
 	}
 	defer r.Close()
 	return nil, r.refusal()
 }
 
-// refusal returns the service's problem, or makes one for whatever answered in its place.
+// refusal turns an error response into an [*api.Problem], marked as transient if a retry
+// may help. It supplies the detail itself if the response came from something else, such
+// as a proxy.
 func (r *response) refusal() error {
-	text, _ := io.ReadAll(io.LimitReader(r, maxProblemBytes)) // the status says enough
+	text, _ := io.ReadAll(io.LimitReader(r, maxProblemBytes)) // If the body is unreadable, the status is enough.
 	var sent api.Problem
 	if json.Unmarshal(text, &sent) != nil || sent.Detail == "" {
 		sent.Detail = "something other than verifierd answered: check the URL, and any proxy on the way"

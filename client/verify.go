@@ -13,8 +13,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Rejection is the error for a chain that the service judged and did not pass.
-// Any other error means that there is no answer either way.
+// Rejection is the error for a chain that failed one of the service's checks. Any other
+// error means that the caller has learned nothing about the chain.
 type Rejection struct {
 	api.Report
 	// Verdict is the record of a verification. It is nil for an inspection or a deposit.
@@ -23,27 +23,29 @@ type Rejection struct {
 
 func (r *Rejection) Error() string { return fmt.Sprintf("rejected: %s: %s", r.Reason, r.Detail) }
 
-// Accept is a verdict that accepted.
+// Accept is a verdict that accepted an output.
 type Accept struct {
 	api.Verdict
-	// Repeated marks a verdict that was given before, under the same idempotency key,
-	// and so is not a second accept. That includes the client's own retry after a lost
-	// answer. It always equals Replayed, which is its name in JSON.
+	// Repeated means that the service had already given this verdict under the same
+	// idempotency key, so it is not a second accept. That includes the client's own retry
+	// after a lost response. It always equals Replayed, which is its name in JSON.
 	Repeated bool `json:"-"`
 }
 
-// NewRequest returns a request about these exact bytes. To keep them private,
-// or if they are large, set OutputSHA256 in a request of your own. If the leaf
-// is salted, as an input or a tool result is by default, also set OutputSalt.
+// NewRequest returns a request that sends the exact bytes of an output. To keep them
+// private, or if they are large, build an [api.Request] with OutputSHA256 instead. If the
+// leaf is salted, as an input or a tool result is by default, also set OutputSalt.
 func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
 	return api.Request{Bundle: bundle, OutputBase64: new(base64.StdEncoding.EncodeToString(output))}
 }
 
-// Verify spends the request's leaf. The error is nil only if that was accepted.
+// Verify asks for a verdict on an output. It returns a nil error only for an accept, which
+// spends the leaf: verifying it again is rejected as a replay. A rejection is a
+// [*Rejection]. After any other error, the leaf may or may not have been spent.
 //
-// All attempts share the request's idempotency key, or else a random one, so
-// a lost answer does not turn into a replay. Give a key of your own, such as a
-// job's id, to get the same verdict after your process has restarted.
+// All attempts share the request's idempotency key, or a random one if it has none, so a
+// lost response does not turn into a replay. Set your own key, such as a job's id, to get
+// the same verdict after your process has restarted.
 func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, error) {
 	answer, err := c.judge(ctx, "/verify", withIdempotencyKey(request))
 	if err != nil {
@@ -68,9 +70,10 @@ func withIdempotencyKey(request api.Request) api.Request {
 	return request
 }
 
-// Inspect checks a chain, and records and spends nothing. The error is nil only
-// if it is valid, which is no leave to act on it: it may be a replay. A request
-// with no output can be valid too; the report's OutputChecked is then false.
+// Inspect checks a chain without recording or spending anything. It returns a [*Rejection]
+// if the chain is invalid. A nil error is not permission to act, because the output may be
+// a replay. A request with no output can also be valid, and the report's OutputChecked is
+// then false.
 func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report, error) {
 	answer, err := c.judge(ctx, "/inspect", request)
 	if err != nil {
@@ -79,8 +82,9 @@ func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report,
 	return readReport(answer.body, leafID(request.Bundle))
 }
 
-// Deposit stores a chain as evidence without spending it, and returns its receipts' ids.
-// A retry may list the deposit twice, which changes nothing else.
+// Deposit stores a chain as evidence without spending it, and returns the ids of its
+// receipts. It returns a [*Rejection] if the chain is invalid. A retry may list the
+// deposit twice, which has no other effect.
 func (c *Client) Deposit(ctx context.Context, request api.Request) ([]receipt.Hash, error) {
 	answer, err := c.judge(ctx, "/receipts", request)
 	if err != nil {
@@ -102,11 +106,14 @@ func (c *Client) Deposit(ctx context.Context, request api.Request) ([]receipt.Ha
 	return result.ReceiptIDs, nil
 }
 
-// Verdict reads a recorded verdict, whichever way it went: look at Accepted.
+// Verdict returns a recorded verdict. A recorded rejection is not an error, so the caller
+// must check Accepted.
 func (c *Client) Verdict(ctx context.Context, id uuid.UUID) (api.StoredVerdict, error) {
 	return Get[api.StoredVerdict](ctx, c, "/verdicts/"+id.String(), nil)
 }
 
+// judge posts a request to a route that checks a chain. A rejection (422) is returned as
+// an answer. A large output is sent as a multipart form.
 func (c *Client) judge(ctx context.Context, path string, request api.Request) (*answer, error) {
 	call := Call{Method: http.MethodPost, Path: path, Body: request, Repeatable: true}
 	if output := takeLargeOutput(&request); output != nil {
@@ -114,12 +121,13 @@ func (c *Client) judge(ctx context.Context, path string, request api.Request) (*
 		if err != nil {
 			return nil, err
 		}
-		call.Body, call.contentType = f, f.contentType
+		call.Body = f
+		call.contentType = f.contentType
 	}
 	return c.exchange(ctx, call, http.StatusUnprocessableEntity)
 }
 
-// leafID is zero if there is no leaf that could be accepted.
+// leafID returns the id of the bundle's leaf, or zero if the leaf is missing or malformed.
 func leafID(bundle *receipt.Bundle) receipt.Hash {
 	if bundle == nil || bundle.Chain.Leaf().Err() != nil {
 		return receipt.Hash{}
@@ -153,7 +161,7 @@ func readReport(answer []byte, leaf receipt.Hash) (*api.Report, error) {
 	return report, nil
 }
 
-// checkReport returns nil only if the report passes this leaf.
+// checkReport returns nil only if the report is valid and is about the given leaf.
 func checkReport(report *api.Report, verdict *api.Verdict, leaf receipt.Hash) error {
 	switch links := report.Chain; {
 	case !report.Valid && report.Reason != "":
