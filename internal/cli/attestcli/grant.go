@@ -47,7 +47,7 @@ the task and the bundle, and to nobody else.`,
 	flags.StringVar(&o.request.Deployer, "to", "", "the child's `DEPLOYER`")
 	flags.StringVar(&o.request.SystemID, "system", "", "`NAME` of the child's agent (default any)")
 	flags.DurationVar(&o.lifetime, "lifetime", attest.DefaultGrantLifetime, "how long the grant lasts")
-	o.request.Uses = flags.Int("uses", 1, "how many children it admits")
+	o.request.Uses = flags.Int("uses", 1, "how many child receipts the grant allows")
 	flags.StringVar(&o.listen, "listen", defaultListen, "loopback `ADDRESS` that your sidecar listens on")
 	flags.StringVar(&o.tokenFile, "token-file", defaultTokenFile, "`FILE` with its token, unless $"+tokenVariable+" is set")
 	setting.Require(cmd, "parent", "to")
@@ -56,7 +56,8 @@ the task and the bundle, and to nobody else.`,
 }
 
 func (o *grantOptions) run(cmd *cobra.Command) (err error) {
-	if o.request.Parent, err = readChain(o.parent); err != nil {
+	o.request.Parent, err = readChain(o.parent)
+	if err != nil {
 		return err
 	}
 	o.request.LifetimeSeconds = new(int64(o.lifetime / time.Second))
@@ -68,7 +69,7 @@ func (o *grantOptions) run(cmd *cobra.Command) (err error) {
 	body := io.LimitReader(response.Body, maxAnswerBytes)
 	if response.StatusCode != http.StatusOK {
 		var problem api.Problem
-		_ = json.UnmarshalRead(body, &problem) // the status alone will do
+		_ = json.UnmarshalRead(body, &problem) // Without a readable problem, the status is reported.
 		return fmt.Errorf("the sidecar gave no grant: %s", cmp.Or(problem.Detail, response.Status))
 	}
 	var grant attest.Grant
@@ -99,7 +100,7 @@ func (o *grantOptions) post(ctx context.Context) (*http.Response, error) {
 	request.Header.Set("Authorization", "Bearer "+token)
 	response, err := (&http.Client{Timeout: sidecarTimeout}).Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("is attest serve running? %w", err)
+		return nil, fmt.Errorf("cannot reach the sidecar (is attest serve running?): %w", err)
 	}
 	return response, nil
 }

@@ -17,7 +17,8 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// identity is who signs, and whom they may ask for consent.
+// An identity holds the flags that say who signs, and which partners may be asked for
+// consent.
 type identity struct {
 	deployer, key  string
 	olderKeys      []string
@@ -53,15 +54,17 @@ func (i *identity) signer() (*attest.Signer, error) {
 	}
 	older := make([]crypto.Signer, len(i.olderKeys))
 	for n, path := range i.olderKeys {
-		if older[n], err = textfile.ParseSetting(setting.Attest.Name("older-key"), path, attest.ParsePrivateKey); err != nil {
+		older[n], err = textfile.ParseSetting(setting.Attest.Name("older-key"), path, attest.ParsePrivateKey)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return attest.NewSigner(i.deployer, current, older...)
 }
 
-// partners quotes no deployer's name in its errors: in a mistyped pair, the text
-// before the first "=" may be a URL with a password, or a key in base64.
+// partners builds a client for each --partner. Its errors quote no deployer's name,
+// because in a mistyped pair the text before the first "=" may be a URL with a password,
+// or a key in base64.
 func (i *identity) partners() (sidecar.Partners, error) {
 	if i.timeout <= 0 || i.timeout > sidecar.MaxPartnerTimeout {
 		return nil, fmt.Errorf("--partner-timeout must be positive and at most %s", sidecar.MaxPartnerTimeout)
@@ -77,22 +80,25 @@ func (i *identity) partners() (sidecar.Partners, error) {
 	roots := map[string]*x509.CertPool{}
 	for deployer, path := range cas {
 		if addresses[deployer] == "" {
-			return nil, errors.New("--partner-ca names a deployer that no --partner does")
+			return nil, errors.New("--partner-ca names a deployer that has no --partner")
 		}
-		if roots[deployer], err = connection.ReadCertificates(setting.Attest.Name("partner-ca"), path); err != nil {
+		roots[deployer], err = connection.ReadCertificates(setting.Attest.Name("partner-ca"), path)
+		if err != nil {
 			return nil, err
 		}
 	}
 	partners := sidecar.Partners{}
 	for deployer, address := range addresses {
 		config := attest.PartnerConfig{Deployer: deployer, URL: address, RootCAs: roots[deployer], Timeout: i.timeout}
-		if partners[deployer], err = attest.NewPartner(config); err != nil {
+		partners[deployer], err = attest.NewPartner(config)
+		if err != nil {
 			return nil, err
 		}
 	}
 	return partners, nil
 }
 
+// byDeployer parses the DEPLOYER=VALUE pairs of a repeatable flag.
 func byDeployer(flag string, pairs []string) (map[string]string, error) {
 	values := map[string]string{}
 	for _, pair := range pairs {

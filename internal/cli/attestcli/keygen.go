@@ -20,10 +20,10 @@ func newKeygen() *cobra.Command {
 	var path string
 	cmd := &cobra.Command{
 		Use:   "keygen --out FILE",
-		Short: "Make a signing key",
-		Long: `Make an Ed25519 key. The private key goes to FILE, which only you can read, and
-the public key to FILE.pub, which a verifier's admin pins. Neither file is ever
-overwritten.`,
+		Short: "Generate a signing key",
+		Long: `Generate an Ed25519 key. The private key is written to FILE, which only you can
+read. The public key is written to FILE.pub, for a verifier's admin to pin.
+Neither file is ever overwritten.`,
 		Example: "  attest keygen --out acme.key\n  verifierd keys pin acme acme.key.pub",
 		Args:    setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -62,14 +62,16 @@ func generateKey(path string) (id receipt.KeyID, err error) {
 	return receipt.KeyIDOf(public), nil
 }
 
-// createFile writes a new file to disk, or leaves nothing behind.
+// createFile writes and syncs a new file. It fails if the file exists, and removes the
+// file if writing fails.
 func createFile(path string, content []byte, mode fs.FileMode) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

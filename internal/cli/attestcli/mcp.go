@@ -16,7 +16,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A certifier signs for one agent. Who that is comes from flags, so that the model cannot claim to be another.
+// A certifier signs for one agent. The agent's identity comes from flags, so that the
+// model cannot claim to be another agent.
 type certifier struct {
 	identity
 	statement attest.Statement
@@ -38,7 +39,8 @@ is set, its certificates are trusted instead of the system's.`,
 		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.serve(cmd) },
 	}
-	flags, st := cmd.Flags(), &c.statement
+	flags := cmd.Flags()
+	st := &c.statement
 	flags.SortFlags = false
 	flags.StringVar(&st.System, "system", "", "`NAME` of the agent")
 	flags.StringVar(&st.Context.TenantID, "tenant-id", "", "`NAME` of its tenant")
@@ -53,10 +55,12 @@ func (c *certifier) serve(cmd *cobra.Command) (err error) {
 	if c.statement.Lifetime <= 0 {
 		return errors.New("--lifetime must be positive")
 	}
-	if c.signer, c.parents, err = c.load(); err != nil {
+	c.signer, c.parents, err = c.load()
+	if err != nil {
 		return err
 	}
-	if c.service, err = connect(cmd); err != nil {
+	c.service, err = connect(cmd)
+	if err != nil {
 		return err
 	}
 	server := mcp.NewServer("attest")
@@ -74,15 +78,19 @@ type certifyArguments struct {
 	RequestID       string         `json:"request_id,omitzero" jsonschema:"The request that this serves."`
 	TraceID         string         `json:"trace_id,omitzero"`
 	Audience        []string       `json:"audience,omitzero" jsonschema:"The only consumers that may accept the output."`
-	Attributes      jsontext.Value `json:"attributes,omitzero" jsonschema:"Signed in clear and stored for good: no secrets or personal data."`
+	Attributes      jsontext.Value `json:"attributes,omitzero" jsonschema:"These are signed in clear and stored permanently, so include no secrets or personal data."`
 }
 
 func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mcp.Result, err error) {
 	st := c.statement
-	st.Output, st.Audience, st.Attributes = []byte(in.Output), in.Audience, in.Attributes
-	st.Context.RequestID, st.Context.TraceID = in.RequestID, in.TraceID
+	st.Output = []byte(in.Output)
+	st.Audience = in.Audience
+	st.Attributes = in.Attributes
+	st.Context.RequestID = in.RequestID
+	st.Context.TraceID = in.TraceID
 	if in.ParentReceiptID != nil {
-		if st.Parent, err = fetchParent(ctx, c.service, *in.ParentReceiptID); err != nil {
+		st.Parent, err = fetchParent(ctx, c.service, *in.ParentReceiptID)
+		if err != nil {
 			return result, err
 		}
 	}
@@ -92,7 +100,8 @@ func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mc
 	}
 	request := api.Request{Bundle: chain.Bundle()}
 	if c.retain {
-		request.Output, request.Retain = &in.Output, true
+		request.Output = &in.Output
+		request.Retain = true
 	}
 	return mcp.Result{
 		Summary:   "Signed and deposited. Pass receipt_id as the parent_receipt_id of a decision that follows from this one.",

@@ -1,4 +1,5 @@
-// Package attestcli is the attest command.
+// Package attestcli implements the attest command, which generates keys, signs receipts
+// and runs the signing sidecar.
 package attestcli
 
 import (
@@ -22,7 +23,8 @@ const (
 	exitFailed  = 2
 )
 
-// Main runs the command, and returns its exit code.
+// Main runs the command and returns its exit code: 0 on success, 1 if a parent refused
+// consent or the service rejected a chain, and 2 for any other failure.
 func Main() int {
 	err := textfile.RefusePrivateKeys(os.Args...)
 	if err == nil {
@@ -45,14 +47,14 @@ func newRoot() *cobra.Command {
 		Short: "Sign receipts for what your agents release",
 		Long: `Sign receipts for what your agents release.
 
-The exit code is 0 on success, 1 if a parent refused its consent or verifierd a
-chain, and 2 for anything else.`,
+The exit code is 0 on success, 1 if a parent refused its consent or verifierd
+rejected a chain, and 2 for any other failure.`,
 		Example: `  attest keygen --out acme.key
   attest sign --key acme.key --deployer acme --system planner --output plan.txt > plan.json
   attest serve --key acme.key --deployer acme`,
 		SilenceUsage:       true,
 		SilenceErrors:      true,
-		DisableSuggestions: true, // they span lines, and an error is printed as one
+		DisableSuggestions: true, // Suggestions span several lines, and an error is printed as one.
 		Version:            version.String(),
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
 			if err := refuseEmptyFlags(cmd); err != nil {

@@ -41,7 +41,8 @@ func newServe() *cobra.Command {
 		Long: `Run the sidecar.
 
 Your agents call POST /sign and POST /grants on loopback, with a bearer token.
-That is $ATTEST_TOKEN, or else what the token file holds; a missing file is made.
+The token is $ATTEST_TOKEN, or else the content of the token file. If that file
+is missing, it is created with a random token.
 With --partner-listen, other deployers redeem your grants at POST /cosign over
 TLS. Grants are kept in memory, so a restart forgets them.`,
 		Example: `  attest serve --key acme.key --deployer acme
@@ -51,7 +52,7 @@ TLS. Grants are kept in memory, so a restart forgets them.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			context.AfterFunc(ctx, stop) // a second signal ends the drain
+			context.AfterFunc(ctx, stop) // A second signal ends the process without waiting for requests.
 			return o.run(ctx, slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil)))
 		},
 	}
@@ -92,7 +93,8 @@ func (o *serveOptions) run(ctx context.Context, log *slog.Logger) error {
 	ready := []any{"url", "http://" + local.Addr().String(), "deployer", signer.Deployer(), "key_id", signer.KeyID()}
 	var public net.Listener
 	if o.partnerListen != "" {
-		if public, err = o.listenForPartners(); err != nil {
+		public, err = o.listenForPartners()
+		if err != nil {
 			return err
 		}
 		ready = append(ready, "partner_url", "https://"+public.Addr().String())
@@ -140,8 +142,8 @@ func readToken(path string) (string, error) {
 	return token, nil
 }
 
-// makeToken saves a new token. It prints the file's name only if that is the
-// default, since a name that no file had may be a token in the wrong setting.
+// makeToken saves a new random token. It logs the file's name only if that is the default,
+// because any other name of a missing file may be a token given to the wrong setting.
 func makeToken(path string, log *slog.Logger) (string, error) {
 	token := rand.Text() + rand.Text()
 	if err := createFile(path, []byte(token+"\n"), 0o600); err != nil {

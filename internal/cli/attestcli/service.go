@@ -32,7 +32,8 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 	return connection.Open(cmd, url, token)
 }
 
-// fetchParent returns a stored receipt's chain, with the branches that it rests on.
+// fetchParent returns the chain that ends at a stored receipt, with the branches that it
+// depends on. It returns errInvalidParent if that history is incomplete or fails a check.
 func fetchParent(ctx context.Context, service *client.Client, id receipt.Hash) (*attest.Chain, error) {
 	history, err := service.History(ctx, id, api.MaxHistoryDepth)
 	if err != nil {

@@ -32,7 +32,7 @@ func newSign() *cobra.Command {
 	var o signOptions
 	cmd := &cobra.Command{
 		Use:   "sign --key FILE --deployer NAME --system NAME --output FILE",
-		Short: "Print a bundle with one more receipt",
+		Short: "Sign an output, and print its bundle",
 		Long: `Sign what an agent released, and print the bundle to hand on with it.
 
 The output is hashed byte for byte, so a consumer must get exactly those bytes.
@@ -47,11 +47,12 @@ $VERIFIERD_CA_FILE is set, its certificates are trusted instead of the system's.
 		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
-	flags, st := cmd.Flags(), &o.statement
+	flags := cmd.Flags()
+	st := &o.statement
 	flags.SortFlags = false
 	flags.StringVar(&st.System, "system", "", "`NAME` of the agent")
 	flags.StringVar(&o.output, "output", "", "`FILE` with the bytes that the agent released")
-	flags.Func("output-sha256", "their digest in `HEX`, in place of --output", hashInto(&st.OutputHash))
+	flags.Func("output-sha256", "SHA-256 of the output in `HEX`, instead of --output", hashInto(&st.OutputHash))
 	flags.StringVar(&o.parent, "parent", "", "bundle `FILE` to extend")
 	flags.Func("parent-id", "`ID` of a receipt to fetch from verifierd and extend", hashInto(&o.parentID))
 	flags.BoolVar(&o.deposit, "deposit", false, "send the bundle, but not the output, to verifierd as evidence")
@@ -68,23 +69,25 @@ $VERIFIERD_CA_FILE is set, its certificates are trusted instead of the system's.
 }
 
 func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
-	flags, st := cmd.Flags(), &o.statement
+	flags := cmd.Flags()
+	st := &o.statement
 	flags.StringVar(&st.Instance, "instance", "", "`NAME` of this run of the agent (default random)")
 	flags.DurationVar(&st.Lifetime, "lifetime", attest.DefaultLifetime, "how long the receipt is valid")
 	flags.StringArrayVar(&st.Audience, "audience", nil, "`NAME` of a consumer that may accept the output; repeatable (default any)")
 	flags.StringVar(&st.Context.RequestID, "request-id", "", "`NAME` of the request served")
 	flags.StringVar(&st.Context.TraceID, "trace-id", "", "`NAME` of its trace")
 	flags.StringVar(&st.Context.TenantID, "tenant-id", "", "`NAME` of its tenant")
-	flags.StringVar(&st.Context.ActorID, "actor-id", "", "`NAME` of whoever asked")
+	flags.StringVar(&st.Context.ActorID, "actor-id", "", "`NAME` of the actor who made the request")
 	flags.StringVar(&o.attributes, "attributes", "", "`FILE` with a JSON object to sign in clear")
-	st.MaxChildren = flags.Int64("max-children", 0, "most children that the receipt may have (default no limit)")
+	st.MaxChildren = flags.Int64("max-children", 0, "maximum number of children of the receipt (default no limit)")
 	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
-	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "incidents to declare")
-	flags.Func("prev-turn-hash", "digest of the turn before, in `HEX`", hashInto(&st.PrevTurnHash))
+	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "number of incidents to declare")
+	flags.Func("prev-turn-hash", "digest of the previous turn, in `HEX`", hashInto(&st.PrevTurnHash))
 	setting.Choice(cmd, "binding-scope", "`SCOPE` of the receipt (default per_turn)",
 		[]receipt.Scope{receipt.PerSession, receipt.PerTurn, receipt.PerToolCall}, setting.Into(&st.Scope))
 	setting.Choice(cmd, "lifecycle", "`EVENT` that made this instance (default new)",
-		[]receipt.LifecycleEvent{receipt.LifecycleNew, receipt.LifecycleReload, receipt.LifecycleBranch, receipt.LifecycleComposite, receipt.LifecycleFineTune}, setting.Into(&st.Lifecycle.Event))
+		[]receipt.LifecycleEvent{receipt.LifecycleNew, receipt.LifecycleReload, receipt.LifecycleBranch, receipt.LifecycleComposite, receipt.LifecycleFineTune},
+		setting.Into(&st.Lifecycle.Event))
 	flags.Int64Var(&st.Lifecycle.BranchIndex, "branch-index", 0, "which branch this is, with --lifecycle branch (default 1)")
 	setting.Choice(cmd, "design", "`DESIGN` of the link (default signed_dag across deployers, else linked_list)",
 		[]receipt.Design{receipt.LinkedList, receipt.Merkle, receipt.SignedDAG}, setting.Into(&st.Design))
@@ -120,54 +123,65 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	}
 	var service *client.Client
 	if o.deposit || o.parentID != nil {
-		if service, err = connect(cmd); err != nil {
+		service, err = connect(cmd)
+		if err != nil {
 			return err
 		}
 	}
 	if o.parentID != nil {
-		if st.Parent, err = fetchParent(cmd.Context(), service, *o.parentID); err != nil {
+		st.Parent, err = fetchParent(cmd.Context(), service, *o.parentID)
+		if err != nil {
 			return err
 		}
 	}
 	chain, bundle, err := signWithGrant(cmd.Context(), signer, partners, *st, o.grant)
-	if err == nil && o.deposit {
-		err = deposit(cmd.Context(), service, api.Request{Bundle: chain.Bundle()})
-	}
 	if err != nil {
 		return err
+	}
+	if o.deposit {
+		if err := deposit(cmd.Context(), service, api.Request{Bundle: chain.Bundle()}); err != nil {
+			return err
+		}
 	}
 	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", escapeNonASCII(bundle))
 	return err
 }
 
-// signWithGrant returns the longer chain, and its JSON. The grant may be empty.
+// signWithGrant signs a statement, and returns the extended chain and its JSON. If grant
+// is not empty, it is used to ask the parent's deployer for a co-signature.
 func signWithGrant(ctx context.Context, signer *attest.Signer, partners sidecar.Partners, st attest.Statement, grant string) (chain *attest.Chain, bundle []byte, err error) {
 	if grant != "" {
-		if st.CoSigners, err = partners.Consent(st.Parent, grant); err != nil {
+		st.CoSigners, err = partners.Consent(st.Parent, grant)
+		if err != nil {
 			return nil, nil, err
 		}
 	}
-	if chain, err = signer.Sign(ctx, st); err == nil {
-		bundle, err = chain.MarshalJSON()
+	chain, err = signer.Sign(ctx, st)
+	if err != nil {
+		return nil, nil, err
 	}
+	bundle, err = chain.MarshalJSON()
 	return chain, bundle, err
 }
 
 func (o *signOptions) readFiles() (err error) {
 	st := &o.statement
 	if o.parent != "" {
-		if st.Parent, err = readChain(o.parent); err != nil {
+		st.Parent, err = readChain(o.parent)
+		if err != nil {
 			return err
 		}
 	}
 	st.Joins = make([]*attest.Chain, len(o.joins))
 	for i, path := range o.joins {
-		if st.Joins[i], err = readChain(path); err != nil {
+		st.Joins[i], err = readChain(path)
+		if err != nil {
 			return err
 		}
 	}
 	if o.attributes != "" {
-		if st.Attributes, err = textfile.Read(o.attributes); err != nil {
+		st.Attributes, err = textfile.Read(o.attributes)
+		if err != nil {
 			return err
 		}
 		if _, err := receipt.Canonical(st.Attributes, receipt.V2JCS); err != nil {
@@ -196,8 +210,9 @@ func readChain(path string) (*attest.Chain, error) {
 	return chain, nil
 }
 
-// escapeNonASCII keeps JSON's meaning, and with it the signatures. The result
-// cannot drive a terminal, and survives a shell that re-encodes what it redirects.
+// escapeNonASCII rewrites JSON as pure ASCII. Its meaning does not change, so the
+// signatures stay valid. The result cannot control a terminal, and survives a shell that
+// re-encodes redirected output.
 func escapeNonASCII(compactJSON []byte) []byte {
 	escaped := make([]byte, 0, len(compactJSON))
 	for _, unit := range utf16.Encode([]rune(string(compactJSON))) {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// defaultVerdicts is fewer than a page of the API, since each takes room in a model's context.
+	// defaultVerdicts is fewer than a page of the API, since each verdict uses up a model's context.
 	defaultVerdicts = 20
 	// maxContentBytes is how much of each step's content a replay shows.
 	maxContentBytes = 16 << 10
@@ -28,7 +28,8 @@ const (
 
 type tools struct{ *client.Client }
 
-// NewVerifier returns the tools of a consumer and a responder. The client's token decides which work.
+// NewVerifier returns a server with the tools for consumers and responders. The role of
+// the client's token determines which of them succeed.
 func NewVerifier(c *client.Client) *Server {
 	s, t := NewServer("verifierd"), tools{c}
 	Add(s, Tool{
@@ -37,7 +38,7 @@ func NewVerifier(c *client.Client) *Server {
 	}, t.verify)
 	Add(s, Tool{
 		Name: "get_decision_history", ReadOnly: true,
-		Description: "Get a receipt and its ancestors, each checked against the keys as they are now. A valid history is no leave to act: use verify_output for that.",
+		Description: "Get a receipt and its ancestors, each checked against the keys as they are now. A valid history is not permission to act: use verify_output for that.",
 	}, t.history)
 	Add(s, Tool{
 		Name: "replay_decision", ReadOnly: true,
@@ -46,16 +47,17 @@ func NewVerifier(c *client.Client) *Server {
 	search := filterSchema(filters.Verdicts)
 	search.Properties[filters.Accepted].Type = "boolean"
 	search.Properties["limit"] = &jsonschema.Schema{Type: "integer", Description: fmt.Sprintf("how many to return; %d by default", defaultVerdicts)}
-	search.Properties["cursor"] = &jsonschema.Schema{Type: "string", Description: "the next_cursor of the call before"}
+	search.Properties["cursor"] = &jsonschema.Schema{Type: "string", Description: "the next_cursor of the previous call"}
 	Add(s, Tool{
 		Name: "search_verdicts", ReadOnly: true, Schema: search,
 		Description: "List the recorded verdicts, accepts and rejections, that match every filter, newest first.",
 	}, t.search)
 	impact := filterSchema(filters.Times)
-	impact.Properties["key_id"], impact.Required = &jsonschema.Schema{Type: "string", Description: "16 hex digits"}, []string{"key_id"}
+	impact.Properties["key_id"] = &jsonschema.Schema{Type: "string", Description: "16 hex digits"}
+	impact.Required = []string{"key_id"}
 	Add(s, Tool{
 		Name: "key_impact", ReadOnly: true, Schema: impact,
-		Description: "Sum up what was accepted on one key's word: how much, when, by which consumers, and which deployers built on it.",
+		Description: "Summarise the accepts that relied on one key: how many, when, for which consumers, and which deployers built on it.",
 	}, t.impact)
 	return s
 }
@@ -68,7 +70,8 @@ func filterSchema(offered []filters.Filter) *jsonschema.Schema {
 	return schema
 }
 
-// queryOf passes on even the names that it does not know, so that the service refuses them.
+// queryOf converts a tool's arguments to query parameters. It keeps unknown names, so that
+// the service refuses them instead of a filter being silently dropped.
 func queryOf(arguments map[string]any) (url.Values, error) {
 	query := url.Values{}
 	for name, value := range arguments {
@@ -79,7 +82,8 @@ func queryOf(arguments map[string]any) (url.Values, error) {
 		text, isText := value.(string)
 		if !isText && name != filters.Accepted && name != "limit" {
 			return nil, fmt.Errorf("%s must be a string", name)
-		} else if !isText {
+		}
+		if !isText {
 			text = fmt.Sprint(value)
 		}
 		if err := filter.Set(query, text, time.Now()); err != nil {
@@ -93,7 +97,8 @@ func (t tools) search(ctx context.Context, arguments map[string]any) (Result, er
 	query, err := queryOf(arguments)
 	if err != nil {
 		return Result{}, err
-	} else if query.Has("format") {
+	}
+	if query.Has("format") {
 		return Result{}, errors.New("format is not a filter")
 	}
 	query.Set("limit", cmp.Or(query.Get("limit"), strconv.Itoa(defaultVerdicts)))
@@ -130,9 +135,9 @@ type historyArguments struct {
 
 func validity(valid bool) string {
 	if valid {
-		return "THE OUTPUT WAS NOT CHECKED: this says nothing about any text that you hold. The receipts are valid: they reach the root, and every one holds."
+		return "THE OUTPUT WAS NOT CHECKED: this says nothing about any text that you hold. The receipts are valid: they reach the root, and every one passes its checks."
 	}
-	return "The history is NOT VALID: it is incomplete, or a receipt in it does not hold."
+	return "The history is NOT VALID: it is incomplete, or a receipt in it fails a check."
 }
 
 func (t tools) history(ctx context.Context, in historyArguments) (Result, error) {
@@ -148,7 +153,7 @@ type replayArguments struct {
 	ReceiptID receipt.Hash `json:"receipt_id"`
 }
 
-// A content is retained bytes, as far as a model can read them.
+// A content presents retained bytes in a form that a model can read.
 type content struct {
 	Bytes     int     `json:"bytes"`
 	Text      *string `json:"text"` // nil if they are not UTF-8
@@ -173,7 +178,8 @@ func (t tools) replay(ctx context.Context, in replayArguments) (Result, error) {
 	steps := make([]step, len(replay.Steps))
 	for i, s := range replay.Steps {
 		if s.Output != nil {
-			steps[i].Content, s.Output = contentOf(*s.Output), nil
+			steps[i].Content = contentOf(*s.Output)
+			s.Output = nil
 		}
 		steps[i].ReplayStep = s
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A bundleArgument may come as text, which no host re-encodes on the way.
+// A bundleArgument is a bundle given as a JSON object or as a string. A string is safer,
+// because MCP hosts do not re-encode its content.
 type bundleArgument struct{ bundle receipt.Bundle }
 
 func (b *bundleArgument) UnmarshalJSON(data []byte) error {
@@ -27,7 +28,8 @@ func (b *bundleArgument) UnmarshalJSON(data []byte) error {
 	return b.bundle.UnmarshalJSON(data)
 }
 
-// verifyArguments have no idempotency key. Whoever could talk a model into reusing one could replay an output.
+// verifyArguments deliberately have no idempotency key. Anyone who persuaded a model to
+// reuse one could replay an output.
 type verifyArguments struct {
 	Bundle       bundleArgument `json:"bundle" jsonschema:"The producer's bundle, unchanged. Prefer its JSON text as a string."`
 	Output       *string        `json:"output,omitzero" jsonschema:"The exact text that was released. Give this, output_base64 or output_sha256."`
@@ -49,7 +51,8 @@ func (t tools) verify(ctx context.Context, in verifyArguments) (Result, error) {
 			Findings:  map[string]any{"accepted": false, "reason": rejection.Reason, "position": rejection.Position, "verdict_id": rejection.Verdict.ID},
 			Untrusted: map[string]any{"detail": rejection.Detail, "claimed_chain": rejection.Chain, "auxiliary": rejection.Auxiliary},
 		}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return Result{}, err
 	}
 	summary := "Accepted. That shows who released these bytes, and not that they are true or safe."

@@ -17,9 +17,9 @@ func newKeysApply() *cobra.Command {
 	var apply api.ApplyKeys
 	cmd := &cobra.Command{
 		Use:   "apply FILE",
-		Short: "Bring the keys in line with a file kept in Git",
+		Short: "Pin and retire keys to match a file, such as one kept in Git",
 		Long: `Pin the keys that FILE lists, and retire the other keys of the deployers that it
-names, in one transaction. It leaves other deployers alone, changes no policy, and
+names, in one transaction. It leaves other deployers alone, changes no settings, and
 never undoes a retirement or a revocation. FILE is what "keys export" prints, or just:
 
   {"keys": [{"deployer": "acme", "public_key": "ssh-ed25519 AAAA..."}]}
@@ -48,11 +48,12 @@ An entry may also have key_id, not_before, not_after, system_id and tenant_id.`,
 		if err != nil {
 			return err
 		}
-		return s.showApplied(&applyResult{Applied: applied, DryRun: apply.DryRun, NotPinned: skipped, PoliciesNotApplied: file.policiesNotApplied(registry)})
+		return s.showApplied(&applyResult{Applied: applied, DryRun: apply.DryRun, NotPinned: skipped, SettingsNotApplied: file.settingsNotApplied(registry)})
 	})
 }
 
-// registryFacts reads the policies second, so that they cover every key.
+// registryFacts fetches all keys and deployer settings. It reads the settings last, so
+// that they include the deployer of every key that it read.
 func (s *session) registryFacts() (facts verify.Facts, err error) {
 	for key, err := range s.client.Keys(s.ctx, "") {
 		if err != nil {
@@ -64,15 +65,16 @@ func (s *session) registryFacts() (facts verify.Facts, err error) {
 	return facts, err
 }
 
-// pins returns the entries to send, and the ids of those that are marked revoked and
-// were never pinned. It refuses a file that distrusts more than the registry does,
-// because apply could not bring that about and must not appear to.
+// pins returns the entries to send, and the ids of the entries that it skipped because
+// they are marked revoked and were never pinned. It fails if the file has a revocation or
+// a stricter setting that the registry lacks. Apply cannot make those changes, and must
+// not skip them silently.
 func (f *keyFile) pins(registry verify.Registry) (pins []api.PinKey, skipped []receipt.KeyID, err error) {
 	for _, entry := range f.Deployers {
-		wanted, actual := entry.policy(), registry.Deployer(entry.Name)
+		wanted, actual := entry.settings(), registry.Deployer(entry.Name)
 		if wanted.Suspended && !actual.Suspended || wanted.RequireConsent && !actual.RequireConsent || !wanted.MayRoot && actual.MayRoot {
-			return nil, nil, fmt.Errorf("the policy for %q is stricter than the registry's, and apply changes only keys: "+
-				"use `verifierd deployers`, or take that policy out of the file", entry.Name)
+			return nil, nil, fmt.Errorf("the settings for %q are stricter than the registry's, and apply changes only keys: "+
+				"use `verifierd deployers`, or remove those settings from the file", entry.Name)
 		}
 	}
 	sent := map[string]bool{}
@@ -104,10 +106,10 @@ func canStillSign(key *api.Key) bool {
 	return key.Status != api.StatusRevoked && (key.NotAfter == nil || key.NotAfter.After(time.Now()))
 }
 
-// policiesNotApplied names the deployers whose policy in the file is not the registry's.
-func (f *keyFile) policiesNotApplied(registry verify.Registry) (names []string) {
+// settingsNotApplied names the deployers whose settings in the file differ from the registry's.
+func (f *keyFile) settingsNotApplied(registry verify.Registry) (names []string) {
 	for _, entry := range f.Deployers {
-		wanted, actual := entry.policy(), registry.Deployer(entry.Name)
+		wanted, actual := entry.settings(), registry.Deployer(entry.Name)
 		if wanted.Suspended != actual.Suspended || wanted.RequireConsent != actual.RequireConsent || wanted.MayRoot != actual.MayRoot {
 			names = append(names, entry.Name)
 		}
@@ -115,12 +117,13 @@ func (f *keyFile) policiesNotApplied(registry verify.Registry) (names []string) 
 	return names
 }
 
-// An applyResult is what apply changed, and each thing in the file that it did not bring about.
+// An applyResult lists what apply changed, and everything in the file that it did not
+// apply.
 type applyResult struct {
 	api.Applied
 	DryRun             bool            `json:"dry_run,omitzero"`
 	NotPinned          []receipt.KeyID `json:"not_pinned,omitzero"`
-	PoliciesNotApplied []string        `json:"policies_not_applied,omitzero"`
+	SettingsNotApplied []string        `json:"policies_not_applied,omitzero"`
 }
 
 func (s *session) showApplied(result *applyResult) error {
@@ -143,8 +146,8 @@ func (s *session) showApplied(result *applyResult) error {
 	for _, id := range result.NotPinned {
 		rows = append(rows, []string{"not pinned", id.String(), "", "the file marks it revoked"})
 	}
-	for _, name := range result.PoliciesNotApplied {
-		rows = append(rows, []string{"keeps its policy", "", name, "which is stricter than the file's"})
+	for _, name := range result.SettingsNotApplied {
+		rows = append(rows, []string{"keeps its settings", "", name, "which are stricter than the file's"})
 	}
 	if len(result.Pinned)+len(result.Retired) == 0 {
 		rows = append(rows, []string{"no changes"})

@@ -26,10 +26,10 @@ func newAudit() *cobra.Command {
 		Use:   "audit",
 		Short: "Check the whole database against the log",
 		Long: `Check the whole database against the log. It rebuilds the tree, recomputes every
-verdict, and confirms that no leaf was accepted twice, no fan-out limit passed,
-and no key accepted after its revocation. It only reads, and the server may run.
+verdict, and confirms that no leaf was accepted twice, no fan-out limit was exceeded,
+and no key was accepted after its revocation. It only reads, so the server may keep running.
 
-It exits 0 if all is well, and 1 if it found something.`,
+The exit code is 0 if the audit is clean, and 1 if it has findings.`,
 		Example: `  verifierd log checkpoint > monday.txt
   verifierd audit --log-key "$(cat log-key.txt)" --since monday.txt`,
 		Args: exactly(),
@@ -37,7 +37,8 @@ It exits 0 if all is well, and 1 if it found something.`,
 			progress := newProgressLine(nil, cmd.ErrOrStderr())
 			options := audit.Options{Key: logKey.key, Progress: func(done, total int64) { progress.showf("%d of %d verdicts checked", done, total) }}
 			if flag := cmd.Flag("since"); flag.Changed {
-				if options.Since, err = readCheckpointFile(flag.Value.String()); err != nil {
+				options.Since, err = readCheckpointFile(flag.Value.String())
+				if err != nil {
 					return err
 				}
 			}
@@ -45,13 +46,15 @@ It exits 0 if all is well, and 1 if it found something.`,
 			err = where.withKnownSchema(cmd.Context(), func(pool *pgxpool.Pool) (err error) {
 				if options.Since == "" {
 					options.Since, err = savedCheckpoint(cmd.Context(), &where, pool)
+					if err != nil {
+						return err
+					}
 				}
-				if err == nil {
-					report, err = audit.Run(cmd.Context(), pool, options)
-				}
+				report, err = audit.Run(cmd.Context(), pool, options)
 				return err
 			})
-			if progress.clear(); err != nil {
+			progress.clear()
+			if err != nil {
 				return err
 			}
 			return answer(report.Clean, newPrinter(cmd).showAudit(report, &options))
@@ -65,11 +68,12 @@ It exits 0 if all is well, and 1 if it found something.`,
 	return cmd
 }
 
-// savedCheckpoint returns what a replica on this machine last saw of the log, if anything.
+// savedCheckpoint returns the last checkpoint that a replica saved in the data directory,
+// or "" if there is none.
 func savedCheckpoint(ctx context.Context, where *storage, pool *pgxpool.Pool) (string, error) {
 	dir, err := where.dir()
 	if err != nil {
-		return "", nil // an auditor's account need not have a home
+		return "", nil // An auditor's account may have no home directory.
 	}
 	key, err := translog.ReadKey(ctx, pool)
 	if err != nil {
@@ -79,7 +83,8 @@ func savedCheckpoint(ctx context.Context, where *storage, pool *pgxpool.Pool) (s
 	return checkpoint, err
 }
 
-// readCheckpointFile undoes what editors do to line ends, which the signature covers.
+// readCheckpointFile reads a saved checkpoint. It restores the original line endings,
+// which editors may change and which the signature covers.
 func readCheckpointFile(path string) (string, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
@@ -128,7 +133,8 @@ func findingLines(report *audit.Report) []string {
 	if report.Clean {
 		return []string{"CLEAN: the database matches the log."}
 	}
-	lines, unlisted := []string{""}, maps.Clone(report.Counts)
+	lines := []string{""}
+	unlisted := maps.Clone(report.Counts)
 	for _, finding := range report.Findings {
 		subject := ""
 		if finding.Verdict != uuid.Nil {
@@ -139,7 +145,8 @@ func findingLines(report *audit.Report) []string {
 	}
 	var total int64
 	for _, kind := range slices.Sorted(maps.Keys(unlisted)) {
-		if total += report.Counts[kind]; unlisted[kind] > 0 {
+		total += report.Counts[kind]
+		if unlisted[kind] > 0 {
 			lines = append(lines, fmt.Sprintf("%s: and %d more", kind, unlisted[kind]))
 		}
 	}

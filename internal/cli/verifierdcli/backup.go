@@ -38,7 +38,7 @@ func newBackup() *cobra.Command {
 		Use:   "backup DIR",
 		Short: "Copy the database and the log key to a new directory",
 		Long: `Copy the database, as of one moment, and the log's private key to a new directory
-that only you can enter. The server may run.`,
+that only you can enter. The server may keep running.`,
 		Example: "  verifierd backup /mnt/backups/monday",
 		Args:    exactly("DIR"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -48,7 +48,8 @@ that only you can enter. The server may run.`,
 			}
 			advice := "It holds the log's private key: keep it secret."
 			if withoutKey {
-				config.KeyFile, advice = "", "It does NOT hold the log's private key, and cannot be restored without it: keep that safe."
+				config.KeyFile = ""
+				advice = "It does NOT hold the log's private key, and cannot be restored without it: keep that safe."
 			}
 			err = where.withDatabase(cmd.Context(), func(pool *pgxpool.Pool) error { return backup.Write(cmd.Context(), pool, config.KeyFile, args[0]) })
 			if err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// A batch is read this much at a time, so that memory does not grow with the file.
+// A batch is read in pages of at most this size, so that memory does not grow with the file.
 const (
 	pageLines = 1000
 	pageBytes = 4 << 20
@@ -31,7 +31,7 @@ type batchPage struct {
 	lines      []batchLine
 	requests   []api.Request
 	lastNumber int
-	end        error // why no page follows
+	end        error // io.EOF or a read error if this is the last page, and otherwise nil.
 }
 
 type batchLine struct {
@@ -39,7 +39,8 @@ type batchLine struct {
 	err    error
 }
 
-// runBatch judges each line of the batch. With a key, it names the attempts that have no name.
+// runBatch passes each line of the batch to decide, and prints the results and a summary.
+// If key is not empty, lines without an idempotency key get one that is derived from it.
 func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error {
 	file, err := textfile.Open(*o.batch)
 	if err != nil {
@@ -52,13 +53,15 @@ func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error
 	ahead := make(chan batchPage, 1)
 	readAhead := func() {
 		page, err := o.readPage(lines, key)
-		page.end, page.lastNumber = err, lines.Number
+		page.end = err
+		page.lastNumber = lines.Number
 		ahead <- page
 	}
 	go readAhead()
 	for err == nil {
 		page := <-ahead
-		if err = page.end; err == nil {
+		err = page.end
+		if err == nil {
 			go readAhead()
 		}
 		if failure := t.judgePage(page, decide); failure != nil {
@@ -88,7 +91,8 @@ func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error
 	return nil
 }
 
-// readPage returns io.EOF with the last page.
+// readPage parses the next page of the batch. A malformed line is recorded in the page and
+// is not an error. The last page is returned with io.EOF.
 func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batchPage, _ error) {
 	for size := 0; len(page.lines) < pageLines && size < pageBytes; {
 		text, err := lines.Next()
@@ -99,12 +103,13 @@ func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batch
 		case err != nil:
 			return page, err
 		default:
-			if err = strictjson.Unmarshal(text, &request); err == nil {
-				err = o.impose(&request)
+			err = strictjson.Unmarshal(text, &request)
+			if err == nil {
+				err = o.applyFlags(&request)
 			}
 		}
 		if err == nil && key != "" {
-			err = o.keyLine(&request, key, lines.Number)
+			err = o.setLineKey(&request, key, lines.Number)
 		}
 		page.lines = append(page.lines, batchLine{lines.Number, err})
 		size += len(text)
@@ -143,7 +148,7 @@ func (t *tally) judgePage(page batchPage, decide judge) error {
 		}
 		t.progress.show(t.total, t.total-t.passed)
 	}
-	_, _, _ = next() // lets the judge finish with its connection
+	_, _, _ = next() // Running the iterator to its end frees its connection for reuse.
 	return nil
 }
 

@@ -16,7 +16,7 @@ import (
 func newCompare() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "compare RECEIPT_ID OTHER_ID", Short: "Show the steps in which two traces differ",
-		Long: `Set side by side the traces that end at two receipts, with the steps of every agent.
+		Long: `Compare the traces that end at two receipts, including the steps of every agent.
 
 Salted hashes differ even for equal bytes, so compare cannot tell whether such steps differ.
 Give --output and --output-salt once for each of them, in both traces, to have them compared.

@@ -13,7 +13,7 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// completionTimeout keeps a dead server from freezing the shell.
+// completionTimeout keeps an unresponsive server from freezing the shell.
 const completionTimeout = 3 * time.Second
 
 var (
@@ -30,7 +30,8 @@ var (
 		})
 )
 
-// completeFrom offers words from the service, or none if it cannot be asked.
+// completeFrom returns a completion function that offers the items of a list from the
+// service. It offers nothing if the service cannot be reached.
 func completeFrom[T any](list func(*client.Client, context.Context) iter.Seq2[T, error], describe func(T) (word, about string)) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) (words []cobra.Completion, _ cobra.ShellCompDirective) {
 		c, err := connect(cmd, client.WithAttempts(1))
@@ -49,7 +50,8 @@ func completeFrom[T any](list func(*client.Client, context.Context) iter.Seq2[T,
 	}
 }
 
-// completeArguments completes each argument in its own way; nil stands for a file.
+// completeArguments uses one completion function for each positional argument. A nil
+// function completes file names.
 func completeArguments(each ...cobra.CompletionFunc) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		switch {

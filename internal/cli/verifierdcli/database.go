@@ -13,7 +13,8 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 )
 
-// quietLog is for commands, whose output is not a log.
+// quietLog returns a logger that prints only warnings and errors, for commands other than
+// serve.
 func quietLog() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
@@ -23,7 +24,8 @@ func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) erro
 	return s.openDatabase(ctx, embedded.Attach, use)
 }
 
-// withKnownSchema is withDatabase for work that a newer schema could make wrong.
+// withKnownSchema is like withDatabase, but refuses a schema that is newer than this
+// program. Use it for work that such a schema could make incorrect.
 func (s *storage) withKnownSchema(ctx context.Context, use func(*pgxpool.Pool) error) error {
 	return s.withDatabase(ctx, func(pool *pgxpool.Pool) error {
 		if err := postgres.RefuseNewer(ctx, pool); err != nil {

@@ -11,13 +11,13 @@ import (
 )
 
 func newDeployers() *cobra.Command {
-	return group("deployers", "Show and change deployers' policies",
+	return group("deployers", "Show and change deployers' settings",
 		newDeployersList(),
-		aboutDeployer(&cobra.Command{Use: "show NAME", Short: "Show one deployer's policy", Example: "  verifierd deployers show acme"},
+		aboutDeployer(&cobra.Command{Use: "show NAME", Short: "Show one deployer's settings", Example: "  verifierd deployers show acme"},
 			func(s *session, name string) (api.Deployer, error) { return s.client.Deployer(s.ctx, name) }),
 		newDeployersSet(),
 		patchDeployer(&cobra.Command{
-			Use: "suspend NAME", Short: "Stop all of a deployer's keys until it is resumed",
+			Use: "suspend NAME", Short: "Reject all of a deployer's receipts until it is resumed",
 			Example: `  verifierd deployers suspend globex --reason "looking into odd traffic"`,
 		}, &api.PatchDeployer{Suspended: new(true)}),
 		patchDeployer(&cobra.Command{
@@ -50,8 +50,8 @@ func newDeployersSet() *cobra.Command {
 	var patch api.PatchDeployer
 	cmd := &cobra.Command{
 		Use:   "set NAME",
-		Short: "Change a deployer's policy",
-		Long: `Change a deployer's policy. With --require-consent false, any pinned key can attach
+		Short: "Change a deployer's settings",
+		Long: `Change a deployer's settings. With --require-consent false, any pinned key can attach
 under this deployer's receipts without its approval, and verdicts mark those links "waived".`,
 		Example: `  verifierd deployers set globex --may-root false --reason "only ever a subcontractor"`,
 	}
@@ -70,15 +70,17 @@ under this deployer's receipts without its approval, and verdicts mark those lin
 }
 
 func patchDeployer(cmd *cobra.Command, patch *api.PatchDeployer) *cobra.Command {
-	cmd.Flags().StringVar(&patch.Reason, "reason", "", "why, for the record")
+	cmd.Flags().StringVar(&patch.Reason, "reason", "", "the reason, which is recorded in the registry's events")
 	return aboutDeployer(cmd, func(s *session, name string) (api.Deployer, error) {
 		return s.client.PatchDeployer(s.ctx, name, *patch)
 	})
 }
 
-// aboutDeployer makes cmd one that takes a deployer's name, and shows the policy that act returns.
+// aboutDeployer makes cmd take a deployer's name as its argument, and print the settings
+// that act returns.
 func aboutDeployer(cmd *cobra.Command, act func(*session, string) (api.Deployer, error)) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = exactly("NAME"), completeArguments(completeDeployers)
+	cmd.Args = exactly("NAME")
+	cmd.ValidArgsFunction = completeArguments(completeDeployers)
 	return remote(cmd, func(s *session, args []string) error {
 		deployer, err := act(s, args[0])
 		if err != nil {

@@ -38,7 +38,8 @@ func (p printer) drawReport(report api.Report, auxiliaryChains []receipt.Chain) 
 	return p.table(nameRows(joinedTitle+":", report.JoinedDeployers)...)
 }
 
-// drawChain draws links from the root down, and marks the one at failed.
+// drawChain draws links from the root down, and marks the one at position failed, which is
+// -1 if none failed.
 func (p printer) drawChain(title string, links []api.Link, failed int, reason api.Reason) error {
 	inView := func(position int) bool {
 		return position < linksInView || position >= len(links)-linksInView || failed >= 0 && max(position-failed, failed-position) <= linksInView

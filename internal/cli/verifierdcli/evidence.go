@@ -20,7 +20,7 @@ func newEvidence() *cobra.Command {
 	return group("evidence", "Check the file that proves a verdict", newEvidenceCheck())
 }
 
-// An evidenceResult is what `evidence check` found.
+// An evidenceResult is the result of `evidence check`.
 type evidenceResult struct {
 	Valid bool `json:"valid"`
 	// OutputChecked means that the verdict was found to be about the bytes of --output.

@@ -14,10 +14,12 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// cutOff ends an export that failed. Its open quote makes the file neither CSV nor JSON.
+// cutOff is the last line of an export that failed. Its unclosed quote makes the file
+// invalid as both CSV and JSON, so that no program mistakes it for a complete export.
 const cutOff = `"this export was cut off, and is not complete`
 
-// export parses each record, so it also notices a broken one at an end that a proxy made look clean.
+// export prints every matching verdict. It parses each record, so that it detects a
+// truncated one even if a proxy ended the response normally.
 func (s *session) export(query url.Values, format api.Format) error {
 	body, err := s.client.ExportVerdicts(s.ctx, query, format)
 	if err != nil {
@@ -37,6 +39,7 @@ func (s *session) export(query url.Values, format api.Format) error {
 	return errors.Join(err, out.Flush())
 }
 
+// A lastByte is a writer that remembers the last byte written to it.
 type lastByte byte
 
 func (b *lastByte) Write(data []byte) (int, error) {
@@ -48,7 +51,8 @@ func (b *lastByte) Write(data []byte) (int, error) {
 
 func copyCSV(out io.Writer, body io.Reader) error {
 	var last lastByte
-	records, writer := csv.NewReader(io.TeeReader(body, &last)), csv.NewWriter(out)
+	records := csv.NewReader(io.TeeReader(body, &last))
+	writer := csv.NewWriter(out)
 	defer writer.Flush()
 	for {
 		record, err := records.Read()
@@ -74,7 +78,8 @@ func copyNDJSON(out io.Writer, body io.Reader) error {
 		value, err := values.ReadValue()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := (printer{out: out}).jsonLine(value); err != nil {

@@ -16,9 +16,11 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate/filters"
 )
 
-// addFilterFlags returns the query that the flags will fill.
+// addFilterFlags adds a flag for each filter, and returns the query that parsing the flags
+// will fill in.
 func addFilterFlags(cmd *cobra.Command, offered []filters.Filter) url.Values {
-	query, flags := url.Values{}, cmd.Flags()
+	query := url.Values{}
+	flags := cmd.Flags()
 	flags.SortFlags = false
 	for _, filter := range offered {
 		set := func(typed string) error { return filter.Set(query, typed, time.Now()) }
@@ -52,7 +54,8 @@ func filterCompletion(name string) cobra.CompletionFunc {
 func addLimitFlag(cmd *cobra.Command) *int {
 	limit := new(api.DefaultPageSize)
 	cmd.Flags().Func("limit", fmt.Sprintf("show at most this `NUMBER` (default %d)", *limit), func(text string) (err error) {
-		if *limit, err = strconv.Atoi(text); err != nil || *limit < 1 {
+		*limit, err = strconv.Atoi(text)
+		if err != nil || *limit < 1 {
 			return errors.New("must be a whole number, 1 or more")
 		}
 		return nil
@@ -60,14 +63,18 @@ func addLimitFlag(cmd *cobra.Command) *int {
 	return limit
 }
 
-// showFirst is showList for the start of a list. It says so if that is not all of it.
+// showFirst prints the first limit items of a list, with a note on standard error if there
+// are more.
 func showFirst[T any](cmd *cobra.Command, list iter.Seq2[T, error], limit int, header []string, row func(T) []string) error {
 	items, more, err := client.Take(list, limit)
-	if err == nil {
-		err = showList(newPrinter(cmd), items, header, row)
+	if err != nil {
+		return err
 	}
-	if err == nil && more {
+	if err := showList(newPrinter(cmd), items, header, row); err != nil {
+		return err
+	}
+	if more {
 		cmd.PrintErrf("These are only the newest %d: raise --limit for more.\n", limit)
 	}
-	return err
+	return nil
 }

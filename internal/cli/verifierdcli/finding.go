@@ -10,14 +10,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A finding is what a verification, an inspection or an offline check made of one request.
+// A finding is the result of verifying, inspecting or offline-checking one request.
 type finding struct {
 	api.Report
-	verdict *api.Verdict // nil unless it was recorded
-	caveat  string       // otherwise, what was not checked
+	verdict *api.Verdict // It is nil unless the service recorded a verdict.
+	caveat  string       // Without a verdict, this says what was not checked.
 }
 
-// A judge yields a finding for each request in order, or why it has none.
+// A judge yields a finding or an error for each request, in order.
 type judge func(requests []api.Request) iter.Seq2[finding, error]
 
 func verdictFinding(accept *client.Accept, err error) (finding, error) {
@@ -64,8 +64,8 @@ const (
 
 func (f finding) isReplayed() bool { return f.Valid && f.verdict != nil && f.verdict.Replayed }
 
-// word never says "accepted" of what was not checked for replay.
-// It never says a bare "valid" of a chain whose output was not checked.
+// word returns the outcome as it is printed. It never says "accepted" unless the replay
+// check ran, and never says just "valid" unless the output was checked.
 func (f finding) word() string {
 	switch {
 	case f.isReplayed():
@@ -128,7 +128,7 @@ func (f finding) footer() string {
 	return fmt.Sprintf("verdict %s for %s", v.ID, v.Consumer)
 }
 
-// showFinding returns errNo unless the chain passed.
+// showFinding prints a finding, and returns errNo if the chain did not pass.
 func (p printer) showFinding(f finding, bundle *receipt.Bundle) (err error) {
 	if p.asJSON {
 		err = p.json(f.value(0))

@@ -13,7 +13,8 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// healthTimeout is under the image's own, so that a failed check still says why.
+// healthTimeout is shorter than the container image's health check timeout, so that a
+// failed check has time to print its cause.
 const healthTimeout = 4 * time.Second
 
 func newHealth() *cobra.Command {
@@ -50,7 +51,8 @@ func askReady(where storage) (string, error) {
 	}
 	transport := new(http.Transport)
 	if strings.HasPrefix(url, "https:") {
-		if transport.TLSClientConfig, err = trustLocalServer(dir); err != nil {
+		transport.TLSClientConfig, err = trustLocalServer(dir)
+		if err != nil {
 			return "", err
 		}
 	}

@@ -11,13 +11,16 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// withReceiptIDs makes cmd one that calls the service, and whose arguments are receipt ids.
+// withReceiptIDs makes cmd a command that calls the service, and takes one receipt id for
+// each name.
 func withReceiptIDs(cmd *cobra.Command, names []string, run func(*session, []receipt.Hash) error) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = exactly(names...), cobra.NoFileCompletions
+	cmd.Args = exactly(names...)
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	return remote(cmd, func(s *session, args []string) (err error) {
 		ids := make([]receipt.Hash, len(args))
 		for i, arg := range args {
-			if ids[i], err = fromText[receipt.Hash](arg); err != nil {
+			ids[i], err = fromText[receipt.Hash](arg)
+			if err != nil {
 				return fmt.Errorf("%s %w: `verifierd verdicts show` gives a verdict's leaf receipt", names[i], err)
 			}
 		}
@@ -31,8 +34,8 @@ func newHistory() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "history RECEIPT_ID", Short: "Show a receipt and its ancestors, each checked again",
 		Long: `Show a receipt and its ancestors, checked against the keys as they are now. Expiry
-does not count. The exit code is 0 only if the root is reached and every receipt holds.
-It checks no output: "inspect --output" does.`,
+does not count. The exit code is 0 only if the root is reached and every receipt passes.
+No output is checked; use "inspect --output" for that.`,
 	}
 	limit := addLimitFlag(cmd)
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
@@ -54,7 +57,8 @@ func (p printer) showHistory(history *api.History) error {
 	rows := [][]string{{"DEPTH", "RECEIPT", "AGENT", "STEP", "KEY", "CHECK"}}
 	var notes []string
 	for _, item := range history.Items {
-		r, check := item.Receipt, "holds"
+		r := item.Receipt
+		check := "holds"
 		if r == nil {
 			rows = append(rows, []string{"?", item.ReceiptID.String(), "?", "?", "?", "not found"})
 			continue
@@ -73,7 +77,7 @@ func (p printer) showHistory(history *api.History) error {
 	}
 	err := p.table(rows...)
 	if history.Valid {
-		return errors.Join(err, p.linef("valid receipts, but %s: the root was reached, and every receipt holds", outputNotChecked))
+		return errors.Join(err, p.linef("valid receipts, but %s: the root was reached, and every receipt passes its checks", outputNotChecked))
 	}
 	err = errors.Join(err, p.linef("not valid:"))
 	for _, note := range notes {
@@ -95,7 +99,7 @@ func eventCell(event *receipt.Event) string {
 }
 
 func newDescendants() *cobra.Command {
-	cmd := &cobra.Command{Use: "descendants RECEIPT_ID", Short: "List all that derives from a receipt, newest first"}
+	cmd := &cobra.Command{Use: "descendants RECEIPT_ID", Short: "List the receipts that derive from a receipt, newest first"}
 	limit := addLimitFlag(cmd)
 	return withReceiptIDs(cmd, oneReceipt, func(s *session, ids []receipt.Hash) error {
 		header := []string{"FIRST SEEN", "RECEIPT", "AGENT", "STEP"}

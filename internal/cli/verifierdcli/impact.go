@@ -15,7 +15,7 @@ import (
 
 func newKeysImpact() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "impact KEY_ID", Short: "Sum up what was accepted on a key's word, and by whom",
+		Use: "impact KEY_ID", Short: "Summarise the accepts that relied on a key, and their consumers",
 		Example: "  verifierd keys impact 3f1c9a7be2d04856 --since 3d",
 	}
 	query := addFilterFlags(cmd, filters.Times)
@@ -31,9 +31,10 @@ func newKeysImpact() *cobra.Command {
 	})
 }
 
-// showRevoked succeeds without a report too: a script must not take a revocation that stands for one that failed.
+// showRevoked prints a revoked key and its impact report. It succeeds even if the report
+// fails, so that a script does not mistake a completed revocation for a failed one.
 func (s *session) showRevoked(cmd *cobra.Command, key api.Key) error {
-	if !s.asJSON { // at once, since the report may take a while
+	if !s.asJSON { // Print the key first, because the report may take a while.
 		if err := s.showKey(key, nil); err != nil {
 			return err
 		}
@@ -69,10 +70,11 @@ func (p printer) showImpact(impact *api.Impact, command string) error {
 	return errors.Join(p.linef(""), p.linef("To list those verdicts:"), p.linef("  %s", command))
 }
 
-// nameRows gives each name a line, since a name may hold any separator.
+// nameRows puts each name in its own row, because a name may contain any separator.
 func nameRows(title string, names []string) (rows [][]string) {
 	for _, name := range names {
-		rows, title = append(rows, []string{title, name}), ""
+		rows = append(rows, []string{title, name})
+		title = ""
 	}
 	if rows == nil {
 		return [][]string{{title, "-"}}

@@ -19,8 +19,8 @@ import (
 func newKeysExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export",
-		Short: "Print all keys and policies as JSON",
-		Long: `Print all keys and policies as JSON, for "verify --offline" and "keys apply". The
+		Short: "Print all keys and deployer settings as JSON",
+		Long: `Print all keys and deployer settings as JSON, for "verify --offline" and "keys apply". The
 order is fixed, so that two exports compare line by line. It holds nothing secret.`,
 		Example: "  verifierd keys export > keys.json",
 		Args:    setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
@@ -37,10 +37,11 @@ order is fixed, so that two exports compare line by line. It holds nothing secre
 	})
 }
 
-// A keyFile is what `keys export` prints, or as little of it as a person would write.
+// A keyFile is the JSON that `keys export` prints. In a hand-written file, most members
+// may be left out.
 type keyFile struct {
-	Keys      []keyEntry    `json:"keys"`
-	Deployers []policyEntry `json:"deployers"`
+	Keys      []keyEntry      `json:"keys"`
+	Deployers []deployerEntry `json:"deployers"`
 }
 
 type keyEntry struct {
@@ -53,22 +54,29 @@ type keyEntry struct {
 	public api.PublicKey
 }
 
-// A policyEntry has pointers so that a member that is left out keeps its default, and does not waive consent.
-type policyEntry struct {
+// A deployerEntry holds a deployer's settings. It uses pointers so that an absent member
+// keeps its default, instead of becoming false and waiving consent.
+type deployerEntry struct {
 	Name           string `json:"name"`
 	RequireConsent *bool  `json:"require_consent"`
 	MayRoot        *bool  `json:"may_root"`
 	Suspended      bool   `json:"suspended"`
 }
 
-func (e policyEntry) policy() api.Deployer {
-	policy := api.DefaultDeployer(e.Name)
-	policy.RequireConsent = *cmp.Or(e.RequireConsent, &policy.RequireConsent)
-	policy.MayRoot, policy.Suspended = *cmp.Or(e.MayRoot, &policy.MayRoot), e.Suspended
-	return policy
+func (e deployerEntry) settings() api.Deployer {
+	settings := api.DefaultDeployer(e.Name)
+	if e.RequireConsent != nil {
+		settings.RequireConsent = *e.RequireConsent
+	}
+	if e.MayRoot != nil {
+		settings.MayRoot = *e.MayRoot
+	}
+	settings.Suspended = e.Suspended
+	return settings
 }
 
-// readKeyFile refuses whatever could be read in two ways, since one of them would trust too much.
+// readKeyFile reads and validates a key file. It refuses anything ambiguous, such as a key
+// that is listed twice, because one of the readings would trust too much.
 func readKeyFile(path string) (*keyFile, error) {
 	var file keyFile
 	if err := readJSONFile(path, &file); err != nil {
@@ -86,7 +94,8 @@ func readKeyFile(path string) (*keyFile, error) {
 		if listed[*entry.KeyID] {
 			return nil, fmt.Errorf("%s: keys[%d]: key %s is listed twice", path, i, entry.KeyID)
 		}
-		listed[*entry.KeyID], keyed[entry.Deployer] = true, true
+		listed[*entry.KeyID] = true
+		keyed[entry.Deployer] = true
 	}
 	for i, entry := range file.Deployers {
 		if !keyed[entry.Name] {
@@ -97,18 +106,21 @@ func readKeyFile(path string) (*keyFile, error) {
 	return &file, nil
 }
 
-// complete checks an entry, and fills in what follows from the rest.
+// complete validates an entry, and fills in its parsed key, its key id and its default
+// status.
 func (e *keyEntry) complete() (err error) {
 	if err := receipt.CheckName(e.Deployer); err != nil {
 		return fmt.Errorf("deployer %w", err)
 	}
-	if e.public, err = pubkey.ParseJSON(e.PublicKey); err == nil {
-		err = setPublicKey(&e.PinKey, e.public, e.KeyID)
-	}
+	e.public, err = pubkey.ParseJSON(e.PublicKey)
 	if err != nil {
 		return fmt.Errorf("public_key %w", err)
 	}
-	e.KeyID, e.Status = new(receipt.KeyIDOf(e.public[:])), cmp.Or(e.Status, api.StatusActive)
+	if err := setPublicKey(&e.PinKey, e.public, e.KeyID); err != nil {
+		return fmt.Errorf("public_key %w", err)
+	}
+	e.KeyID = new(receipt.KeyIDOf(e.public[:]))
+	e.Status = cmp.Or(e.Status, api.StatusActive)
 	switch {
 	case e.Status != api.StatusActive && e.Status != api.StatusRetired && e.Status != api.StatusRevoked:
 		return errors.New("status must be active, retired or revoked")
@@ -129,7 +141,7 @@ func (f *keyFile) facts() (facts verify.Facts) {
 		})
 	}
 	for _, e := range f.Deployers {
-		facts.Deployers = append(facts.Deployers, e.policy())
+		facts.Deployers = append(facts.Deployers, e.settings())
 	}
 	return facts
 }

@@ -39,8 +39,8 @@ func newKeysPin() *cobra.Command {
 		Long: `Trust an Ed25519 public key for a deployer. FILE holds PEM, an OpenSSH line, a JWK,
 hex or base64, and may be - for standard input.
 
-A private key is refused before anything is sent. One bare 32-byte seed in 16 cannot
-be told from a public key, so give --key-id with a key in bare hex or base64.`,
+A private key is refused before anything is sent. However, about one raw 32-byte private
+key in 16 looks like a valid public key, so give --key-id with a key in hex or base64.`,
 		Example: `  verifierd keys pin acme acme.key.pub
   verifierd keys pin globex writer.pub --key-id 3f1c9a7be2d04856 --system-id writer`,
 		Args:              exactly("DEPLOYER", "FILE"),
@@ -48,7 +48,7 @@ be told from a public key, so give --key-id with a key in bare hex or base64.`,
 	}
 	optionalFlag(cmd, &wantID, "key-id", "the `ID` that the key's owner told you; any other key is refused", fromText[receipt.KeyID])
 	instantFlag(cmd, &pin.NotBefore, "not-before", "RFC 3339 `TIME` from which it may sign")
-	instantFlag(cmd, &pin.NotAfter, "not-after", "RFC 3339 `TIME` from which it may not")
+	instantFlag(cmd, &pin.NotAfter, "not-after", "RFC 3339 `TIME` from which it may no longer sign")
 	nameFlag(cmd, &pin.SystemID, "system-id", "`NAME` of the only agent that it may sign for")
 	nameFlag(cmd, &pin.TenantID, "tenant-id", "`NAME` of the only tenant that it may sign for")
 	return remote(cmd, func(s *session, args []string) error {
@@ -57,10 +57,10 @@ be told from a public key, so give --key-id with a key in bare hex or base64.`,
 			return err
 		}
 		public, err := pubkey.Parse(string(text))
-		if err == nil {
-			err = setPublicKey(&pin, public, wantID)
-		}
 		if err != nil {
+			return fmt.Errorf("%s %w", args[1], err)
+		}
+		if err := setPublicKey(&pin, public, wantID); err != nil {
 			return fmt.Errorf("%s %w", args[1], err)
 		}
 		pin.Deployer = args[0]
@@ -68,7 +68,8 @@ be told from a public key, so give --key-id with a key in bare hex or base64.`,
 	})
 }
 
-// setPublicKey sends on the 32 bytes alone, and nothing else that their file held.
+// setPublicKey checks the key against wantID, if that is set, and puts it in the request.
+// Only the key's 32 bytes are sent, and nothing else from its file.
 func setPublicKey(pin *api.PinKey, public api.PublicKey, wantID *receipt.KeyID) (err error) {
 	if err := pubkey.CheckID(public, wantID); err != nil {
 		return err
@@ -108,13 +109,14 @@ func newKeysList() *cobra.Command {
 	})
 }
 
-// aboutKey makes cmd one that takes a key's id, and shows the key that act returns.
+// aboutKey makes cmd take a key's id as its argument, and print the key that act returns.
 func aboutKey(cmd *cobra.Command, act func(*session, receipt.KeyID) (api.Key, error)) *cobra.Command {
 	return withKeyID(cmd, func(s *session, id receipt.KeyID) error { return s.showKey(act(s, id)) })
 }
 
 func withKeyID(cmd *cobra.Command, run func(*session, receipt.KeyID) error) *cobra.Command {
-	cmd.Args, cmd.ValidArgsFunction = exactly("KEY_ID"), completeArguments(completeKeyIDs)
+	cmd.Args = exactly("KEY_ID")
+	cmd.ValidArgsFunction = completeArguments(completeKeyIDs)
 	return remote(cmd, func(s *session, args []string) error {
 		id, err := fromText[receipt.KeyID](args[0])
 		if err != nil {
@@ -134,8 +136,8 @@ func newKeysRetire() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "retire KEY_ID",
 		Short: "Rotate a key out; what it signed before still verifies",
-		Long: `Close a key's window. What it signed before still verifies, and so would whatever
-a thief backdates: revoke a key that has leaked. A window is never widened again.`,
+		Long: `Close a key's validity window. Receipts that it signed earlier still verify, and so would
+receipts that a thief backdates, so revoke a key that has leaked. A window cannot be reopened.`,
 		Example: "  verifierd keys retire 3f1c9a7be2d04856 --not-after 2027-02-01T00:00:00Z",
 	}
 	instantFlag(cmd, &retire.NotAfter, "not-after", "RFC 3339 `TIME` at which the window closes (default now)")
@@ -145,11 +147,11 @@ a thief backdates: revoke a key that has leaked. A window is never widened again
 func newKeysRevoke() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "revoke KEY_ID --reason TEXT",
-		Short:   "End a compromised key for good, and show what was accepted on its word",
+		Short:   "Permanently revoke a compromised key, and show the accepts that relied on it",
 		Long:    "Revoke a key. Once this returns, no replica accepts anything under it. It cannot be undone.",
 		Example: `  verifierd keys revoke 3f1c9a7be2d04856 --reason "found in a public build log"`,
 	}
-	reason := cmd.Flags().String("reason", "", "why, for the record")
+	reason := cmd.Flags().String("reason", "", "the reason, which is recorded in the registry's events")
 	setting.Require(cmd, "reason")
 	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
 		key, err := s.client.RevokeKey(s.ctx, id, *reason)

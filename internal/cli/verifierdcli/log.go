@@ -22,7 +22,8 @@ func newLog() *cobra.Command {
 	)
 }
 
-// newLogText makes a command that prints one text, from the database or from the service.
+// newLogText returns a command that prints a text about the log. It gets the text from the
+// service with ask, or from the database with read.
 func newLogText(use, short string, ask func(*client.Client, context.Context) (string, error), read func(context.Context, postgres.Querier) (string, error)) *cobra.Command {
 	var where storage
 	fetchText := func(cmd *cobra.Command) (string, error) {
@@ -46,7 +47,7 @@ func newLogText(use, short string, ask func(*client.Client, context.Context) (st
 	}
 	cmd := &cobra.Command{
 		Use: use, Short: short, Args: exactly(),
-		Long: short + ".\n\nIt reads the database. Given neither that nor a data directory, it asks $VERIFIERD_URL if that is set.",
+		Long: short + ".\n\nIt reads the database, unless $VERIFIERD_URL is set and neither a database URL nor a\ndata directory is given. In that case it asks the service.",
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			text, err := fetchText(cmd)
 			if err != nil {
@@ -86,7 +87,8 @@ func (p printer) lines(lines ...string) error {
 	return nil
 }
 
-// A logKeyFlag is --log-key. An empty value is an error, and never passes for no key.
+// A logKeyFlag is the value of --log-key. An empty value is an error, so that it is never
+// mistaken for an absent flag.
 type logKeyFlag struct{ key *translog.Key }
 
 func (f *logKeyFlag) Set(text string) (err error) {
@@ -103,7 +105,7 @@ func (f *logKeyFlag) String() string {
 
 func (f *logKeyFlag) Type() string { return "KEY" }
 
-// plural puts a count before a noun that takes an s.
+// plural returns a count and a noun, adding an "s" to the noun unless the count is 1.
 func plural(count int64, noun string) string {
 	if count == 1 {
 		return "1 " + noun

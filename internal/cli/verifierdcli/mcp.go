@@ -9,8 +9,9 @@ import (
 	"github.com/verifierd/verifierd/internal/cli/setting"
 )
 
-// The local admin token would show a model every caller's retained content.
-var errAgentNeedsToken = errors.New("an agent is not lent the admin's token: set VERIFIERD_TOKEN to one of its own for this server, " +
+// errAgentNeedsToken stops mcp from falling back on the local admin token, which would
+// show a model every caller's retained content.
+var errAgentNeedsToken = errors.New("an agent is never given the local admin token: set VERIFIERD_TOKEN to one of its own for this server, " +
 	"from `verifierd tokens create NAME` to verify, or with `--role responder` to investigate")
 
 func newMCP() *cobra.Command {

@@ -16,9 +16,9 @@ import (
 
 func newMigrate() *cobra.Command {
 	var (
-		where storage
-		role  string
-		floor *time.Duration
+		where          storage
+		role           string
+		retentionFloor *time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "migrate",
@@ -31,39 +31,47 @@ can neither alter nor delete evidence. Repeat --grant at each upgrade, for new t
 			if cmd.Flag("grant").Changed && role == "" {
 				return errors.New("--grant needs the name of a role")
 			}
-			if floor != nil && *floor != 0 && *floor < retention.Shortest {
+			if retentionFloor != nil && *retentionFloor != 0 && *retentionFloor < retention.Shortest {
 				return errors.New("--retention must be 24h or more, or 0 to keep evidence for ever")
 			}
-			ctx, out := cmd.Context(), newPrinter(cmd)
+			ctx := cmd.Context()
+			out := newPrinter(cmd)
 			return where.withDatabase(ctx, func(pool *pgxpool.Pool) error {
-				step := func(err error, done string) error {
-					if err != nil {
+				if err := backup.CheckFinished(ctx, pool); err != nil {
+					return err
+				}
+				if err := postgres.Migrate(ctx, pool); err != nil {
+					return err
+				}
+				if err := out.lines("The schema is up to date."); err != nil {
+					return err
+				}
+				if role != "" {
+					if err := postgres.Grant(ctx, pool, role); err != nil {
 						return err
 					}
-					return out.lines(done)
+					if err := out.linef("Replicas can run as %q, which can neither alter nor delete evidence.", role); err != nil {
+						return err
+					}
 				}
-				err := backup.CheckFinished(ctx, pool)
-				if err == nil {
-					err = step(postgres.Migrate(ctx, pool), "The schema is up to date.")
+				if retentionFloor == nil {
+					return nil
 				}
-				if err == nil && role != "" {
-					err = step(postgres.Grant(ctx, pool, role), fmt.Sprintf("Replicas can run as %q, which can neither alter nor delete evidence.", role))
+				if err := retention.SetFloor(ctx, pool, *retentionFloor); err != nil {
+					return err
 				}
-				if err == nil && floor != nil {
-					err = step(retention.SetFloor(ctx, pool, *floor), describeFloor(*floor))
-				}
-				return err
+				return out.lines(describeRetentionFloor(*retentionFloor))
 			})
 		},
 	}
 	where.addFlags(cmd)
-	cmd.Flags().StringVar(&role, "grant", "", "an existing `ROLE`, to be left with just what a replica needs")
-	optionalFlag(cmd, &floor, "retention", "let replicas drop evidence that is older than this `DURATION`, or none if it is 0", time.ParseDuration)
+	cmd.Flags().StringVar(&role, "grant", "", "an existing `ROLE`, which is left with only the privileges that a replica needs")
+	optionalFlag(cmd, &retentionFloor, "retention", "let replicas drop evidence that is older than this `DURATION`, or none if it is 0", time.ParseDuration)
 	setting.Verifierd.BindAll(cmd)
 	return cmd
 }
 
-func describeFloor(floor time.Duration) string {
+func describeRetentionFloor(floor time.Duration) string {
 	if floor == 0 {
 		return "Replicas may drop no evidence."
 	}

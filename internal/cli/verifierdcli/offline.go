@@ -17,10 +17,11 @@ import (
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
-// offlineTableBytes bounds the tables that keys earn in a long chain or a batch.
+// offlineTableBytes limits the memory for the precomputed tables of keys that sign often
+// in a long chain or a batch.
 const offlineTableBytes = 64 << 20
 
-// An offlineJudge runs the service's predicate on exported keys.
+// An offlineJudge runs the service's stateless checks against exported keys.
 type offlineJudge struct {
 	verifier verify.Verifier
 	registry verify.Registry
@@ -43,7 +44,7 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 	}
 	verifier := verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)}
 	j := offlineJudge{verifier, file.facts().Registry(), o.at}
-	o.at = nil // it is the judge's clock here, and no member of a request
+	o.at = nil // Offline, --at sets the judge's clock, and must not be copied into requests.
 	if o.batch != nil {
 		return o.runBatch(cmd, "", func(requests []api.Request) iter.Seq2[finding, error] {
 			return func(yield func(finding, error) bool) {
@@ -66,7 +67,8 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 	return newPrinter(cmd).showFinding(found, request.Bundle)
 }
 
-// judge goes through the service's own parser, so that both take the same requests.
+// judge checks one request. It uses the service's own parser, so that the same requests
+// are valid online and offline.
 func (j *offlineJudge) judge(request api.Request) (finding, error) {
 	text, err := json.Marshal(request)
 	if err != nil {

@@ -14,7 +14,8 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// A printer writes a command's result. No text that passes through it can drive the terminal.
+// A printer writes a command's result. It escapes control characters, so that untrusted
+// text cannot control the terminal.
 type printer struct {
 	out    io.Writer
 	asJSON bool
@@ -82,7 +83,7 @@ func showList[T any](p printer, items []T, header []string, row func(T) []string
 	return p.show(items, rows...)
 }
 
-// timeCell gives a time to the second in UTC, or a dash for none.
+// timeCell formats a time in UTC, to the second. It returns a dash for a nil or zero time.
 func timeCell(t *time.Time) string {
 	if t == nil || t.IsZero() {
 		return "-"
@@ -90,7 +91,7 @@ func timeCell(t *time.Time) string {
 	return t.UTC().Format(time.RFC3339)
 }
 
-// textCell gives a dash for no text.
+// textCell returns the text, or a dash if it is nil or empty.
 func textCell(text *string) string {
 	if text == nil || *text == "" {
 		return "-"

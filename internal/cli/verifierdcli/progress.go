@@ -12,7 +12,8 @@ import (
 
 const redrawEvery = 100 * time.Millisecond
 
-// A progressLine reads a file, and shows on a terminal how far the work on it has come.
+// A progressLine shows progress on one line of a terminal. If a file is read through it,
+// the line includes the percentage read.
 type progressLine struct {
 	source   io.Reader
 	terminal io.Writer // nil if there is none
@@ -51,7 +52,8 @@ func (p *progressLine) showf(format string, args ...any) {
 	if p.size > 0 {
 		fmt.Fprintf(p.terminal, ", %d%% read", 100*p.read.Load()/p.size)
 	}
-	p.drawnAt, p.visible = time.Now(), true
+	p.drawnAt = time.Now()
+	p.visible = true
 }
 
 func (p *progressLine) clear() {

@@ -22,7 +22,8 @@ type session struct {
 	client *client.Client
 }
 
-// remote makes cmd one that calls the service, with --url, --data-dir and --json.
+// remote makes cmd a command that calls the service. It adds the connection flags and
+// --json, and connects before it calls run.
 func remote(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
 	addRemoteFlags(cmd)
 	addJSONFlag(cmd)
@@ -36,17 +37,18 @@ func remote(cmd *cobra.Command, run func(s *session, args []string) error) *cobr
 	return cmd
 }
 
-// addRemoteFlags leaves out the token, since other users can read a command line.
+// addRemoteFlags adds the flags that connect reads.
 func addRemoteFlags(cmd *cobra.Command) {
-	cmd.Flags().String("url", "", "the service, to call with $VERIFIERD_TOKEN [$VERIFIERD_URL]")
+	cmd.Flags().String("url", "", "URL of the service, which is called with $VERIFIERD_TOKEN [$VERIFIERD_URL]")
 	cmd.Flags().String("data-dir", "", "without a URL, the local server's data directory [$VERIFIERD_DATA_DIR]")
 	cmd.Flags().String("ca-file", "", "with a URL, PEM certificates to trust in place of the system's [$VERIFIERD_CA_FILE]")
 	cmd.MarkFlagsMutuallyExclusive("url", "data-dir")
 	cobra.CheckErr(cmd.MarkFlagDirname("data-dir"))
 }
 
-// connect finds the service for a command that has addRemoteFlags. A token goes
-// only to its own server: the local admin's never to a URL from elsewhere.
+// connect returns a client of the service at the given URL, or else of the local server.
+// The command must have the flags of addRemoteFlags. A token is sent only to the server
+// that it belongs to, so the local admin token never goes to a URL that the user gave.
 func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, error) {
 	url, token, err := chosenService(cmd)
 	if err != nil {
@@ -77,7 +79,7 @@ func chosenService(cmd *cobra.Command) (url, token string, err error) {
 		return "", "", err
 	}
 	if cmd.Flag("data-dir").Changed && url != "" {
-		return "", "", nil // the flag wins, and that token is the other server's
+		return "", "", nil // The flag overrides VERIFIERD_URL, and the token belongs to that URL.
 	}
 	return url, token, nil
 }
@@ -90,7 +92,8 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 	url, err := dir.Announced()
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("no server is running on %s: start one with `verifierd serve`, or set VERIFIERD_URL and VERIFIERD_TOKEN", dir)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	if strings.HasPrefix(url, "https:") {
@@ -101,15 +104,16 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 		options = append(options, client.WithTLS(trust))
 	}
 	if token == "" {
-		if token, err = dir.Read(datadir.AdminToken); err != nil {
-			return nil, fmt.Errorf("set VERIFIERD_TOKEN, since the local admin token is not at hand: %w", err)
+		token, err = dir.Read(datadir.AdminToken)
+		if err != nil {
+			return nil, fmt.Errorf("set VERIFIERD_TOKEN, since the local admin token cannot be read: %w", err)
 		}
 	}
 	return client.New(url, token, options...)
 }
 
-// group returns a command that only holds others. Left to itself, cobra would
-// answer a mistyped one with help and the exit code for yes.
+// group returns a command that only contains subcommands. It fails on a missing or
+// mistyped subcommand, where cobra would print the help and exit with 0.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: use, Short: short,
@@ -131,7 +135,8 @@ func needSubcommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("%s needs a command: %s (see %s --help)", cmd.Name(), strings.Join(names, ", "), cmd.CommandPath())
 }
 
-// exactly takes one argument for each name, and says which are missing.
+// exactly requires one positional argument for each name. Its error names the first one
+// that is missing.
 func exactly(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

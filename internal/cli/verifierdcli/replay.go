@@ -16,8 +16,8 @@ import (
 func newReplay() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "replay RECEIPT_ID", Short: "Show retained content, and the steps that led to it",
-		Long: `Show what an agent saw and said, as far as it was retained. A consumer sees what it
-supplied. An admin sees all, and that is recorded in the registry's events.`,
+		Long: `Show what an agent saw and said, as far as it was retained. A consumer sees the content
+that it supplied. An admin sees everything, and that access is recorded in the registry's events.`,
 	}
 	var path *string
 	fileFlag(cmd, &path, "output", "write the receipt's exact bytes to this new `FILE`, and print only their salt, if they have one")
@@ -91,7 +91,7 @@ func eventLines(event *receipt.Event) (lines []string) {
 	return lines
 }
 
-// contentLines puts a bar before each line, so that content cannot pass for a step.
+// contentLines puts a bar before each line, so that content cannot imitate a step.
 func contentLines(content []byte) (lines []string) {
 	if len(content) == 0 || !utf8.Valid(content) {
 		return []string{fmt.Sprintf("  (%d bytes that are not text: --output saves a receipt's bytes)", len(content))}

@@ -42,10 +42,10 @@ func newRestore() *cobra.Command {
 			}
 			source := backup.Source(args[0])
 			config, err := flags.config()
-			if err == nil {
-				err = source.Check(config.KeyFile)
-			}
 			if err != nil {
+				return err
+			}
+			if err := source.Check(config.KeyFile); err != nil {
 				return err
 			}
 			return flags.fence(cmd, embedded.Start, source.Restore)
@@ -65,7 +65,7 @@ asynchronous standby that was promoted. Run it as the owner, before any replica 
 
 Lost registry changes and erasures are applied again, from the journal in the data directory
 and each --journal. Outputs that were signed before now are refused as predates_restore, since
-their accepts may be lost. The log goes on under a new name, so its public key changes.
+their accepts may be lost. The log continues under a new name, so its public key changes.
 
 Verdicts, and all existing tokens, then wait for "verifierd confirm-restore".`,
 		Example: "  verifierd restored --database-url postgres://owner@db/verifierd --log-key-file log-key --journal replica-a --journal replica-b",
@@ -78,6 +78,8 @@ Verdicts, and all existing tokens, then wait for "verifierd confirm-restore".`,
 
 type fenceFunc func(ctx context.Context, config translog.Config, journalFiles ...string) (*backup.Fenced, error)
 
+// fence opens the database, runs a function that sets the restore fence, and prints what
+// the admin must do next.
 func (f *restoreFlags) fence(cmd *cobra.Command, open embeddedOpener, fence fenceFunc) error {
 	config, err := f.config()
 	if err != nil {

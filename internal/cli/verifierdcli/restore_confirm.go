@@ -13,7 +13,7 @@ import (
 func newConfirmRestore() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "confirm-restore [RESTORE_ID]",
-		Short: "Show what a restore applied, or confirm it so that verdicts go on",
+		Short: "Show what a restore applied, or confirm it so that verdicts resume",
 		Long: `After a restore, no verdict is given and no earlier token works until an admin confirms it.
 Get a token with "verifierd tokens recover".
 
@@ -61,14 +61,15 @@ func showUnconfirmedRestore(s *session) error {
 	return s.lines(append(describeRecovery(&restore.Recovery), "Then run: verifierd confirm-restore "+restore.ID.String())...)
 }
 
-// describeApplied says what an event left, so that an admin can tell whether that is still right.
+// describeApplied describes the state that an event left its subject in, so that an admin
+// can tell whether that is still right.
 func describeApplied(event *api.Event) string {
 	switch {
 	case event.Key != nil:
 		return fmt.Sprintf("%s key of %s", event.Key.Status, event.Key.Deployer)
 	case event.Deployer != nil:
-		policy := event.Deployer
-		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(policy.Suspended), yesNo(policy.MayRoot), yesNo(policy.RequireConsent))
+		settings := event.Deployer
+		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(settings.Suspended), yesNo(settings.MayRoot), yesNo(settings.RequireConsent))
 	case event.Token != nil:
 		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
 	}

@@ -1,4 +1,6 @@
-// Package verifierdcli is the verifierd command.
+// Package verifierdcli implements the verifierd command. Most subcommands call a running
+// service over HTTP (see remote.go). Those that serve, audit, migrate, back up and restore
+// open the database directly (see storage.go and database.go).
 package verifierdcli
 
 import (
@@ -17,10 +19,12 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// errNo is returned by a command that has printed a rejection or a failed check.
+// errNo makes the command exit with code 1 and no further message. A command returns it
+// after it has printed a rejection or a failed check.
 var errNo = errors.New("no")
 
-// Main runs the command, and returns 0 for yes, 1 for a rejection or a failed check, and 2 for anything else.
+// Main runs the command and returns its exit code: 0 on success, 1 for a rejection or a
+// failed check, and 2 for any other failure.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -45,7 +49,7 @@ func Main() int {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "verifierd",
-		Short:             "Verify that an AI agent's output came through a chain that every parent approved",
+		Short:             "Verify that an output came from an AI agent, through approved delegations",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		Version:           version.String(),

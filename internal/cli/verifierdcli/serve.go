@@ -27,7 +27,8 @@ func newServe() *cobra.Command {
 		Long: `Run the service. Without a database URL it runs its own PostgreSQL in the data directory.
 
 On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_TOKEN
-(32 characters or more), or else is made at random into the file admin-token there.`,
+(32 characters or more). If that is unset, a random token is generated and saved as
+admin-token in the data directory.`,
 		Example: `  verifierd serve
   verifierd serve --listen 0.0.0.0:8080 --database-url postgres://verifierd@db/verifierd`,
 		Args: setting.NoArgs,
@@ -41,10 +42,12 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 			if err := retention.Check(config.Retention, config.Limits); err != nil {
 				return err
 			}
-			if config.Log, err = newLogger(logLevel, logFormat); err != nil {
+			config.Log, err = newLogger(logLevel, logFormat)
+			if err != nil {
 				return err
 			}
-			if config.DataDir, err = where.dir(); err != nil {
+			config.DataDir, err = where.dir()
+			if err != nil {
 				return err
 			}
 			config.AdminToken, err = setting.Credential("VERIFIERD_ADMIN_TOKEN")
@@ -61,12 +64,12 @@ On a database that has no tokens yet, the first admin token is $VERIFIERD_ADMIN_
 	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "serve HTTPS with this PEM certificate chain, which is read again when it changes")
 	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's PEM private key")
 	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "address for /metrics and /debug/pprof, which take no token (default off)")
-	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, made along with a new log (default log-key in the data directory)")
+	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, generated when the log is new (default log-key in the data directory)")
 	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")
 	flags.BoolVar(&config.Continuity.AssumeDurableStorage, "assume-durable-storage", false,
 		"run on a PostgreSQL that has fsync or full_page_writes off, since its host makes commits durable in another way")
 	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
-	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "the longest that a receipt may be valid")
+	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "maximum time for which a receipt may be valid")
 	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")

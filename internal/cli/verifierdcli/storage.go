@@ -6,7 +6,8 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 )
 
-// storage says where a server keeps things, for commands that work on that directly.
+// storage holds the flags that locate a server's data directory and database, for the
+// commands that open them directly.
 type storage struct {
 	dataDir     string
 	databaseURL string
@@ -14,7 +15,7 @@ type storage struct {
 
 func (s *storage) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&s.dataDir, "data-dir", "", "directory for keys, tokens and the embedded database (default ~/.local/share/verifierd)")
-	cmd.Flags().StringVar(&s.databaseURL, "database-url", "", "PostgreSQL to use in place of the embedded one")
+	cmd.Flags().StringVar(&s.databaseURL, "database-url", "", "URL of a PostgreSQL database to use instead of the embedded one")
 }
 
 func (s *storage) dir() (datadir.Dir, error) {

@@ -19,13 +19,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// smallOutputBytes is the most output that is sent whole, so that a mismatch
-// can be explained. A larger one is hashed here.
+// smallOutputBytes is the size of the largest output that is sent whole, so that the
+// service can explain a mismatch. A larger output is hashed locally.
 const smallOutputBytes = 1 << 20
 
 var errOneStandardInput = errors.New("only one file can be standard input")
 
-// A submitter holds the flags that verify and inspect share, and makes requests of them.
+// A submitter holds the flags that verify and inspect share, and builds requests from
+// them.
 type submitter struct {
 	output, batch  *string
 	digest         *receipt.Hash
@@ -39,7 +40,7 @@ type submitter struct {
 func (o *submitter) addFlags(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
 	fileFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released")
-	optionalFlag(cmd, &o.digest, "output-sha256", "their digest in `HEX`, to keep them private", fromText[receipt.Hash])
+	optionalFlag(cmd, &o.digest, "output-sha256", "SHA-256 of the output in `HEX`, to keep the output private", fromText[receipt.Hash])
 	saltFlag(cmd, &o.salt)
 	fileFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE")
 	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256", "batch")
@@ -50,12 +51,12 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
 	nameFlag(cmd, &e.Deployer, "expect-deployer", "`NAME` of the leaf's deployer")
 	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
-	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that it served")
-	nameFlag(cmd, &e.TenantID, "expect-tenant-id", "`NAME` of its tenant")
-	setting.Choice(cmd, "expect-binding-scope", "its `SCOPE`", receipt.Scopes(), setting.IntoOptional(&e.BindingScope))
-	setting.Choice(cmd, "expect-event", "its `EVENT`", receipt.EventTypes(), setting.IntoOptional(&e.Event))
-	optionalFlag(cmd, &e.MaxDepth, "expect-max-depth", "its greatest `DEPTH`, the root's being 0", strconv.Atoi)
-	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "its greatest age, a `DURATION` such as 5m", func(text string) (float64, error) {
+	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that the leaf served")
+	nameFlag(cmd, &e.TenantID, "expect-tenant-id", "`NAME` of the leaf's tenant")
+	setting.Choice(cmd, "expect-binding-scope", "the leaf's binding `SCOPE`", receipt.Scopes(), setting.IntoOptional(&e.BindingScope))
+	setting.Choice(cmd, "expect-event", "the leaf's `EVENT` type", receipt.EventTypes(), setting.IntoOptional(&e.Event))
+	optionalFlag(cmd, &e.MaxDepth, "expect-max-depth", "the leaf's maximum `DEPTH`, where a root has depth 0", strconv.Atoi)
+	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "the leaf's maximum age, a `DURATION` such as 5m", func(text string) (float64, error) {
 		age, err := time.ParseDuration(text)
 		return age.Seconds(), err
 	})
@@ -87,12 +88,13 @@ func (o *submitter) request(bundlePath string) (request api.Request, err error) 
 	}
 	request = api.Request{Bundle: bundle, OutputSHA256: o.digest}
 	if o.output != nil {
-		if request, err = o.withOutput(bundle); err != nil {
+		request, err = o.withOutput(bundle)
+		if err != nil {
 			return request, err
 		}
 	}
 	request.OutputSalt = o.salt
-	err = o.impose(&request)
+	err = o.applyFlags(&request)
 	return request, err
 }
 
@@ -120,10 +122,11 @@ func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err er
 	return api.Request{Bundle: bundle, OutputSHA256: new(receipt.Hash(hash.Sum(nil)))}, err
 }
 
-// keyLine gives a line of a batch its idempotency key, which is the run's key and the line's
-// number. A line may keep a key of its own only if the user gave none: copies of a line that
-// share a key all get the first one's accept, where the user's key would expose them as replays.
-func (o *submitter) keyLine(request *api.Request, runKey string, number int) error {
+// setLineKey gives a line of a batch its idempotency key, made from the run's key and the
+// line number. A line may keep its own key only if --idempotency-key was not given. Copies
+// of a line that share a key would all get the first copy's accept, whereas the user's key
+// exposes them as replays.
+func (o *submitter) setLineKey(request *api.Request, runKey string, number int) error {
 	key := runKey + ":" + strconv.Itoa(number)
 	switch {
 	case request.IdempotencyKey == nil:
@@ -134,8 +137,9 @@ func (o *submitter) keyLine(request *api.Request, runKey string, number int) err
 	return nil
 }
 
-// impose adds what the flags ask for. Where a line of a batch asks too, neither may silently win.
-func (o *submitter) impose(request *api.Request) error {
+// applyFlags copies the --expect, --at and --retain flags into a request. It fails if a
+// line of a batch has its own expect or at as well, so that neither is silently ignored.
+func (o *submitter) applyFlags(request *api.Request) error {
 	if !reflect.ValueOf(o.expect).IsZero() {
 		if request.Expect != nil {
 			return errors.New("the line has its own expect, and --expect flags were given too")

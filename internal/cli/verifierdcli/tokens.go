@@ -27,8 +27,8 @@ func newTokensCreate() *cobra.Command {
 		Short: "Create a token, and print its secret this once",
 		Long: `Create a token. Only its secret goes to standard output, and it is never shown again.
 
-Tokens with one name are one caller, and share their replay state. A consumer verifies,
-a responder reads and changes nothing, and an admin may do everything.`,
+Tokens with the same name are the same caller, and share their replay state. A consumer
+verifies, a responder has read-only access, and an admin may do everything.`,
 		Example: `  verifierd tokens create billing > billing.token
   verifierd tokens create on-call --role responder --expires-in 12h`,
 		Args: exactly("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
@@ -36,10 +36,11 @@ a responder reads and changes nothing, and an admin may do everything.`,
 	setting.Choice(cmd, "role", "its `ROLE` (default consumer)",
 		[]api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}, setting.IntoOptional(&role))
 	instantFlag(cmd, &create.ExpiresAt, "expires-at", "RFC 3339 `TIME` at which it stops working (default never)")
-	optionalFlag(cmd, &expiresIn, "expires-in", "the same as a `DURATION` from now, such as 720h", time.ParseDuration)
+	optionalFlag(cmd, &expiresIn, "expires-in", "`DURATION` after which it stops working, such as 720h", time.ParseDuration)
 	cmd.MarkFlagsMutuallyExclusive("expires-at", "expires-in")
 	return remote(cmd, func(s *session, args []string) error {
-		create.Name, create.Role = args[0], *role
+		create.Name = args[0]
+		create.Role = *role
 		if expiresIn != nil {
 			create.ExpiresAt = new(time.Now().Add(*expiresIn).UTC())
 		}
@@ -72,7 +73,7 @@ func newTokensList() *cobra.Command {
 
 func newTokensDelete() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "delete ID", Short: "End a token at once, on every replica",
+		Use: "delete ID", Short: "Delete a token, with immediate effect on every replica",
 		Example: "  verifierd tokens delete 01a3c5e7-9b2d-7f40-8a61-5c0e2d4b7f93",
 		Args:    exactly("ID"), ValidArgsFunction: completeArguments(completeTokenIDs),
 	}

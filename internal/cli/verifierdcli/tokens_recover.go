@@ -15,9 +15,9 @@ func newTokensRecover() *cobra.Command {
 	var where logStorage
 	cmd := &cobra.Command{
 		Use:   "recover",
-		Short: "Make an admin token through the database, when none is at hand",
-		Long: `Make an admin token through the database, when none is at hand. The server may run.
-It takes the log key, since replicas believe no row that was written without it.
+		Short: "Create an admin token directly in the database, when you have none",
+		Long: `Create an admin token directly in the database, when you have none. The server may keep running.
+This needs the log key, because replicas reject rows that were written without it.
 This is recorded in the registry's events and the log. The lost token works until you delete it.
 
 The secret is saved as admin-token in the data directory, where local commands find it.
@@ -47,7 +47,7 @@ Given a database URL and no data directory, it goes to standard output instead.`
 				if err != nil {
 					return err
 				}
-				return handOver(cmd, &where.storage, &token)
+				return deliverToken(cmd, &where.storage, &token)
 			})
 		},
 	}
@@ -55,7 +55,9 @@ Given a database URL and no data directory, it goes to standard output instead.`
 	return cmd
 }
 
-func handOver(cmd *cobra.Command, where *storage, token *api.NewToken) error {
+// deliverToken saves the token's secret in the data directory. It prints the secret
+// instead if no directory applies or saving fails, so that the token is never lost.
+func deliverToken(cmd *cobra.Command, where *storage, token *api.NewToken) error {
 	notes := printer{out: cmd.ErrOrStderr()}
 	_ = notes.linef("created admin token %s; find the lost one with `verifierd tokens list`, and delete it", token.ID)
 	if where.dataDir == "" && where.databaseURL != "" { // the default directory may be another server's

@@ -11,8 +11,9 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 )
 
-// trustLocalServer trusts only the certificate that the server left in its data
-// directory, under one of its own names: those seldom include the loopback address.
+// trustLocalServer returns a TLS configuration that trusts only the certificate that the
+// server saved in its data directory. It verifies a name taken from that certificate,
+// because certificates seldom include the loopback address.
 func trustLocalServer(dir datadir.Dir) (*tls.Config, error) {
 	text, err := dir.Read(datadir.Certificate)
 	if err != nil {

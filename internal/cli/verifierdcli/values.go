@@ -40,7 +40,7 @@ func instantFlag(cmd *cobra.Command, target **time.Time, name, usage string) {
 	optionalFlag(cmd, target, name, usage, receipt.ParseTime)
 }
 
-// fromText reads a key id, a digest or a UUID.
+// fromText parses a value that has a text form, such as a key id, a digest or a UUID.
 func fromText[T any, P interface {
 	*T
 	encoding.TextUnmarshaler
@@ -49,7 +49,8 @@ func fromText[T any, P interface {
 	return value, err
 }
 
-// readJSONFile reads a file as people save it, and refuses members that it does not know.
+// readJSONFile decodes a JSON file in any encoding that textfile.Read accepts. It refuses
+// unknown members.
 func readJSONFile(path string, into any) error {
 	text, err := textfile.Read(path)
 	if err != nil {

@@ -19,7 +19,7 @@ import (
 )
 
 func newVerdicts() *cobra.Command {
-	return group("verdicts", "Search and export what was decided",
+	return group("verdicts", "Search and export recorded verdicts",
 		newVerdictsList(),
 		newVerdictsShow(),
 		newVerdictsEvidence(),
@@ -34,7 +34,8 @@ func newVerdictsList() *cobra.Command {
 		Example: `  verifierd verdicts list --accepted=false --since 2h
   verifierd verdicts list --accepted --key-id 3f1c9a7be2d04856 --format csv > affected.csv`,
 	}
-	query, limit := addFilterFlags(cmd, filters.Verdicts), addLimitFlag(cmd)
+	query := addFilterFlags(cmd, filters.Verdicts)
+	limit := addLimitFlag(cmd)
 	var format *api.Format
 	setting.Choice(cmd, "format", "export every match in this `FORMAT`",
 		[]api.Format{api.FormatCSV, api.FormatNDJSON}, setting.IntoOptional(&format))
@@ -91,7 +92,8 @@ func verdictID(text string) (uuid.UUID, error) {
 	return id, nil
 }
 
-// answer turns a "no" that was printed without error into its exit code.
+// answer returns the error from printing a result if there is one, and otherwise errNo if
+// the result was negative.
 func answer(yes bool, err error) error {
 	if err == nil && !yes {
 		return errNo
@@ -121,7 +123,7 @@ type consumerTally struct {
 
 func newVerdictsConsumers() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "consumers", Short: "List who got an accept that matches every filter: the consumers to call",
+		Use: "consumers", Short: "List the consumers that got an accept that matches every filter",
 		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  verifierd verdicts consumers --reference "$(sha256sum < prices.pdf | cut -c-64)" --since 3d`,
 	}
@@ -153,8 +155,9 @@ func newDeposits() *cobra.Command {
 		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		Example: "  verifierd deposits list --deployer acme --since 2027-01-02",
 	}
-	query, limit := addFilterFlags(cmd, filters.Deposits), addLimitFlag(cmd)
-	return group("deposits", "Search evidence that was handed in without being consumed", remote(cmd, func(s *session, _ []string) error {
+	query := addFilterFlags(cmd, filters.Deposits)
+	limit := addLimitFlag(cmd)
+	return group("deposits", "Search bundles that were stored as evidence without being spent", remote(cmd, func(s *session, _ []string) error {
 		header := []string{"DEPOSITED AT", "DEPOSITOR", "RECEIPTS", "LEAF RECEIPT"}
 		return showFirst(cmd, s.client.Deposits(s.ctx, query), *limit, header, func(d api.Deposit) []string {
 			leaf := "?"

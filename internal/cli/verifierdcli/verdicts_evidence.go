@@ -66,17 +66,16 @@ func (s *session) writeEvidence(out io.Writer, id uuid.UUID) error {
 func (s *session) saveEvidence(dir string, id uuid.UUID) error {
 	var file bytes.Buffer
 	path := filepath.Join(dir, id.String()+".json")
-	err := s.writeEvidence(&file, id)
-	if err == nil {
-		err = os.MkdirAll(dir, 0o700)
-	}
-	if err == nil {
-		err = os.WriteFile(path, file.Bytes(), 0o600)
-	}
-	switch {
-	case err != nil:
+	if err := s.writeEvidence(&file, id); err != nil {
 		return err
-	case s.asJSON:
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("create the evidence directory: %w", err)
+	}
+	if err := os.WriteFile(path, file.Bytes(), 0o600); err != nil {
+		return fmt.Errorf("save the evidence file: %w", err)
+	}
+	if s.asJSON {
 		return s.jsonLine(map[string]any{"verdict_id": id, "file": path})
 	}
 	return s.linef("%s", path)

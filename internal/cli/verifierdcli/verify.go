@@ -28,15 +28,16 @@ func newVerify() *cobra.Command {
 		Use:   "verify BUNDLE --output FILE",
 		Short: "Decide whether to act on an output",
 		Long: `Ask for a verdict on an output and the bundle that came with it. An accept spends the
-output: the same caller is not given a second, unless under the same --idempotency-key.
-The last line names that caller, on standard error with --json.
+output: if the same caller verifies it again, it is rejected as a replay, unless the same
+--idempotency-key is used. The last line names the caller. With --json, that line goes to
+standard error.
 
-BUNDLE is UTF-8, or UTF-16 with a byte-order mark. The output is taken byte for byte.
-Up to 1 MiB it is sent, so that a mismatch can be explained; of more, only its digest.
-One file may be - for standard input.
+BUNDLE is UTF-8, or UTF-16 with a byte-order mark. The output is read byte for byte.
+An output of up to 1 MiB is sent whole, so that a mismatch can be explained. For a larger
+one, only its digest is sent. One file may be - for standard input.
 
 The exit code is 0 for an accept, 1 for a rejection, and 2 if there is no verdict. For
-a batch it is the worst of its lines.`,
+a batch it is the highest code of any line.`,
 		Example: `  verifierd verify bundle.json --output answer.txt --expect-root-deployer acme
   verifierd verify bundle.json --output report.pdf --idempotency-key job-4711 --json
   verifierd verify --batch requests.ndjson
@@ -96,7 +97,8 @@ func (o *verifyOptions) run(cmd *cobra.Command, args []string) error {
 	return out.showFinding(found, request.Bundle)
 }
 
-// withWayToRetry names the key if an accept may have been lost on its way, and with it the output.
+// withWayToRetry adds the idempotency key to an error if the service may have accepted the
+// output. Without that key, a retry would be rejected as a replay.
 func withWayToRetry(err error, key string) error {
 	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status < http.StatusInternalServerError && !errors.Is(err, client.ErrBatchStopped) {
 		return err
@@ -104,6 +106,7 @@ func withWayToRetry(err error, key string) error {
 	return fmt.Errorf("%w\nto try again without it counting as a replay, use --idempotency-key %q", err, key)
 }
 
+// firstGiven returns the first of the named flags that was given, or "" if none was.
 func firstGiven(cmd *cobra.Command, flags ...string) string {
 	for _, name := range flags {
 		if cmd.Flags().Changed(name) {
@@ -125,7 +128,7 @@ Without --output or --output-sha256 it checks the receipts alone, and says so.
 The exit code is 0 if the chain is valid, 1 if it is not, and 2 for anything else.`,
 		Example: `  verifierd inspect bundle.json
   verifierd inspect bundle.json --output answer.txt --at 2027-01-02T09:00:00Z
-  verifierd inspect --batch archive.ndjson`,
+  verifierd inspect --batch requests.ndjson`,
 	}
 	o.addFlags(cmd)
 	instantFlag(cmd, &o.at, "at", "RFC 3339 `TIME` to use in place of now; revocations always apply")
