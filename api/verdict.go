@@ -112,7 +112,8 @@ type Consent string
 const (
 	// ConsentRoot means that the receipt has no parent.
 	ConsentRoot Consent = "root"
-	// ConsentNotNeeded means that the parent belongs to the same deployer.
+	// ConsentNotNeeded means that the parent belongs to the same deployer, and is within the
+	// scope of the child's key.
 	ConsentNotNeeded Consent = "not_needed"
 	// ConsentCosigned means that the parent's deployer co-signed the link.
 	ConsentCosigned Consent = "cosigned"

@@ -32,13 +32,10 @@ type Reader struct {
 // must have one line for each segment, in the format that [ParseMessage] reads and
 // attest.NDJSON writes.
 //
-// The service rejects a segment unless the consumer expects the scope per_n_tokens. A
-// Reader reassembles the segments, so it adds that expectation if the policy names no
-// scope.
+// The service rejects a piece of an output unless the consumer expects the scope
+// per_n_tokens. A Reader reassembles the pieces, so it adds that expectation for each
+// piece if the policy names no scope.
 func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
-	if policy.Expect.BindingScope == nil {
-		policy.Expect.BindingScope = new(receipt.PerNTokens)
-	}
 	return &Reader{ctx: ctx, client: c, policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
 }
 
@@ -95,7 +92,11 @@ func (r *Reader) release(line []byte) error {
 	if err := r.checkNext(leaf); err != nil {
 		return err
 	}
-	accept, err := r.client.Verify(r.ctx, r.policy.Request(message))
+	request := r.policy.Request(message)
+	if request.Expect.BindingScope == nil && leaf.IsPiece() {
+		request.Expect.BindingScope = new(receipt.PerNTokens)
+	}
+	accept, err := r.client.Verify(r.ctx, request)
 	if err != nil {
 		return err
 	}

@@ -74,6 +74,25 @@ func TestReaderReleasesOnlyTheHonestPrefix(t *testing.T) {
 	})
 }
 
+func TestReaderReadsASessionOfWholeTurns(t *testing.T) {
+	w := newWorld(t)
+	session := func() string {
+		var lines bytes.Buffer
+		stream := w.acme.Stream(t.Context(), attest.Statement{System: "writer", Scope: receipt.PerTurn}, attest.NDJSON(&lines))
+		must.Get(io.WriteString(stream, "Hello. "))
+		must.Get(io.WriteString(stream, "Goodbye."))
+		must.Do(stream.Close())
+		return lines.String()
+	}
+	if text, err := w.read(client.Policy{}, session()); err != nil || text != "Hello. Goodbye." {
+		t.Errorf("got %q, %v", text, err)
+	}
+	onlyPieces := client.Policy{Expect: api.Expect{BindingScope: new(receipt.PerNTokens)}}
+	if text, err := w.read(onlyPieces, session()); text != "" || reasonOf(err) != api.ExpectationFailed {
+		t.Errorf("a policy that wants pieces gave %q, %v", text, err)
+	}
+}
+
 func TestReaderRefusals(t *testing.T) {
 	w := newWorld(t)
 	if _, err := w.read(client.Policy{}); !errors.Is(err, client.ErrTruncated) {

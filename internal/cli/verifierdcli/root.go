@@ -49,7 +49,7 @@ func Main() int {
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:               "verifierd",
-		Short:             "Verify that an output came from an AI agent, through approved delegations",
+		Short:             "Verify which AI agent released an output, and who delegated to it",
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		Version:           version.String(),
