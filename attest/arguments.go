@@ -3,7 +3,6 @@ package attest
 import (
 	"bytes"
 	"crypto/hmac"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -24,18 +23,21 @@ type ToolCall struct {
 	ID     string
 	Tool   receipt.Tool
 	Policy receipt.Policy
-	// Arguments is anything that encodes as a JSON object; nil is an empty one.
-	// Pass JSON text as a [jsontext.Value].
+	// Arguments is any value that encodes as a JSON object. Nil means an empty object.
+	// To pass JSON text, use a [jsontext.Value].
 	Arguments any
-	// Clear names the arguments to sign as they are. Receipts are stored for
-	// good and travel to partners, so the others are signed as salted hashes.
+	// Clear names the arguments to sign in clear text. All others are signed as salted
+	// hashes, because receipts are stored permanently and are sent to partners.
 	Clear      []string
 	References []receipt.Reference
 }
 
-// Event returns the call as an event, and the new salt that hides its arguments.
+// Event returns the call as an event for a [Statement], and the new salt that hides
+// its arguments. Keep the salt if you may need to prove the arguments. It returns an
+// error if they are not a JSON object, or contain a number that a double cannot
+// hold.
 func (c ToolCall) Event() (event *receipt.Event, salt Salt, err error) {
-	_, _ = rand.Read(salt[:]) // never fails
+	salt = Salt(receipt.NewSalt())
 	event = &receipt.Event{Type: receipt.EventToolCall, CallID: c.ID, Tool: c.Tool, Policy: c.Policy, References: c.References}
 	if len(c.Clear) == 0 {
 		event.ArgumentsHash = new(receipt.Hash)
@@ -49,7 +51,8 @@ func (c ToolCall) Event() (event *receipt.Event, salt Salt, err error) {
 	return event, salt, nil
 }
 
-// Salt keeps short arguments from being guessed from their hash. As text it is hex.
+// Salt is a random value that stops anyone from guessing a tool call's arguments
+// from their hash. Its text form is hex.
 type Salt [32]byte
 
 // MarshalText writes lower-case hex.
@@ -58,7 +61,8 @@ func (s Salt) MarshalText() ([]byte, error) { return receipt.Hash(s).MarshalText
 // UnmarshalText reads hex in either case.
 func (s *Salt) UnmarshalText(text []byte) error { return (*receipt.Hash)(s).UnmarshalText(text) }
 
-// Hash returns SHA-256 of the salt followed by the arguments in RFC 8785 form.
+// Hash returns the SHA-256 of the salt followed by the arguments in RFC 8785 form.
+// Compare it with an event's ArgumentsHash to prove what the arguments were.
 func (s Salt) Hash(arguments any) (receipt.Hash, error) {
 	object, err := encodeArguments(arguments)
 	if err != nil {
@@ -71,15 +75,18 @@ func (s Salt) Hash(arguments any) (receipt.Hash, error) {
 	return receipt.Sum(append(s[:], canonical...)), nil
 }
 
-// For returns the salt of one argument, HMAC-SHA-256 of its name. That argument
-// is signed as {"salted_sha256": s.For(name).Hash({name: value})}, so proving
-// it lays no other argument open to guessing.
+// For returns the salt for one argument, which is the HMAC-SHA-256 of its name under
+// s. When a call has some arguments in clear text, each other argument is signed as
+// {"salted_sha256": s.For(name).Hash({name: value})}. Revealing one argument's salt
+// therefore does not help anyone to guess the others.
 func (s Salt) For(name string) Salt {
 	mac := hmac.New(sha256.New, s[:])
 	mac.Write([]byte(name))
 	return Salt(mac.Sum(nil))
 }
 
+// conceal returns the arguments with each one that inClear does not name replaced by
+// its salted hash.
 func (s Salt) conceal(arguments any, inClear []string) (jsontext.Value, error) {
 	object, err := encodeArguments(arguments)
 	if err != nil {
@@ -104,26 +111,29 @@ func (s Salt) conceal(arguments any, inClear []string) (jsontext.Value, error) {
 
 func encodeArguments(arguments any) (jsontext.Value, error) {
 	encoded, err := json.Marshal(arguments)
-	switch kind := jsontext.Value(encoded).Kind(); {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case kind == 'n':
-		return jsontext.Value("{}"), nil
-	case kind != '{':
-		return nil, errors.New("must be a JSON object")
 	}
-	return encoded, refuseRounding(encoded)
+	switch jsontext.Value(encoded).Kind() {
+	case 'n':
+		return jsontext.Value("{}"), nil
+	case '{':
+		return encoded, refuseRounding(encoded)
+	}
+	return nil, errors.New("must be a JSON object")
 }
 
-// refuseRounding keeps one hash from standing for two different numbers, or
-// for another number than the one that the tool will read.
+// refuseRounding returns an error if the JSON has a number that canonicalization
+// would change. Otherwise one hash could stand for two different numbers, or for a
+// different number from the one that the tool reads.
 func refuseRounding(value []byte) error {
 	dec := jsontext.NewDecoder(bytes.NewBuffer(value))
 	for {
 		token, err := dec.ReadToken()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if token.Kind() != '0' {

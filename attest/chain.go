@@ -12,24 +12,32 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Chain is a receipt with its ancestors and the branches that joined them. It
-// never changes, so any number of goroutines may extend one, and doing so costs
-// the same at any length. As JSON it is a bundle.
+// Chain is a receipt together with its ancestors and the branches that they joined.
+// Its JSON form is a bundle.
+//
+// A Chain is immutable: signing returns a new Chain that shares its parent's memory.
+// Any number of goroutines may extend the same one, and extending it costs the same
+// at any length.
 type Chain struct {
 	leaf   *receipt.Receipt
 	parent *Chain
 
-	outputSalt *receipt.Salt // set only by signing, and never serialised
+	// outputSalt is set only by signing, and is never serialised.
+	outputSalt *receipt.Salt
 
-	auxiliary     []*Chain // in the order that a verifier needs; shared, so never written to
-	auxiliarySize int
+	// auxiliary lists the joined chains in the order that a verifier needs. Other Chains
+	// share the slice, so it must not be written to.
+	auxiliary     []*Chain
+	auxiliarySize int       // the number of receipts in auxiliary
 	expires       time.Time // the earliest expiry in the bundle
 
-	signedBy atomic.Pointer[key] // set once a key in this process is known to have signed the leaf
+	// signedBy caches which of this process's keys signed the leaf, once that is known.
+	signedBy atomic.Pointer[key]
+	// ancestry caches the Merkle state. See takeAncestry.
 	ancestry atomic.Pointer[receipt.Ancestry]
 }
 
-// ParseChain reads a bundle, and is otherwise [Resume].
+// ParseChain reads a bundle from JSON, and returns its chain as [Resume] does.
 func ParseChain(bundle []byte) (*Chain, error) {
 	b, err := receipt.ParseBundle(bundle)
 	if err != nil {
@@ -38,9 +46,10 @@ func ParseChain(bundle []byte) (*Chain, error) {
 	return Resume(b)
 }
 
-// Resume returns the chain in a bundle that came from elsewhere. It refuses
-// malformed receipts and broken links. It cannot tell who signed them: have a
-// verifier inspect a bundle before you trust it.
+// Resume returns the chain in a bundle that was made elsewhere, so that it can be
+// extended or joined. It returns an error if a receipt is malformed or does not link
+// to the one before. It does not check signatures, so have a verifier inspect a
+// bundle before you trust it.
 func Resume(bundle *receipt.Bundle) (*Chain, error) {
 	if bundle == nil {
 		return nil, errors.New("the bundle is missing")
@@ -61,7 +70,8 @@ func Resume(bundle *receipt.Bundle) (*Chain, error) {
 	return link(bundle.Chain, main)
 }
 
-// link fills next, and then its descendants, with receipts.
+// link builds a Chain from receipts, checking that each follows the one before. The
+// root goes into next, which must not have a leaf yet.
 func link(receipts receipt.Chain, next *Chain) (*Chain, error) {
 	if len(receipts) == 0 {
 		return nil, errors.New("the chain is empty")
@@ -78,7 +88,7 @@ func link(receipts receipt.Chain, next *Chain) (*Chain, error) {
 	return next.parent, nil
 }
 
-// child returns an extension of c that awaits its leaf.
+// child returns an extension of c that has no leaf yet. Call seal to give it one.
 func (c *Chain) child() *Chain {
 	if c == nil {
 		return new(Chain)
@@ -113,7 +123,8 @@ func (c *Chain) Len() int {
 	return c.leaf.AncestryDepth + 1
 }
 
-// Bundle returns what to hand on with the output. Its slices are the caller's own.
+// Bundle returns the bundle to send with the output. The caller may change its
+// slices, but not the receipts in them.
 func (c *Chain) Bundle() *receipt.Bundle {
 	bundle := &receipt.Bundle{Chain: c.receipts()}
 	for _, auxiliary := range c.auxiliary {
@@ -122,7 +133,8 @@ func (c *Chain) Bundle() *receipt.Bundle {
 	return bundle
 }
 
-// MarshalJSON returns the bundle on one line, however its receipts were indented when they came.
+// MarshalJSON returns the bundle as a single line, even if its receipts were
+// indented when they were parsed.
 func (c *Chain) MarshalJSON() ([]byte, error) {
 	if c.Leaf() == nil {
 		return nil, errors.New("the chain is empty")
@@ -132,7 +144,8 @@ func (c *Chain) MarshalJSON() ([]byte, error) {
 	return bundle, err
 }
 
-// UnmarshalJSON is [ParseChain], for a Chain that is not yet in use.
+// UnmarshalJSON reads a bundle as [ParseChain] does. It overwrites c, so call it
+// only on a Chain that is not yet in use.
 func (c *Chain) UnmarshalJSON(bundle []byte) error {
 	parsed, err := ParseChain(bundle)
 	if err != nil {
@@ -185,8 +198,9 @@ func (c *Chain) childProof(design receipt.Design, version receipt.Version) recei
 	return parentOnly.Proof(design, version)
 }
 
-// takeAncestry returns the Merkle state of c for the caller's sole use. That
-// state moves down a growing chain, so only a fork has to rebuild it.
+// takeAncestry returns the Merkle state of c, which the caller then owns. It takes
+// the cached state from c or its parent, so the state is handed down a growing chain
+// and is rebuilt only where the chain forks.
 func (c *Chain) takeAncestry() *receipt.Ancestry {
 	if ancestry := c.ancestry.Swap(nil); ancestry != nil {
 		return ancestry

@@ -9,36 +9,46 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// ErrConsentRequired reports an edge that needs the parent's co-signature, and no way to get it.
+// ErrConsentRequired reports that a receipt needs its parent's co-signature, and
+// that the statement has no CoSigner that can give it.
 var ErrConsentRequired = errors.New("the parent's consent is required")
 
-// CoSigner approves an edge on behalf of a deployer: the parent's, or a witness.
+// CoSigner approves the edge between a parent and a child on behalf of one deployer.
+// That is either the parent's deployer, which gives its consent, or a third party.
 type CoSigner interface {
+	// Deployer returns the name under which the co-signature is listed.
 	Deployer() string
-	// CoSign signs the manifest of child under parent.
+	// CoSign returns a signature over child.AppendManifest(nil, parent.ID), or an error
+	// if it does not approve the edge.
 	CoSign(ctx context.Context, parent *receipt.Receipt, child *receipt.Draft) (receipt.Signature, error)
 }
 
-// CoSign approves any well-formed child: as its parent if this signer's deployer
-// issued that, and else as a witness. To approve only children that you chose,
-// hand out [Grants] and not the signer.
-func (s *Signer) CoSign(_ context.Context, parent *receipt.Receipt, child *receipt.Draft) (signature receipt.Signature, err error) {
+// CoSign implements [CoSigner], and approves any well-formed child of parent. If
+// this signer's deployer issued the parent, it signs with the key that signed the
+// parent. Otherwise it signs as a third party, with its current key.
+//
+// To approve only the children that you choose, hand out [Grants] instead of the
+// signer.
+func (s *Signer) CoSign(_ context.Context, parent *receipt.Receipt, child *receipt.Draft) (receipt.Signature, error) {
 	if err := parent.Err(); err != nil {
-		return signature, fmt.Errorf("the parent is malformed: %w", err)
+		return receipt.Signature{}, fmt.Errorf("the parent is malformed: %w", err)
 	}
 	k := s.current
 	if parent.Deployer == s.deployer {
-		if k, err = s.keyThatSigned(parent); err != nil {
-			return signature, err
+		parentKey, err := s.keyThatSigned(parent)
+		if err != nil {
+			return receipt.Signature{}, err
 		}
+		k = parentKey
 	}
-	if err := anchorOf(parent).checkDraft(child); err != nil {
-		return signature, err
+	if err := parentRefOf(parent).checkDraft(child); err != nil {
+		return receipt.Signature{}, err
 	}
 	return k.sign(child.AppendManifest(nil, parent.ID))
 }
 
-// ownKey co-signs a draft that this package built, and so need not check.
+// ownKey is a CoSigner for drafts that this package has just built. Unlike
+// Signer.CoSign, it does not check them again.
 type ownKey struct {
 	*key
 	deployer string
@@ -50,8 +60,8 @@ func (o ownKey) CoSign(_ context.Context, parent *receipt.Receipt, child *receip
 	return o.sign(child.AppendManifest(nil, parent.ID))
 }
 
-// prove fills in the payload's chain proof, and returns who must co-sign it.
-func (s *Signer) prove(p *receipt.Payload, st *Statement) ([]CoSigner, error) {
+// addChainProof fills in the payload's chain proof, and returns who must co-sign it.
+func (s *Signer) addChainProof(p *receipt.Payload, st *Statement) ([]CoSigner, error) {
 	design := st.Design
 	if design == "" {
 		design = receipt.LinkedList
@@ -73,18 +83,21 @@ func (s *Signer) prove(p *receipt.Payload, st *Statement) ([]CoSigner, error) {
 	for _, cosigner := range cosigners {
 		p.ChainProof.CoSigners = append(p.ChainProof.CoSigners, cosigner.Deployer())
 	}
-	return cosigners, anchorOf(st.Parent.leaf).checkCoSigners(p)
+	return cosigners, parentRefOf(st.Parent.leaf).checkCoSigners(p)
 }
 
-// coSigners lists the parent, the child if that is another deployer, and the witnesses.
+// coSigners returns the edge's co-signers in order: the parent's deployer, the
+// child's deployer if it is a different one, and then any third parties.
 func (s *Signer) coSigners(parent *Chain, given []CoSigner) ([]CoSigner, error) {
 	if slices.Contains(given, nil) {
 		return nil, errors.New("a co-signer is nil")
 	}
 	deployer := parent.leaf.Deployer
-	consent, witnesses := CoSigner(s), given
+	var consent CoSigner = s
+	thirdParties := given
 	if i := slices.IndexFunc(given, func(c CoSigner) bool { return c.Deployer() == deployer }); i >= 0 {
-		consent, witnesses = given[i], slices.Concat(given[:i], given[i+1:])
+		consent = given[i]
+		thirdParties = slices.Concat(given[:i], given[i+1:])
 	} else if deployer != s.deployer {
 		return nil, fmt.Errorf("%w: it belongs to %q, so ask that deployer for a grant", ErrConsentRequired, deployer)
 	}
@@ -99,16 +112,20 @@ func (s *Signer) coSigners(parent *Chain, given []CoSigner) ([]CoSigner, error) 
 	if deployer != s.deployer {
 		cosigners = append(cosigners, ownKey{s.current, s.deployer})
 	}
-	return append(cosigners, witnesses...), nil
+	return append(cosigners, thirdParties...), nil
 }
 
-// collect asks the parent last, so that another's failure does not use up its grant.
-func collect(ctx context.Context, cosigners []CoSigner, parent *receipt.Receipt, draft *receipt.Draft) (_ *receipt.Draft, err error) {
+// collectCoSignatures returns the draft with every co-signature filled in. It asks
+// the parent last, so that a failure of another co-signer does not use up the
+// parent's grant.
+func collectCoSignatures(ctx context.Context, cosigners []CoSigner, parent *receipt.Receipt, draft *receipt.Draft) (*receipt.Draft, error) {
 	signatures := make([]receipt.Signature, len(cosigners))
 	for i, cosigner := range slices.Backward(cosigners) {
-		if signatures[i], err = cosigner.CoSign(ctx, parent, draft); err != nil {
+		signature, err := cosigner.CoSign(ctx, parent, draft)
+		if err != nil {
 			return nil, fmt.Errorf("no co-signature from %q: %w", cosigner.Deployer(), err)
 		}
+		signatures[i] = signature
 	}
 	return draft.WithEdgeSignatures(signatures)
 }

@@ -8,18 +8,20 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// An anchor is all that a child must say of its parent.
-type anchor struct {
+// A parentRef holds the parts of a parent receipt that its child must agree with. A
+// grant keeps one instead of the whole receipt.
+type parentRef struct {
 	id                 receipt.Hash
 	deployer, instance string
 	depth              int
 }
 
-func anchorOf(parent *receipt.Receipt) anchor {
-	return anchor{id: parent.ID, deployer: parent.Deployer, instance: parent.InstanceID, depth: parent.AncestryDepth}
+func parentRefOf(parent *receipt.Receipt) parentRef {
+	return parentRef{id: parent.ID, deployer: parent.Deployer, instance: parent.InstanceID, depth: parent.AncestryDepth}
 }
 
-// checkLink reports why r does not follow parent, which is nil for a root.
+// checkLink returns an error if r cannot be the child of parent, which is nil for a
+// root. The ancestry holds the ids of the receipts before r.
 func checkLink(parent, r *receipt.Receipt, ancestry *receipt.Ancestry) error {
 	switch {
 	case len(r.ChainProof.Signatures) != len(r.ChainProof.CoSigners):
@@ -27,34 +29,38 @@ func checkLink(parent, r *receipt.Receipt, ancestry *receipt.Ancestry) error {
 	case len(r.ChainProof.CoSigners) > 0 && (parent == nil || r.ChainProof.Design != receipt.SignedDAG):
 		return errors.New("only a signed_dag receipt with a parent has co-signers")
 	case parent != nil:
-		return anchorOf(parent).checkChild(&r.Payload, ancestry)
+		return parentRefOf(parent).checkChild(&r.Payload, ancestry)
 	case r.AncestryDepth != 0 || r.ParentID != nil:
 		return errors.New("it stands first, but is not a root")
 	}
 	return checkCommitment(&r.Payload, ancestry)
 }
 
-// checkDraft reports why a draft is not ready to be co-signed under this parent.
-func (a anchor) checkDraft(draft *receipt.Draft) error {
+// checkDraft returns an error unless the draft is a child of this parent and is
+// ready to be co-signed.
+func (ref parentRef) checkDraft(draft *receipt.Draft) error {
 	if draft == nil || draft.ChainProof.Design != receipt.SignedDAG || len(draft.ChainProof.Signatures) > 0 {
 		return errors.New("it must be signed_dag, with no edge signatures yet")
 	}
 	var parentOnly receipt.Ancestry
-	parentOnly.Add(a.id)
-	return a.checkChild(&draft.Payload, &parentOnly)
+	parentOnly.Add(ref.id)
+	return ref.checkChild(&draft.Payload, &parentOnly)
 }
 
-func (a anchor) checkChild(child *receipt.Payload, ancestry *receipt.Ancestry) error {
-	if child.AncestryDepth != a.depth+1 {
-		return fmt.Errorf("ancestry_depth must be %d, not %d", a.depth+1, child.AncestryDepth)
+func (ref parentRef) checkChild(child *receipt.Payload, ancestry *receipt.Ancestry) error {
+	if child.AncestryDepth != ref.depth+1 {
+		return fmt.Errorf("ancestry_depth must be %d, not %d", ref.depth+1, child.AncestryDepth)
 	}
-	if child.ParentID == nil || *child.ParentID != a.instance {
+	if child.ParentID == nil || *child.ParentID != ref.instance {
 		return errors.New("parent_id is not its parent's instance_id")
 	}
-	if err := checkCommitment(child, ancestry); err != nil || child.ChainProof.Design != receipt.SignedDAG {
+	if err := checkCommitment(child, ancestry); err != nil {
 		return err
 	}
-	return a.checkCoSigners(child)
+	if child.ChainProof.Design != receipt.SignedDAG {
+		return nil
+	}
+	return ref.checkCoSigners(child)
 }
 
 func checkCommitment(p *receipt.Payload, ancestry *receipt.Ancestry) error {
@@ -65,7 +71,7 @@ func checkCommitment(p *receipt.Payload, ancestry *receipt.Ancestry) error {
 	return nil
 }
 
-func (a anchor) checkCoSigners(child *receipt.Payload) error {
+func (ref parentRef) checkCoSigners(child *receipt.Payload) error {
 	names := child.ChainProof.CoSigners
 	if len(names) > receipt.MaxCoSigners {
 		return fmt.Errorf("an edge may have at most %d co-signers", receipt.MaxCoSigners)
@@ -75,7 +81,7 @@ func (a anchor) checkCoSigners(child *receipt.Payload) error {
 			return fmt.Errorf("%q co-signs twice", name)
 		}
 	}
-	if !slices.Contains(names, a.deployer) || !slices.Contains(names, child.Deployer) {
+	if !slices.Contains(names, ref.deployer) || !slices.Contains(names, child.Deployer) {
 		return errors.New("co_signers must name the deployers of both parent and child")
 	}
 	return nil

@@ -14,40 +14,44 @@ import (
 )
 
 const (
-	// DefaultGrantLifetime is how long a grant lasts unless its terms say.
+	// DefaultGrantLifetime is how long a grant lasts if its terms give no lifetime.
 	DefaultGrantLifetime = 15 * time.Minute
-	// MaxGrantLifetime bounds how long a leaked grant is of use.
+	// MaxGrantLifetime is the longest that a grant may last. It limits the harm of a
+	// leaked grant.
 	MaxGrantLifetime = 24 * time.Hour
-	// MaxGrantUses bounds one grant, so that it cannot take all of [Grants]' room.
+	// MaxGrantUses is the most uses that one grant may have, so that a single grant
+	// cannot take all the capacity of a [Grants].
 	MaxGrantUses = 10_000
-	// DefaultGrantCapacity bounds the uses of all unexpired grants together.
+	// DefaultGrantCapacity is a suitable capacity for [NewGrants]: the most uses that
+	// all unexpired grants may have together.
 	DefaultGrantCapacity = 250_000
 )
 
 var (
 	// ErrRefused reports that a parent withheld its consent.
 	ErrRefused = errors.New("consent was refused")
-	// ErrTooManyGrants reports that there is no room until some grants expire.
+	// ErrTooManyGrants reports that no capacity is left until some grants expire.
 	ErrTooManyGrants = errors.New("too many grants are unexpired: try later, and ask for shorter lifetimes")
 
 	errUnknownGrant = fmt.Errorf("%w: the grant is unknown, has expired, or was forgotten in a restart", ErrRefused)
 )
 
-// Terms say which children a grant admits.
+// Terms say which children a grant approves.
 type Terms struct {
 	// Parent is the receipt to delegate from.
 	Parent *receipt.Receipt
-	// Deployer is the child's.
+	// Deployer is the deployer that the child must have.
 	Deployer string
-	// System is the child's, or empty for any.
+	// System is the system that the child must have. If it is empty, any is allowed.
 	System string
-	// Lifetime is DefaultGrantLifetime by default.
+	// Lifetime is how long the grant lasts. The default is DefaultGrantLifetime.
 	Lifetime time.Duration
 	// Uses is how many distinct children may be approved, by default one.
 	Uses int
 }
 
-// Grant is a parent's promise to co-sign. Its token is a secret for the child alone.
+// Grant is a parent's promise to co-sign children that meet its terms. Its token is
+// a secret: give it only to the child.
 type Grant struct {
 	Token     string    `json:"grant"`
 	ExpiresAt time.Time `json:"expires_at"`
@@ -60,14 +64,14 @@ type CoSignRequest struct {
 	Draft *receipt.Draft `json:"draft"`
 }
 
-// Consent is the parent's answer. The child can check it, because the parent
-// receipt names the key by its id.
+// Consent is the parent's answer to a [CoSignRequest]. The child can check it
+// without a registry, because the parent receipt contains the id of the public key.
 type Consent struct {
 	Signature receipt.Signature `json:"signature_hex"`
 	PublicKey PublicKey         `json:"public_key_hex"`
 }
 
-// PublicKey is a raw Ed25519 public key. As text it is hex.
+// PublicKey is a raw Ed25519 public key. Its text form is hex.
 type PublicKey [ed25519.PublicKeySize]byte
 
 // MarshalText writes lower-case hex.
@@ -76,36 +80,40 @@ func (k PublicKey) MarshalText() ([]byte, error) { return receipt.Hash(k).Marsha
 // UnmarshalText reads hex in either case.
 func (k *PublicKey) UnmarshalText(text []byte) error { return (*receipt.Hash)(k).UnmarshalText(text) }
 
-// Grants issues and redeems one signer's grants, which it keeps in memory. It
-// is safe for concurrent use.
+// Grants issues and redeems one signer's grants. It keeps them only in memory, so a
+// restart forgets them. It is safe for concurrent use.
 type Grants struct {
 	signer *Signer
 
-	mu     sync.Mutex
-	room   int
-	grants map[receipt.Hash]*grant // by the token's digest, so that timing tells nothing of a token
+	mu       sync.Mutex
+	freeUses int // the capacity that unexpired grants do not hold
+	// grants is keyed by the hash of each token, so that the time of a lookup reveals
+	// nothing about a token.
+	grants map[receipt.Hash]*grant
 }
 
 type grant struct {
-	parent           anchor
+	parent           parentRef
 	key              *key
 	deployer, system string
 	expires          time.Time
 	uses             int
 
 	mu      sync.Mutex
-	answers map[receipt.Hash]receipt.Signature // by draft
+	answers map[receipt.Hash]receipt.Signature // the signatures given so far, by draft id
 }
 
-// NewGrants returns an empty set of grants with room for capacity uses, such as
-// [DefaultGrantCapacity]. A grant holds its room until it expires, used or not.
+// NewGrants returns an empty set of grants. Its unexpired grants may have at most
+// capacity uses in total; see [DefaultGrantCapacity]. A grant counts against the
+// capacity until it expires, whether or not it has been used.
 func NewGrants(signer *Signer, capacity int) *Grants {
-	return &Grants{signer: signer, room: capacity, grants: map[receipt.Hash]*grant{}}
+	return &Grants{signer: signer, freeUses: capacity, grants: map[receipt.Hash]*grant{}}
 }
 
-// Issue returns a new grant under a receipt that one of the signer's keys signed.
+// Issue returns a new grant, which expires no later than its parent. It returns an
+// error if the terms are invalid, or if the parent has expired or was not signed by
+// one of the signer's keys. It returns [ErrTooManyGrants] if no capacity is left.
 func (g *Grants) Issue(terms Terms) (Grant, error) {
-	lifetime, uses := cmp.Or(terms.Lifetime, DefaultGrantLifetime), cmp.Or(terms.Uses, 1)
 	if err := terms.check(); err != nil {
 		return Grant{}, err
 	}
@@ -114,15 +122,26 @@ func (g *Grants) Issue(terms Terms) (Grant, error) {
 		return Grant{}, err
 	}
 	now := time.Now()
-	if lifetime = min(lifetime, terms.Parent.ExpiresAt.Sub(now)); lifetime <= 0 {
+	lifetime := min(cmp.Or(terms.Lifetime, DefaultGrantLifetime), terms.Parent.ExpiresAt.Sub(now))
+	if lifetime <= 0 {
 		return Grant{}, errors.New("the parent has expired")
 	}
-	// A name may be part of a large request, which it would keep in memory.
+	uses := cmp.Or(terms.Uses, 1)
+
+	// The names may be substrings of a large request. Copy them, so that the grant
+	// does not keep that request in memory.
+	parent := parentRefOf(terms.Parent)
+	parent.deployer = g.signer.deployer
+	parent.instance = strings.Clone(parent.instance)
 	entry := &grant{
-		parent: anchorOf(terms.Parent), key: k, deployer: strings.Clone(terms.Deployer), system: strings.Clone(terms.System),
-		expires: now.Add(lifetime), uses: uses, answers: map[receipt.Hash]receipt.Signature{},
+		parent:   parent,
+		key:      k,
+		deployer: strings.Clone(terms.Deployer),
+		system:   strings.Clone(terms.System),
+		expires:  now.Add(lifetime),
+		uses:     uses,
+		answers:  map[receipt.Hash]receipt.Signature{},
 	}
-	entry.parent.deployer, entry.parent.instance = g.signer.deployer, strings.Clone(entry.parent.instance)
 
 	token := rand.Text()
 	if err := g.keep(receipt.Sum([]byte(token)), entry); err != nil {
@@ -147,24 +166,28 @@ func (t Terms) check() error {
 	return nil
 }
 
+// keep stores a grant until it expires, if there is capacity for its uses.
 func (g *Grants) keep(id receipt.Hash, entry *grant) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if entry.uses > g.room {
+	if entry.uses > g.freeUses {
 		return ErrTooManyGrants
 	}
-	g.grants[id], g.room = entry, g.room-entry.uses
+	g.grants[id] = entry
+	g.freeUses -= entry.uses
 	time.AfterFunc(time.Until(entry.expires), func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		delete(g.grants, id)
-		g.room += entry.uses
+		g.freeUses += entry.uses
 	})
 	return nil
 }
 
-// Redeem co-signs a draft that its grant admits, and else returns [ErrRefused].
-// The same draft sent again gets the same answer, and uses nothing.
+// Redeem co-signs a draft that meets the terms of its grant. It returns [ErrRefused]
+// for any other draft, and for a grant that is unknown, expired or used up. Sending
+// the same draft again returns the same answer and does not count as another use, so
+// a request is safe to retry.
 func (g *Grants) Redeem(request CoSignRequest) (Consent, error) {
 	g.mu.Lock()
 	entry := g.grants[receipt.Sum([]byte(request.Grant))]
@@ -172,7 +195,7 @@ func (g *Grants) Redeem(request CoSignRequest) (Consent, error) {
 	if entry == nil || !time.Now().Before(entry.expires) {
 		return Consent{}, errUnknownGrant
 	}
-	if err := entry.admits(request.Draft); err != nil {
+	if err := entry.checkTerms(request.Draft); err != nil {
 		return Consent{}, fmt.Errorf("%w: %w", ErrRefused, err)
 	}
 	signature, err := entry.answer(request.Draft)
@@ -182,7 +205,7 @@ func (g *Grants) Redeem(request CoSignRequest) (Consent, error) {
 	return Consent{Signature: signature, PublicKey: PublicKey(entry.key.public)}, nil
 }
 
-func (g *grant) admits(draft *receipt.Draft) error {
+func (g *grant) checkTerms(draft *receipt.Draft) error {
 	switch {
 	case draft == nil:
 		return errors.New("the draft is missing")
@@ -207,8 +230,9 @@ func (g *grant) answer(draft *receipt.Draft) (receipt.Signature, error) {
 		return receipt.Signature{}, fmt.Errorf("%w: the grant is used up", ErrRefused)
 	}
 	signature, err := g.key.sign(draft.AppendManifest(nil, g.parent.id))
-	if err == nil {
-		g.answers[draft.ID] = signature
+	if err != nil {
+		return receipt.Signature{}, err
 	}
-	return signature, err
+	g.answers[draft.ID] = signature
+	return signature, nil
 }

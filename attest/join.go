@@ -7,7 +7,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// join returns an extension of c that awaits its leaf, and knows the branches.
+// join returns an extension of c that has no leaf yet, with the branches among its
+// auxiliary chains. It returns an error if the bundle would have too many receipts.
 func (c *Chain) join(branches []*Chain) (*Chain, error) {
 	if c != nil && c.leaf == nil || slices.ContainsFunc(branches, func(b *Chain) bool { return b.Leaf() == nil }) {
 		return nil, errors.New("a parent or joined chain is empty")
@@ -22,7 +23,8 @@ func (c *Chain) join(branches []*Chain) (*Chain, error) {
 	return next, nil
 }
 
-// merge puts each branch after the auxiliary chains that it relies on.
+// merge adds the branches to the auxiliary chains of c, each after the chains that
+// it depends on. It skips a branch that is already part of the main chain.
 func (c *Chain) merge(branches []*Chain) {
 	list := auxiliaryList{holds: map[receipt.Hash]bool{}}
 	list.add(c.auxiliary...)
@@ -33,7 +35,8 @@ func (c *Chain) merge(branches []*Chain) {
 			c.expireBy(branch.expires)
 		}
 	}
-	c.auxiliary, c.auxiliarySize = list.chains, 0
+	c.auxiliary = list.chains
+	c.auxiliarySize = 0
 	for _, auxiliary := range list.chains {
 		c.auxiliarySize += auxiliary.Len()
 	}
@@ -47,6 +50,8 @@ func (c *Chain) contains(prefix *Chain) bool {
 	return c != nil && c.leaf.ID == prefix.leaf.ID
 }
 
+// An auxiliaryList builds a bundle's auxiliary chains, leaving out those whose
+// receipts it already holds.
 type auxiliaryList struct {
 	chains []*Chain
 	holds  map[receipt.Hash]bool
@@ -57,7 +62,8 @@ func (l *auxiliaryList) add(chains ...*Chain) {
 		if l.holds[chain.leaf.ID] {
 			continue
 		}
-		// Only the last can give way to its extension: chains after an earlier one may rely on it.
+		// A chain makes its own prefix redundant. Only a prefix at the end of the list can
+		// be dropped, because the chains after an earlier one may depend on it.
 		for len(l.chains) > 0 && chain.contains(l.chains[len(l.chains)-1]) {
 			l.chains = l.chains[:len(l.chains)-1]
 		}

@@ -11,8 +11,9 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// LoadSigner is [NewSigner] for keys in files, as [ParsePrivateKey] reads them.
-// Its errors quote a name only if a file has it, since it may be the key itself.
+// LoadSigner is like [NewSigner], but reads the keys from files in a format that
+// [ParsePrivateKey] accepts. An error quotes a path only if that file could be read,
+// because a caller may have passed the key itself by mistake.
 func LoadSigner(deployer, keyFile string, olderKeyFiles ...string) (*Signer, error) {
 	var keys []crypto.Signer
 	for i, path := range append([]string{keyFile}, olderKeyFiles...) {
@@ -34,7 +35,8 @@ func ParsePrivateKey(text []byte) (ed25519.PrivateKey, error) {
 	parsed, err := ssh.ParseRawPrivateKey(text)
 	if _, encrypted := errors.AsType[*ssh.PassphraseMissingError](err); encrypted {
 		return nil, errors.New("the key has a passphrase: give a copy without one")
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("not an unencrypted private key in PKCS#8 PEM or OpenSSH form (%w)", err)
 	}
 	switch key := parsed.(type) {

@@ -8,7 +8,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// completeLifecycle derives what follows from the lifecycle event and the parent.
+// completeLifecycle fills in the fields that the statement leaves out and that
+// follow from its lifecycle event and its parent.
 func (st *Statement) completeLifecycle() {
 	l := &st.Lifecycle
 	l.Event = cmp.Or(l.Event, receipt.LifecycleNew)

@@ -25,8 +25,10 @@ func newTurnState(input *receipt.Receipt) *turnState {
 	return turn
 }
 
-// findTurn returns the open turn of the statement's instance or, if it names
-// none, the innermost open turn of its system. It returns nil if there is none.
+// findTurn returns the open turn that the statement's event belongs to, or nil if
+// there is none. That is the turn of the statement's instance or, if it names no
+// instance, the innermost open turn of its system. It walks back through the parent
+// chain to the turn's input, so it takes time in proportion to that distance.
 func (st *Statement) findTurn(deployer string) *turnState {
 	if st.Event == nil || st.Parent.Leaf() == nil {
 		return nil
@@ -52,6 +54,7 @@ func (st *Statement) findTurn(deployer string) *turnState {
 		}
 		switch {
 		case r.InstanceID != instance:
+			continue
 		case closed[instance]:
 			return nil
 		case r.Event.Type != receipt.EventInput:
@@ -67,7 +70,8 @@ func (st *Statement) findTurn(deployer string) *turnState {
 	return nil
 }
 
-// continueTurn completes the statement's event, and checks that it may come next in turn.
+// continueTurn fills in the statement's defaults from the turn, and returns an error
+// if its event may not come next. The turn is nil if none is open.
 func (st *Statement) continueTurn(turn *turnState) error {
 	switch {
 	case st.Event == nil:

@@ -19,25 +19,28 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// DefaultPartnerTimeout bounds one request for consent, connecting included.
+// DefaultPartnerTimeout is the default time limit for one request for consent,
+// including the time to connect.
 const DefaultPartnerTimeout = 10 * time.Second
 
-// maxAnswerBytes is ample for a consent or a problem.
+// maxAnswerBytes is the most that is read of a partner's answer. A consent or a
+// problem document is far smaller.
 const maxAnswerBytes = 16 << 10
 
-// ErrPartnerFailed reports a partner that gave no usable answer. It may have
-// spent the grant, unlike one that answered with [ErrRefused].
+// ErrPartnerFailed reports that a partner gave no usable answer. Unlike after
+// [ErrRefused], the request may have counted as a use of the grant.
 var ErrPartnerFailed = errors.New("the partner failed")
 
-// PartnerConfig says where another deployer co-signs. Take it from your own
-// configuration and never from a request, or a peer could aim your calls.
+// PartnerConfig says how to reach another deployer's sidecar. Take it from your own
+// configuration, never from a request: otherwise a peer could make you send requests
+// to any address.
 type PartnerConfig struct {
 	Deployer string
 	// URL is the https address of its sidecar's partner listener.
 	URL string
-	// RootCAs vouch for that address. Nil means the system's.
+	// RootCAs are the authorities to trust for its certificate. Nil means the system's.
 	RootCAs *x509.CertPool
-	// Timeout is DefaultPartnerTimeout by default.
+	// Timeout limits each request. The default is DefaultPartnerTimeout.
 	Timeout time.Duration
 }
 
@@ -49,7 +52,8 @@ type Partner struct {
 	client   *http.Client
 }
 
-// NewPartner checks the configuration, and connects to nothing yet.
+// NewPartner returns a Partner, or an error if the configuration is invalid. It does
+// not connect until consent is needed.
 func NewPartner(config PartnerConfig) (*Partner, error) {
 	if err := receipt.CheckName(config.Deployer); err != nil {
 		return nil, fmt.Errorf("a partner's deployer %w", err)
@@ -73,7 +77,8 @@ func NewPartner(config PartnerConfig) (*Partner, error) {
 	}}, nil
 }
 
-// WithGrant returns the co-signer that redeems a grant from this partner.
+// WithGrant returns a CoSigner, for a statement's CoSigners, that redeems a grant
+// which this partner issued. It verifies the partner's signature before using it.
 func (p *Partner) WithGrant(token string) CoSigner { return &remoteConsent{p, token} }
 
 type remoteConsent struct {
@@ -88,9 +93,10 @@ func (c *remoteConsent) CoSign(ctx context.Context, parent *receipt.Receipt, chi
 		return receipt.Signature{}, fmt.Errorf("the parent is a receipt of %q, so only a grant from them will do", parent.Deployer)
 	}
 	consent, err := c.partner.ask(ctx, CoSignRequest{Grant: c.grant, Draft: child})
-	switch key := consent.PublicKey[:]; {
-	case err != nil:
+	if err != nil {
 		return receipt.Signature{}, err
+	}
+	switch key := consent.PublicKey[:]; {
 	case receipt.KeyIDOf(key) != parent.KeyID:
 		return receipt.Signature{}, fmt.Errorf("%w: it answered with a key that did not sign the parent", ErrPartnerFailed)
 	case !ed25519.Verify(key, child.AppendManifest(nil, parent.ID), consent.Signature[:]):
@@ -117,7 +123,7 @@ func (p *Partner) ask(ctx context.Context, request CoSignRequest) (consent Conse
 	var problem struct {
 		Detail string `json:"detail"`
 	}
-	_ = json.Unmarshal(answer, &problem) // the status alone will do
+	_ = json.Unmarshal(answer, &problem) // Without a detail, the status text is used.
 	detail := cmp.Or(problem.Detail, http.StatusText(status))
 	if status == http.StatusForbidden {
 		return consent, &refusal{detail}
@@ -131,7 +137,8 @@ func (p *Partner) post(ctx context.Context, body []byte) (status int, answer []b
 		return 0, nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	// The same draft is free to send again, so net/http may retry on a stale connection.
+	// Sending the same draft twice is harmless. This entry tells net/http so, and lets
+	// it retry on a stale connection. A nil value is not sent as a header.
 	request.Header["Idempotency-Key"] = nil
 	response, err := p.client.Do(request)
 	if err != nil {
@@ -142,7 +149,8 @@ func (p *Partner) post(ctx context.Context, body []byte) (status int, answer []b
 	return response.StatusCode, answer, err
 }
 
-// A refusal quotes the partner's words, which may be hostile.
+// A refusal is an ErrRefused with the partner's explanation. That text is untrusted,
+// so Error quotes and truncates it.
 type refusal struct{ detail string }
 
 func (r *refusal) Error() string { return fmt.Sprintf("it answered %.300q", r.detail) }

@@ -2,9 +2,9 @@ package attest
 
 import "github.com/verifierd/verifierd/receipt"
 
-// saltOutput hides the content of an input or a tool's result behind a new salt,
-// which it returns. Bundles travel to partners, who could otherwise test guesses
-// at a short prompt. A released output keeps its plain hash, and gets no salt.
+// saltOutput salts the output hash of an input or a tool result, and returns the new
+// salt. Bundles are sent to partners, who could otherwise confirm a guess at a short
+// prompt. Any other payload keeps its plain hash, and the result is nil.
 func saltOutput(p *receipt.Payload) *receipt.Salt {
 	if !p.MayBeSalted() {
 		return nil
@@ -27,8 +27,8 @@ func (c *Chain) OutputSalt() *receipt.Salt {
 	return new(*c.outputSalt)
 }
 
-// OutputSalts returns [Chain.OutputSalt] for each receipt from root to leaf, as a
-// verifier takes them in output_salts.
+// OutputSalts returns [Chain.OutputSalt] for each receipt from the root to the leaf.
+// That is the list that a verifier takes as output_salts.
 func (c *Chain) OutputSalts() []*receipt.Salt {
 	salts := make([]*receipt.Salt, c.Len())
 	for at := c; at != nil; at = at.parent {

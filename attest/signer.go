@@ -13,10 +13,11 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// ErrKeyFailed reports that a key, such as one in a KMS, gave no valid signature.
+// ErrKeyFailed reports that a signing key, such as one in a key management service,
+// returned an error or an invalid signature.
 var ErrKeyFailed = errors.New("the signing key failed")
 
-var errEdited = errors.New("names one of our keys, but that key did not sign it")
+var errForged = errors.New("names one of our keys, but that key did not sign it")
 
 // Signer issues receipts for one deployer. It is safe for concurrent use.
 type Signer struct {
@@ -25,8 +26,10 @@ type Signer struct {
 	keys     map[receipt.KeyID]*key
 }
 
-// NewSigner returns a signer that signs with current, which may be any Ed25519
-// [crypto.Signer]. The older keys only co-sign under receipts that they signed.
+// NewSigner returns a signer for the deployer that signs with current, which may be
+// any Ed25519 [crypto.Signer]. After a key rotation, pass the previous keys as
+// older: they are used only to co-sign children of the receipts that they signed. It
+// returns an error if the name is invalid or a key is not Ed25519.
 func NewSigner(deployer string, current crypto.Signer, older ...crypto.Signer) (*Signer, error) {
 	if err := receipt.CheckName(deployer); err != nil {
 		return nil, fmt.Errorf("deployer %w", err)
@@ -57,15 +60,20 @@ func GenerateSigner(deployer string) (*Signer, error) {
 // Deployer returns the name that the signer's receipts carry.
 func (s *Signer) Deployer() string { return s.deployer }
 
-// PublicKey returns the current key, which a verifier must have pinned.
+// PublicKey returns the current public key. A verifier must pin it before it accepts
+// this signer's receipts.
 func (s *Signer) PublicKey() ed25519.PublicKey { return bytes.Clone(s.current.public) }
 
 // KeyID returns the id of the current key.
 func (s *Signer) KeyID() receipt.KeyID { return s.current.id }
 
-// Sign returns the statement's parent with one more receipt. It refuses a
-// statement that is malformed, or that breaks a rule of lifecycle or lineage.
-// The content of an input or a tool's result is salted: see [Chain.OutputSalt].
+// Sign issues a receipt for the statement, and returns the statement's parent chain
+// extended by it. The content of an input or a tool result is salted: see
+// [Chain.OutputSalt].
+//
+// It returns an error, and no receipt, if the statement is malformed or breaks a
+// lifecycle or turn rule. Errors that concern consent or the key match
+// [ErrConsentRequired], [ErrRefused], [ErrPartnerFailed] or [ErrKeyFailed].
 func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) {
 	if err := statement.continueStream(s.deployer); err != nil {
 		return nil, err
@@ -73,7 +81,8 @@ func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) 
 	return s.sign(ctx, &statement, statement.findTurn(s.deployer))
 }
 
-// sign issues a step of turn, or with a nil turn anything else.
+// sign issues the receipt for a statement. The turn is the open turn that the
+// statement continues, or nil.
 func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Chain, error) {
 	if err := st.continueTurn(turn); err != nil {
 		return nil, err
@@ -82,7 +91,7 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	if err != nil {
 		return nil, err
 	}
-	if err := s.checkOwn(st); err != nil {
+	if err := s.checkNotForged(st); err != nil {
 		return nil, err
 	}
 	payload, err := st.payload(s.deployer)
@@ -90,7 +99,7 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 		return nil, err
 	}
 	chain.outputSalt = saltOutput(payload)
-	cosigners, err := s.prove(payload, st)
+	cosigners, err := s.addChainProof(payload, st)
 	if err != nil {
 		return nil, err
 	}
@@ -98,11 +107,12 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	if err != nil {
 		return nil, fmt.Errorf("the receipt would be malformed: %w", err)
 	}
-	if err := chain.admit(draft); err != nil {
+	if err := chain.checkNextLeaf(draft); err != nil {
 		return nil, err
 	}
 	if len(cosigners) > 0 {
-		if draft, err = collect(ctx, cosigners, st.Parent.leaf, draft); err != nil {
+		draft, err = collectCoSignatures(ctx, cosigners, st.Parent.leaf, draft)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -115,21 +125,22 @@ func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Cha
 	return chain, nil
 }
 
-// checkOwn refuses to build on a receipt that names one of our keys, and was changed since.
-func (s *Signer) checkOwn(st *Statement) error {
-	if s.edited(st.Parent) {
-		return fmt.Errorf("the parent %w", errEdited)
+// checkNotForged returns an error if the statement builds on a leaf that names one
+// of this signer's keys, but does not have a valid signature from it.
+func (s *Signer) checkNotForged(st *Statement) error {
+	if s.isForged(st.Parent) {
+		return fmt.Errorf("the parent %w", errForged)
 	}
-	if i := slices.IndexFunc(st.Joins, s.edited); i >= 0 {
-		return fmt.Errorf("the leaf of joined chain %d %w", i, errEdited)
+	if i := slices.IndexFunc(st.Joins, s.isForged); i >= 0 {
+		return fmt.Errorf("the leaf of joined chain %d %w", i, errForged)
 	}
-	if st.Segment != nil && s.edited(st.Segment.After) {
-		return fmt.Errorf("the segment before %w", errEdited)
+	if st.Segment != nil && s.isForged(st.Segment.After) {
+		return fmt.Errorf("the segment before %w", errForged)
 	}
 	return nil
 }
 
-func (s *Signer) edited(chain *Chain) bool {
+func (s *Signer) isForged(chain *Chain) bool {
 	if chain == nil || chain.leaf.Deployer != s.deployer || s.keys[chain.leaf.KeyID] == nil {
 		return false
 	}
@@ -137,20 +148,22 @@ func (s *Signer) edited(chain *Chain) bool {
 	return err != nil
 }
 
-// keyOf is keyThatSigned for a chain's leaf, checked at most once.
+// keyOf is like keyThatSigned for a chain's leaf, but caches the result in the
+// chain.
 func (s *Signer) keyOf(chain *Chain) (*key, error) {
 	if k := chain.signedBy.Load(); k != nil && k == s.keys[k.id] {
 		return k, nil
 	}
 	k, err := s.keyThatSigned(chain.leaf)
-	if err == nil {
-		chain.signedBy.Store(k)
+	if err != nil {
+		return nil, err
 	}
-	return k, err
+	chain.signedBy.Store(k)
+	return k, nil
 }
 
-// keyThatSigned returns the key behind a receipt, having checked its signature:
-// a key id is public, so anyone can write ours on a forgery.
+// keyThatSigned returns which of this signer's keys signed r. It verifies the
+// signature, because a key id is public and anyone can put it on a forgery.
 func (s *Signer) keyThatSigned(r *receipt.Receipt) (*key, error) {
 	if err := r.Err(); err != nil {
 		return nil, fmt.Errorf("the parent is malformed: %w", err)
@@ -178,7 +191,8 @@ func newKey(private crypto.Signer) (*key, error) {
 		return nil, errors.New("a key is missing")
 	}
 	if raw, ok := private.(ed25519.PrivateKey); ok {
-		// Signing with a wrong public half can give the private half away.
+		// An Ed25519 private key includes its public key, and signing with the wrong one can
+		// reveal the secret.
 		if len(raw) != ed25519.PrivateKeySize || !raw.Equal(ed25519.NewKeyFromSeed(raw.Seed())) {
 			return nil, errors.New("the Ed25519 private key is damaged")
 		}
@@ -190,6 +204,8 @@ func newKey(private crypto.Signer) (*key, error) {
 	return &key{private: private, public: public, id: receipt.KeyIDOf(public)}, nil
 }
 
+// sign signs a message. A signature from an external key is verified before it is
+// returned, so that a faulty key cannot produce a receipt.
 func (k *key) sign(message []byte) (receipt.Signature, error) {
 	if raw, ok := k.private.(ed25519.PrivateKey); ok {
 		return receipt.Signature(ed25519.Sign(raw, message)), nil

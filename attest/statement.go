@@ -13,23 +13,24 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// DefaultLifetime is how long a receipt is valid unless its statement says.
+// DefaultLifetime is how long a receipt is valid if its statement gives no lifetime.
 const DefaultLifetime = 24 * time.Hour
 
-// Statement is what to attest. Most need only System, Output and Parent.
+// Statement describes the receipt to sign. Most statements need only System, Output
+// and, except at the root, Parent.
 //
-// A later step of a turn, or a later segment of a stream, takes the System,
-// Instance, Context, Audience and Lifetime that it leaves out from the receipt
-// that it continues.
+// A later step of a turn, or a later segment of a stream, may leave out System,
+// Instance, Context, Audience and Lifetime. They then come from the receipt that it
+// continues.
 type Statement struct {
 	// System names the agent.
 	System string
-	// Instance names this run of it. The default is random.
+	// Instance identifies this run of the agent. The default is a random id.
 	Instance string
 
-	// Output is the released bytes. Give OutputHash, their plain SHA-256,
-	// instead for a large output. For an input or a tool's result either is
-	// salted before it is signed: see [Chain.OutputSalt].
+	// Output is the bytes that the receipt signs. For a large output, set OutputHash to
+	// their plain SHA-256 instead. For an input or a tool result, the hash is salted
+	// before it is signed: see [Chain.OutputSalt].
 	Output     []byte
 	OutputHash *receipt.Hash
 
@@ -38,26 +39,30 @@ type Statement struct {
 	// Joins are further chains whose outputs this one used: parallel branches,
 	// or a partner's answer. They go into depends_on and the auxiliary chains.
 	Joins []*Chain
-	// CoSigners give the parent's consent, and witness the edge.
+	// CoSigners co-sign the edge to Parent. They must include the parent's deployer if
+	// that is another deployer, and may include third parties.
 	CoSigners []CoSigner
 
-	// Design is SignedDAG across deployers or with CoSigners, and else LinkedList.
-	// A verifier rejects any other across deployers, unless consent is waived.
+	// Design says how the receipt is linked to its parent. The default is SignedDAG if
+	// the parent belongs to another deployer or there are CoSigners, and otherwise
+	// LinkedList. Between deployers a verifier accepts only SignedDAG, unless the
+	// parent's deployer settings waive consent.
 	Design receipt.Design
-	// Version is V2JCS by default.
+	// Version is the schema version. The default is V2JCS.
 	Version receipt.Version
-	// Scope is PerNTokens for a segment, PerToolCall for a tool's call or
-	// result, and else PerTurn.
+	// Scope is the binding scope. The default is PerNTokens for a segment, PerToolCall
+	// for a tool call or its result, and otherwise PerTurn.
 	Scope receipt.Scope
 
-	// CreatedAt is now by default.
+	// CreatedAt is the receipt's creation time. The default is the current time.
 	CreatedAt time.Time
-	// Lifetime is DefaultLifetime by default.
+	// Lifetime is how long the receipt is valid. The default is DefaultLifetime.
 	Lifetime time.Duration
 
-	// Lifecycle is new by default. Naming just the event is enough: a reload
-	// counts on from its parent, a branch has index 1, a composite is made of
-	// its parent and Joins, and a fine-tune is based on its parent.
+	// Lifecycle says how the instance came to exist. The default event is "new". Setting
+	// only the event is enough: a reload gets its parent's count plus one, a branch gets
+	// index 1, a composite is made of its parent and Joins, and a fine-tune is based on
+	// its parent's system.
 	Lifecycle receipt.Lifecycle
 	// Event makes the receipt a step of a turn. Its ToolCalls, LatencyMS and a
 	// call's CallID are filled in when left out. Its Arguments are signed in
@@ -66,7 +71,7 @@ type Statement struct {
 	// Segment makes the receipt a piece of a stream.
 	Segment *Segment
 
-	// The rest are signed as they are.
+	// The remaining fields are copied into the payload unchanged.
 
 	Context        receipt.Context
 	Audience       []string
@@ -93,6 +98,8 @@ func (st *Statement) inherit(from *receipt.Receipt) {
 	}
 }
 
+// now returns the receipt's creation time. The first call fixes it, if the statement
+// gives none.
 func (st *Statement) now() time.Time {
 	if st.CreatedAt.IsZero() {
 		// Microseconds are the most that many readers' time types hold.
@@ -101,7 +108,7 @@ func (st *Statement) now() time.Time {
 	return st.CreatedAt
 }
 
-// payload returns all of the receipt but its chain proof.
+// payload returns the receipt's payload, without its chain proof.
 func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 	st.completeLifecycle()
 	p := &receipt.Payload{
@@ -123,7 +130,7 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 		Segment:        st.Segment.member(),
 		Attributes:     st.Attributes,
 	}
-	_, _ = rand.Read(p.Nonce[:]) // never fails
+	_, _ = rand.Read(p.Nonce[:]) // crypto/rand never returns an error.
 	if p.InstanceID == "" {
 		p.InstanceID = rand.Text()
 	}
@@ -136,7 +143,8 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 		return nil, errors.New("give the output or its hash, not both")
 	}
 	if st.Parent != nil {
-		p.ParentID, p.AncestryDepth = &st.Parent.leaf.InstanceID, st.Parent.Len()
+		p.ParentID = &st.Parent.leaf.InstanceID
+		p.AncestryDepth = st.Parent.Len()
 	}
 	for _, joined := range st.Joins {
 		if !slices.Contains(p.DependsOn, joined.leaf.ID) {
@@ -156,8 +164,9 @@ func (st *Statement) defaultScope() receipt.Scope {
 	return receipt.PerTurn
 }
 
-// admit checks that a verifier could accept draft as the leaf of c, which has none yet.
-func (c *Chain) admit(draft *receipt.Draft) error {
+// checkNextLeaf returns an error if no verifier could accept draft as the leaf of c,
+// which has no leaf yet.
+func (c *Chain) checkNextLeaf(draft *receipt.Draft) error {
 	if !c.expires.IsZero() && !draft.CreatedAt.Before(c.expires) {
 		return fmt.Errorf("a receipt that this one builds on expired at %s", c.expires.Format(time.RFC3339))
 	}

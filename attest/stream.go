@@ -14,21 +14,24 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// MaxSegmentBytes is the most output that a [Stream] puts in one segment, since
-// a consumer must hold a segment until it is accepted.
+// MaxSegmentBytes is the most output that a [Stream] puts in one segment. It is
+// limited because a consumer must keep a segment in memory until it is accepted.
 const MaxSegmentBytes = 1 << 20
 
-// Segment places a statement in a stream.
+// Segment gives a statement's position in a stream.
 type Segment struct {
-	// SessionID names the stream. The default is that of After, or else random.
+	// SessionID identifies the stream. The default is the session id of After, or a
+	// random id for the first segment.
 	SessionID string
-	// After is the segment before, or nil for the first. Segments are siblings,
-	// so it also supplies the statement's Parent, Event and Design.
+	// After is the previous segment, or nil for the first. All segments of a stream have
+	// the same parent, so After also supplies the defaults for the statement's Parent,
+	// Event and Design.
 	After *Chain
 	// Final marks the last segment.
 	Final bool
 }
 
+// member returns the payload's segment member, or nil for a nil Segment.
 func (s *Segment) member() *receipt.Segment {
 	switch {
 	case s == nil:
@@ -40,7 +43,8 @@ func (s *Segment) member() *receipt.Segment {
 	return &receipt.Segment{SessionID: before.Segment.SessionID, Index: before.Segment.Index + 1, Prev: &before.ID, Final: s.Final}
 }
 
-// continueStream makes the statement a sibling of the segment before, if it has one.
+// continueStream fills in the statement's defaults from the previous segment, if it
+// has one. It returns an error if the two cannot belong to one stream.
 func (st *Statement) continueStream(deployer string) error {
 	if st.Segment == nil || st.Segment.After == nil {
 		return nil
@@ -57,8 +61,10 @@ func (st *Statement) continueStream(deployer string) error {
 	case st.Parent.leaf == nil || st.Parent.Len() != after.parent.Len() || !after.contains(st.Parent):
 		return errors.New("all segments of a stream must have one parent")
 	}
-	// Without its event, the rest of a prompt or a tool's result would pass for an answer.
-	if st.Event = cmp.Or(st.Event, before.Event); st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
+	// Every segment carries the event. Without it, the later segments of a prompt or a
+	// tool result would look like an agent's answer.
+	st.Event = cmp.Or(st.Event, before.Event)
+	if st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
 		return errors.New("all segments of a stream must have one type of event, or none")
 	}
 	st.inherit(before)
@@ -71,18 +77,19 @@ func (st *Statement) continueStream(deployer string) error {
 	return nil
 }
 
-// EmitFunc hands on one segment and its bytes, which it must not keep.
+// EmitFunc sends one signed segment and its bytes to the consumer. It must not keep
+// output after it returns. An error ends the stream.
 type EmitFunc func(segment *Chain, output []byte) error
 
-// Stream is a writer that attests each Write as a segment. For fewer and larger
-// segments, put a [bufio.Writer] in front of it.
+// Stream is an [io.WriteCloser] that signs each Write as a segment. For fewer and
+// larger segments, wrap it in a [bufio.Writer]. It is safe for concurrent use.
 type Stream struct {
 	sign func(Segment, []byte) (*Chain, error)
 	emit EmitFunc
 
 	mu   sync.Mutex
 	next Segment
-	err  error // why nothing more is emitted
+	err  error // why the stream has ended, or nil while it is open
 }
 
 var (
@@ -90,16 +97,21 @@ var (
 	errStreamAborted = errors.New("the stream was aborted")
 )
 
-// Stream returns a stream whose segments all make this statement, each with its
-// own output. Close says that the output is whole, so defer Abort and not Close.
-// After an error, or once ctx is done, the stream emits nothing more.
+// Stream returns a stream that signs the statement once for each piece of output
+// that is written to it, and passes each segment to emit. The statement must have no
+// Output of its own. After an error, or once ctx is done, the stream emits nothing
+// more.
+//
+// Close tells consumers that the output is complete, so call it only on success.
+// Defer Abort instead.
 func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc) *Stream {
 	stream := &Stream{emit: emit, sign: func(segment Segment, output []byte) (*Chain, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 		st := statement
-		st.Segment, st.Output = &segment, output
+		st.Segment = &segment
+		st.Output = output
 		return s.Sign(ctx, st)
 	}}
 	if statement.Segment != nil {
@@ -111,13 +123,14 @@ func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc)
 	return stream
 }
 
-// Write emits p at once, as one segment or, past [MaxSegmentBytes], as several.
+// Write signs and emits p before it returns. It uses several segments if p is longer
+// than [MaxSegmentBytes], and none if p is empty.
 func (s *Stream) Write(p []byte) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for n < len(p) {
 		piece := p[n:min(len(p), n+MaxSegmentBytes)]
-		if err := s.release(piece); err != nil {
+		if err := s.signAndEmit(piece); err != nil {
 			return n, err
 		}
 		n += len(piece)
@@ -125,7 +138,9 @@ func (s *Stream) Write(p []byte) (n int, err error) {
 	return n, s.err
 }
 
-// Close emits an empty final segment, which tells consumers that they have it all.
+// Close emits an empty final segment, which tells consumers that the output is
+// complete. If the stream has failed or was aborted, it emits nothing and returns
+// that error.
 func (s *Stream) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -133,36 +148,42 @@ func (s *Stream) Close() error {
 		return nil
 	}
 	s.next.Final = true
-	if err := s.release(nil); err != nil {
+	if err := s.signAndEmit(nil); err != nil {
 		return err
 	}
 	s.err = errStreamClosed
 	return nil
 }
 
-// Abort ends the stream with no final segment. After Close it does nothing.
+// Abort ends the stream without a final segment, so that consumers can tell that the
+// output is incomplete. After Close it does nothing.
 func (s *Stream) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.err = cmp.Or(s.err, errStreamAborted)
 }
 
-func (s *Stream) release(output []byte) error {
+func (s *Stream) signAndEmit(output []byte) error {
 	if s.err != nil {
 		return s.err
 	}
-	s.err = errStreamAborted // stands if emit panics, so that a deferred Close cannot cover the gap
+	// If emit panics, this error remains. A deferred Close then cannot mark a stream
+	// as complete when a segment is missing.
+	s.err = errStreamAborted
 	segment, err := s.sign(s.next, output)
-	if err == nil {
-		err = s.emit(segment, output)
+	if err != nil {
+		s.err = err
+		return err
 	}
-	s.next.After, s.err = segment, err
-	return err
+	s.next.After = segment
+	s.err = s.emit(segment, output)
+	return s.err
 }
 
-// NDJSON returns an [EmitFunc] that writes each segment to w as one line,
-// {"bundle": {…}, "output_base64": "…"}, and flushes an [http.Flusher]. The line
-// of a salted segment also has "output_salt", since it shows the bytes anyway.
+// NDJSON returns an [EmitFunc] that writes each segment to w as one line, {"bundle":
+// {…}, "output_base64": "…"}. If w is an [http.Flusher], it flushes after each line.
+// The line of a salted segment also has "output_salt", which reveals nothing more,
+// because the line contains the bytes themselves.
 func NDJSON(w io.Writer) EmitFunc {
 	return func(segment *Chain, output []byte) error {
 		bundle, err := segment.MarshalJSON()

@@ -8,8 +8,10 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Turn records one turn of an agent, from its input to its output. Its methods
-// are safe for concurrent use: steps join the chain in the order that they come.
+// Turn records one turn of an agent: an input, any tool calls and their results, and
+// an output. A step that returns an error is not recorded, and the turn can
+// continue. It is safe for concurrent use, and steps are added to the chain in the
+// order in which they arrive.
 type Turn struct {
 	signer *Signer
 
@@ -18,11 +20,12 @@ type Turn struct {
 	state *turnState // nil once the turn is closed
 }
 
-// BeginTurn signs an input, whose Output is the prompt. An Event on this or any
-// later statement of the turn serves only to list References.
+// BeginTurn signs an input, whose Output is the prompt, and returns the turn that it
+// opens. The turn sets each statement's Event itself. If this or a later statement
+// has an Event, only its References are used.
 //
-// The prompt and each tool's result are signed as salted hashes. To prove them
-// later, keep the [Chain.OutputSalts] of the turn's chain.
+// The prompt and each tool result are signed as salted hashes. To prove them later,
+// keep the [Chain.OutputSalts] of the turn's chain.
 func (s *Signer) BeginTurn(ctx context.Context, input Statement) (*Turn, error) {
 	input.setEvent(receipt.Event{Type: receipt.EventInput})
 	head, err := s.Sign(ctx, input)
@@ -32,6 +35,7 @@ func (s *Signer) BeginTurn(ctx context.Context, input Statement) (*Turn, error) 
 	return &Turn{signer: s, head: head, state: newTurnState(head.leaf)}, nil
 }
 
+// setEvent replaces the statement's event, keeping only its references.
 func (st *Statement) setEvent(event receipt.Event) {
 	if st.Event != nil {
 		event.References = st.Event.References
@@ -39,7 +43,7 @@ func (st *Statement) setEvent(event receipt.Event) {
 	st.Event = &event
 }
 
-// Chain returns the turn so far.
+// Chain returns the chain that ends in the turn's latest step.
 func (t *Turn) Chain() *Chain {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -48,15 +52,18 @@ func (t *Turn) Chain() *Chain {
 
 // Call is a recorded tool call.
 type Call struct {
-	// Chain ends in the call. Work that the call delegates hangs under it.
+	// Chain ends in the call's receipt. Use it as the Parent of any work that the call
+	// delegates.
 	Chain *Chain
-	// Salt proves the hashed arguments later. It is in no receipt, so keep it.
+	// Salt is needed to prove the hashed arguments later. No receipt contains it, so
+	// keep it.
 	Salt Salt
 
 	turn *Turn
 }
 
-// Call records a tool call, allowed or denied. Record it before the tool runs.
+// Call records a tool call, whether the policy allowed or denied it. Call it before
+// the tool runs. An allowed call needs a [Call.Result] before the turn can close.
 func (t *Turn) Call(ctx context.Context, call ToolCall) (*Call, error) {
 	event, salt, err := call.Event()
 	if err != nil {
@@ -69,39 +76,45 @@ func (t *Turn) Call(ctx context.Context, call ToolCall) (*Call, error) {
 	return &Call{Chain: chain, Salt: salt, turn: t}, nil
 }
 
-// Result records what an allowed call returned, as the Output of result. The
-// chain that it returns has the result's salt, as [Chain.OutputSalt].
+// Result records the status of an allowed call, and what it returned as the Output
+// of result. [Chain.OutputSalt] of the returned chain is the result's salt. It
+// returns an error if the call was denied or already has a result.
 func (c *Call) Result(ctx context.Context, status int64, result Statement) (*Chain, error) {
 	result.setEvent(receipt.Event{Type: receipt.EventToolResult, CallID: c.Chain.leaf.Event.CallID, Status: &status})
 	return c.turn.step(ctx, result)
 }
 
-// Output records the agent's answer, and closes the turn.
+// Output records the agent's answer, closes the turn, and returns the chain to send
+// with the answer. It returns an error if an allowed call has no result yet.
 func (t *Turn) Output(ctx context.Context, answer Statement) (*Chain, error) {
 	answer.setEvent(receipt.Event{Type: receipt.EventOutput})
 	return t.step(ctx, answer)
 }
 
-// Stream closes the turn with an answer that is yet to be written. See [Signer.Stream].
+// Stream is like [Turn.Output], but returns a stream to write the answer to. See
+// [Signer.Stream].
 func (t *Turn) Stream(ctx context.Context, answer Statement, emit EmitFunc) (*Stream, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	answer.setEvent(receipt.Event{Type: receipt.EventOutput})
-	if err := t.adopt(&answer); err != nil {
+	if err := t.setParent(&answer); err != nil {
 		return nil, err
 	}
-	trial := answer // completing it fixes its time, and each segment has its own
+	// Check a copy, because continueTurn fixes a statement's creation time, and each
+	// segment needs its own.
+	trial := answer
 	if err := trial.continueTurn(t.state); err != nil {
 		return nil, err
 	}
-	answer.Instance, t.state = trial.Instance, nil
+	answer.Instance = trial.Instance
+	t.state = nil
 	return t.signer.Stream(ctx, answer, emit), nil
 }
 
 func (t *Turn) step(ctx context.Context, st Statement) (*Chain, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if err := t.adopt(&st); err != nil {
+	if err := t.setParent(&st); err != nil {
 		return nil, err
 	}
 	chain, err := t.signer.sign(ctx, &st, t.state)
@@ -116,7 +129,9 @@ func (t *Turn) step(ctx context.Context, st Statement) (*Chain, error) {
 	return chain, nil
 }
 
-func (t *Turn) adopt(st *Statement) error {
+// setParent makes the statement a child of the turn's latest step. The caller must
+// hold t.mu.
+func (t *Turn) setParent(st *Statement) error {
 	switch {
 	case t.state == nil:
 		return errors.New("the turn has had its output")

@@ -14,7 +14,8 @@ import (
 // ErrTooManyReceipts reports a bundle of more than MaxReceipts.
 var ErrTooManyReceipts = fmt.Errorf("a bundle may hold at most %d receipts, auxiliary chains included", MaxReceipts)
 
-// Chain is receipts from root to leaf.
+// Chain is a list of receipts from the root to the leaf, each the parent of the
+// next.
 type Chain []*Receipt
 
 // Leaf returns the last receipt, or nil for an empty chain.
@@ -25,7 +26,8 @@ func (c Chain) Leaf() *Receipt {
 	return c[len(c)-1]
 }
 
-// UnmarshalJSON reads a list of receipts, of which any, even a null, may be malformed.
+// UnmarshalJSON reads a list of receipts. It keeps an item that is malformed, even a
+// null, so check [Receipt.Err] on each.
 func (c *Chain) UnmarshalJSON(data []byte) error {
 	d, err := validate(data)
 	if err != nil {
@@ -36,13 +38,17 @@ func (c *Chain) UnmarshalJSON(data []byte) error {
 	return err
 }
 
-// Bundle is what a producer hands on: a chain, and the branches that join it.
+// Bundle is what a producer sends with an output. Chain ends in the receipt that
+// signs the output. AuxiliaryChains are other branches of work whose results the
+// chain used.
 type Bundle struct {
 	Chain           Chain
 	AuxiliaryChains []Chain
 }
 
-// ParseBundle reads a bundle, and refuses one that holds a malformed receipt.
+// ParseBundle reads a bundle from JSON. It returns an error if the JSON is not a
+// bundle, has more than [MaxReceipts] receipts, or contains a malformed receipt. It
+// checks neither signatures nor the links between receipts.
 func ParseBundle(data []byte) (*Bundle, error) {
 	b := new(Bundle)
 	if err := b.UnmarshalJSON(data); err != nil {
@@ -64,7 +70,8 @@ func (b *Bundle) UnmarshalJSON(data []byte) error {
 	return b.read(d)
 }
 
-// UnmarshalJSONFrom is UnmarshalJSON, less a second validation when the decoder is strict.
+// UnmarshalJSONFrom is like [Bundle.UnmarshalJSON], but does not validate the JSON a
+// second time if the decoder is already strict.
 func (b *Bundle) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	value, err := dec.ReadValue()
 	if err != nil {
@@ -78,30 +85,34 @@ func (b *Bundle) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	return b.read(openDocument(string(value)))
 }
 
-func (b *Bundle) read(d *document) (err error) {
+func (b *Bundle) read(d *document) error {
 	defer d.close()
 	*b = Bundle{}
 	if !d.enter('{') {
 		return errors.New(`a bundle must be an object with the member "chain"`)
 	}
-	room := MaxReceipts
-	for err == nil && d.more() {
+	remaining := MaxReceipts
+	for d.more() {
+		var err error
 		switch key := d.key(); key {
 		case "chain":
-			b.Chain, err = readChain(d, key, &room)
+			b.Chain, err = readChain(d, key, &remaining)
 		case "auxiliary_chains":
-			b.AuxiliaryChains, err = readAuxiliaryChains(d, &room)
+			b.AuxiliaryChains, err = readAuxiliaryChains(d, &remaining)
 		default:
 			err = fmt.Errorf("a bundle has only chain and auxiliary_chains, not %.64q", key)
 		}
+		if err != nil {
+			return err
+		}
 	}
-	if err == nil && len(b.Chain) == 0 {
-		err = errors.New("a bundle's chain must hold at least one receipt")
+	if len(b.Chain) == 0 {
+		return errors.New("a bundle's chain must hold at least one receipt")
 	}
-	return err
+	return nil
 }
 
-func readAuxiliaryChains(d *document, room *int) (chains []Chain, err error) {
+func readAuxiliaryChains(d *document, remaining *int) (chains []Chain, err error) {
 	if !d.enter('[') {
 		if d.next().isNull() {
 			return nil, nil
@@ -109,7 +120,7 @@ func readAuxiliaryChains(d *document, room *int) (chains []Chain, err error) {
 		return nil, errors.New("auxiliary_chains must be a list of chains")
 	}
 	for d.more() {
-		chain, err := readChain(d, "each of auxiliary_chains", room)
+		chain, err := readChain(d, "each of auxiliary_chains", remaining)
 		if err != nil {
 			return nil, err
 		}
@@ -121,14 +132,17 @@ func readAuxiliaryChains(d *document, room *int) (chains []Chain, err error) {
 	return chains, nil
 }
 
-func readChain(d *document, what string, room *int) (chain Chain, err error) {
+// readChain reads a list of receipts, and subtracts their number from remaining,
+// which is how many more the bundle may hold. Errors call the list what.
+func readChain(d *document, what string, remaining *int) (chain Chain, err error) {
 	if !d.enter('[') {
 		return nil, fmt.Errorf("%s must be a list of receipts", what)
 	}
 	for d.more() {
-		if *room--; *room < 0 {
+		if *remaining == 0 {
 			return nil, ErrTooManyReceipts
 		}
+		*remaining--
 		r := new(Receipt)
 		r.readEnvelope(d)
 		chain = append(chain, r)
@@ -136,11 +150,12 @@ func readChain(d *document, what string, room *int) (chain Chain, err error) {
 	return chain, nil
 }
 
-// MainChain stands for the main chain where an auxiliary chain's index would.
+// MainChain is the index that [Bundle.Chains] gives the main chain. Auxiliary chains
+// are numbered from 0.
 const MainChain = -1
 
-// Chains yields the auxiliary chains with their indexes, and then MainChain:
-// the order in which they are checked.
+// Chains yields each auxiliary chain with its index, and then the main chain with
+// the index [MainChain]. A verifier checks them in this order.
 func (b *Bundle) Chains() iter.Seq2[int, Chain] {
 	return func(yield func(int, Chain) bool) {
 		for i, chain := range b.AuxiliaryChains {
@@ -165,22 +180,27 @@ func (b *Bundle) Receipts() iter.Seq[*Receipt] {
 	}
 }
 
-// Err returns the fault of the first malformed receipt, or nil.
+// Err returns an error that locates and describes the first malformed receipt, or
+// nil if all are well formed.
 func (b *Bundle) Err() error {
 	for index, chain := range b.Chains() {
 		for position, r := range chain {
-			if err := r.Err(); err != nil && index == MainChain {
-				return fmt.Errorf("receipt %d: %w", position, err)
-			} else if err != nil {
-				return fmt.Errorf("auxiliary chain %d, receipt %d: %w", index, position, err)
+			err := r.Err()
+			if err == nil {
+				continue
 			}
+			if index == MainChain {
+				return fmt.Errorf("receipt %d: %w", position, err)
+			}
+			return fmt.Errorf("auxiliary chain %d, receipt %d: %w", index, position, err)
 		}
 	}
 	return nil
 }
 
-// RefuseMember makes each receipt malformed whose payload has this member, even
-// as a null. That is how a verifier from before the member existed read the bundle.
+// RefuseMember marks as malformed each receipt whose payload has this member, even
+// with a null value. An auditor uses it to read the bundle as a verifier did before
+// that member was added to the format.
 func (b *Bundle) RefuseMember(name string) {
 	quoted := []byte(`"` + name + `":`)
 	for r := range b.Receipts() {
@@ -196,7 +216,8 @@ func (b *Bundle) RefuseMember(name string) {
 	}
 }
 
-// AppendJSON appends the bundle, with each receipt as it was presented.
+// AppendJSON appends the bundle's JSON to dst. Each receipt keeps the exact text
+// that it was parsed from.
 func (b *Bundle) AppendJSON(dst []byte) []byte {
 	size := 64
 	for r := range b.Receipts() {
@@ -209,7 +230,7 @@ func (b *Bundle) AppendJSON(dst []byte) []byte {
 	return append(dst, '}')
 }
 
-// MarshalJSON is AppendJSON.
+// MarshalJSON returns the JSON that [Bundle.AppendJSON] writes.
 func (b Bundle) MarshalJSON() ([]byte, error) { return b.AppendJSON(nil), nil }
 
 func appendChain(dst []byte, chain Chain) []byte {

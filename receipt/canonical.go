@@ -14,7 +14,10 @@ import (
 
 var errTooLarge = fmt.Errorf("the payload is larger than %d bytes in canonical form", MaxPayloadBytes)
 
-// Canonical returns the canonical bytes of any JSON value, within the limits of a payload.
+// Canonical returns the canonical form of any JSON value under a schema version. It
+// applies a payload's rules, so it returns an error for invalid JSON, a repeated
+// member name, a number that would be rounded or misread, and a value that exceeds
+// [MaxPayloadBytes] or [MaxNesting].
 func Canonical(value []byte, version Version) ([]byte, error) {
 	d, err := validate(value)
 	if err != nil {
@@ -25,7 +28,8 @@ func Canonical(value []byte, version Version) ([]byte, error) {
 	return canonical, d.fault
 }
 
-// canonical returns nil, and fails, for a value that has no canonical bytes.
+// canonical returns the value's canonical bytes. If it has none, canonical records a
+// fault in the document and returns nil.
 func (f field) canonical(version Version) []byte {
 	if f.node == nil || f.doc.overflow {
 		return nil
@@ -38,14 +42,17 @@ func (f field) canonical(version Version) []byte {
 	return bytes.Clone(w.out)
 }
 
+// A canonicalWriter writes nodes in canonical form. A method that returns false has
+// recorded a fault in the document.
 type canonicalWriter struct {
 	doc   *document
 	out   []byte
-	ascii bool
+	ascii bool // whether to escape every character from U+007F up, as V2 does
 }
 
 func (w *canonicalWriter) value(n *node, depth int) bool {
-	start, ok := len(w.out), true
+	start := len(w.out)
+	ok := true
 	switch n.raw[0] {
 	case '{', '[':
 		ok = w.container(n, depth)
@@ -114,7 +121,7 @@ func (w *canonicalWriter) string(text string) {
 	}
 }
 
-// isPlain reports whether both versions write text as it is.
+// isPlain reports whether text needs no escaping in either schema version.
 func isPlain(text string) bool {
 	for i := range len(text) {
 		if b := text[i]; b < ' ' || b >= 0x7F || b == '"' || b == '\\' {
@@ -140,8 +147,9 @@ func (w *canonicalWriter) number(n *node) bool {
 	if number == 0 {
 		number = 0 // drops the sign of -0
 	}
-	// Not jsontext.AppendFloat, which the library lacks under Go 1.27.
-	text, _ := json.Marshal(number) // it is finite, so this cannot fail
+	// jsontext.AppendFloat would do this directly, but the library lacks it under Go
+	// 1.27. The number is finite, so Marshal cannot fail.
+	text, _ := json.Marshal(number)
 	w.out = append(w.out, text...)
 	if math.Abs(number) > maxInteger && significantDigits(n.raw) != significantDigits(string(text)) {
 		field{w.doc, n}.fail("would be rounded to %s: send it as a string", text)
@@ -150,7 +158,9 @@ func (w *canonicalWriter) number(n *node) bool {
 	return true
 }
 
-// significantDigits tells apart any two numbers that round to one double.
+// significantDigits returns a number's digits without its sign, decimal point,
+// exponent and outer zeros. Two numbers that round to the same double are equal
+// exactly if these digits are.
 func significantDigits(number string) string {
 	if exponent := strings.IndexAny(number, "eE"); exponent >= 0 {
 		number = number[:exponent]

@@ -66,7 +66,8 @@ func agreeWithOracle(t rapid.TB, text []byte) {
 		got, err := receipt.Canonical(text, version)
 		// In a list, because the oracle takes no bare value.
 		want := issuertest.Canonical([]jsontext.Value{text}, string(version))
-		if want = want[1 : len(want)-1]; err != nil || !bytes.Equal(got, want) {
+		want = want[1 : len(want)-1]
+		if err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("%s under %s: got %s, %v; want %s", text, version, got, err, want)
 		}
 	}

@@ -24,16 +24,21 @@ package receipt
 
 // Limits of the format.
 const (
-	// MaxPayloadBytes bounds a payload's canonical size, since payloads are stored for good.
+	// MaxPayloadBytes is the largest size of a payload in canonical form. It is small
+	// because payloads are stored permanently.
 	MaxPayloadBytes = 64 << 10
-	// MaxNesting bounds a payload's nesting, counting the payload itself.
+	// MaxNesting is the deepest that a payload's JSON may be nested, counting the
+	// payload itself.
 	MaxNesting = 32
-	// MaxReceipts bounds a bundle, auxiliary chains included, and so a chain's depth.
+	// MaxReceipts is the most receipts in a bundle, auxiliary chains included. It
+	// therefore also limits a chain's depth.
 	MaxReceipts = 4096
-	// MaxNameBytes bounds every name.
+	// MaxNameBytes is the longest that any name or id in a payload may be.
 	MaxNameBytes = 256
-	// MaxEndpointBytes bounds a tool's endpoint, which is a URL and not a name.
+	// MaxEndpointBytes is the longest that a tool's endpoint may be. An endpoint is a
+	// URL, so it may be longer than a name.
 	MaxEndpointBytes = 2048
-	// MaxCoSigners bounds the signatures that one edge can make a verifier check.
+	// MaxCoSigners is the most co-signers on one edge. It limits how many signatures one
+	// receipt can make a verifier check.
 	MaxCoSigners = 8
 )

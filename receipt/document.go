@@ -11,8 +11,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxNodes is more values than fit in a payload, at two bytes each. It keeps
-// a hostile receipt from costing memory out of proportion to its size.
+// maxNodes is more values than a payload can hold, since each takes at least two
+// bytes. The limit stops a hostile receipt from using memory out of proportion to
+// its size.
 const maxNodes = MaxPayloadBytes/2 + 16
 
 // A node is one JSON value. The children of an object are in canonical order.
@@ -20,12 +21,12 @@ type node struct {
 	key         string // the decoded member name, inside an object
 	raw         string // the value as it was received
 	first, size int32  // its children, in document.nodes
-	read        bool   // a decoder knew this member
+	read        bool   // whether a decoder has asked for this member
 }
 
-// A document locates the values in JSON that jsontext has already validated,
-// so it checks no syntax. One pass serves both the canonical bytes and the
-// decoded payload, which therefore cannot disagree.
+// A document indexes the values in JSON text. The text must already have been
+// validated by jsontext, because a document checks no syntax. The canonical bytes
+// and the decoded payload both come from this one index, so they cannot disagree.
 type document struct {
 	src string
 	pos int
@@ -33,11 +34,11 @@ type document struct {
 	root     node
 	nodes    []node
 	open     []node // children of the containers being read
-	overflow bool
+	overflow bool   // whether the value has more than maxNodes nodes
 
-	fault          error // the first fault of form
+	fault          error // the first reason why the value is malformed
 	edgeSignatures *node // chain_proof.signatures, which a manifest leaves out
-	edgeSpan       span  // where that list stands in the canonical bytes
+	edgeSpan       span  // where that list is in the canonical bytes
 	scratch        []byte
 }
 
@@ -45,9 +46,11 @@ type span struct{ start, end int }
 
 var documents = sync.Pool{New: func() any { return new(document) }}
 
+// openDocument returns a pooled document for valid JSON. The caller must close it.
 func openDocument(valid string) *document {
 	d := documents.Get().(*document)
-	d.src, d.pos = valid, 0
+	d.src = valid
+	d.pos = 0
 	return d
 }
 
@@ -55,15 +58,21 @@ func (d *document) close() {
 	// Pooled nodes must not keep a large request alive.
 	clear(d.nodes[:cap(d.nodes)])
 	clear(d.open[:cap(d.open)])
-	d.src, d.root, d.fault = "", node{}, nil
+	d.src = ""
+	d.root = node{}
+	d.fault = nil
 	if cap(d.nodes) <= 1024 && cap(d.open) <= 1024 {
 		documents.Put(d)
 	}
 }
 
-// next reads the next value, and forgets the one before.
+// next indexes the next value and returns it. Fields of the previous value become
+// invalid, and its fault is cleared.
 func (d *document) next() field {
-	d.nodes, d.overflow, d.fault, d.edgeSignatures = d.nodes[:0], false, nil, nil
+	d.nodes = d.nodes[:0]
+	d.overflow = false
+	d.fault = nil
+	d.edgeSignatures = nil
 	d.root = d.value()
 	if d.overflow {
 		d.root.size = 0
@@ -91,7 +100,8 @@ func (d *document) enter(bracket byte) bool {
 	return true
 }
 
-// more reports whether the current container has another child, and leaves it if not.
+// more reports whether the current object or list has another child. If not, it
+// steps past the closing bracket.
 func (d *document) more() bool {
 	if b := d.peek(); b != ']' && b != '}' {
 		return true
@@ -120,8 +130,10 @@ func (d *document) value() (n node) {
 	return n
 }
 
+// children reads the rest of a list, or of an object if named is set, and returns
+// the range of d.nodes that holds its children.
 func (d *document) children(named bool) (first, size int32) {
-	mark := len(d.open)
+	start := len(d.open)
 	for d.more() {
 		var key string
 		if named {
@@ -129,16 +141,20 @@ func (d *document) children(named bool) (first, size int32) {
 		}
 		child := d.value()
 		child.key = key
-		if d.overflow = d.overflow || len(d.nodes)+len(d.open) >= maxNodes; !d.overflow {
+		if len(d.nodes)+len(d.open) >= maxNodes {
+			d.overflow = true
+		}
+		if !d.overflow {
 			d.open = append(d.open, child)
 		}
 	}
-	children := d.open[mark:]
+	children := d.open[start:]
 	if named {
 		slices.SortFunc(children, func(a, b node) int { return compareUTF16(a.key, b.key) })
 	}
 	first = int32(len(d.nodes))
-	d.nodes, d.open = append(d.nodes, children...), d.open[:mark]
+	d.nodes = append(d.nodes, children...)
+	d.open = d.open[:start]
 	return first, int32(len(children))
 }
 
@@ -182,8 +198,9 @@ func compareUTF16(a, b string) int {
 	if i == len(a) || i == len(b) {
 		return cmp.Compare(len(a), len(b))
 	}
-	// The two orders differ only between U+E000 to U+FFFF and the planes above,
-	// and those characters already differ in their first byte.
+	// UTF-8 order and UTF-16 order differ only when a character from U+E000 to U+FFFF is
+	// compared with one above U+FFFF. Two such characters differ in their first byte, so
+	// i is at the start of both.
 	if a[i] >= 0xEE && b[i] >= 0xEE && (a[i] >= 0xF0) != (b[i] >= 0xF0) {
 		return cmp.Compare(firstUnit(a[i:]), firstUnit(b[i:]))
 	}

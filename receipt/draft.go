@@ -10,18 +10,20 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Draft is a payload with its canonical bytes: a receipt but for the signature.
-// Treat it as read-only, since changing the Payload does not change the bytes.
+// Draft is an unsigned receipt: a payload with its canonical bytes. Treat it as
+// read-only, because changing the Payload does not change the bytes.
 type Draft struct {
 	Payload
-	// ID is the receipt id. It is zero for a payload that has no canonical bytes.
+	// ID is the receipt id, which is the SHA-256 of the canonical bytes. It is zero for
+	// a malformed payload that has no canonical form.
 	ID Hash
 
 	signed   []byte
 	edgeSpan span
 }
 
-// NewDraft encodes a payload, and refuses one that a verifier would call malformed.
+// NewDraft puts a payload in canonical form, ready to be signed. It returns an error
+// if a verifier would reject the payload as malformed.
 func NewDraft(payload *Payload) (*Draft, error) {
 	encoded, err := json.Marshal(payload)
 	if err != nil {
@@ -30,7 +32,8 @@ func NewDraft(payload *Payload) (*Draft, error) {
 	return readDraft(openDocument(string(encoded)))
 }
 
-// ParseDraft reads a bare payload, and refuses one that a verifier would call malformed.
+// ParseDraft reads the JSON of a payload without its envelope. It returns an error
+// if a verifier would reject the payload as malformed.
 func ParseDraft(payload []byte) (*Draft, error) {
 	d, err := validate(payload)
 	if err != nil {
@@ -42,7 +45,8 @@ func ParseDraft(payload []byte) (*Draft, error) {
 func readDraft(d *document) (*Draft, error) {
 	defer d.close()
 	draft := new(Draft)
-	if draft.read(d.next()); d.fault != nil {
+	draft.read(d.next())
+	if d.fault != nil {
 		return nil, d.fault
 	}
 	return draft, nil
@@ -50,8 +54,10 @@ func readDraft(d *document) (*Draft, error) {
 
 func (d *Draft) read(payload field) {
 	d.decode(payload)
-	if d.signed = payload.canonical(d.SchemaVersion); d.signed != nil {
-		d.ID, d.edgeSpan = Sum(d.signed), payload.doc.edgeSpan
+	d.signed = payload.canonical(d.SchemaVersion)
+	if d.signed != nil {
+		d.ID = Sum(d.signed)
+		d.edgeSpan = payload.doc.edgeSpan
 	}
 }
 
@@ -61,16 +67,19 @@ func (d *Draft) SignedBytes() []byte { return d.signed }
 // MarshalJSON returns the canonical bytes.
 func (d Draft) MarshalJSON() ([]byte, error) { return d.signed, nil }
 
-// UnmarshalJSON is ParseDraft.
+// UnmarshalJSON reads a payload as [ParseDraft] does.
 func (d *Draft) UnmarshalJSON(payload []byte) error {
 	parsed, err := ParseDraft(payload)
-	if err == nil {
-		*d = *parsed
+	if err != nil {
+		return err
 	}
-	return err
+	*d = *parsed
+	return nil
 }
 
-// AppendManifest appends what co-signers sign to approve this draft as a child of parent.
+// AppendManifest appends the edge manifest to dst. That is the message that each
+// co-signer signs to approve this draft as a child of the receipt with the id
+// parent.
 func (d *Draft) AppendManifest(dst []byte, parent Hash) []byte {
 	dst = slices.Grow(dst, len(d.signed)+200)
 	dst = append(dst, `{"child_payload_without_edge_signatures":`...)
@@ -79,7 +88,9 @@ func (d *Draft) AppendManifest(dst []byte, parent Hash) []byte {
 	return append(hex.AppendEncode(dst, parent[:]), `"}`...)
 }
 
-// WithEdgeSignatures returns the draft with the co-signers' signatures filled in.
+// WithEdgeSignatures returns a copy of the draft with the co-signatures filled in,
+// and so with a new ID. They must be in the order of ChainProof.CoSigners. It
+// returns an error if the payload would exceed [MaxPayloadBytes].
 func (d *Draft) WithEdgeSignatures(signatures []Signature) (*Draft, error) {
 	cosigned := &Draft{Payload: d.Payload}
 	cosigned.ChainProof.Signatures = slices.Clone(signatures)
@@ -100,7 +111,8 @@ func (d *Draft) appendWithEdgeSignatures(dst []byte, signatures []Signature) []b
 	return append(dst, d.signed[d.edgeSpan.end:]...)
 }
 
-// Seal puts the draft in an envelope with a signature over its SignedBytes.
+// Seal returns the receipt made of this draft and a signature over its SignedBytes.
+// It does not verify the signature.
 func (d *Draft) Seal(key KeyID, signature Signature) *Receipt {
 	envelope := `{"key_id":"` + key.String() + `","payload":` + string(d.signed) + `,"signature_hex":"` + signature.String() + `"}`
 	return &Receipt{Draft: *d, KeyID: key, Signature: signature, envelope: envelope}
@@ -117,7 +129,8 @@ func appendList[T any](dst []byte, items []T, appendItem func([]byte, T) []byte)
 	return append(dst, ']')
 }
 
-// validate opens strict JSON: one value, valid Unicode and no member name twice.
+// validate opens a document for data, which must be exactly one JSON value with
+// valid Unicode and no repeated member name. It skips a byte-order mark.
 func validate(data []byte) (*document, error) {
 	data = bytes.TrimPrefix(data, []byte("\uFEFF"))
 	if !jsontext.Value(data).IsValid() {

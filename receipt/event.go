@@ -18,7 +18,8 @@ func EventTypes() []EventType {
 	return []EventType{EventInput, EventToolCall, EventToolResult, EventOutput}
 }
 
-// Event is one step of an agent's work. Its content is bound by the payload's OutputHash.
+// Event describes one step of an agent's turn. The payload's OutputHash signs the
+// step's content, such as the prompt or the tool result.
 type Event struct {
 	Type       EventType   `json:"type"`
 	References []Reference `json:"references,omitzero"`
@@ -26,17 +27,18 @@ type Event struct {
 	// CallID pairs a tool call with its result.
 	CallID string `json:"call_id,omitzero"`
 
-	// A tool call has these, with exactly one of Arguments and ArgumentsHash.
+	// These fields are set on a tool call, which has exactly one of Arguments and
+	// ArgumentsHash.
 	Tool          Tool           `json:"tool,omitzero"`
 	Arguments     jsontext.Value `json:"arguments,omitzero"`
 	ArgumentsHash *Hash          `json:"arguments_hash,omitzero"`
 	Policy        Policy         `json:"policy,omitzero"`
 
-	// A tool result has these.
+	// These fields are set on a tool result.
 	Status    *int64   `json:"status,omitzero"`
 	LatencyMS *float64 `json:"latency_ms,omitzero"`
 
-	// ToolCalls is, on an output, how many calls its turn made.
+	// ToolCalls is set on an output. It counts the turn's calls, denied ones included.
 	ToolCalls *int64 `json:"tool_calls,omitzero"`
 }
 
@@ -90,7 +92,8 @@ func decodeEvent(value field) (e Event) {
 		e.CallID = members.need("call_id").name()
 		e.Status = new(members.need("status").integer())
 		latency := members.need("latency_ms")
-		if e.LatencyMS = new(latency.number()); *e.LatencyMS < 0 {
+		e.LatencyMS = new(latency.number())
+		if *e.LatencyMS < 0 {
 			latency.fail("must not be negative")
 		}
 	case EventOutput:
@@ -113,7 +116,8 @@ func (t *Tool) decode(value field) {
 	t.Name = members.need("name").name()
 	t.Version = members.need("version").name()
 	endpoint := members.optional("endpoint")
-	if t.Endpoint = endpoint.string(); len(t.Endpoint) > MaxEndpointBytes {
+	t.Endpoint = endpoint.string()
+	if len(t.Endpoint) > MaxEndpointBytes {
 		endpoint.fail("must be at most %d bytes long", MaxEndpointBytes)
 	}
 	t.Scope = members.optional("scope").name()

@@ -15,14 +15,17 @@ import (
 // maxInteger is the largest integer that every JSON reader holds exactly.
 const maxInteger = 1<<53 - 1
 
-// A field reads one value as a type of the format. A value of the wrong type
-// records a fault and reads as zero, so decoding goes on and keeps what else a
+// A field is one value in a document, with methods that read it as each type of the
+// format. If the value has the wrong type, the method records a fault in the
+// document and returns zero. Decoding therefore continues, and keeps whatever else a
 // malformed receipt claims. An absent field has no node, and reads as zero.
 type field struct {
 	doc *document
 	*node
 }
 
+// fail records a fault, prefixed with the field's path. It does nothing if the field
+// is absent or the document already has a fault.
 func (f field) fail(format string, args ...any) {
 	if f.node != nil && f.doc.fault == nil {
 		path, _ := f.doc.pathTo(f.node, &f.doc.root)
@@ -36,7 +39,8 @@ func (f field) fail(format string, args ...any) {
 func (d *document) pathTo(target, from *node) (path string, found bool) {
 	children := d.childrenOf(from)
 	for i := range children {
-		if path, found = d.pathTo(target, &children[i]); !found {
+		path, found = d.pathTo(target, &children[i])
+		if !found {
 			continue
 		}
 		if from.raw[0] == '[' {
@@ -50,7 +54,8 @@ func (d *document) pathTo(target, from *node) (path string, found bool) {
 
 func (f field) isNull() bool { return f.node == nil || f.raw == "null" }
 
-// is reports whether the value opens with this byte, and fails if it does not.
+// is reports whether the value starts with this byte. If not, it records that the
+// value must be what want describes.
 func (f field) is(opening byte, want string) bool {
 	if f.node == nil || f.raw[0] != opening {
 		f.fail("must be %s", want)
@@ -66,6 +71,7 @@ func (f field) object() field {
 	return f
 }
 
+// member returns a member of an object, and marks it as read for refuseOthers.
 func (f field) member(key string) field {
 	if f.node != nil {
 		members := f.doc.childrenOf(f.node)
@@ -79,6 +85,7 @@ func (f field) member(key string) field {
 	return field{doc: f.doc}
 }
 
+// need returns a required member, and records a fault if it is absent.
 func (f field) need(key string) field {
 	member := f.member(key)
 	if member.node == nil {
@@ -87,7 +94,7 @@ func (f field) need(key string) field {
 	return member
 }
 
-// optional returns a member, taking null for absent.
+// optional returns a member that may be absent. A null counts as absent.
 func (f field) optional(key string) field {
 	member := f.member(key)
 	if member.isNull() {
@@ -96,7 +103,8 @@ func (f field) optional(key string) field {
 	return member
 }
 
-// refuseOthers fails on a member that nobody asked for: it might be a restriction.
+// refuseOthers records a fault if the object has a member that was not read. An
+// unknown member might be a restriction, so ignoring it would be unsafe.
 func (f field) refuseOthers() {
 	if f.node == nil {
 		return
@@ -185,7 +193,8 @@ func (f field) number() float64 {
 	return number
 }
 
-// checkNumberLength fails on a number that strconv.ParseFloat could misread.
+// checkNumberLength records a fault, and returns false, for a number that
+// strconv.ParseFloat could misread.
 func (f field) checkNumberLength() bool {
 	err := jsonnumber.Check(f.raw)
 	if err != nil {

@@ -22,7 +22,7 @@ type Nonce [16]byte
 // Signature is an Ed25519 signature.
 type Signature [64]byte
 
-// Sum returns the digest of data.
+// Sum returns the SHA-256 of data.
 func Sum(data []byte) Hash { return sha256.Sum256(data) }
 
 // KeyIDOf returns the id of a raw Ed25519 public key.
@@ -31,9 +31,16 @@ func KeyIDOf(publicKey []byte) KeyID {
 	return KeyID(sum[:])
 }
 
-func (h Hash) String() string      { return hex.EncodeToString(h[:]) }
-func (k KeyID) String() string     { return hex.EncodeToString(k[:]) }
-func (n Nonce) String() string     { return hex.EncodeToString(n[:]) }
+// String returns lower-case hex.
+func (h Hash) String() string { return hex.EncodeToString(h[:]) }
+
+// String returns lower-case hex.
+func (k KeyID) String() string { return hex.EncodeToString(k[:]) }
+
+// String returns lower-case hex.
+func (n Nonce) String() string { return hex.EncodeToString(n[:]) }
+
+// String returns lower-case hex.
 func (s Signature) String() string { return hex.EncodeToString(s[:]) }
 
 // MarshalText writes lower-case hex.
@@ -76,7 +83,9 @@ func decodeHex(dst, text []byte) error {
 	return fmt.Errorf("must be %d hex digits", 2*len(dst))
 }
 
-// CheckName reports why name is not 1 to 256 bytes of UTF-8 without control characters.
+// CheckName returns an error unless name is 1 to [MaxNameBytes] bytes of UTF-8 with
+// no character below U+0020. The error's text is written to follow the name of the
+// field, as in "deployer must be UTF-8".
 func CheckName(name string) error {
 	if len(name) == 0 || len(name) > MaxNameBytes {
 		return fmt.Errorf("must be 1 to %d bytes long, not %d", MaxNameBytes, len(name))
@@ -92,7 +101,8 @@ func CheckName(name string) error {
 	return nil
 }
 
-// ParseTime reads an RFC 3339 time with an offset and any fraction.
+// ParseTime reads a time as a payload writes it: RFC 3339 with an offset, and with a
+// fraction of a second of any length or none.
 func ParseTime(text string) (time.Time, error) {
 	t, err := time.Parse(time.RFC3339, strings.ToUpper(text))
 	if err != nil || !strictlyRFC3339(text) {
@@ -101,8 +111,9 @@ func ParseTime(text string) (time.Time, error) {
 	return t, nil
 }
 
-// strictlyRFC3339 refuses what time.Parse lets through: a one-digit hour, a
-// comma before the fraction, and an offset of 24 hours or 60 minutes.
+// strictlyRFC3339 reports whether text, which time.Parse has accepted, is really RFC
+// 3339. time.Parse also allows a one-digit hour, a comma before the fraction, and an
+// offset of 24 hours or 60 minutes.
 func strictlyRFC3339(text string) bool {
 	if text[13] != ':' || text[19] == ',' {
 		return false

@@ -6,13 +6,16 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Version names a payload's canonical form.
+// Version is a payload's schema version. It selects the canonical form, and the
+// members that are allowed.
 type Version string
 
 const (
-	// V2JCS is RFC 8785, and allows sessions, lineage and audiences.
+	// V2JCS uses RFC 8785 as its canonical form, and allows the optional members, such
+	// as context, audience, event and segment.
 	V2JCS Version = "v2-jcs"
-	// V2 is RFC 8785 with every character from U+007F up escaped.
+	// V2 is the older version. Its canonical form is RFC 8785 with every character from
+	// U+007F up escaped.
 	V2 Version = "v2"
 )
 
@@ -30,8 +33,10 @@ const (
 // Scopes lists every binding scope.
 func Scopes() []Scope { return []Scope{PerSession, PerTurn, PerToolCall, PerNTokens} }
 
-// Payload is what a receipt states. It is a reading of the signed bytes, or
-// the input to NewDraft; signatures are never checked against it.
+// Payload is what a receipt states. It is either decoded from a receipt's signed
+// bytes, or built by hand for [NewDraft]. Signatures are always checked against
+// [Draft.SignedBytes], never against this struct. docs/protocol.md defines each
+// member.
 type Payload struct {
 	SchemaVersion  Version   `json:"schema_version"`
 	Deployer       string    `json:"deployer"`
@@ -51,7 +56,7 @@ type Payload struct {
 	IncidentCount  int64     `json:"incident_count"`
 	PrevTurnHash   *Hash     `json:"prev_turn_hash"`
 
-	// Only V2JCS has the rest.
+	// The remaining fields are optional, and are allowed only in V2JCS.
 
 	Context    Context        `json:"context,omitzero"`
 	Audience   []string       `json:"audience,omitzero"`
@@ -92,7 +97,8 @@ type Lifecycle struct {
 	BaseSystemID *string        `json:"base_system_id"`
 }
 
-// Segment places a receipt in a stream or session.
+// Segment gives a receipt's position in a stream or session. Index counts from 0,
+// and Prev is the id of the previous segment, or nil for the first.
 type Segment struct {
 	SessionID string `json:"session_id"`
 	Index     int64  `json:"index"`
@@ -108,7 +114,8 @@ func (p *Payload) decode(value field) {
 	p.InstanceID = members.need("instance_id").name()
 	p.CreatedAt = members.need("created_at").time()
 	expiry := members.need("expires_at")
-	if p.ExpiresAt = expiry.time(); !p.CreatedAt.Before(p.ExpiresAt) {
+	p.ExpiresAt = expiry.time()
+	if !p.CreatedAt.Before(p.ExpiresAt) {
 		expiry.fail("must be later than created_at")
 	}
 	p.ParentID = nullable(members.need("parent_id"), field.name)
@@ -135,7 +142,8 @@ func (p *Payload) decode(value field) {
 func (p *Payload) decodeExtensions(members field) {
 	p.Context.decode(members.optional("context"))
 	audience := members.optional("audience")
-	if p.Audience = list(audience, field.name); len(p.Audience) == 0 {
+	p.Audience = list(audience, field.name)
+	if len(p.Audience) == 0 {
 		audience.fail("must name at least one consumer")
 	}
 	p.DependsOn = list(members.optional("depends_on"), field.hash)
@@ -173,7 +181,8 @@ func decodeSegment(value field) (s Segment) {
 	s.SessionID = members.need("session_id").name()
 	s.Index = members.need("index").count()
 	prev := members.need("prev")
-	if s.Prev = nullable(prev, field.hash); (s.Prev == nil) != (s.Index == 0) {
+	s.Prev = nullable(prev, field.hash)
+	if (s.Prev == nil) != (s.Index == 0) {
 		prev.fail("must be null exactly when index is 0")
 	}
 	s.Final = members.need("final").boolean()
@@ -181,9 +190,10 @@ func decodeSegment(value field) (s Segment) {
 	return s
 }
 
-// IsPiece reports whether the output may be only part of a stream. A stream's
-// only segment is whole, and so is a turn of a session. A V2 receipt has no
-// segment, so nothing shows that it is the whole of its stream.
+// IsPiece reports whether the output may be only part of a stream. It is false for a
+// stream that has a single segment, and for a turn of a session. It is true for a V2
+// receipt with the scope PerNTokens, because V2 has no segment member to show that
+// the output is complete.
 func (p *Payload) IsPiece() bool {
 	return p.BindingScope == PerNTokens && (p.Segment == nil || p.Segment.Index > 0 || !p.Segment.Final)
 }

@@ -17,7 +17,8 @@ const (
 	SignedDAG Design = "signed_dag"
 )
 
-// Proof is a payload's chain_proof.
+// Proof is a payload's chain_proof, which links the receipt to its ancestors.
+// Signatures holds one co-signature for each name in CoSigners.
 type Proof struct {
 	Design     Design      `json:"design"`
 	PrevHash   Commitment  `json:"prev_hash"`
@@ -26,8 +27,8 @@ type Proof struct {
 	Signatures []Signature `json:"signatures"`
 }
 
-// Commitment is a hash, the empty string or, as the zero value, null.
-// Commitments compare with ==.
+// Commitment is the value of prev_hash or merkle_root: a hash, the empty string or
+// null. The zero value is null. Commitments can be compared with ==.
 type Commitment struct {
 	hash           Hash
 	isHash, isText bool
@@ -75,8 +76,9 @@ func decodeCommitment(value field) Commitment {
 	return CommitTo(value.hash())
 }
 
-// Ancestry is the ids of a receipt's ancestors, root first. The zero value is
-// that of a root. Asking for a proof after each Add costs O(n log n) in all.
+// Ancestry collects the ids of a receipt's ancestors, root first, and derives the
+// chain proof from them. The zero value has no ancestors, as for a root. Calling
+// Proof after each of n calls of Add takes O(n log n) time in total.
 type Ancestry struct {
 	ids    []Hash
 	hashed int    // how many ids are folded into peaks
@@ -102,14 +104,17 @@ func (a *Ancestry) Proof(design Design, version Version) Proof {
 	return proof
 }
 
-// merkleRoot pairs neighbours level by level, an odd node moving up as it is.
-// That equals folding the complete subtrees together from the right.
+// merkleRoot returns the root of the protocol's Merkle tree, which pairs neighbours
+// level by level and moves an unpaired node up unchanged. That is the same as
+// combining the roots of the complete subtrees from right to left, so only those
+// roots need to be kept.
 func (a *Ancestry) merkleRoot() Hash {
 	for _, node := range a.ids[a.hashed:] {
 		a.hashed++
 		for range bits.TrailingZeros(uint(a.hashed)) {
 			last := len(a.peaks) - 1
-			node, a.peaks = hashPair(a.peaks[last], node), a.peaks[:last]
+			node = hashPair(a.peaks[last], node)
+			a.peaks = a.peaks[:last]
 		}
 		a.peaks = append(a.peaks, node)
 	}
@@ -120,6 +125,7 @@ func (a *Ancestry) merkleRoot() Hash {
 	return root
 }
 
+// hashPair hashes the hex text of two nodes, as the protocol specifies.
 func hashPair(left, right Hash) Hash {
 	var text [128]byte
 	hex.Encode(text[:64], left[:])

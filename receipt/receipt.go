@@ -2,10 +2,11 @@ package receipt
 
 import "errors"
 
-// Receipt is a signed payload in its envelope. Treat it as read-only.
+// Receipt is a payload with its signature and the id of the signing key. Treat it as
+// read-only.
 //
-// One that came in a bundle may be malformed. Err then says why, and the
-// fields hold what it claims, as far as they could be read.
+// A receipt that was read by an UnmarshalJSON method may be malformed. [Receipt.Err]
+// then says why, and the fields hold as much as could be read.
 type Receipt struct {
 	Draft
 	KeyID     KeyID
@@ -15,7 +16,8 @@ type Receipt struct {
 	fault    error
 }
 
-// Parse reads one receipt, and refuses a malformed one.
+// Parse reads one receipt from JSON, and returns an error if it is malformed. It
+// does not verify the signature.
 func Parse(data []byte) (*Receipt, error) {
 	r := new(Receipt)
 	if err := r.UnmarshalJSON(data); err != nil {
@@ -37,7 +39,8 @@ func (r *Receipt) readEnvelope(d *document) {
 	members.need("signature_hex").hex(r.Signature[:])
 	members.need("key_id").hex(r.KeyID[:])
 	members.refuseOthers()
-	r.envelope, r.fault = envelope.raw, d.fault
+	r.envelope = envelope.raw
+	r.fault = d.fault
 }
 
 // Err returns why the receipt is malformed, or nil.
@@ -48,13 +51,15 @@ func (r *Receipt) Err() error {
 	return r.fault
 }
 
-// JSON returns the receipt exactly as it was presented.
+// JSON returns the exact text that the receipt was parsed from, or that [Draft.Seal]
+// wrote.
 func (r *Receipt) JSON() string { return r.envelope }
 
-// MarshalJSON returns the receipt as it was presented.
+// MarshalJSON returns the same text as [Receipt.JSON].
 func (r Receipt) MarshalJSON() ([]byte, error) { return []byte(r.envelope), nil }
 
-// UnmarshalJSON reads any strict JSON value; Err says whether it is a receipt.
+// UnmarshalJSON returns an error only for invalid JSON. Call [Receipt.Err]
+// afterwards to learn whether the value is a well-formed receipt.
 func (r *Receipt) UnmarshalJSON(data []byte) error {
 	d, err := validate(data)
 	if err != nil {

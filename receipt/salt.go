@@ -5,9 +5,9 @@ import (
 	"encoding/hex"
 )
 
-// Salt hides a prompt or a tool result from someone who holds its receipt and
-// could guess the bytes. Keep it as secret as those bytes: it travels beside a
-// bundle, never in it.
+// Salt hides a prompt or a tool result from someone who holds its receipt and could
+// otherwise confirm a guess at the bytes. Keep it as secret as those bytes. It is
+// never part of a bundle, and is sent separately to whoever needs it.
 type Salt [32]byte
 
 // NewSalt returns a random salt. Use each one for a single receipt.
@@ -21,6 +21,7 @@ func NewSalt() Salt {
 // its content. It is the SHA-256 of the salt followed by that digest.
 func (s Salt) Hash(digest Hash) Hash { return Sum(append(s[:], digest[:]...)) }
 
+// String returns lower-case hex.
 func (s Salt) String() string { return hex.EncodeToString(s[:]) }
 
 // MarshalText writes lower-case hex.
@@ -29,8 +30,8 @@ func (s Salt) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, s[:])
 // UnmarshalText reads hex in either case.
 func (s *Salt) UnmarshalText(text []byte) error { return decodeHex(s[:], text) }
 
-// MayBeSalted reports whether the payload is an input or a tool result. Anything
-// else is released to consumers, who check it with no salt.
+// MayBeSalted reports whether the payload is an input or a tool result. Any other
+// output is released to consumers, who must be able to check it without a salt.
 func (p *Payload) MayBeSalted() bool {
 	return p.Event != nil && (p.Event.Type == EventInput || p.Event.Type == EventToolResult)
 }

@@ -40,7 +40,7 @@ func run(program string, files datadir.Dir, listen string, stay bool) (err error
 		return err
 	}
 	defer func() { err = errors.Join(err, service.stop()) }()
-	if err := tell(ctx, service, files); err != nil {
+	if err := runStory(ctx, service, files); err != nil {
 		return err
 	}
 

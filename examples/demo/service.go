@@ -26,6 +26,8 @@ type service struct {
 	failure error // set before exited is closed
 }
 
+// startService runs verifierd with its data under files, and waits until it listens.
+// If the listen address is taken, it uses any free loopback port.
 func startService(ctx context.Context, program string, files datadir.Dir, listen string) (*service, error) {
 	if free, err := net.Listen("tcp", listen); err == nil {
 		_ = free.Close()
@@ -38,14 +40,15 @@ func startService(ctx context.Context, program string, files datadir.Dir, listen
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "VERIFIERD_") && !strings.HasPrefix(variable, "VERIFIERD_POSTGRES_BIN=")
 	})
-	// Ctrl-C would otherwise reach it too, and a second signal cuts its drain short.
+	// Give the service its own process group. Otherwise it would get both Ctrl-C and the
+	// signal from stop, and a second signal interrupts its graceful shutdown.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	log, err := cmd.StderrPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the log of %s: %w", program, err)
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("start verifierd: %w", err)
 	}
 	s.process = cmd.Process
 	listening := make(chan string, 1)

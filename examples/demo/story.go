@@ -30,16 +30,19 @@ const (
 	lifetime = 7 * 24 * time.Hour
 )
 
-// A story keeps its first error and skips all that follows, so that it reads straight through.
+// A story runs the demo's steps. After a step fails, it keeps that error and skips
+// every later step, so that runStory needs no error check between them.
 type story struct {
 	ctx            context.Context
 	admin, billing *client.Client
 	err            error
 }
 
-func tell(ctx context.Context, service *service, files datadir.Dir) error {
+func runStory(ctx context.Context, service *service, files datadir.Dir) error {
 	s := &story{ctx: ctx}
-	s.connect(service, files)
+	if err := s.connect(service, files); err != nil {
+		return err
+	}
 	fmt.Print("\nThree deployers pin a key each:\n\n")
 	acme, globex, initech := s.pin("acme"), s.pin("globex"), s.pin("initech")
 
@@ -70,37 +73,47 @@ func tell(ctx context.Context, service *service, files datadir.Dir) error {
 
 	fmt.Print("\ninitech pins a new key:\n\n")
 	initech = s.pin("initech")
-	s.stock(acme, globex, initech)
-	s.leave(bill(), files)
+	s.fillConsole(acme, globex, initech)
+	s.saveFiles(bill(), files)
 	return s.err
 }
 
-func (s *story) connect(service *service, files datadir.Dir) {
+// connect creates the admin's client, and a token and a client for the consumer.
+func (s *story) connect(service *service, files datadir.Dir) error {
 	secret, err := service.dir.Read(datadir.AdminToken)
-	if err == nil {
-		s.admin, err = client.New(service.url, secret)
+	if err != nil {
+		return err
 	}
-	var token api.NewToken
-	if err == nil {
-		token, err = s.admin.CreateToken(s.ctx, api.CreateToken{Name: "billing", Role: api.RoleConsumer})
+	s.admin, err = client.New(service.url, secret)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		s.billing, err = client.New(service.url, token.Secret)
-		err = errors.Join(err, files.Write(tokenFile, token.Secret))
+	token, err := s.admin.CreateToken(s.ctx, api.CreateToken{Name: "billing", Role: api.RoleConsumer})
+	if err != nil {
+		return fmt.Errorf("create the consumer's token: %w", err)
 	}
-	s.err = err
+	s.billing, err = client.New(service.url, token.Secret)
+	if err != nil {
+		return err
+	}
+	return files.Write(tokenFile, token.Secret)
 }
 
-func (s *story) pin(deployer string) (signer *attest.Signer) {
-	if s.err == nil {
-		signer, s.err = attest.GenerateSigner(deployer)
+// pin generates a key for the deployer, and pins it at the service.
+func (s *story) pin(deployer string) *attest.Signer {
+	if s.err != nil {
+		return nil
 	}
-	if s.err == nil {
-		_, s.err = s.admin.PinKey(s.ctx, api.PinKey{Deployer: deployer, PublicKey: fmt.Appendf(nil, `"%x"`, signer.PublicKey())})
+	signer, err := attest.GenerateSigner(deployer)
+	if err != nil {
+		s.err = err
+		return nil
 	}
-	if s.err == nil {
-		fmt.Printf("  %-8s %s\n", deployer, signer.KeyID())
+	_, s.err = s.admin.PinKey(s.ctx, api.PinKey{Deployer: deployer, PublicKey: fmt.Appendf(nil, `"%x"`, signer.PublicKey())})
+	if s.err != nil {
+		return nil
 	}
+	fmt.Printf("  %-8s %s\n", deployer, signer.KeyID())
 	return signer
 }
 
@@ -131,21 +144,26 @@ func (s *story) showBundle(what string, bundle *receipt.Bundle, output string, w
 	}
 }
 
-// verify asks for a verdict, which must have the reason that is wanted.
+// verify asks for a verdict, and returns the rejection if it is one. The story fails
+// unless the verdict's reason is want, which is empty for an accept.
 func (s *story) verify(what string, request api.Request, want api.Reason) *client.Rejection {
 	var got api.Reason
 	_, err := s.billing.Verify(s.ctx, request)
 	rejection, rejected := errors.AsType[*client.Rejection](err)
 	if rejected {
-		got, err = rejection.Reason, nil
+		got = rejection.Reason
+	} else if err != nil {
+		s.err = err
+		return nil
 	}
-	if s.err = err; err == nil && got != want {
+	if got != want {
 		s.err = fmt.Errorf("%s: the reason is %q, but should be %q", what, got, want)
 	}
 	return rejection
 }
 
-func (s *story) leave(chain *attest.Chain, files datadir.Dir) {
+// saveFiles writes a bundle and its output, for the user to verify.
+func (s *story) saveFiles(chain *attest.Chain, files datadir.Dir) {
 	if s.err == nil {
 		bundle := jsontext.Value(chain.Bundle().AppendJSON(nil))
 		s.err = bundle.Indent(jsontext.WithIndent("  "))

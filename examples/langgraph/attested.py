@@ -103,9 +103,9 @@ class Turn:
         for message in inputs:
             _check_output(message)
         self.salts: dict[str, str] = {}
-        """By call id. A salt proves a call's hashed arguments later, and is in no receipt."""
+        """The salt of each call, by call id. No receipt contains it, so keep it to prove the arguments."""
         self.output_salts: dict[str, str] = {}
-        """By receipt id, in order. These prove the input and the tools' results, and are in no receipt."""
+        """The salts that prove the input and the tool results, by receipt id. No receipt contains them."""
         self._sidecar, self._system = sidecar, system
         self._lock = threading.Lock()
         self._bundle = inputs[0].get("bundle")
@@ -159,7 +159,7 @@ def _leaf(bundle: JSON) -> JSON:
 
 
 def _check_output(message: Message) -> None:
-    """Keeps text that was changed between two nodes from passing under the first one's name."""
+    """Raises AttestError if the message's text is not what its bundle's leaf signed."""
     if "bundle" in message:
         leaf = _leaf(message["bundle"])
         if hashlib.sha256(message["output"].encode()).hexdigest() != leaf["output_hash"].lower():

@@ -1,5 +1,6 @@
-// Package strictjson reads JSON from callers, and says what is wrong with it
-// in their terms rather than in Go's.
+// Package strictjson decodes JSON that comes from callers. It refuses anything that
+// two parsers could read differently, and its errors describe the JSON rather than
+// Go's types.
 package strictjson
 
 import (
@@ -17,15 +18,16 @@ import (
 	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 )
 
-// ErrUnknownMember reports a member that the value has no place for.
+// ErrUnknownMember reports a JSON member that the target struct has no field for.
 var ErrUnknownMember = errors.New("unknown member")
 
-// TrimBOM skips a leading UTF-8 byte-order mark.
+// TrimBOM returns data without a leading UTF-8 byte-order mark.
 func TrimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
 
 var strict = json.JoinOptions(json.RejectUnknownMembers(true), json.WithUnmarshalers(json.UnmarshalFromFunc(readFloat)))
 
-// readFloat decodes every float64, also one inside an any.
+// readFloat refuses a number that Go could misread. It is used for every float64,
+// including one that is decoded into an any.
 func readFloat(dec *jsontext.Decoder, into *float64) error {
 	value, err := dec.ReadValue()
 	if err != nil {
@@ -37,9 +39,11 @@ func readFloat(dec *jsontext.Decoder, into *float64) error {
 	return json.Unmarshal(value, into)
 }
 
-// Unmarshal refuses unknown and duplicate members, invalid Unicode, trailing
-// data, and a float that Go could misread. An error names the member, and never
-// quotes its value. Numbers that stay in a jsontext.Value are not checked.
+// Unmarshal decodes data into the value that into points to, skipping a byte-order
+// mark. It refuses unknown and duplicate members, invalid Unicode, trailing data,
+// and a float that Go could misread. Numbers inside a jsontext.Value are not
+// checked. An error names the member at fault and never quotes its value, which may
+// be a secret.
 func Unmarshal(data []byte, into any) error {
 	err := json.Unmarshal(TrimBOM(data), into, strict)
 	if err == nil {
@@ -65,7 +69,8 @@ func explainSyntax(err *jsontext.SyntacticError, data []byte) error {
 	return fmt.Errorf("invalid JSON at byte %d, in %.200q: %w", err.ByteOffset, dotted(err.JSONPointer), err.Err)
 }
 
-// explainMeaning follows the errors of nested decoders to the innermost.
+// explainMeaning rewords the error for valid JSON that does not fit its Go type. If
+// decoders are nested, it reports the innermost error, with the whole path to it.
 func explainMeaning(outer jsontext.Pointer, err error) error {
 	meaning, ok := errors.AsType[*json.SemanticError](err)
 	if !ok {
@@ -92,6 +97,7 @@ func dotted(pointer jsontext.Pointer) string {
 	return strings.ReplaceAll(strings.TrimPrefix(string(pointer), "/"), "/", ".")
 }
 
+// describe says what JSON a Go type needs, in words that follow "must be".
 func describe(t reflect.Type) string {
 	if t == reflect.TypeFor[time.Time]() {
 		return "an RFC 3339 time with an offset, such as 2027-01-02T09:00:00Z"

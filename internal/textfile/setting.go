@@ -7,10 +7,10 @@ import (
 	"os"
 )
 
-// ReadSetting is [Read] for a file that a setting names, such as "--key". Its
-// errors name the setting and never the path, because people put the key or
-// token itself where its file's name belongs. Once it has succeeded, the path is
-// known to be a file's name, and later errors may quote it.
+// ReadSetting is like [Read], for a file whose path comes from a setting such as
+// "--key". Its errors name the setting and never the path, because people sometimes
+// pass the key or token itself by mistake. Once it has succeeded, the path is known
+// to be a file's name, and later errors may quote it.
 func ReadSetting(setting, path string) ([]byte, error) {
 	text, err := Read(path)
 	if err != nil {

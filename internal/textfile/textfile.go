@@ -1,4 +1,5 @@
-// Package textfile reads files as people save them, and prints their text safely.
+// Package textfile reads text files in the encodings that editors and shells save
+// them in, and escapes untrusted text so that it is safe to print to a terminal.
 package textfile
 
 import (
@@ -16,10 +17,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxBytes is the most that Read takes: the largest request, saved as UTF-16.
+// MaxBytes is the most text that Read returns. It allows for the largest request,
+// saved as UTF-16.
 const MaxBytes = 128 << 20
 
-// Open opens a file for its exact bytes. The path "-" is standard input.
+// Open opens a file without decoding it. The path "-" means standard input. It
+// refuses a path that is itself a private key.
 func Open(path string) (io.ReadCloser, error) {
 	if path == "-" {
 		return io.NopCloser(os.Stdin), nil
@@ -30,8 +33,9 @@ func Open(path string) (io.ReadCloser, error) {
 	return os.Open(path)
 }
 
-// RefusePrivateKeys fails if an argument is a private key, which any later
-// error would quote, and so put in a log.
+// RefusePrivateKeys returns an error if any argument contains a PEM private key.
+// Call it before using the arguments, because a later error might quote one and so
+// put the key in a log.
 func RefusePrivateKeys(arguments ...string) error {
 	for _, argument := range arguments {
 		if strings.Contains(argument, "PRIVATE KEY-----") {
@@ -41,12 +45,14 @@ func RefusePrivateKeys(arguments ...string) error {
 	return nil
 }
 
-// Decode turns UTF-8, or UTF-16 with a byte-order mark, into UTF-8 without one.
+// Decode returns a reader that converts r to UTF-8 without a byte-order mark. The
+// input may be UTF-8, or UTF-16 with a byte-order mark.
 func Decode(r io.Reader) io.Reader {
 	return transform.NewReader(r, textunicode.BOMOverride(transform.Nop))
 }
 
-// Read returns a text file as UTF-8. The path "-" is standard input.
+// Read returns the text of a file, decoded as by [Decode]. The path "-" means
+// standard input. It returns an error if the text is longer than [MaxBytes].
 func Read(path string) ([]byte, error) {
 	file, err := Open(path)
 	if err != nil {
@@ -60,14 +66,16 @@ func Read(path string) ([]byte, error) {
 	return text, err
 }
 
-// isVisible is false also for the fillers, selectors and odd spaces that Unicode counts as graphic.
+// isVisible is like unicode.IsPrint, but also excludes the fillers, variation
+// selectors and blanks that Unicode counts as graphic although they show nothing.
 func isVisible(r rune) bool {
 	const brailleBlank = '\u2800'
 	return unicode.IsPrint(r) && (r < utf8.RuneSelf || r != brailleBlank && !unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector))
 }
 
-// Safe spells out control and invisible characters, line ends included, so
-// that text can neither drive a terminal nor forge a line of output.
+// Safe returns text with its control and invisible characters escaped, including
+// line endings. The result can neither control a terminal nor forge a line of
+// output.
 func Safe(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
@@ -81,7 +89,9 @@ func Safe(text string) string {
 	return safe.String()
 }
 
-// SafeJSON escapes the C1 controls and invisible characters that JSON lets stand in a string.
+// SafeJSON is like [Safe] for JSON text. It escapes the C1 controls and invisible
+// characters that JSON allows in a string, and keeps the line feeds of indented
+// JSON.
 func SafeJSON(text []byte) string {
 	var safe strings.Builder
 	safe.Grow(len(text) + 1)

@@ -7,7 +7,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checkAncestry is check 7.
+// checkAncestry requires the receipt's depth, parent_id and chain proof to match the
+// receipts before it, and a root's deployer to be allowed to start chains.
 func (c *chain) checkAncestry(position int) *fault {
 	r, parent := c.receipts[position], c.parent(position)
 	if parent != nil {
@@ -35,7 +36,9 @@ func (c *chain) checkAncestry(position int) *fault {
 	return nil
 }
 
-// mayStartBelowRoot holds for a review, and for a deposit in which every receipt names its parent by id.
+// mayStartBelowRoot reports whether this chain may lack its first ancestors. That is
+// allowed in a review, and in a deposit in which every receipt names its parent by
+// receipt id, so that the missing part can be linked later.
 func (c *chain) mayStartBelowRoot() bool {
 	if !c.isMain || c.receipts[0].AncestryDepth == 0 {
 		return false
@@ -47,11 +50,13 @@ func (c *chain) mayStartBelowRoot() bool {
 		})
 }
 
+// checkCommitments requires the chain proof to hold the hashes that its design calls
+// for, and to list co-signers only where the design has them.
 func (c *chain) checkCommitments(r *receipt.Receipt, depth int) *fault {
 	proof := &r.ChainProof
 	want := c.ancestry.Proof(proof.Design, r.SchemaVersion)
 	if _, isHash := proof.MerkleRoot.Hash(); isHash && proof.Design == receipt.Merkle && c.isPartial() {
-		want.MerkleRoot = proof.MerkleRoot // needs the missing ancestors
+		want.MerkleRoot = proof.MerkleRoot // The root cannot be recomputed without the missing ancestors.
 	}
 	switch {
 	case proof.PrevHash != want.PrevHash:

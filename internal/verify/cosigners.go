@@ -8,7 +8,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checkCoSigners is check 8.
+// checkCoSigners requires the parent's consent where the edge needs it, and requires
+// every co-signature on the edge to be valid.
 func (c *chain) checkCoSigners(position int) *fault {
 	r, parent := c.receipts[position], c.parent(position)
 	if parent == nil {
@@ -17,8 +18,9 @@ func (c *chain) checkCoSigners(position int) *fault {
 		}
 		return nil
 	}
-	// Were the child free to choose a weaker design, whoever stole its key
-	// could attach to any parent.
+	// The verifier decides whether consent is needed, whatever design the child chose.
+	// Otherwise a thief with the child's key could pick a design without co-signatures,
+	// and attach to any parent.
 	needsConsent := r.Deployer != parent.Deployer || !inScope(c.keys[position], parent)
 	cosigned := r.ChainProof.Design == receipt.SignedDAG
 	switch {
@@ -37,6 +39,8 @@ func (c *chain) checkCoSigners(position int) *fault {
 	return c.checkEdge(position)
 }
 
+// checkEdge verifies the co-signatures on a signed_dag edge: first those of the
+// parent's and the child's deployers, and then those of third parties.
 func (c *chain) checkEdge(position int) *fault {
 	r, parent := c.receipts[position], c.parent(position)
 	if fault := checkCoSignerList(r, parent); fault != nil {
@@ -56,9 +60,9 @@ func (c *chain) checkEdge(position int) *fault {
 		if manifest == nil {
 			manifest = r.AppendManifest(nil, parent.ID)
 		}
-		key := c.findWitnessKey(name, r, manifest, &r.ChainProof.Signatures[i])
+		key := c.findThirdPartyKey(name, r, manifest, &r.ChainProof.Signatures[i])
 		if key == nil {
-			return faultf(api.CosignatureInvalid, "the signature of witness %q does not verify under a key of its own that is unrevoked, unscoped and valid, or it is suspended", name)
+			return faultf(api.CosignatureInvalid, "the third-party co-signer %q is suspended, or its signature does not verify under any of its keys that is unrevoked, unscoped and valid", name)
 		}
 		c.witnesses = append(c.witnesses, Witness{KeyID: key.KeyID, ReceiptID: r.ID})
 	}
@@ -86,7 +90,8 @@ func checkCoSignerList(r, parent *receipt.Receipt) *fault {
 	return nil
 }
 
-// claimEdge adds the co-signatures of the parent's and the child's deployers.
+// claimEdge adds the co-signatures of the parent's and the child's deployers to the
+// batch. It returns false if the edge has none, or cannot be valid.
 func (c *chain) claimEdge(b *batch, position int) bool {
 	r, parent := c.receipts[position], c.parent(position)
 	if parent == nil || r.ChainProof.Design != receipt.SignedDAG || checkCoSignerList(r, parent) != nil {
@@ -96,8 +101,9 @@ func (c *chain) claimEdge(b *batch, position int) bool {
 	if parentKey == nil || childKey == nil {
 		return false
 	}
-	// The child's id covers the signatures, and with the parent's, the manifest.
-	if b.remembered('e', parentKey.PublicKey[:], childKey.PublicKey[:], parent.ID[:], r.ID[:]) {
+	// The two ids are enough to identify these signatures: the child's id covers the
+	// signatures themselves, and the two ids together determine the manifest.
+	if b.isInMemo('e', parentKey.PublicKey[:], childKey.PublicKey[:], parent.ID[:], r.ID[:]) {
 		return true
 	}
 	start := len(b.manifests)
@@ -113,33 +119,36 @@ func (c *chain) claimEdge(b *batch, position int) bool {
 	return true
 }
 
-func canWitness(key *api.Key) bool {
+// canCoSignAsThirdParty reports whether a key may co-sign for its deployer as a
+// whole. It must be unrevoked, and not limited to one system or tenant.
+func canCoSignAsThirdParty(key *api.Key) bool {
 	return !isRevoked(key) && key.SystemID == nil && key.TenantID == nil
 }
 
-// findWitnessKey has to try keys in turn, since a receipt does not say which a
-// witness used. The one that it used last comes first, so that a long chain
-// does not multiply the search.
-func (c *chain) findWitnessKey(name string, r *receipt.Receipt, manifest []byte, signature *receipt.Signature) *api.Key {
+// findThirdPartyKey returns the key with which a third-party co-signer signed the
+// manifest, or nil. A receipt names only the co-signer's deployer, so each of that
+// deployer's keys must be tried. The key that matched last is tried first, so that a
+// long chain does not repeat the whole search at every edge.
+func (c *chain) findThirdPartyKey(name string, r *receipt.Receipt, manifest []byte, signature *receipt.Signature) *api.Key {
 	if c.registry.Deployer(name).Suspended {
 		return nil
 	}
 	signedBy := func(key *api.Key) bool {
 		var valid [1]bool
-		if key != nil && canWitness(key) && inWindow(key, r.CreatedAt) {
+		if key != nil && canCoSignAsThirdParty(key) && inWindow(key, r.CreatedAt) {
 			c.Signatures.Verify([]sigcheck.Claim{{Key: (*[32]byte)(&key.PublicKey), Message: manifest, Signature: (*[64]byte)(signature)}}, valid[:])
 		}
 		return valid[0]
 	}
-	if last := c.lastWitnessKeys[name]; signedBy(last) {
+	if last := c.lastThirdPartyKeys[name]; signedBy(last) {
 		return last
 	}
 	for _, key := range c.registry.KeysOf(name) {
 		if signedBy(key) {
-			if c.lastWitnessKeys == nil {
-				c.lastWitnessKeys = map[string]*api.Key{}
+			if c.lastThirdPartyKeys == nil {
+				c.lastThirdPartyKeys = map[string]*api.Key{}
 			}
-			c.lastWitnessKeys[name] = key
+			c.lastThirdPartyKeys[name] = key
 			return key
 		}
 	}

@@ -7,7 +7,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checkExpectation is check 11.
+// checkExpectation requires the leaf of the main chain to be meant for this
+// consumer, to be a whole answer unless the consumer asked for something else, and
+// to match the request's expect member.
 func (c *chain) checkExpectation(position int) *fault {
 	if !c.isMain || position < len(c.receipts)-1 {
 		return nil
@@ -30,7 +32,7 @@ func (c *chain) checkExpectation(position int) *fault {
 	if c.follows(RulesV2) && c.Purpose <= Offline && leaf.IsPiece() && expect.BindingScope == nil {
 		return faultf(api.ExpectationFailed, "the leaf is a piece of a stream, not a whole output: set expect.binding_scope to %q if you read the stream piece by piece", receipt.PerNTokens)
 	}
-	if fault := c.checkDemands(leaf, expect); fault != nil || !c.follows(RulesV2) {
+	if fault := c.checkExpectedValues(leaf, expect); fault != nil || !c.follows(RulesV2) {
 		return fault
 	}
 	if fault := c.checkTenants(expect); fault != nil {
@@ -39,7 +41,8 @@ func (c *chain) checkExpectation(position int) *fault {
 	return c.checkSources(expect)
 }
 
-func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
+// checkExpectedValues compares the main chain with each value that expect gives.
+func (c *chain) checkExpectedValues(leaf *receipt.Receipt, expect *api.Expect) *fault {
 	if c.isPartial() && (expect.RootDeployer != nil || expect.Deployers != nil) {
 		return faultf(api.ExpectationFailed, "root_deployer and deployers cannot be checked on a chain that starts below its root")
 	}
@@ -47,7 +50,7 @@ func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
 	if leaf.Event != nil {
 		event = leaf.Event.Type
 	}
-	for _, demand := range [...]struct {
+	for _, expected := range [...]struct {
 		member string
 		want   *string
 		got    string
@@ -60,8 +63,8 @@ func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
 		{"tenant_id", expect.TenantID, leaf.Context.TenantID},
 		{"event", (*string)(expect.Event), string(event)},
 	} {
-		if demand.want != nil && (demand.got == "" || *demand.want != demand.got) {
-			return faultf(api.ExpectationFailed, "expect.%s is %q, but the chain has %q", demand.member, *demand.want, demand.got)
+		if expected.want != nil && (expected.got == "" || *expected.want != expected.got) {
+			return faultf(api.ExpectationFailed, "expect.%s is %q, but the chain has %q", expected.member, *expected.want, expected.got)
 		}
 	}
 	if expect.Deployers != nil {
@@ -78,8 +81,9 @@ func (c *chain) checkDemands(leaf *receipt.Receipt, expect *api.Expect) *fault {
 	return nil
 }
 
-// checkTenants stops a child from moving a chain to the tenant that is expected.
-// An ancestor that names no tenant serves all of them.
+// checkTenants requires the ancestors to agree with the expected tenant. Otherwise a
+// child could pass off another tenant's chain by naming the expected tenant itself.
+// An ancestor that names no tenant serves all tenants.
 func (c *chain) checkTenants(expect *api.Expect) *fault {
 	if expect.TenantID == nil {
 		return nil
@@ -92,7 +96,8 @@ func (c *chain) checkTenants(expect *api.Expect) *fault {
 	return nil
 }
 
-// checkSources holds the demands on deployers against joined receipts too.
+// checkSources applies the expected deployers to every receipt that the leaf was
+// built on, including those in joined chains.
 func (c *chain) checkSources(expect *api.Expect) *fault {
 	// Every source must be in allowed_deployers if that is given, which also
 	// satisfies deployers. The main chain has been compared with deployers already.
@@ -122,6 +127,8 @@ func (c *chain) checkSources(expect *api.Expect) *fault {
 	return nil
 }
 
+// deployerRuns returns the chain's deployers in order, with consecutive repeats
+// removed.
 func deployerRuns(receipts receipt.Chain) []string {
 	deployers := make([]string, len(receipts))
 	for i, r := range receipts {

@@ -11,50 +11,53 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Registry is the predicate's view of keys and policies. It must not change during a call.
+// Registry gives the checks the pinned keys and the deployer settings. Its answers
+// must not change during one call into this package.
 type Registry interface {
-	// Key returns nil for an id that was never pinned.
+	// Key returns the key with this id, or nil if it was never pinned.
 	Key(id receipt.KeyID) *api.Key
 	// KeysOf returns a deployer's keys, whatever their status.
 	KeysOf(deployer string) []*api.Key
-	// Deployer returns the default policy for a name that has none.
+	// Deployer returns a deployer's settings, or the defaults if it has none.
 	Deployer(name string) api.Deployer
 }
 
-// Facts are keys and policies outside the registry: an export of it, or the
-// part that one verdict rested on.
+// Facts are a copy of keys and deployer settings: either an export of the whole
+// registry, or the part of it that one verdict depended on.
 type Facts struct {
 	Keys      []*api.Key     `json:"keys"`
 	Deployers []api.Deployer `json:"deployers"`
 }
 
-// FactsFor returns all that judging the bundle can read from the registry, in
+// FactsFor returns everything that judging the bundle can read from the registry, in
 // a fixed order. Two registries that give equal facts give equal results.
 func FactsFor(bundle *receipt.Bundle, registry Registry) Facts {
 	keys := make([]*api.Key, 0, len(bundle.Chain))
 	names := make([]string, 0, len(bundle.Chain))
-	var witnesses []string
+	var thirdParties []string
 	for _, chain := range bundle.Chains() {
 		for position, r := range chain {
 			if r.Err() != nil {
 				continue
 			}
 			if key := registry.Key(r.KeyID); key != nil {
-				keys, names = append(keys, key), append(names, key.Deployer)
+				keys = append(keys, key)
+				names = append(names, key.Deployer)
 			}
 			if coSigners := r.ChainProof.CoSigners; position > 0 && len(coSigners) <= receipt.MaxCoSigners {
 				for _, name := range coSigners {
 					if name != r.Deployer && name != chain[position-1].Deployer {
-						witnesses = append(witnesses, name)
+						thirdParties = append(thirdParties, name)
 					}
 				}
 			}
 		}
 	}
-	for _, name := range distinct(witnesses) {
+	for _, name := range distinct(thirdParties) {
 		for _, key := range registry.KeysOf(name) {
-			if canWitness(key) {
-				keys, names = append(keys, key), append(names, name)
+			if canCoSignAsThirdParty(key) {
+				keys = append(keys, key)
+				names = append(names, name)
 			}
 		}
 	}
@@ -67,13 +70,15 @@ func FactsFor(bundle *receipt.Bundle, registry Registry) Facts {
 	return facts
 }
 
+// distinct sorts items in place, and returns them without repeats.
 func distinct[T cmp.Ordered](items []T) []T {
 	slices.Sort(items)
 	return slices.Compact(items)
 }
 
-// Digest covers every member that the predicate reads, in the facts' order.
-// Stored verdicts commit to it, so its encoding must not change.
+// Digest returns a hash of every field that the checks read, in the order in which
+// the facts are listed. Stored verdicts contain it, so its encoding must never
+// change.
 func (f Facts) Digest() receipt.Hash {
 	buf := make([]byte, 0, 1024)
 	buf = binary.BigEndian.AppendUint32(buf, uint32(len(f.Keys)))
@@ -88,7 +93,8 @@ func (f Facts) Digest() receipt.Hash {
 	return receipt.Sum(buf)
 }
 
-// appendTexts puts each text after its length, so that no two lists encode alike.
+// appendTexts appends each text after its length, so that no two lists have the same
+// encoding.
 func appendTexts(buf []byte, texts ...string) []byte {
 	for _, text := range texts {
 		buf = append(binary.BigEndian.AppendUint32(buf, uint32(len(text))), text...)
@@ -100,9 +106,10 @@ func timeText(t *time.Time) string {
 	if t == nil {
 		return ""
 	}
-	return stamp(t.UTC())
+	return formatTime(t.UTC())
 }
 
+// scopeText encodes a key's scope so that no scope differs from an empty one.
 func scopeText(name *string) string {
 	if name == nil {
 		return ""
@@ -117,9 +124,13 @@ func bit(set bool) byte {
 	return 0
 }
 
-// Registry indexes the facts for the predicate.
+// Registry returns a registry that holds just these facts.
 func (f Facts) Registry() Registry {
-	index := factsIndex{map[receipt.KeyID]*api.Key{}, map[string][]*api.Key{}, map[string]api.Deployer{}}
+	index := factsIndex{
+		keys:      map[receipt.KeyID]*api.Key{},
+		keysOf:    map[string][]*api.Key{},
+		deployers: map[string]api.Deployer{},
+	}
 	for _, key := range f.Keys {
 		index.keys[key.KeyID] = key
 		index.keysOf[key.Deployer] = append(index.keysOf[key.Deployer], key)

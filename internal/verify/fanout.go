@@ -7,35 +7,37 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A child is an edge under a parent that has max_children. Its entry marks it
-// as counted, and the parent's counter says how many are. The segments of a
-// stream share one entry, and so count as one child.
+// A child is a receipt whose parent sets max_children. Its entry records that it has
+// been counted, and the parent's counter holds how many children have been. All
+// segments of a stream share one entry, so a stream counts as one child.
 type child struct {
-	placed
+	positionedEntry
 	counter StateKey
 	limit   int64
 	segment *segmentClaims // nil if the child is no segment, and under RulesV1
 }
 
-// segmentClaims tell a stream's own segments from rivals: further receipts for
-// an index that is taken. Each rival is another child.
+// segmentClaims detect a rival segment: a second receipt for an index of the stream
+// that already has one. Each rival counts as another child, or a signer could get
+// around max_children by calling all its outputs one stream.
 type segmentClaims struct {
 	index Entry // holds the id of the first receipt at this index of the stream
 	seen  Entry // marks this receipt, so that a rival is counted only once
 }
 
+// childOf returns the replay state that counts r against its parent's max_children.
 func childOf(request *Request, parent, r *receipt.Receipt, chain, position int) child {
 	parentID := string(parent.ID[:])
-	mark := func(identity receipt.Hash) Entry {
+	markerFor := func(identity receipt.Hash) Entry {
 		return Entry{stateKey("child", parentID, string(identity[:])), string(identity[:]), parent.ExpiresAt}
 	}
-	own := mark(r.ID)
-	c := child{placed: placed{own, chain, position}, counter: stateKey("children", parentID), limit: *parent.MaxChildren}
+	own := markerFor(r.ID)
+	c := child{positionedEntry: positionedEntry{own, chain, position}, counter: stateKey("children", parentID), limit: *parent.MaxChildren}
 	if r.Segment == nil {
 		return c
 	}
 	stream := receipt.Sum(appendTexts(nil, "stream", r.Deployer, r.SystemID, r.Context.TenantID, r.Segment.SessionID, r.InstanceID))
-	c.Entry = mark(stream)
+	c.Entry = markerFor(stream)
 	if request.follows(RulesV2) {
 		indexKey := stateKey("segment", parentID, string(stream[:]), strconv.FormatInt(r.Segment.Index, 10))
 		c.segment = &segmentClaims{index: Entry{indexKey, own.Value, parent.ExpiresAt}, seen: own}
@@ -51,7 +53,8 @@ func (c *child) claims() []Entry {
 	return []Entry{c.Entry, c.segment.index, c.segment.seen}
 }
 
-// isNew reports whether the child adds to its parent's count, given what each key holds.
+// isNew reports whether accepting the child would raise its parent's count. valueOf
+// returns the current value of a key in the replay state.
 func (c *child) isNew(valueOf func(StateKey) string) bool {
 	if valueOf(c.Key) != c.Value {
 		return true
@@ -62,7 +65,9 @@ func (c *child) isNew(valueOf func(StateKey) string) bool {
 	return valueOf(c.segment.index.Key) != ""
 }
 
-// countChildren returns the counters as an accept would leave them, or the first child too many.
+// countChildren returns the parents' counters as an accept would leave them. If a
+// parent would exceed its limit, it returns the first child over the limit instead.
+// It does not change the state.
 func countChildren(state *State, children []child) (counters map[StateKey]Entry, excess *child) {
 	if len(children) == 0 {
 		return nil, nil
@@ -83,6 +88,7 @@ func countChildren(state *State, children []child) (counters map[StateKey]Entry,
 		if !ok {
 			counter = Entry{c.counter, state.value(c.counter), c.ExpiresAt}
 		}
+		// The leading zero makes a counter that does not exist yet read as 0.
 		count, err := strconv.ParseInt("0"+counter.Value, 10, 64)
 		if err != nil || count >= c.limit {
 			return nil, c

@@ -2,8 +2,9 @@ package verify
 
 import "github.com/verifierd/verifierd/receipt"
 
-// knownReceipts holds where each id and name first stands in the bundle. With
-// the auxiliary chains first, a receipt knows exactly those that stand before it.
+// knownReceipts maps each receipt id, instance id and system id to the ordinal of
+// the first receipt that has it. Ordinals count through the auxiliary chains and
+// then the main chain, so a receipt may refer to exactly those with a lower ordinal.
 type knownReceipts struct {
 	ids       map[receipt.Hash]int
 	instances map[string]int
@@ -33,7 +34,8 @@ func dropAt[K comparable](index map[K]int, key K, ordinal int) {
 	}
 }
 
-// knownIndex is built on first use: most chains refer to nothing.
+// knownIndex returns the index of the bundle's receipts. It is built on first use,
+// because most chains refer to no other receipt.
 func (j *judgement) knownIndex() *knownReceipts {
 	if j.known == nil {
 		j.known = newKnownReceipts()
@@ -54,8 +56,9 @@ func keepFirst[K comparable, V any](index map[K]V, key K, value V) {
 	}
 }
 
-// isKnown gives a partial chain the benefit of the doubt: the receipt may be
-// among its missing ancestors, which is checked when history is read.
+// isKnown reports whether a receipt before this position has the key. In a partial
+// chain it always reports true, because that receipt may be among the missing
+// ancestors. The reference is then checked when the stored history is read.
 func isKnown[K comparable](c *chain, position int, index map[K]int, key K) bool {
 	ordinal, ok := index[key]
 	return ok && ordinal < c.ordinal+position || c.isPartial()

@@ -6,10 +6,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A trace is the event receipts of one chain that share these.
+// A trace is the event receipts in one chain that have the same deployer and
+// instance. Each trace has its own turns, and a traceKey identifies it.
 type traceKey struct{ deployer, instance string }
 
-// checkLineage is check 10.
+// checkLineage requires the receipt's event to be a valid next step of its turn, and
+// everything in its depends_on to come earlier in the bundle.
 func (c *chain) checkLineage(position int) *fault {
 	r := c.receipts[position]
 	if r.Event != nil {

@@ -6,10 +6,13 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Memo remembers signatures that have verified, because ancestors recur. That
-// is arithmetic and never goes stale; nothing about the registry or the time
-// is remembered. It is a fixed 2 MiB in which a newcomer overwrites its slot.
-// The zero value is ready for concurrent use.
+// Memo is a cache of signatures that have been verified. It pays because many
+// requests share the same ancestors. An entry never goes stale, since it records
+// only that a signature is mathematically valid, and nothing about the registry or
+// the time.
+//
+// It takes a fixed 2 MiB: a new entry overwrites whatever is in its slot. The zero
+// value is empty, and is safe for concurrent use.
 type Memo struct {
 	rows [256]struct {
 		sync.Mutex

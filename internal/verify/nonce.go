@@ -5,7 +5,7 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checkNonce is check 12.
+// checkNonce requires the receipts of one chain to have distinct nonces.
 func (c *chain) checkNonce(position int) *fault {
 	if c.nonces == nil {
 		c.nonces = make(map[receipt.Nonce]int, len(c.receipts))

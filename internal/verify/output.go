@@ -10,9 +10,11 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Output is what the consumer holds for one position of the main chain.
-// A request lists them in order of position. Store only what RecordedOutputs
-// returns, since the plain digest of salted content is a secret.
+// Output is the content that the consumer holds for one position of the main chain.
+// A request must list its outputs in order of position.
+//
+// Store only what [Request.RecordedOutputs] returns, because the plain digest of
+// salted content would let a reader guess that content.
 type Output struct {
 	Position int `json:"position"`
 	// Salted means that SHA256 has been salted already, as in a stored verdict.
@@ -24,11 +26,12 @@ type Output struct {
 
 	// Salt is the salt that came with the output, if any.
 	Salt *receipt.Salt `json:"-"`
-	// Content is nil if only the digest is at hand. It serves to explain a mismatch.
+	// Content is the output's bytes, or nil if only the digest is known. It is used only
+	// to explain a mismatch.
 	Content []byte `json:"-"`
 }
 
-// OutputOf returns the output that has this content.
+// OutputOf returns the Output for this content. Nil content is an empty output.
 func OutputOf(position int, content []byte) Output {
 	if content == nil {
 		content = []byte{}
@@ -46,15 +49,17 @@ func (o *Output) matches(r *receipt.Receipt) bool {
 	return r.SignsOutput(o.SHA256, o.Salt)
 }
 
-// hasSalt reports whether any output came with a salt. One that does not match
-// may then be salted content that was sent for the wrong receipt.
+// hasSalt reports whether any output came with a salt. If so, an output that does
+// not match may be salted content that was sent for the wrong receipt, and its
+// digest must be treated as a secret.
 func (r *Request) hasSalt() bool {
 	return slices.ContainsFunc(r.Outputs, func(o Output) bool { return o.Salt != nil })
 }
 
-// RecordedOutputs returns the outputs as a verdict stores them. They give the
-// same result as the request's own, but are no help in guessing salted content.
-// Even a digest under a wrong salt is withheld, since that salt may be guessable.
+// RecordedOutputs returns the outputs in the form that a verdict stores. Judging
+// them gives the same result as judging the request's own outputs, but they do not
+// help anyone to guess salted content. Even a digest under a wrong salt is withheld,
+// because that salt may itself be guessable.
 func (r *Request) RecordedOutputs() []Output {
 	hasSalt := r.hasSalt()
 	recorded := make([]Output, len(r.Outputs))
@@ -72,7 +77,8 @@ func (r *Request) RecordedOutputs() []Output {
 	return recorded
 }
 
-// checkOutput is check 6.
+// checkOutput requires each output that the consumer gave to be the one that its
+// receipt signs. For Act and Offline, the leaf's output must be given.
 func (c *chain) checkOutput(position int) *fault {
 	if !c.isMain {
 		return nil
@@ -94,14 +100,15 @@ func (c *chain) checkOutput(position int) *fault {
 	return faultf(api.OutputMismatch, "%s", c.explainMismatch(output, r))
 }
 
-// explainMismatch never names a salt, or the digest of content that may be salted.
+// explainMismatch returns the detail for an output that does not match. Details are
+// stored, so it never includes a salt, or the digest of content that may be salted.
 func (c *chain) explainMismatch(output *Output, r *receipt.Receipt) string {
 	if r.OutputSalted && output.Salt == nil {
 		return "the receipt's output_hash is salted, but no salt was given: send the output_salt that the signer returned beside the bundle"
 	}
 	isSigned := func(content []byte) bool { return r.SignsOutput(receipt.Sum(content), output.Salt) }
-	if slip := findSlip(output.Content, isSigned); slip != "" {
-		return slip
+	if accident := explainAccident(output.Content, isSigned); accident != "" {
+		return accident
 	}
 	switch {
 	case r.OutputSalted:
@@ -112,8 +119,9 @@ func (c *chain) explainMismatch(output *Output, r *receipt.Receipt) string {
 	return fmt.Sprintf("the output's SHA-256 is %s, but the receipt signs %s", output.SHA256, r.OutputHash)
 }
 
-// findSlip names the everyday accident, if any, that turned the signed bytes into content.
-func findSlip(content []byte, isSigned func([]byte) bool) string {
+// explainAccident describes the common accident, such as changed line endings, that
+// turned the signed bytes into content. It returns "" if none fits.
+func explainAccident(content []byte, isSigned func([]byte) bool) string {
 	if content == nil {
 		return ""
 	}

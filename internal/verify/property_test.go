@@ -37,11 +37,14 @@ func drawTurn(t *rapid.T) []Edit {
 	for made := 0; made < calls || len(awaited) > 0; {
 		if made == calls || len(awaited) > 0 && rapid.Bool().Draw(t, "result next") {
 			i := rapid.IntRange(0, len(awaited)-1).Draw(t, "result")
-			steps, awaited = append(steps, Result(awaited[i])), slices.Delete(awaited, i, i+1)
+			steps = append(steps, Result(awaited[i]))
+			awaited = slices.Delete(awaited, i, i+1)
 			continue
 		}
 		id, decision := fmt.Sprint("call-", made), rapid.SampledFrom([]string{"allow", "deny"}).Draw(t, "decision")
-		if steps, made = append(steps, Call(id, decision)), made+1; decision == "allow" {
+		steps = append(steps, Call(id, decision))
+		made++
+		if decision == "allow" {
 			awaited = append(awaited, id)
 		}
 	}

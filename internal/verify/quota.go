@@ -1,18 +1,21 @@
 package verify
 
-// A Quota is an accept's use of something that only so many may use. Over all
-// accepts, no key has more distinct members than its limit.
+// A Quota records that an accept used something limited, such as one of a parent's
+// max_children. Key identifies the limited thing, and Member identifies its user.
+// Over all accepts, no Key may have more than Limit distinct members.
 type Quota struct {
 	Key, Member StateKey
 	Limit       int64
-	// Segment is set if Member is an index of a stream, and identifies the receipt
-	// there. The stream has a Quota of its own, so the index does not count as a
-	// member, but each distinct Segment after its first does.
+	// Segment is set if Member is an index of a stream, and identifies the receipt at
+	// that index. The stream as a whole has its own Quota, so the first Segment at an
+	// index does not count. Each further distinct Segment counts as a member.
 	Segment StateKey
 }
 
-// Quotas returns the leaf, which one verdict may consume, and each edge whose
-// parent limits its children. An audit adds them up without any replay state.
+// Quotas returns the quota of the leaf, which only one verdict may spend, and the
+// quotas of the edges whose parents limit their children. An audit adds them up to
+// check replay decisions without the replay state. Do not call it for a deposit,
+// which spends no leaf.
 func (s *Spend) Quotas() (leaf Quota, children []Quota) {
 	for i := range s.children {
 		c := &s.children[i]

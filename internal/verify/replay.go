@@ -11,13 +11,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Spend is what a request that passed checks 1 to 12 would write to the replay
-// state, and so all that check 13 reads from it.
+// Spend lists the replay state that a request would write if it were accepted. That
+// is also all the state that the replay check reads. Make one only for a request
+// that has passed the stateless checks.
 type Spend struct {
 	limits  Limits
 	request *Request
 
-	nonces      []placed
+	nonces      []positionedEntry
 	consumed    *Entry // nil for a deposit, which binds nonces only
 	idempotency *Entry
 	stream      *streamStep
@@ -25,19 +26,21 @@ type Spend struct {
 	retained    []Entry // one for each output, if the request retains them and can be retried
 }
 
-// placed is an entry that the receipt at one place in the bundle needs.
-type placed struct {
+// A positionedEntry is an entry together with the receipt that needs it, so that a
+// rejection can point to that receipt.
+type positionedEntry struct {
 	Entry
 	chain, position int
 }
 
-// Spend prepares check 13 for the verdict with this id. The idempotency key may be empty.
+// Spend prepares the replay check for a request, which will be recorded as the
+// verdict with this id. The idempotency key may be empty.
 func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey string) *Spend {
-	s := &Spend{limits: v.Limits, request: request, nonces: make([]placed, 0, len(request.Bundle.Chain))}
+	s := &Spend{limits: v.Limits, request: request, nonces: make([]positionedEntry, 0, len(request.Bundle.Chain))}
 	for index, chain := range request.Bundle.Chains() {
 		for position, r := range chain {
 			binding := Entry{stateKey("nonce", string(r.KeyID[:]), string(r.Nonce[:])), string(r.ID[:]), r.ExpiresAt}
-			s.nonces = append(s.nonces, placed{binding, index, position})
+			s.nonces = append(s.nonces, positionedEntry{binding, index, position})
 			if position > 0 && chain[position-1].MaxChildren != nil && request.Purpose != Deposit {
 				s.children = append(s.children, childOf(request, chain[position-1], r, index, position))
 			}
@@ -57,8 +60,9 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 	return s
 }
 
-// NoteRetained makes the spend remember which outputs were retained with it. A
-// retry can then add an output, but cannot bring back one that has been erased.
+// NoteRetained records in the replay state which outputs are retained with this
+// request. A retry can then retain a further output, but cannot bring back one that
+// has been erased since. It does nothing without an idempotency key.
 func (s *Spend) NoteRetained() {
 	if s.idempotency == nil {
 		return
@@ -81,7 +85,8 @@ func (s *Spend) claimRetained(state *State) (added []Output) {
 	return added
 }
 
-// Claims yields the entries that an accept writes once, possibly with repeats.
+// Claims yields the write-once entries that an accept adds to the replay state. It
+// may yield an entry more than once.
 func (s *Spend) Claims() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		for i := range s.nonces {
@@ -109,7 +114,8 @@ func (s *Spend) Claims() iter.Seq[Entry] {
 	}
 }
 
-// Positions returns the keys of the state that an accept moves, possibly with repeats.
+// Positions returns the keys of the entries that an accept updates: the parents'
+// child counters and the stream position. It may return a key more than once.
 func (s *Spend) Positions() (keys []StateKey) {
 	for i := range s.children {
 		keys = append(keys, s.children[i].counter)
@@ -120,8 +126,9 @@ func (s *Spend) Positions() (keys []StateKey) {
 	return keys
 }
 
-// IdempotencyClaim returns the key of the idempotency claim, if there is one.
-// Unlike other claims, it lapses the moment that it expires.
+// IdempotencyClaim returns the key of the idempotency claim, if there is one. Other
+// claims count until they are pruned, but the caller must ignore this one as soon as
+// it has expired.
 func (s *Spend) IdempotencyClaim() (StateKey, bool) {
 	if s.idempotency == nil {
 		return StateKey{}, false
@@ -129,42 +136,49 @@ func (s *Spend) IdempotencyClaim() (StateKey, bool) {
 	return s.idempotency.Key, true
 }
 
-// Outcome is what check 13 found. The zero value accepts nothing.
+// Outcome is the result of the replay check. The zero value is a rejection.
 type Outcome struct {
 	Kind OutcomeKind
-	// Rejection is set with Rejected.
+	// Rejection is the failure, if Kind is Rejected.
 	Rejection Result
-	// FirstVerdict is the earlier accept, with Retried and with nonce_replayed.
+	// FirstVerdict is the id of the earlier accept of this leaf. It is set if Kind is
+	// Retried, or if the reason for the rejection is nonce_replayed.
 	FirstVerdict uuid.UUID
-	// NewlyRetained are, with Retried, the outputs that only this attempt retains.
+	// NewlyRetained lists, if Kind is Retried, the outputs that this attempt retains and
+	// no earlier attempt did.
 	NewlyRetained []Output
 }
 
-// OutcomeKind tells the outcomes apart.
+// OutcomeKind is the kind of an Outcome.
 type OutcomeKind int
 
 const (
-	// Rejected is a failure of check 13.
+	// Rejected means that the request failed the replay check.
 	Rejected OutcomeKind = iota
-	// Accepted means that the state now holds the spend.
+	// Accepted means that the request passed, and the state now includes its spend.
 	Accepted
-	// Retried is the same leaf under the same idempotency key as an earlier accept.
+	// Retried means that this leaf was accepted before under the same idempotency key.
 	Retried
-	// KeyReused is an idempotency key under which another leaf was accepted.
+	// KeyReused means that another leaf was accepted under this idempotency key.
 	KeyReused
-	// BelowFloor means that state which the request needs may have been pruned.
-	// Judging it again with the floor says which receipt has expired.
+	// BelowFloor means that a receipt expires by the prune floor, so state that the
+	// check needs may be gone. To learn which receipt, judge the request again with
+	// its Floor set.
 	BelowFloor
 )
 
-// Decide runs check 13, and writes to the state only on an accept, or for a retry's NewlyRetained.
+// Decide runs the replay check. The caller must have loaded into state the stored
+// value of every key in Claims and Positions. On an accept, Decide writes the spend
+// to state. On a retry it writes only the claims for NewlyRetained, and otherwise it
+// writes nothing.
 func (s *Spend) Decide(state *State) Outcome {
 	if s.request.Purpose != Deposit && s.expiresBy(state.Floor) {
 		return Outcome{Kind: BelowFloor}
 	}
-	keyHolds := ""
+	leafUnderKey := ""
 	if s.idempotency != nil {
-		if keyHolds = state.value(s.idempotency.Key); keyHolds != "" && keyHolds != s.idempotency.Value {
+		leafUnderKey = state.value(s.idempotency.Key)
+		if leafUnderKey != "" && leafUnderKey != s.idempotency.Value {
 			return Outcome{Kind: KeyReused}
 		}
 	}
@@ -173,7 +187,7 @@ func (s *Spend) Decide(state *State) Outcome {
 		return Outcome{Rejection: f.at(conflict.chain, conflict.position)}
 	}
 	if s.consumed != nil {
-		if refusal, refused := s.checkLeaf(state, keyHolds != ""); refused {
+		if refusal, refused := s.checkLeaf(state, leafUnderKey != ""); refused {
 			return refusal
 		}
 	}
@@ -195,6 +209,7 @@ func (s *Spend) Decide(state *State) Outcome {
 	return Outcome{Kind: Accepted}
 }
 
+// expiresBy reports whether any receipt in the bundle expires at or before floor.
 func (s *Spend) expiresBy(floor time.Time) bool {
 	for i := range s.nonces {
 		if !floor.Before(s.nonces[i].ExpiresAt) {
@@ -204,8 +219,13 @@ func (s *Spend) expiresBy(floor time.Time) bool {
 	return false
 }
 
-func (s *Spend) findNonceConflict(state *State) *placed {
-	var presented map[StateKey]string // within one chain, check 12 has seen to it
+// findNonceConflict returns the first receipt whose key and nonce belong to another
+// receipt, either in the replay state or in this bundle. It returns nil if there is
+// none.
+func (s *Spend) findNonceConflict(state *State) *positionedEntry {
+	// The nonce check has already ruled out conflicts within one chain, so this map is
+	// needed only if the bundle has several.
+	var presented map[StateKey]string
 	if len(s.request.Bundle.AuxiliaryChains) > 0 {
 		presented = make(map[StateKey]string, len(s.nonces))
 	}
@@ -223,9 +243,13 @@ func (s *Spend) findNonceConflict(state *State) *placed {
 	return nil
 }
 
+// checkLeaf refuses a leaf that this consumer has spent, that a restore may have
+// forgotten, or that is out of order in its stream. sameKey says that the leaf was
+// accepted under the request's idempotency key, which makes the request a retry.
 func (s *Spend) checkLeaf(state *State, sameKey bool) (refusal Outcome, refused bool) {
 	chain := s.request.Bundle.Chain
-	var f *fault
+	reject := func(f *fault) Result { return f.at(receipt.MainChain, len(chain)-1) }
+
 	if first := state.value(s.consumed.Key); first != "" {
 		copy(refusal.FirstVerdict[:], first)
 		if sameKey {
@@ -233,15 +257,17 @@ func (s *Spend) checkLeaf(state *State, sameKey bool) (refusal Outcome, refused 
 			refusal.NewlyRetained = s.claimRetained(state)
 			return refusal, true
 		}
-		f = faultf(api.NonceReplayed, "this consumer already accepted this output, in verdict %s", refusal.FirstVerdict)
-	} else if !state.RestoredAt.IsZero() && chain.Leaf().CreatedAt.Before(state.RestoredAt.Add(s.limits.Leeway)) {
-		f = faultf(api.PredatesRestore, "the database was restored from a backup at %s, and an accept of this leaf may have been lost: have it signed anew", stamp(state.RestoredAt))
-	} else if s.stream != nil {
-		f = s.stream.follows(state.value(s.stream.Key))
+		refusal.Rejection = reject(faultf(api.NonceReplayed, "this consumer already accepted this output, in verdict %s", refusal.FirstVerdict))
+		return refusal, true
 	}
-	if f == nil {
-		return refusal, false
+	if !state.RestoredAt.IsZero() && chain.Leaf().CreatedAt.Before(state.RestoredAt.Add(s.limits.Leeway)) {
+		f := faultf(api.PredatesRestore, "the database was restored from a backup at %s, and an accept of this leaf may have been lost: have it signed anew", formatTime(state.RestoredAt))
+		return Outcome{Rejection: reject(f)}, true
 	}
-	refusal.Rejection = f.at(receipt.MainChain, len(chain)-1)
-	return refusal, true
+	if s.stream != nil {
+		if f := s.stream.checkOrder(state.value(s.stream.Key)); f != nil {
+			return Outcome{Rejection: reject(f)}, true
+		}
+	}
+	return Outcome{}, false
 }

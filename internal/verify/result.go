@@ -5,12 +5,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Result is what the predicate found. The zero value rejects.
+// Result is the outcome of the stateless checks. The zero value is a rejection.
 type Result struct {
 	Valid bool
 
-	// Reason, Position and Detail describe the first failure. Auxiliary is the
-	// index of its chain, or nil for the main one.
+	// Reason, Position and Detail describe the first failure. Auxiliary is the index of
+	// the auxiliary chain in which it occurred, or nil for the main chain.
 	Reason    api.Reason
 	Position  int
 	Auxiliary *int
@@ -20,16 +20,18 @@ type Result struct {
 	OutputChecked bool
 	// Consents has one entry for each receipt of a valid main chain.
 	Consents []api.Consent
-	// Witnesses are the witness signatures that were found to hold.
+	// Witnesses lists the third-party co-signatures that were found to be valid.
 	Witnesses []Witness
 }
 
-// Witness says which key a witness approved a receipt with. Receipts name only its deployer.
+// Witness records the key with which a third-party co-signer approved a receipt. The
+// receipt itself names only that co-signer's deployer.
 type Witness struct {
 	KeyID     receipt.KeyID `json:"key_id"`
 	ReceiptID receipt.Hash  `json:"receipt_id"`
 }
 
+// at returns the rejection for a fault at a position of the chain with this index.
 func (f *fault) at(index, position int) Result {
 	result := Result{Reason: f.reason, Position: position, Detail: f.detail}
 	if index != receipt.MainChain {
@@ -38,7 +40,7 @@ func (f *fault) at(index, position int) Result {
 	return result
 }
 
-// Report puts the result as the API gives it.
+// Report returns the result in the API's form. Pass the bundle that was judged.
 func (r *Result) Report(bundle *receipt.Bundle) api.Report {
 	report := api.Report{
 		Valid: r.Valid, Reason: r.Reason, Auxiliary: r.Auxiliary, Detail: r.Detail,
@@ -60,7 +62,8 @@ func (r *Result) Report(bundle *receipt.Bundle) api.Report {
 	return report
 }
 
-// Failed returns the receipt at which a rejection occurred.
+// Failed returns the receipt that was rejected. Call it only on a rejection, with
+// the bundle that was judged.
 func (r *Result) Failed(bundle *receipt.Bundle) *receipt.Receipt {
 	if r.Auxiliary != nil {
 		return bundle.AuxiliaryChains[*r.Auxiliary][r.Position]

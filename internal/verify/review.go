@@ -7,62 +7,70 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// review is Deposit for any stretch of a stored chain, whatever its designs.
+// review is the purpose of [Verifier.Review]. It is like Deposit, but allows any
+// part of a stored chain, whatever designs its receipts use.
 const review = Deposit + 1
 
-// Finding is what a review makes of one receipt.
+// Finding is the result of reviewing one receipt.
 type Finding struct {
-	// Reason is that of its first failing check, or empty if it holds.
+	// Reason comes from the first check that the receipt fails, and is empty if it
+	// passes them all.
 	Reason api.Reason
 	Detail string
-	// Intact means that it would hold had no key been revoked and no deployer suspended.
+	// Intact means that the receipt would pass if no key were revoked and no deployer
+	// were suspended.
 	Intact bool
-	// Linked means the same of checks 1 to 9 alone, which tie it to its parent.
+	// Linked is like Intact, but covers only the checks that tie a receipt to its
+	// parent: those up to and including the lifecycle check.
 	Linked bool
 }
 
-// MaySign reports whether a key's window and scope cover the receipt.
+// MaySign reports whether the key was valid when the receipt was created, and covers
+// its system and tenant. It does not consider revocation.
 func MaySign(key *api.Key, r *receipt.Receipt) bool {
 	return inWindow(key, r.CreatedAt) && inScope(key, r)
 }
 
-// Review judges each receipt of the main chain on its own, expiry aside, where
-// Judge stops at the first failure. The receipts must be well formed. The chain
-// may start below its root; what needs the missing ancestors is then not checked.
+// Review returns a finding for each receipt of the main chain. Unlike Judge, it
+// continues after a failure, and it ignores expiry. The receipts must be well
+// formed. The chain may start below its root, and the rules that need the missing
+// ancestors are then skipped.
 func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Time) []Finding {
 	request := &Request{Purpose: review, Bundle: bundle, Now: now}
-	faults, inBranch := v.faultsOf(request, registry)
+	faults, auxiliaryFault := v.faultsOf(request, registry)
 	findings := make([]Finding, len(faults))
-	var pardonedFaults []*fault
+	var faultsWithoutRevocations []*fault
 	for position, f := range faults {
 		if f == nil {
 			findings[position] = Finding{Intact: true, Linked: true}
 			continue
 		}
-		if pardonedFaults == nil {
-			pardonedFaults, _ = v.faultsOf(request, pardoned{registry})
+		if faultsWithoutRevocations == nil {
+			faultsWithoutRevocations, _ = v.faultsOf(request, withoutRevocations{registry})
 		}
-		remaining := pardonedFaults[position]
+		remaining := faultsWithoutRevocations[position]
 		intact := remaining == nil
 		linked := intact || remaining.reason == api.LineageInvalid || remaining.reason == api.NonceDuplicate
-		if intact && inBranch != nil && (f.reason == api.LineageInvalid || f.reason == api.LifecycleInvalid) {
-			f = faultf(inBranch.reason, "a branch that the receipt rests on no longer holds: %s", inBranch.detail)
+		if intact && auxiliaryFault != nil && (f.reason == api.LineageInvalid || f.reason == api.LifecycleInvalid) {
+			f = faultf(auxiliaryFault.reason, "a branch that the receipt rests on no longer holds: %s", auxiliaryFault.detail)
 		}
 		findings[position] = Finding{Reason: f.reason, Detail: f.detail, Intact: intact, Linked: linked}
 	}
 	return findings
 }
 
-// faultsOf returns a fault or nil for each position of the main chain, and the
-// first fault in an auxiliary chain. Of those, only what holds becomes known.
-func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*fault, inBranch *fault) {
+// faultsOf returns a fault or nil for each position of the main chain, and the first
+// fault in any auxiliary chain. Later receipts may refer only to the part of an
+// auxiliary chain that comes before its first fault.
+func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*fault, auxiliaryFault *fault) {
 	j := &judgement{Verifier: v, Request: request, registry: registry, known: newKnownReceipts()}
 	for index, receipts := range request.Bundle.Chains() {
 		c := j.newChain(index, receipts)
 		for position, r := range receipts {
 			j.known.add(r, c.ordinal+position)
 		}
-		if faults = c.firstFaults(); c.isMain {
+		faults = c.firstFaults()
+		if c.isMain {
 			break
 		}
 		var broken *fault
@@ -74,17 +82,19 @@ func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*faul
 				j.known.forget(r, c.ordinal+position)
 			}
 		}
-		if inBranch == nil {
-			inBranch = broken
+		if auxiliaryFault == nil {
+			auxiliaryFault = broken
 		}
 	}
-	return faults, inBranch
+	return faults, auxiliaryFault
 }
 
-// noKey stands in for a key that is not pinned. It is no point of the curve, so nothing verifies under it.
+// noKey stands in for a key that is not pinned, so that later checks can run. It is
+// not a point on the curve, so no signature is valid under it.
 var noKey = &api.Key{PublicKey: api.PublicKey{2}}
 
-// firstFaults also runs the checks on a receipt that has failed, since they carry state to the next.
+// firstFaults returns the first fault of each receipt. It keeps running the checks
+// on a receipt that has failed, because they build up state for the next receipt.
 func (c *chain) firstFaults() []*fault {
 	faults := make([]*fault, len(c.receipts))
 	for position := range c.keys {
@@ -100,10 +110,11 @@ func (c *chain) firstFaults() []*fault {
 	return faults
 }
 
-// pardoned is a registry in which nothing is revoked or suspended.
-type pardoned struct{ Registry }
+// withoutRevocations is a view of a registry in which no key is revoked and no
+// deployer is suspended.
+type withoutRevocations struct{ Registry }
 
-func pardon(key *api.Key) *api.Key {
+func unrevoked(key *api.Key) *api.Key {
 	if key == nil || !isRevoked(key) {
 		return key
 	}
@@ -112,17 +123,17 @@ func pardon(key *api.Key) *api.Key {
 	return &active
 }
 
-func (p pardoned) Key(id receipt.KeyID) *api.Key { return pardon(p.Registry.Key(id)) }
+func (p withoutRevocations) Key(id receipt.KeyID) *api.Key { return unrevoked(p.Registry.Key(id)) }
 
-func (p pardoned) KeysOf(deployer string) (keys []*api.Key) {
+func (p withoutRevocations) KeysOf(deployer string) (keys []*api.Key) {
 	for _, key := range p.Registry.KeysOf(deployer) {
-		keys = append(keys, pardon(key))
+		keys = append(keys, unrevoked(key))
 	}
 	return keys
 }
 
-func (p pardoned) Deployer(name string) api.Deployer {
-	policy := p.Registry.Deployer(name)
-	policy.Suspended = false
-	return policy
+func (p withoutRevocations) Deployer(name string) api.Deployer {
+	settings := p.Registry.Deployer(name)
+	settings.Suspended = false
+	return settings
 }

@@ -1,19 +1,19 @@
 package verify
 
-// Rules is a version of the predicate. Each verdict records the version that
-// gave it, and is only ever judged again by that version. A change that could
-// alter the result for any request therefore needs a new one.
+// Rules is a version of the checks. Each verdict records the version that produced
+// it, and an audit recomputes it with that same version. Any change that could alter
+// the result of some request therefore needs a new version.
 type Rules int
 
 const (
-	// RulesV1 gave the verdicts that record no version.
+	// RulesV1 produced the verdicts that record no version.
 	RulesV1 Rules = 1
-	// RulesV2 adds salted outputs, and demands on joined sources and on the
-	// tenants of ancestors. It refuses a piece of a stream that was not asked
-	// for, and counts rival segments as separate children.
+	// RulesV2 adds salted outputs, and applies expectations to joined sources and to the
+	// tenants of ancestors. It rejects a piece of a stream unless the consumer asked for
+	// one, and counts rival segments as separate children.
 	RulesV2 Rules = 2
 
-	// CurrentRules gives new verdicts.
+	// CurrentRules is the version that new verdicts use.
 	CurrentRules = RulesV2
 )
 

@@ -7,7 +7,7 @@ import (
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 )
 
-// edgeScenes cover checks 7 and 8.
+// edgeScenes cover the ancestry and co-signer checks.
 var edgeScenes = scenes{
 	"each design in each version, in one chain": func(s *scene) {
 		var leaf *Receipt

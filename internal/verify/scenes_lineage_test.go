@@ -27,7 +27,7 @@ func breaksTrace(steps ...Edit) func(*scene) {
 	return func(s *scene) { s.rejects(s.under(nil, steps...).Request(), api.LineageInvalid, len(steps)-1) }
 }
 
-// lineageScenes cover checks 9 and 10, auxiliary chains and leaf events.
+// lineageScenes cover the lifecycle and lineage checks, auxiliary chains and leaf events.
 var lineageScenes = scenes{
 	"new, with other members set": func(s *scene) {
 		for _, edit := range []Edit{

@@ -16,7 +16,8 @@ const (
 	awkward  = "é 日本 😀 <&> \u2028 \u007f"
 )
 
-// receiptScenes cover checks 1 to 6, 11 and 12.
+// receiptScenes cover the form, key, revocation, signature, validity, output,
+// expectation and nonce checks.
 var receiptScenes = scenes{
 	"text outside ASCII, in both versions": func(s *scene) {
 		s.accepts(s.across(dag, Set("system_id", awkward)).Request(), cosigned, cosigned)

@@ -19,7 +19,7 @@ func (w *world) stream(parent *Receipt, session string, length int, edits ...Edi
 	return segments
 }
 
-// stateScenes cover check 13.
+// stateScenes cover the replay check.
 var stateScenes = scenes{
 	"each consumer accepts a leaf once": func(s *scene) {
 		leaf := s.under(s.root(), All())

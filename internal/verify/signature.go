@@ -9,7 +9,7 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checkSignature is check 4.
+// checkSignature requires the receipt's signature to be valid under its key.
 func (c *chain) checkSignature(position int) *fault {
 	for position >= len(c.signatures) {
 		c.signatures = c.verifyAhead(c.signatures, (*chain).claimSignature)
@@ -17,7 +17,9 @@ func (c *chain) checkSignature(position int) *fault {
 	if c.signatures[position] {
 		return nil
 	}
-	r, other := c.receipts[position], receipt.V2
+	// Signing the other version's canonical bytes is a common mistake, so name it.
+	r := c.receipts[position]
+	other := receipt.V2
 	if r.SchemaVersion == receipt.V2 {
 		other = receipt.V2JCS
 	}
@@ -27,23 +29,27 @@ func (c *chain) checkSignature(position int) *fault {
 	return faultf(api.SignatureInvalid, "the signature does not verify under key %s: the payload was changed after signing, or another key signed it", r.KeyID)
 }
 
+// claimSignature adds the receipt's own signature to the batch. It returns false if
+// the receipt has no pinned key.
 func (c *chain) claimSignature(b *batch, position int) bool {
 	r, key := c.receipts[position], c.keys[position]
 	if key == nil {
 		return false
 	}
-	if !b.remembered('s', key.PublicKey[:], r.ID[:], r.Signature[:]) {
+	if !b.isInMemo('s', key.PublicKey[:], r.ID[:], r.Signature[:]) {
 		b.claim(key, r.SignedBytes(), &r.Signature)
 	}
 	return true
 }
 
-// lookahead is how many receipts share one call of the signature checker. More
-// would save little, and a forged receipt would cost more before it is found.
+// lookahead is how many receipts have their signatures verified in one batch. A
+// larger batch would save little, and would waste more work on a forged chain.
 const lookahead = 16
 
-// verifyAhead extends verified by the next positions. The function adds the
-// signatures that one position needs, or returns false if it cannot hold.
+// verifyAhead verifies the signatures of the next lookahead positions in one batch,
+// and appends a result for each position to verified. The function add puts one
+// position's signatures in the batch, or returns false if that position fails
+// without any being verified.
 func (c *chain) verifyAhead(verified []bool, add func(c *chain, b *batch, position int) bool) []bool {
 	b := batches.Get().(*batch)
 	defer b.release()
@@ -52,17 +58,18 @@ func (c *chain) verifyAhead(verified []bool, add func(c *chain, b *batch, positi
 		verified = make([]bool, 0, len(c.receipts))
 	}
 	from := len(verified)
-	for b.position = from; b.position < min(from+lookahead, len(c.receipts)); b.position++ {
-		verified = append(verified, add(c, b, b.position))
+	for position := from; position < min(from+lookahead, len(c.receipts)); position++ {
+		b.position = position
+		verified = append(verified, add(c, b, position))
 	}
 	valid := b.valid[:len(b.claims)]
 	c.Signatures.Verify(b.claims, valid)
 	for i, position := range b.owners {
 		verified[position] = verified[position] && valid[i]
 	}
-	for _, news := range b.unknown {
-		if verified[news.position] {
-			c.Memo.add(news.fingerprint)
+	for _, entry := range b.notInMemo {
+		if verified[entry.position] {
+			c.Memo.add(entry.fingerprint)
 		}
 	}
 	return verified
@@ -71,11 +78,11 @@ func (c *chain) verifyAhead(verified []bool, add func(c *chain, b *batch, positi
 // A batch collects the signatures of several positions.
 type batch struct {
 	memo      *Memo
-	position  int // being added
+	position  int // the position whose signatures are being added
 	claims    []sigcheck.Claim
 	owners    []int // the position of each claim
 	valid     [2 * lookahead]bool
-	unknown   []positionFingerprint
+	notInMemo []positionFingerprint
 	manifests []byte
 }
 
@@ -88,7 +95,10 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) release() {
 	clear(b.claims)
-	b.claims, b.owners, b.unknown, b.manifests = b.claims[:0], b.owners[:0], b.unknown[:0], b.manifests[:0]
+	b.claims = b.claims[:0]
+	b.owners = b.owners[:0]
+	b.notInMemo = b.notInMemo[:0]
+	b.manifests = b.manifests[:0]
 	batches.Put(b)
 }
 
@@ -97,9 +107,10 @@ func (b *batch) claim(key *api.Key, message []byte, signature *receipt.Signature
 	b.owners = append(b.owners, b.position)
 }
 
-// remembered reports whether this position's signatures have verified before.
-// The parts, of fixed sizes, must determine every key, message and signature.
-func (b *batch) remembered(kind byte, parts ...[]byte) bool {
+// isInMemo reports whether the current position's signatures have been verified
+// before. If not, they are added to the memo once they prove valid. The parts must
+// have fixed sizes, and together must determine every key, message and signature.
+func (b *batch) isInMemo(kind byte, parts ...[]byte) bool {
 	if b.memo == nil {
 		return false
 	}
@@ -111,6 +122,6 @@ func (b *batch) remembered(kind byte, parts ...[]byte) bool {
 	if b.memo.has(fingerprint) {
 		return true
 	}
-	b.unknown = append(b.unknown, positionFingerprint{b.position, fingerprint})
+	b.notInMemo = append(b.notInMemo, positionFingerprint{b.position, fingerprint})
 	return false
 }

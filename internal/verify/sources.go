@@ -6,13 +6,13 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Sources returns the receipts that the leaf was built on: the main chain, and
-// every receipt that it reaches through parent links and depends_on. Each comes
-// once, in the order of the bundle, and so after all that it rests on. The
-// caller must not change the slice.
+// Sources returns the receipts that the leaf was built on: the main chain, and every
+// receipt that it reaches through parent links and depends_on. Each appears once, in
+// the order of the bundle, and so after everything that it depends on. The caller
+// must not change the slice.
 //
-// It takes linear time. It is complete only for a bundle that passes the lineage
-// check, in which a receipt depends only on those that stand before it.
+// It takes linear time. The list is complete only for a bundle that passes the
+// lineage check, in which a receipt depends only on earlier receipts.
 func Sources(bundle *receipt.Bundle) []*receipt.Receipt {
 	if len(bundle.AuxiliaryChains) == 0 {
 		return bundle.Chain

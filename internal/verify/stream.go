@@ -8,13 +8,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A streamStep moves one consumer's place in a session on by one segment.
-// The place is "final", or the index that comes next and a digest of all else
-// that the next segment must show.
+// A streamStep advances one consumer's position in a stream by one segment, and its
+// Entry holds the new position. A position is "" before the first segment and
+// "final" after the last. In between, it is the next index and a digest of the prev,
+// the parent and the instance that the next segment must have.
 type streamStep struct {
 	Entry
 	index int64
-	from  string // the place at which this segment comes next
+	from  string // the position that the consumer must be at to accept this segment
 }
 
 const streamEnded = "final"
@@ -26,29 +27,31 @@ func newStreamStep(request *Request, limits Limits) *streamStep {
 	if len(chain) > 1 {
 		parent = chain[len(chain)-2].ID
 	}
-	place := func(index int64, prev receipt.Hash) string {
+	positionAt := func(index int64, prev receipt.Hash) string {
 		sum := receipt.Sum(appendTexts(nil, string(prev[:]), string(parent[:]), leaf.InstanceID))
 		return strconv.FormatInt(index, 10) + " " + string(sum[:])
 	}
 	key := stateKey("session", request.Consumer, leaf.Deployer, leaf.SystemID, leaf.Context.TenantID, segment.SessionID)
 	step := &streamStep{Entry: Entry{key, streamEnded, request.Now.Add(limits.MaxLifetime)}, index: segment.Index}
 	if !segment.Final {
-		step.Value = place(segment.Index+1, leaf.ID)
+		step.Value = positionAt(segment.Index+1, leaf.ID)
 	}
 	if segment.Prev != nil {
-		step.from = place(segment.Index, *segment.Prev)
+		step.from = positionAt(segment.Index, *segment.Prev)
 	}
 	return step
 }
 
-func (s *streamStep) follows(place string) *fault {
-	next, _, _ := strings.Cut(place, " ")
+// checkOrder returns a fault unless this segment is the next one at the consumer's
+// current position.
+func (s *streamStep) checkOrder(position string) *fault {
+	next, _, _ := strings.Cut(position, " ")
 	switch {
-	case place == s.from:
+	case position == s.from:
 		return nil
-	case place == "":
+	case position == "":
 		return faultf(api.SegmentOutOfOrder, "this is segment %d, but this consumer has not accepted segment 0 of the session", s.index)
-	case place == streamEnded:
+	case position == streamEnded:
 		return faultf(api.SegmentOutOfOrder, "this consumer has already accepted the session's final segment")
 	case next != strconv.FormatInt(s.index, 10):
 		return faultf(api.SegmentOutOfOrder, "this is segment %d, but segment %s comes next", s.index, next)

@@ -1,9 +1,13 @@
-// Package verify is the predicate: it decides whether a chain is accepted.
+// Package verify is the predicate: the rules that decide whether a bundle of
+// receipts is accepted.
 //
-// It is pure. It reads no clock and does no I/O, so the server, the offline
-// command and the auditor all get the same result from the same inputs.
-// Judge runs checks 1 to 12; Spend.Decide runs check 13 on state that the
-// caller has read.
+// A decision has two parts. [Verifier.Judge] runs the stateless checks, which need
+// only the request and the registry. If they pass, [Verifier.Spend] lists the replay
+// state that the request touches, the caller loads that state, and [Spend.Decide]
+// runs the replay check on it. docs/protocol.md specifies each check.
+//
+// The package reads no clock and does no I/O. The server, the offline command and
+// the auditor therefore all get the same result from the same inputs.
 package verify
 
 import (
@@ -16,8 +20,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// checks is the predicate in its order. Each covers a whole chain, root first,
-// before the next begins, and may rely on those before it.
+// checks lists the stateless checks in the protocol's order. Each check runs on a
+// whole chain, root first, before the next begins, so it may assume that the earlier
+// checks passed.
 var checks = []check{
 	(*chain).checkForm,
 	(*chain).checkKey,
@@ -33,9 +38,11 @@ var checks = []check{
 	(*chain).checkNonce,
 }
 
-// A check judges the receipt at one position, and returns nil if it holds.
+// A check examines the receipt at one position of a chain. It returns nil if the
+// receipt passes.
 type check func(c *chain, position int) *fault
 
+// A fault is a failed check: a reason for programs, and a detail for people.
 type fault struct {
 	reason api.Reason
 	detail string
@@ -45,32 +52,36 @@ func faultf(reason api.Reason, format string, args ...any) *fault {
 	return &fault{reason, fmt.Sprintf(format, args...)}
 }
 
-// Limits are the predicate's settings.
+// Limits are the settings that affect a verdict.
 type Limits struct {
 	// Leeway is how far a signer's clock may run ahead.
 	Leeway time.Duration
-	// MaxLifetime bounds a receipt's life, and so how long replay state is kept.
+	// MaxLifetime is the longest that a receipt may be valid. It also bounds how long
+	// replay state must be kept.
 	MaxLifetime time.Duration
 }
 
-// DefaultLimits are the protocol's.
+// DefaultLimits are the limits that the protocol specifies.
 var DefaultLimits = Limits{Leeway: lineage.DefaultLeeway, MaxLifetime: 30 * 24 * time.Hour}
 
-// Purpose says which rules are left out. The zero value leaves out none.
+// Purpose says why a bundle is being checked, which decides the rules that apply.
+// Each purpose skips the rules that the one before it skips, and more, so purposes
+// can be compared with < and >. The zero value applies every rule.
 type Purpose int
 
 const (
-	// Act is for a consumer that is about to act.
+	// Act is for a consumer that is about to act on the output. Every rule applies.
 	Act Purpose = iota
-	// Offline leaves out the audience, since there is no token to name a consumer.
+	// Offline skips the audience rule, because there is no token to name a consumer.
 	Offline
-	// Inspect also leaves out the rules that a leaf be a whole answer: those on events and on pieces of a stream.
+	// Inspect also lets the leaf be something other than a whole answer: any event, or a
+	// piece of a stream.
 	Inspect
-	// Deposit also leaves out expiry, and lets the main chain start below its root.
+	// Deposit also skips expiry, and lets the main chain start below its root.
 	Deposit
 )
 
-// Request is all that the predicate reads, besides the registry.
+// Request holds everything that the stateless checks read, apart from the registry.
 type Request struct {
 	Purpose  Purpose
 	Bundle   *receipt.Bundle
@@ -78,20 +89,24 @@ type Request struct {
 	Expect   *api.Expect
 	Consumer string
 	Now      time.Time
-	// Floor, if set, is the time up to which replay state has been pruned.
+	// Floor is the prune floor, if there is one: the time up to which replay state has
+	// been deleted. A receipt that expires by then counts as expired.
 	Floor time.Time
 	// Rules is the version to judge by. The zero value means CurrentRules.
 	Rules Rules
 }
 
-// Verifier runs the predicate. Signatures and Memo only make it faster, and may be nil.
+// Verifier runs the checks, and is safe for concurrent use. Signatures and Memo are
+// caches that never change a result, and either may be nil.
 type Verifier struct {
 	Limits     Limits
 	Signatures *sigcheck.Checker
 	Memo       *Memo
 }
 
-// Judge runs checks 1 to 12.
+// Judge runs the stateless checks on each auxiliary chain and then on the main
+// chain, and stops at the first failure. A valid result does not rule out a replay:
+// see [Verifier.Spend].
 func (v *Verifier) Judge(request *Request, registry Registry) Result {
 	shared := &judgement{Verifier: v, Request: request, registry: registry}
 	var c *chain
@@ -111,17 +126,17 @@ func (v *Verifier) Judge(request *Request, registry Registry) Result {
 	return Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses, OutputChecked: shared.outputChecked}
 }
 
-// A judgement is one run of the predicate.
+// A judgement holds the state that all chains share during one call of Judge.
 type judgement struct {
 	*Verifier
 	*Request
 	registry  Registry
-	seen      int // receipts in the chains begun so far
+	seen      int // the number of receipts in the chains begun so far
 	known     *knownReceipts
 	witnesses []Witness
 
-	outputChecked   bool
-	lastWitnessKeys map[string]*api.Key
+	outputChecked      bool
+	lastThirdPartyKeys map[string]*api.Key
 }
 
 func (j *judgement) reject(f *fault, index, position int) Result {
@@ -136,13 +151,13 @@ type chain struct {
 	*judgement
 	receipts receipt.Chain
 	isMain   bool
-	ordinal  int // of the first receipt, among all of the bundle's
+	ordinal  int // the index of the first receipt among all of the bundle's receipts
 
 	keys       []*api.Key
 	consents   []api.Consent
-	signatures []bool // for the positions verified so far
-	edges      []bool // likewise, for the parent's and child's co-signatures
-	firstDepth int    // above 0 only for a deposit that starts below its root
+	signatures []bool // whether each signature is valid, for the positions verified so far
+	edges      []bool // the same for the parent's and the child's co-signatures
+	firstDepth int    // the depth of the first receipt, which is above 0 in a partial chain
 	ancestry   receipt.Ancestry
 	traces     map[traceKey]*lineage.Turn
 	nonces     map[receipt.Nonce]int
@@ -157,7 +172,8 @@ func (j *judgement) newChain(index int, receipts receipt.Chain) *chain {
 	return c
 }
 
-// parent returns nil at the root, and where the parent was not presented.
+// parent returns the receipt before a position. It returns nil at the root, and at
+// the start of a partial chain.
 func (c *chain) parent(position int) *receipt.Receipt {
 	if position == 0 {
 		return nil
@@ -165,9 +181,11 @@ func (c *chain) parent(position int) *receipt.Receipt {
 	return c.receipts[position-1]
 }
 
+// isPartial reports whether the chain starts below its root. The ancestry check
+// finds that out, so only later checks can ask.
 func (c *chain) isPartial() bool { return c.firstDepth > 0 }
 
-// checkForm is check 1.
+// checkForm requires the receipt to be well formed.
 func (c *chain) checkForm(position int) *fault {
 	if err := c.receipts[position].Err(); err != nil {
 		return faultf(api.MalformedReceipt, "%v", err)
@@ -175,4 +193,4 @@ func (c *chain) checkForm(position int) *fault {
 	return nil
 }
 
-func stamp(t time.Time) string { return t.Format(time.RFC3339Nano) }
+func formatTime(t time.Time) string { return t.Format(time.RFC3339Nano) }

@@ -47,7 +47,7 @@ const sha256 = async (...parts: Bytes[]): Promise<string> => hex(await digest(..
 /** Reads the PKCS#8 PEM that `attest keygen` writes. */
 export async function importSigner(deployer: string, pem: string): Promise<Signer> {
   const der = fromBase64(pem.replace(/-----[A-Z ]+-----|\s/g, ""));
-  // Extractable, because WebCrypto has no other way to the public half.
+  // The key must be extractable, because WebCrypto has no other way to get its public key.
   const key = await crypto.subtle.importKey("pkcs8", der, "Ed25519", true, ["sign"]);
   const { x } = (await crypto.subtle.exportKey("jwk", key)) as { x: string };
   const publicKey = fromBase64(x.replaceAll("-", "+").replaceAll("_", "/"));
@@ -55,7 +55,7 @@ export async function importSigner(deployer: string, pem: string): Promise<Signe
 }
 
 export class Turn {
-  /** By call id. A salt proves a call's hashed arguments later, and is in no receipt. */
+  /** The salt of each call, by call id. No receipt contains it, so keep it to prove the arguments later. */
   readonly salts: Record<string, string> = {};
   /**
    * One for each receipt, as a verifier takes them in `output_salts`: the salt that proves the input or a

@@ -7,7 +7,8 @@ import (
 	"github.com/verifierd/verifierd/attest"
 )
 
-// GrantRequest asks for a grant under the leaf of a bundle.
+// GrantRequest is the body of POST /grants. It asks for a grant to delegate from the
+// leaf of Parent.
 type GrantRequest struct {
 	Parent          *attest.Chain `json:"parent"`
 	Deployer        string        `json:"deployer"`
@@ -16,32 +17,47 @@ type GrantRequest struct {
 	Uses            *int          `json:"uses,omitzero"`
 }
 
-func (s *Sidecar) grant(_ context.Context, request *GrantRequest) (grant attest.Grant, err error) {
-	if request.Parent == nil {
-		return grant, errors.New("parent is missing: send the bundle whose leaf delegates")
+// grant serves POST /grants.
+func (s *Sidecar) grant(_ context.Context, request *GrantRequest) (attest.Grant, error) {
+	terms, err := request.terms()
+	if err != nil {
+		return attest.Grant{}, err
 	}
-	terms := attest.Terms{Parent: request.Parent.Leaf(), Deployer: request.Deployer, System: request.SystemID}
-	if terms.Lifetime, err = lifetime(request.LifetimeSeconds); err != nil {
-		return grant, err
+	grant, err := s.grants.Issue(terms)
+	if err != nil {
+		return attest.Grant{}, err
 	}
-	if request.Uses != nil {
-		if terms.Uses = *request.Uses; terms.Uses < 1 {
-			return grant, errors.New("uses must be 1 or more")
-		}
-	}
-	if grant, err = s.grants.Issue(terms); err == nil {
-		s.log.Info("granted", "parent_id", terms.Parent.ID, "deployer", terms.Deployer, "uses", grant.Uses, "expires_at", grant.ExpiresAt)
-	}
-	return grant, err
+	s.log.Info("granted", "parent_id", terms.Parent.ID, "deployer", terms.Deployer, "uses", grant.Uses, "expires_at", grant.ExpiresAt)
+	return grant, nil
 }
 
+func (r *GrantRequest) terms() (attest.Terms, error) {
+	if r.Parent == nil {
+		return attest.Terms{}, errors.New("parent is missing: send the bundle whose leaf delegates")
+	}
+	lifetime, err := lifetimeOf(r.LifetimeSeconds)
+	if err != nil {
+		return attest.Terms{}, err
+	}
+	terms := attest.Terms{Parent: r.Parent.Leaf(), Deployer: r.Deployer, System: r.SystemID, Lifetime: lifetime}
+	if r.Uses != nil {
+		if *r.Uses < 1 {
+			return attest.Terms{}, errors.New("uses must be 1 or more")
+		}
+		terms.Uses = *r.Uses
+	}
+	return terms, nil
+}
+
+// cosign serves POST /cosign, where a partner redeems a grant.
 func (s *Sidecar) cosign(_ context.Context, request *attest.CoSignRequest) (attest.Consent, error) {
 	if request.Draft == nil {
 		return attest.Consent{}, errors.New("draft is missing: send the child's payload")
 	}
 	consent, err := s.grants.Redeem(*request)
-	if err == nil {
-		s.log.Info("co-signed", "deployer", request.Draft.Deployer, "system_id", request.Draft.SystemID, "instance_id", request.Draft.InstanceID)
+	if err != nil {
+		return attest.Consent{}, err
 	}
-	return consent, err
+	s.log.Info("co-signed", "deployer", request.Draft.Deployer, "system_id", request.Draft.SystemID, "instance_id", request.Draft.InstanceID)
+	return consent, nil
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// handle turns a function from request to answer into a route that speaks strict JSON.
+// handle returns a handler that decodes a JSON request of at most limit bytes, calls
+// serve, and writes its answer as JSON or its error as a problem document.
 func handle[Request, Answer any](s *Sidecar, limit int64, serve func(context.Context, *Request) (Answer, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		request := new(Request)
@@ -55,12 +56,12 @@ func writeJSON(w http.ResponseWriter, status int, contentType string, value any)
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.WriteHeader(status)
 	if json.MarshalWrite(w, value) == nil {
-		_, _ = io.WriteString(w, "\n") // a caller that has gone cannot be told
+		_, _ = io.WriteString(w, "\n") // If this fails, the caller has disconnected.
 	}
 }
 
-// statusOf maps an error to its status. Signing does no I/O but with the key
-// and the partner, so any other failure is the request's.
+// statusOf maps an error to an HTTP status. Signing does I/O only with the key and
+// the partner, so any other failure is caused by the request.
 func statusOf(err error) int {
 	switch {
 	case errors.Is(err, attest.ErrRefused), errors.Is(err, attest.ErrConsentRequired):
@@ -77,6 +78,7 @@ func statusOf(err error) int {
 	return http.StatusBadRequest
 }
 
+// fail logs an error and sends it as a problem document.
 func (s *Sidecar) fail(w http.ResponseWriter, r *http.Request, err error) {
 	problem, ok := errors.AsType[*api.Problem](err)
 	if !ok {
@@ -86,10 +88,10 @@ func (s *Sidecar) fail(w http.ResponseWriter, r *http.Request, err error) {
 	if problem.Status == http.StatusForbidden || problem.Status >= http.StatusInternalServerError {
 		log.Warn("request failed", "error", problem.Detail)
 	} else {
-		log.Info("bad request") // its detail may quote the body
+		log.Info("bad request") // The detail is not logged, because it may quote the body.
 	}
 	if errors.Is(err, attest.ErrKeyFailed) {
-		problem.Detail = attest.ErrKeyFailed.Error() // a KMS's own words are not for partners
+		problem.Detail = attest.ErrKeyFailed.Error() // Partners must not see a key service's own error.
 	}
 	writeJSON(w, problem.Status, "application/problem+json", problem)
 }

@@ -14,19 +14,21 @@ import (
 )
 
 const (
-	// MaxPartnerTimeout leaves time to answer a request that waited for a partner.
+	// MaxPartnerTimeout is the longest that a partner's timeout may be. The server's own
+	// timeouts allow for it, so that a request that waited can still be answered.
 	MaxPartnerTimeout = time.Minute
 
 	headerTimeout  = 5 * time.Second
 	readTimeout    = 30 * time.Second
 	requestTimeout = readTimeout + MaxPartnerTimeout + 5*time.Second
-	// idleTimeout outlasts that of a partner's client, so that the client closes first.
+	// idleTimeout is longer than the idle timeout of a partner's client, so that the
+	// client is the one to close a connection.
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 16 << 10
 )
 
-// resolve drops the resolver's error, which quotes the address. That comes from a
-// setting, and may be a URL with a password.
+// resolve resolves a listen address. It replaces the resolver's error, which quotes
+// the address, because a mistaken setting may be a URL with a password in it.
 func resolve(address string) (*net.TCPAddr, error) {
 	resolved, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
@@ -35,8 +37,9 @@ func resolve(address string) (*net.TCPAddr, error) {
 	return resolved, nil
 }
 
-// Loopback resolves the local listener's address. It refuses any but loopback,
-// since the token and the outputs travel in clear.
+// Loopback resolves the address for the local listener. It returns an error unless
+// that is a loopback address, because the token and the outputs are sent
+// unencrypted.
 func Loopback(address string) (string, error) {
 	resolved, err := resolve(address)
 	if err != nil {
@@ -48,7 +51,8 @@ func Loopback(address string) (string, error) {
 	return resolved.String(), nil
 }
 
-// ListenLocal opens the local listener.
+// ListenLocal opens the listener for the deployer's own agents. The address must
+// pass [Loopback].
 func ListenLocal(address string) (net.Listener, error) {
 	loopback, err := Loopback(address)
 	if err != nil {
@@ -66,8 +70,8 @@ func ListenPartners(address string, certificate tls.Certificate) (net.Listener, 
 	return tls.Listen("tcp", resolved.String(), &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12})
 }
 
-// Serve answers until ctx is done or a listener fails, and then finishes the
-// requests in flight. The partner listener may be nil.
+// Serve handles requests until ctx is done or a listener fails, and then waits for
+// the requests in flight to finish. The partner listener may be nil.
 func (s *Sidecar) Serve(ctx context.Context, local, partners net.Listener) error {
 	group, ctx := errgroup.WithContext(ctx)
 	start := func(listener net.Listener, handler http.Handler) {

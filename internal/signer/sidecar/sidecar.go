@@ -1,6 +1,9 @@
 // Package sidecar serves a signer over HTTP, so that agents in any language can
-// issue receipts. It has two handlers, so that opening one to partners does not
-// expose the other.
+// issue receipts.
+//
+// It has two handlers, for two listeners. The local one signs receipts and issues
+// grants for the deployer's own agents. The partner one only redeems grants, so it
+// can be opened to other deployers without exposing the first.
 package sidecar
 
 import (
@@ -19,21 +22,23 @@ import (
 )
 
 const (
-	// MinTokenLength keeps the local token from being guessed.
+	// MinTokenLength is the length of the shortest token that is allowed, so that a
+	// token cannot be guessed.
 	MinTokenLength = 32
 
-	// maxLocalBytes is what a verifier takes in one request.
+	// maxLocalBytes limits a local request's body. It equals a verifier's limit.
 	maxLocalBytes = 16 << 20
-	// maxPartnerBytes holds the largest draft, indented. Anyone can send this much.
+	// maxPartnerBytes limits a partner's request body. It fits the largest draft with
+	// indentation, and no more, because the body is read before its grant is checked.
 	maxPartnerBytes = 4 * receipt.MaxPayloadBytes
 )
 
-// Config is what a sidecar needs.
+// Config holds the settings for [New]. Only Partners may be left out.
 type Config struct {
 	Signer *attest.Signer
-	// Token admits callers to the local handler.
+	// Token is the bearer token that callers of the local handler must send.
 	Token string
-	// Partners are the only places that the sidecar calls.
+	// Partners are the only servers that the sidecar sends requests to.
 	Partners Partners
 	Log      *slog.Logger
 }
@@ -41,7 +46,8 @@ type Config struct {
 // Partners are the deployers that can be asked for consent, by name.
 type Partners map[string]*attest.Partner
 
-// Consent returns the co-signer that redeems a grant under parent.
+// Consent returns the CoSigners for a statement that redeems a grant under parent.
+// It returns an error if the parent's deployer is not among the partners.
 func (p Partners) Consent(parent *attest.Chain, grant string) ([]attest.CoSigner, error) {
 	if parent == nil {
 		return nil, errors.New("a grant needs the parent that it was issued for")
@@ -62,7 +68,8 @@ type Sidecar struct {
 	log       *slog.Logger
 }
 
-// New returns a sidecar with no grants.
+// New returns a sidecar that has issued no grants. It returns an error if the token
+// is too short, or has characters that cannot be sent in a header.
 func New(config Config) (*Sidecar, error) {
 	if len(config.Token) < MinTokenLength || strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		return nil, fmt.Errorf("the token must be %d or more ASCII characters, without spaces", MinTokenLength)

@@ -15,7 +15,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// signRequest names its members as the payload does, where the payload has them.
+// signRequest is the body of POST /sign. A member that goes into the payload has the
+// same name as it has there.
 type signRequest struct {
 	Output       *string       `json:"output"`
 	OutputBase64 *string       `json:"output_base64"`
@@ -78,23 +79,28 @@ type signAnswer struct {
 	OutputSalt    *receipt.Salt `json:"output_salt,omitzero"`
 }
 
-func (s *Sidecar) sign(ctx context.Context, request *signRequest) (answer signAnswer, err error) {
+// sign serves POST /sign.
+func (s *Sidecar) sign(ctx context.Context, request *signRequest) (signAnswer, error) {
+	var answer signAnswer
 	statement, err := request.statement()
 	if err != nil {
-		return answer, err
+		return signAnswer{}, err
 	}
 	if request.Event != nil {
-		if statement.Event, answer.ArgumentsSalt, err = request.Event.concealed(); err != nil {
-			return answer, err
+		statement.Event, answer.ArgumentsSalt, err = request.Event.concealed()
+		if err != nil {
+			return signAnswer{}, err
 		}
 	}
 	if request.Grant != "" {
-		if statement.CoSigners, err = s.partners.Consent(request.Parent, request.Grant); err != nil {
-			return answer, err
+		statement.CoSigners, err = s.partners.Consent(request.Parent, request.Grant)
+		if err != nil {
+			return signAnswer{}, err
 		}
 	}
-	if answer.Bundle, err = s.signer.Sign(ctx, statement); err != nil {
-		return answer, err
+	answer.Bundle, err = s.signer.Sign(ctx, statement)
+	if err != nil {
+		return signAnswer{}, err
 	}
 	leaf := answer.Bundle.Leaf()
 	answer.ReceiptID = leaf.ID
@@ -106,23 +112,43 @@ func (s *Sidecar) sign(ctx context.Context, request *signRequest) (answer signAn
 	return answer, nil
 }
 
-func (r *signRequest) statement() (st attest.Statement, err error) {
-	st = attest.Statement{
-		System: r.SystemID, Instance: r.InstanceID, Parent: r.Parent, Joins: r.Joins,
-		Design: r.Design, Version: r.SchemaVersion, Scope: r.BindingScope, Lifecycle: r.Lifecycle,
-		Segment: (*attest.Segment)(r.Segment), Context: r.Context, Audience: r.Audience, MaxChildren: r.MaxChildren,
-		Certifications: r.Certifications, IncidentCount: r.IncidentCount, PrevTurnHash: r.PrevTurnHash,
+// statement returns the request as a statement, without its event and co-signers.
+func (r *signRequest) statement() (attest.Statement, error) {
+	lifetime, err := lifetimeOf(r.LifetimeSeconds)
+	if err != nil {
+		return attest.Statement{}, err
+	}
+	outputHash, err := r.outputHash()
+	if err != nil {
+		return attest.Statement{}, err
+	}
+	statement := attest.Statement{
+		System:         r.SystemID,
+		Instance:       r.InstanceID,
+		OutputHash:     outputHash,
+		Parent:         r.Parent,
+		Joins:          r.Joins,
+		Design:         r.Design,
+		Version:        r.SchemaVersion,
+		Scope:          r.BindingScope,
+		Lifetime:       lifetime,
+		Lifecycle:      r.Lifecycle,
+		Segment:        (*attest.Segment)(r.Segment),
+		Context:        r.Context,
+		Audience:       r.Audience,
+		MaxChildren:    r.MaxChildren,
+		Certifications: r.Certifications,
+		IncidentCount:  r.IncidentCount,
+		PrevTurnHash:   r.PrevTurnHash,
 	}
 	if r.Attributes != nil {
-		st.Attributes = *r.Attributes
+		statement.Attributes = *r.Attributes
 	}
-	if st.Lifetime, err = lifetime(r.LifetimeSeconds); err != nil {
-		return st, err
-	}
-	st.OutputHash, err = r.outputHash()
-	return st, err
+	return statement, nil
 }
 
+// outputHash returns the SHA-256 of the output, whichever form it was given in.
+// It returns nil for a tool call that gives none.
 func (r *signRequest) outputHash() (*receipt.Hash, error) {
 	var given []receipt.Hash
 	if r.Output != nil {
@@ -142,12 +168,14 @@ func (r *signRequest) outputHash() (*receipt.Hash, error) {
 	case len(given) == 1:
 		return &given[0], nil
 	case len(given) == 0 && r.Event != nil && r.Event.Type == receipt.EventToolCall:
-		return nil, nil // a call releases nothing
+		return nil, nil // A tool call needs no output.
 	}
 	return nil, errors.New("give exactly one of output, output_base64 and output_sha256")
 }
 
-// concealed returns the event with a call's arguments hashed, unless the caller hashed them.
+// concealed returns the event with a tool call's arguments replaced by salted
+// hashes, and the salt. If the caller sent arguments_hash, the event is unchanged
+// and the salt is zero.
 func (r *eventRequest) concealed() (*receipt.Event, attest.Salt, error) {
 	event := r.Event
 	event.LatencyMS = (*float64)(r.LatencyMS)
@@ -161,12 +189,14 @@ func (r *eventRequest) concealed() (*receipt.Event, attest.Salt, error) {
 	if err != nil {
 		return nil, salt, fmt.Errorf("event.%w", err)
 	}
-	event.Arguments, event.ArgumentsHash = hidden.Arguments, hidden.ArgumentsHash
+	event.Arguments = hidden.Arguments
+	event.ArgumentsHash = hidden.ArgumentsHash
 	return &event, salt, nil
 }
 
-// lifetime returns zero, which means the default, only for an absent member.
-func lifetime(seconds *int64) (time.Duration, error) {
+// lifetimeOf converts lifetime_seconds to a duration. An absent member gives zero,
+// which selects the default, so an explicit 0 is refused.
+func lifetimeOf(seconds *int64) (time.Duration, error) {
 	if seconds == nil {
 		return 0, nil
 	}

@@ -1,4 +1,5 @@
-// Package attesttest shows what the predicate makes of what a signer issued.
+// Package attesttest runs the verifier's checks in process, so that tests of the
+// signer can assert that what it issues would be accepted.
 package attesttest
 
 import (
@@ -25,7 +26,7 @@ func MisreadNumbers() []string {
 
 // Consumer is a verifier in process, with its pinned keys and its replay state.
 type Consumer struct {
-	// Name is what an audience must list.
+	// Name is the consumer's name, which a leaf's audience must include.
 	Name string
 
 	facts verify.Facts
@@ -46,8 +47,8 @@ func (c *Consumer) Pin(deployer string, key ed25519.PublicKey) {
 	c.facts.Keys = append(c.facts.Keys, &api.Key{KeyID: receipt.KeyIDOf(key), Deployer: deployer, PublicKey: api.PublicKey(key), Status: api.StatusActive})
 }
 
-// Accept sends the chain through its wire form, and runs every check on it
-// with the leaf's salt, if the chain has that.
+// Accept encodes the chain as JSON and checks it as AcceptJSON does. It also gives
+// the leaf's salt, if the chain has it.
 func (c *Consumer) Accept(chain *attest.Chain, output string) error {
 	bundle, err := chain.MarshalJSON()
 	if err != nil {
@@ -72,7 +73,7 @@ func (c *Consumer) accept(text []byte, output string, salt *receipt.Salt) error 
 		Consumer: c.Name, Now: time.Now(),
 	}
 	request.Outputs[0].Salt = salt
-	if bundle.Chain.Leaf().Segment != nil { // as a stream's reader does
+	if bundle.Chain.Leaf().Segment != nil { // A stream's reader asks for pieces in the same way.
 		request.Expect = &api.Expect{BindingScope: new(receipt.PerNTokens)}
 	}
 	result := verifier.Judge(request, c.facts.Registry())

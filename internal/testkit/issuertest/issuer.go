@@ -1,5 +1,6 @@
-// Package issuertest makes any receipt, honest or not, from a seed. It derives
-// bytes, ids and proofs without the receipt package, and so is a second opinion on it.
+// Package issuertest makes valid and invalid receipts for tests, reproducibly from a
+// seed. It derives canonical bytes, ids and proofs without the receipt package, so
+// tests that use it also check that package against an independent implementation.
 package issuertest
 
 import (
@@ -23,7 +24,7 @@ var Designs = []receipt.Design{receipt.LinkedList, receipt.Merkle, receipt.Signe
 type Issuer struct {
 	// Now is when receipts are created. They are valid for an hour.
 	Now time.Time
-	// Facts has each key, pinned.
+	// Facts lists every key that the issuer has made, as if it were pinned.
 	verify.Facts
 
 	random *rand.ChaCha8
@@ -75,7 +76,8 @@ type Receipt struct {
 	coSigners []*Key
 }
 
-// Sign issues an honest receipt under parent, which is nil for a root, unless the edits say otherwise.
+// Sign issues a receipt under parent, which is nil for a root. The edits are applied
+// before signing. Without any, the receipt is valid.
 func (i *Issuer) Sign(key *Key, parent *Receipt, design receipt.Design, edits ...Edit) *Receipt {
 	instance := "run-" + hex.EncodeToString(i.bytes(6))
 	r := &Receipt{KeyID: key.KeyID.String(), Output: "the answer of " + instance, Key: key, Parent: parent}
@@ -92,7 +94,9 @@ func (i *Issuer) Sign(key *Key, parent *Receipt, design receipt.Design, edits ..
 		proof["merkle_root"] = merkleRoot(ancestors)
 	}
 	if parent != nil {
-		r.Payload["parent_id"], r.Payload["ancestry_depth"], proof["prev_hash"] = parent.Payload["instance_id"], len(ancestors), parent.ID
+		r.Payload["parent_id"] = parent.Payload["instance_id"]
+		r.Payload["ancestry_depth"] = len(ancestors)
+		proof["prev_hash"] = parent.ID
 		if design == receipt.SignedDAG {
 			CoSignedBy(slices.CompactFunc([]*Key{parent.Key, key}, func(a, b *Key) bool { return a.Deployer == b.Deployer })...)(r)
 		}
@@ -127,7 +131,8 @@ func (r *Receipt) coSign() {
 
 func (r *Receipt) sealed() *Receipt {
 	canonical := Canonical(r.Payload, r.Payload["schema_version"])
-	r.ID, r.Signature = Sum(string(canonical)), r.Key.Sign(canonical)
+	r.ID = Sum(string(canonical))
+	r.Signature = r.Key.Sign(canonical)
 	return r
 }
 
@@ -142,7 +147,7 @@ func (r Receipt) Tampered(edits ...Edit) *Receipt {
 // Resigned returns a copy that its own signer edited and signed again, without asking the co-signers.
 func (r *Receipt) Resigned(edits ...Edit) *Receipt { return r.Tampered(edits...).sealed() }
 
-// Chain returns the receipt after its ancestors.
+// Chain returns the receipts from the root down to r.
 func (r *Receipt) Chain() (chain []*Receipt) {
 	for ; r != nil; r = r.Parent {
 		chain = append(chain, r)

@@ -149,7 +149,7 @@ var families = sync.OnceValue(func() []family {
 })
 
 // forced returns a checker that holds a table in the tier for the key of each
-// claim, if it is a point. It has no seats, so it earns no others.
+// claim, if it is a point. It has no capacity, so it earns no others.
 func forced(tier int, claims []Claim) *Checker {
 	c := New(0)
 	for _, claim := range claims {

@@ -7,9 +7,9 @@ import (
 	"filippo.io/edwards25519"
 )
 
-// CheckPinnable refuses a public key that cannot stand for one signer: one
-// that is no point, a second spelling of a point, or a point of small order,
-// under which anyone can make valid signatures.
+// CheckPinnable returns an error for a public key that cannot identify one signer.
+// It refuses bytes that are not a point on the curve, a non-canonical encoding of a
+// point, and a point of small order, under which anyone can make valid signatures.
 func CheckPinnable(key [32]byte) error {
 	point, err := new(edwards25519.Point).SetBytes(key[:])
 	if err != nil {

@@ -5,13 +5,13 @@ import (
 	"filippo.io/edwards25519/field"
 )
 
-// point is (x/z, y/z) on the curve, with t = xy/z. Its formulas are those of
-// RFC 8032, section 5.1.4. They are complete: right for all points, of any
-// order, and z is never zero.
+// point is the curve point (x/z, y/z) in extended coordinates, with t = xy/z. Its
+// formulas are those of RFC 8032, section 5.1.4. They are complete, which means that
+// they are correct for points of any order and never make z zero.
 type point struct{ x, y, z, t field.Element }
 
-// entry is an affine point as addition wants it. Its values are half of the
-// RFC's, which spares doubling z and gives the same point.
+// entry is an affine point, precomputed for addition. Its values are half of those
+// in the RFC, which gives the same sum and saves doubling z.
 type entry struct {
 	halves [2]field.Element // (y+x)/2 and (y-x)/2, which negation swaps
 	dxy    field.Element

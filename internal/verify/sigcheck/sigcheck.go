@@ -15,18 +15,17 @@
 //
 // # The method
 //
-// A general verifier spends most of its time doubling points, because it
-// meets A for the first time. Here a scalar is cut into signed digits, and a
-// table holds the multiple of the point for every digit in every place, so a
-// product is a sum of one entry for each digit (table.go). The digits add up
-// to the scalar as an integer, not merely modulo L, and the formulas hold for
-// every pair of points (point.go), so a key with a small-order component needs
-// no special case. Encoding a sum takes a field inversion, which the claims of
-// one call share.
+// A general verifier spends most of its time doubling points, because it has
+// precomputed nothing for A. Here a scalar is cut into signed digits, and a table
+// holds the multiple of the point for every digit at every position, so a product
+// is a sum of one entry for each digit (table.go). The digits add up to the scalar
+// as an integer, not merely modulo L, and the formulas hold for every pair of
+// points (point.go), so a key with a small-order component needs no special case.
+// Encoding a sum takes a field inversion, which the claims of one call share.
 //
-// Tables cost time and memory, so a key earns larger ones as its valid
-// signatures mount up, and loses them to busier keys (tiers.go). Which table a
-// key has, if any, changes the time taken and never the answer.
+// Tables cost time and memory, so they are cached in tiers. A key gets a larger
+// table as its count of valid signatures grows, and is evicted in favour of busier
+// keys (tiers.go). A key's table affects only the time taken, never the answer.
 //
 // All inputs are public, and nothing here runs in constant time.
 package sigcheck
@@ -55,17 +54,18 @@ type Checker struct {
 	tables tableCache
 }
 
-// New returns a Checker that may spend memoryBudget bytes on tables. It builds
-// none until a key has proved busy. Counting signatures takes another 512 KiB,
-// however many keys there are.
+// New returns a Checker that may use memoryBudget bytes for tables. It builds no
+// table until a key has had enough valid signatures. Counting those takes another
+// 512 KiB, however many keys there are.
 func New(memoryBudget int) *Checker {
 	c := new(Checker)
 	c.tables.divide(memoryBudget)
 	return c
 }
 
-// Verify sets valid[i] to whether crypto/ed25519.Verify accepts claims[i].
-// The call in which a key earns a table builds it, and only that call waits.
+// Verify sets valid[i] to whether crypto/ed25519.Verify accepts claims[i], so valid
+// must be at least as long as claims. A call in which a key qualifies for a table
+// builds that table before it returns. Other calls do not wait for it.
 func (c *Checker) Verify(claims []Claim, valid []bool) {
 	if c == nil {
 		for i, claim := range claims {
@@ -76,33 +76,34 @@ func (c *Checker) Verify(claims []Claim, valid []bool) {
 	for len(claims) > 0 {
 		n := min(len(claims), groupSize)
 		c.verifyGroup(claims[:n], valid[:n])
-		claims, valid = claims[n:], valid[n:]
+		claims = claims[n:]
+		valid = valid[n:]
 	}
 }
 
 func (c *Checker) verifyGroup(claims []Claim, valid []bool) {
 	var (
 		sums    [groupSize]point
-		held    [groupSize]*keyTable
+		cached  [groupSize]*keyTable
 		scratch [groupSize]field.Element
 	)
 	for i, claim := range claims {
-		held[i] = c.tables.find(claim.Key)
+		cached[i] = c.tables.find(claim.Key)
 		sums[i].setIdentity() // A malformed claim must not put a zero into the shared inversion.
-		valid[i] = c.expectedR(&sums[i], claim, held[i])
+		valid[i] = c.expectedR(&sums[i], claim, cached[i])
 	}
 	makeAffine(sums[:len(claims)], scratch[:])
 	for i, claim := range claims {
 		valid[i] = valid[i] && sums[i].encodeAffine() == [32]byte(claim.Signature[:32])
 		if valid[i] {
-			c.tables.credit(claim.Key, held[i])
+			c.tables.credit(claim.Key, cached[i])
 		}
 	}
 }
 
 // expectedR adds [S]B + [k](-A) to sum, which starts as the identity. It
 // reports false if S is out of range or A is no point.
-func (c *Checker) expectedR(sum *point, claim Claim, held *keyTable) bool {
+func (c *Checker) expectedR(sum *point, claim Claim, cached *keyTable) bool {
 	var s, k edwards25519.Scalar
 	if _, err := s.SetCanonicalBytes(claim.Signature[32:]); err != nil {
 		return false
@@ -116,8 +117,8 @@ func (c *Checker) expectedR(sum *point, claim Claim, held *keyTable) bool {
 		return false
 	}
 
-	if held != nil {
-		sum.setProducts(&held.table, (*[32]byte)(k.Bytes()), c.tables.base.Load(), (*[32]byte)(claim.Signature[32:]))
+	if cached != nil {
+		sum.setProducts(&cached.table, (*[32]byte)(k.Bytes()), c.tables.base.Load(), (*[32]byte)(claim.Signature[32:]))
 		return true
 	}
 	var a edwards25519.Point

@@ -28,9 +28,10 @@ func (s shape) rows() int   { return (s.digits() + s.passes - 1) / s.passes }
 // rowLength is the largest magnitude of a signed digit.
 func (s shape) rowLength() int { return 1 << (s.width - 1) }
 
-// entries allows for a longer last row, since the top digit has nowhere to
-// carry to. That digit reaches its bound either by a carry or by bit 252, but
-// not by both: in a scalar below L, bit 252 is followed by over 100 zeros.
+// entries returns the number of entries in the table. The last row may be longer
+// than the others, because the top digit has no digit to carry into. That digit
+// reaches its bound either by a carry or by bit 252, but not by both: in a scalar
+// below L, a set bit 252 is followed by over 100 zeros.
 func (s shape) entries() int {
 	topDigit := 1 << (scalarBits - s.width*(s.digits()-1))
 	return (s.rows()-1)*s.rowLength() + max(s.rowLength(), topDigit)
@@ -104,8 +105,10 @@ func (t *table) terms(scalar *[32]byte, buffer *[maxDigits]term) []term {
 		if magnitude != 0 {
 			terms[i].entry = &t.multiples[row+magnitude-1]
 		}
-		if pass++; pass == t.passes {
-			row, pass = row+half, 0
+		pass++
+		if pass == t.passes {
+			row += half
+			pass = 0
 		}
 	}
 	return terms
@@ -127,10 +130,10 @@ func (p *point) setProducts(key *table, k *[32]byte, base *table, s *[32]byte) {
 	p.addTerms(base.shape, baseTerms)
 }
 
-// prefetch brings entries into the processor's cache. Read in a tight loop,
-// their misses overlap; read by the additions, each would be waited for in
-// turn. The field copied lies across both of an entry's cache lines, and the
-// function stays out of line so that the compiler keeps the reads.
+// prefetch loads entries into the processor's cache. In this tight loop the cache
+// misses overlap, whereas the additions would wait for each one in turn. The field
+// that it copies spans both of an entry's cache lines. The function must not be
+// inlined, or the compiler would drop the reads.
 //
 //go:noinline
 func prefetch(terms []term, sink *field.Element) {

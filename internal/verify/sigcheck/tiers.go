@@ -13,12 +13,13 @@ import (
 // tierPlan describes one size of key table.
 type tierPlan struct {
 	shape shape
-	// price is the score that earns the table. It is set so that building costs
-	// about what the key's signatures so far have saved, or less.
-	price uint32
-	// percent is the tier's part of the budget left after the base table. Parts
-	// are fixed so that a crowd of lukewarm keys and a few busy ones cannot
-	// squeeze each other out.
+	// minScore is the score at which a key qualifies for this table. It is set so
+	// that building the table costs no more than about what the key's signatures
+	// have saved so far.
+	minScore uint32
+	// percent is the tier's share of the budget that the base table leaves. The
+	// shares are fixed, so that many moderately used keys and a few very busy keys
+	// cannot evict each other.
 	percent int
 }
 
@@ -30,17 +31,17 @@ var tierPlans = [...]tierPlan{
 
 const (
 	// The base point starts with a table that is quick to build. After
-	// wideBasePrice signatures it gets the widest that fits in 1/baseShare of the
+	// wideBaseAfter signatures it gets the widest that fits in 1/baseShare of the
 	// budget, up to maxBaseWidth.
 	firstBaseWidth = 6
 	maxBaseWidth   = 14
 	baseShare      = 8
-	wideBasePrice  = 8192
+	wideBaseAfter  = 8192
 
 	// A key's score counts its valid signatures. Keys share scoreSlots counters
 	// by a seeded hash, so any number of keys takes the same memory; a collision
 	// only brings a table early. All scores halve every halfLife signatures,
-	// which keeps a counter shared by passing keys well below the lowest price.
+	// which keeps a counter shared by passing keys well below the lowest minScore.
 	scoreSlots = 1 << 17
 	halfLife   = 1 << 18
 	// Counters that every core would write are raised by sampleRate, once in
@@ -56,9 +57,9 @@ type keyTable struct {
 }
 
 type tier struct {
-	seats   int
-	holders []*keyTable
-	hand    int // the holder last challenged
+	capacity int
+	holders  []*keyTable
+	hand     int // the index of the holder that was last considered for eviction
 }
 
 // tableCache decides which keys have tables. Readers take no lock.
@@ -71,12 +72,13 @@ type tableCache struct {
 	scores [scoreSlots]atomic.Uint32
 	clock  atomic.Uint64 // valid signatures, by sampling
 
-	// building guards tiers and all writes to byKey and base. Nobody waits for
-	// it: a key that finds it taken tries again with a later signature.
+	// building guards tiers, and all writes to byKey and base. It is only ever taken
+	// with TryLock: if it is busy, the key is promoted on a later signature instead.
 	building sync.Mutex
 	tiers    [len(tierPlans)]tier
 }
 
+// divide splits the memory budget between the base table and the tiers.
 func (c *tableCache) divide(budget int) {
 	c.seed = maphash.MakeSeed()
 	c.baseShape = shape{width: maxBaseWidth, passes: 1}
@@ -85,7 +87,7 @@ func (c *tableCache) divide(budget int) {
 	}
 	rest := max(budget, c.baseShape.bytes()) - c.baseShape.bytes()
 	for i, plan := range tierPlans {
-		c.tiers[i].seats = rest / 100 * plan.percent / plan.shape.bytes()
+		c.tiers[i].capacity = rest / 100 * plan.percent / plan.shape.bytes()
 	}
 }
 
@@ -99,8 +101,9 @@ func (c *tableCache) score(key *[32]byte) *atomic.Uint32 {
 	return &c.scores[maphash.Bytes(c.seed, key[:])%scoreSlots]
 }
 
-// credit counts a valid signature, checked with the table held (or nil), and
-// builds what it earns. Forgeries earn nothing, so they cannot displace a key.
+// credit counts a valid signature, and builds a larger table if the key now
+// qualifies for one. held is the key's current table, or nil. Invalid signatures are
+// never counted, so forgeries cannot evict a key.
 func (c *tableCache) credit(key *[32]byte, held *keyTable) {
 	sampled := rand.Uint32N(sampleRate) == 0 //nolint:gosec // Sampling affects speed alone.
 	if sampled {
@@ -114,7 +117,7 @@ func (c *tableCache) credit(key *[32]byte, held *keyTable) {
 		weight = sampleRate
 	}
 	score := c.score(key).Add(weight)
-	if next := nextTier(held); next < len(tierPlans) && score >= tierPlans[next].price {
+	if next := nextTier(held); next < len(tierPlans) && score >= tierPlans[next].minScore {
 		c.promote(key, score)
 	}
 }
@@ -126,6 +129,8 @@ func nextTier(held *keyTable) int {
 	return held.tier + 1
 }
 
+// tick advances the clock by one sample. It halves the scores and widens the base
+// table when they are due.
 func (c *tableCache) tick() {
 	now := c.clock.Add(sampleRate)
 	if now%halfLife == 0 {
@@ -133,7 +138,7 @@ func (c *tableCache) tick() {
 			c.scores[i].Store(c.scores[i].Load() / 2) // Losing a concurrent count is harmless.
 		}
 	}
-	if base := c.base.Load(); now >= wideBasePrice && base != nil && base.shape != c.baseShape && c.building.TryLock() {
+	if base := c.base.Load(); now >= wideBaseAfter && base != nil && base.shape != c.baseShape && c.building.TryLock() {
 		go func() { // This table takes too long for a caller to wait for it.
 			defer c.building.Unlock()
 			if c.base.Load() == base {
@@ -148,7 +153,7 @@ func (c *tableCache) buildBase(s shape) {
 	c.base.Store(&base)
 }
 
-// promote moves a key to the highest tier that it has earned and finds a seat in.
+// promote moves a key to the highest tier that it qualifies for and that has space.
 func (c *tableCache) promote(key *[32]byte, score uint32) {
 	if !c.building.TryLock() {
 		return
@@ -156,41 +161,42 @@ func (c *tableCache) promote(key *[32]byte, score uint32) {
 	defer c.building.Unlock()
 	lowest := nextTier(c.find(key))
 	for i := len(tierPlans) - 1; i >= lowest; i-- {
-		if score >= tierPlans[i].price && c.makeRoom(i, score) {
+		if score >= tierPlans[i].minScore && c.makeSpace(i, score) {
 			c.install(key, i)
 			return
 		}
 	}
 }
 
-// makeRoom reports whether a tier has a seat. In a full tier one holder, each
-// in its turn, is challenged. It gives way only to a far busier key, so keys
-// in even use do not keep rebuilding each other's tables.
-func (c *tableCache) makeRoom(index int, score uint32) bool {
+// makeSpace reports whether a tier has space for a key with this score. If the tier
+// is full, it considers one holder for eviction, taking the holders in rotation. It
+// evicts only for a far busier key, so that equally busy keys do not keep evicting
+// each other and rebuilding their tables.
+func (c *tableCache) makeSpace(index int, score uint32) bool {
 	t := &c.tiers[index]
-	if len(t.holders) < t.seats {
+	if len(t.holders) < t.capacity {
 		return true
 	}
-	if t.seats == 0 {
+	if t.capacity == 0 {
 		return false
 	}
-	t.hand = (t.hand + 1) % t.seats
+	t.hand = (t.hand + 1) % t.capacity
 	holder := t.holders[t.hand]
-	if score < 2*c.score(&holder.key).Load()+tierPlans[index].price {
+	if score < 2*c.score(&holder.key).Load()+tierPlans[index].minScore {
 		return false
 	}
 	c.byKey.Delete(holder.key)
-	c.unseat(holder)
+	c.removeFromTier(holder)
 	return true
 }
 
-func (c *tableCache) unseat(held *keyTable) {
+func (c *tableCache) removeFromTier(held *keyTable) {
 	t := &c.tiers[held.tier]
 	i := slices.Index(t.holders, held)
 	t.holders = slices.Delete(t.holders, i, i+1)
 }
 
-// install gives a key a table in a tier that has a seat.
+// install builds a key's table in a tier that has space.
 func (c *tableCache) install(key *[32]byte, index int) {
 	a, err := new(edwards25519.Point).SetBytes(key[:])
 	if err != nil {
@@ -200,7 +206,7 @@ func (c *tableCache) install(key *[32]byte, index int) {
 		c.buildBase(shape{width: firstBaseWidth, passes: 1})
 	}
 	if old := c.find(key); old != nil {
-		c.unseat(old)
+		c.removeFromTier(old)
 	}
 	held := &keyTable{newTable(a.Negate(a), tierPlans[index].shape), *key, index}
 	c.tiers[index].holders = append(c.tiers[index].holders, held)

@@ -27,14 +27,14 @@ func holders(c *Checker) map[*keyTable]bool {
 	return held
 }
 
-func TestSeatsFitTheBudget(t *testing.T) {
+func TestTierCapacitiesFitTheBudget(t *testing.T) {
 	if size := unsafe.Sizeof(entry{}); size != entryBytes {
 		t.Fatalf("an entry takes %d bytes", size)
 	}
 	for _, budget := range []int{-1, 0, 1000, 200 << 10, 1 << 20, 16 << 20, serverBudget, 1 << 30} {
 		c, spent := New(budget), 0
 		for i, plan := range tierPlans {
-			spent += c.tables.tiers[i].seats * plan.shape.bytes()
+			spent += c.tables.tiers[i].capacity * plan.shape.bytes()
 		}
 		if spent != 0 && spent+c.tables.baseShape.bytes() > budget {
 			t.Errorf("a budget of %d allows %d for keys and %d for the base", budget, spent, c.tables.baseShape.bytes())
@@ -44,9 +44,9 @@ func TestSeatsFitTheBudget(t *testing.T) {
 
 func TestOnlyValidSignaturesEarnTables(t *testing.T) {
 	c, claim := New(serverBudget), honest(1, nil)
-	price := int(tierPlans[0].price)
-	agree(t, c, slices.Repeat([]Claim{flipped(claim, 0)}, 2*price))
-	agree(t, c, slices.Repeat([]Claim{claim}, price-1))
+	minScore := int(tierPlans[0].minScore)
+	agree(t, c, slices.Repeat([]Claim{flipped(claim, 0)}, 2*minScore))
+	agree(t, c, slices.Repeat([]Claim{claim}, minScore-1))
 	if c.tables.base.Load() != nil || len(holders(c)) != 0 {
 		t.Fatal("a table was built before it was earned")
 	}
@@ -58,13 +58,13 @@ func TestOnlyValidSignaturesEarnTables(t *testing.T) {
 
 func TestABusyKeyClimbsToTheTop(t *testing.T) {
 	c, claim := New(16<<20), honest(1, nil)
-	use(c, claim.Key, 4*wideBasePrice)
-	use(c, claim.Key, 4*wideBasePrice)
+	use(c, claim.Key, 4*wideBaseAfter)
+	use(c, claim.Key, 4*wideBaseAfter)
 	if tier := c.tables.find(claim.Key).tier; tier != len(tierPlans)-1 {
 		t.Errorf("the key is in tier %d", tier)
 	}
 	if len(c.tables.tiers[0].holders)+len(c.tables.tiers[1].holders) != 0 {
-		t.Error("the key kept a seat in a lower tier")
+		t.Error("the key kept a table in a lower tier")
 	}
 	if got := c.tables.base.Load().shape; got != c.tables.baseShape || got.width == firstBaseWidth {
 		t.Errorf("the base table has shape %v", got)
@@ -74,9 +74,9 @@ func TestABusyKeyClimbsToTheTop(t *testing.T) {
 
 func TestEvenUseDoesNotThrash(t *testing.T) {
 	c := New(256 << 10)
-	seats := c.tables.tiers[0].seats
+	capacity := c.tables.tiers[0].capacity
 	var keys []*[32]byte
-	for len(keys) < 4*seats {
+	for len(keys) < 4*capacity {
 		key := honest(len(keys), nil).Key
 		// Keys that share a counter look twice as busy.
 		if slices.ContainsFunc(keys, func(k *[32]byte) bool { return c.tables.score(k) == c.tables.score(key) }) {
@@ -94,15 +94,15 @@ func TestEvenUseDoesNotThrash(t *testing.T) {
 			built[table] = true
 		}
 	}
-	if seats == 0 || len(built) != seats {
-		t.Errorf("%d tables were built for %d seats", len(built), seats)
+	if capacity == 0 || len(built) != capacity {
+		t.Errorf("%d tables were built for %d capacity", len(built), capacity)
 	}
 }
 
 func TestAnIdleKeyGivesWay(t *testing.T) {
 	for tier := range tierPlans {
 		c := New(0)
-		c.tables.tiers[tier].seats = 1
+		c.tables.tiers[tier].capacity = 1
 		idle, busy := honest(1, nil), honest(2, nil)
 		for signer := 3; c.tables.score(idle.Key) == c.tables.score(busy.Key); signer++ {
 			busy = honest(signer, nil)
@@ -110,11 +110,11 @@ func TestAnIdleKeyGivesWay(t *testing.T) {
 		use(c, idle.Key, halfLife)
 		use(c, busy.Key, halfLife/16)
 		if c.tables.find(idle.Key) == nil || c.tables.find(busy.Key) != nil {
-			t.Errorf("tier %d: a less busy key took the seat", tier)
+			t.Errorf("tier %d: a less busy key took the table", tier)
 		}
 		use(c, busy.Key, 2*halfLife)
 		if c.tables.find(idle.Key) != nil || c.tables.find(busy.Key) == nil {
-			t.Errorf("tier %d: the idle key kept the seat", tier)
+			t.Errorf("tier %d: the idle key kept the table", tier)
 		}
 		agree(t, c, []Claim{idle, busy})
 	}
@@ -133,9 +133,9 @@ func TestPassingKeysEarnNothing(t *testing.T) {
 
 func TestVerifyWhileTablesChange(t *testing.T) {
 	c := New(0)
-	c.tables.tiers[0].seats, c.tables.tiers[1].seats = 2, 1
+	c.tables.tiers[0].capacity, c.tables.tiers[1].capacity = 2, 1
 	c.tables.baseShape.width++
-	c.tables.clock.Store(wideBasePrice)
+	c.tables.clock.Store(wideBaseAfter)
 	var group sync.WaitGroup
 	for worker := range 4 {
 		group.Go(func() {
@@ -148,7 +148,7 @@ func TestVerifyWhileTablesChange(t *testing.T) {
 	}
 	group.Wait()
 	if n := len(holders(c)); n == 0 || n > 3 {
-		t.Errorf("%d tables for 3 seats", n)
+		t.Errorf("%d tables for 3 capacity", n)
 	}
 }
 
@@ -187,7 +187,7 @@ func BenchmarkVerify(b *testing.B) {
 		b.Run(fmt.Sprintf("keys=%d/warm", keys), func(b *testing.B) {
 			c := New(serverBudget)
 			for _, claim := range claims {
-				use(c, claim.Key, int(tierPlans[0].price))
+				use(c, claim.Key, int(tierPlans[0].minScore))
 			}
 			run(b, c)
 		})

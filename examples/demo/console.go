@@ -11,8 +11,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// stock gives the console something to show, and prints nothing.
-func (s *story) stock(acme, globex, initech *attest.Signer) {
+// fillConsole submits more chains, so that the console has tool traces, a join, a
+// stream and further rejections to show. It prints nothing.
+func (s *story) fillConsole(acme, globex, initech *attest.Signer) {
 	plan := s.sign(acme, attest.Statement{System: "planner", Output: []byte("Furnish the new office.")})
 	order := s.delegate(plan, acme, globex, "buyer", "Order 9: chairs and desks.")
 
@@ -48,7 +49,8 @@ func (s *story) stock(acme, globex, initech *attest.Signer) {
 	s.present(segments[2], words[2], "")
 }
 
-// research records a turn with one tool call that is allowed and one that is denied, and has its content retained.
+// research records a turn with one allowed and one denied tool call. It verifies the
+// turn, and asks the service to retain its content.
 func (s *story) research(signer *attest.Signer, chain *attest.Chain, item, version string) *attest.Chain {
 	outputs := make([]*string, chain.Len())
 	step := func(content string, event receipt.Event) {
@@ -76,6 +78,8 @@ func (s *story) research(signer *attest.Signer, chain *attest.Chain, item, versi
 	return chain
 }
 
+// present verifies a chain without printing, and expects the given reason. An empty
+// reason means an accept.
 func (s *story) present(chain *attest.Chain, output string, want api.Reason) {
 	if s.err == nil {
 		request := client.NewRequest(chain.Bundle(), []byte(output))
