@@ -49,11 +49,14 @@ func (o *Output) matches(r *receipt.Receipt) bool {
 	return r.SignsOutput(o.SHA256, o.Salt)
 }
 
-// hasSalt reports whether any output came with a salt. If so, an output that does
-// not match may be salted content that was sent for the wrong receipt, and its
-// digest must be treated as a secret.
-func (r *Request) hasSalt() bool {
-	return slices.ContainsFunc(r.Outputs, func(o Output) bool { return o.Salt != nil })
+// mayHaveSaltedContent reports whether any output came with a salt, or was given
+// for a salted receipt. If so, an output that does not match may be salted content
+// that was sent for the wrong receipt, and its digest must be treated as a secret.
+func (r *Request) mayHaveSaltedContent() bool {
+	chain := r.Bundle.Chain
+	return slices.ContainsFunc(r.Outputs, func(o Output) bool {
+		return o.Salt != nil || o.Position < len(chain) && chain[o.Position].OutputSalted
+	})
 }
 
 // RecordedOutputs returns the outputs in the form that a verdict stores. Judging
@@ -61,14 +64,14 @@ func (r *Request) hasSalt() bool {
 // help anyone to guess salted content. Even a digest under a wrong salt is withheld,
 // because that salt may itself be guessable.
 func (r *Request) RecordedOutputs() []Output {
-	hasSalt := r.hasSalt()
+	withholdMismatches := r.mayHaveSaltedContent()
 	recorded := make([]Output, len(r.Outputs))
 	for i, output := range r.Outputs {
 		signed := r.Bundle.Chain[output.Position]
 		switch {
 		case output.matches(signed):
 			recorded[i] = Output{Position: output.Position, SHA256: signed.OutputHash, Salted: signed.OutputSalted}
-		case signed.OutputSalted || hasSalt:
+		case withholdMismatches:
 			recorded[i] = Output{Position: output.Position, Withheld: true}
 		default:
 			recorded[i] = Output{Position: output.Position, SHA256: output.SHA256}
@@ -113,8 +116,10 @@ func (c *chain) explainMismatch(output *Output, r *receipt.Receipt) string {
 	switch {
 	case r.OutputSalted:
 		return "the output and its salt do not give the salted hash that the receipt signs: one of the two is wrong"
-	case c.hasSalt():
+	case output.Salt != nil:
 		return "the output is not the one that the receipt signs; a salt was given, but this receipt is not salted"
+	case c.mayHaveSaltedContent():
+		return "the output is not the one that the receipt signs: check that the outputs are in the order of the chain"
 	}
 	return fmt.Sprintf("the output's SHA-256 is %s, but the receipt signs %s", output.SHA256, r.OutputHash)
 }

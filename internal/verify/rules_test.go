@@ -120,3 +120,14 @@ func BenchmarkSources(b *testing.B) {
 		}
 	}
 }
+
+func TestSwappedOutputsDoNotRevealASaltedPrompt(t *testing.T) {
+	w := newWorld(1)
+	prompt := w.root(Input(), Releasing("yes"), Salted(testSalt))
+	request := parse(w.under(prompt, Releasing("done")).Request(), verify.Act)
+	request.Outputs = []verify.Output{verify.OutputOf(0, []byte("done")), verify.OutputOf(1, []byte("yes"))}
+	recorded := request.RecordedOutputs()
+	if stored := string(JSON(recorded)); strings.Contains(stored, Sum("yes")) || !recorded[1].Withheld {
+		t.Errorf("the verdict would store the prompt's digest: %s", stored)
+	}
+}
