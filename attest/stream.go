@@ -67,6 +67,12 @@ func (st *Statement) continueStream(deployer string) error {
 	if st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
 		return errors.New("all segments of a stream must have one type of event, or none")
 	}
+	// A verifier takes a segment of any other scope for a whole output, so one
+	// such segment among the pieces of a stream would pass for the whole answer.
+	scope := cmp.Or(st.Scope, st.defaultScope())
+	if (scope == receipt.PerNTokens) != (before.BindingScope == receipt.PerNTokens) {
+		return fmt.Errorf("this segment's binding_scope is %.64q, but the one before has %q: either all segments or none must be per_n_tokens", scope, before.BindingScope)
+	}
 	st.inherit(before)
 	// Siblings share a parent, so an edge that needed consent once needs it each time.
 	st.Design = cmp.Or(st.Design, before.ChainProof.Design)
@@ -99,8 +105,8 @@ var (
 
 // Stream returns a stream that signs the statement once for each piece of output
 // that is written to it, and passes each segment to emit. The statement must have no
-// Output of its own. After an error, or once ctx is done, the stream emits nothing
-// more.
+// Output of its own, and no Scope other than PerNTokens. After an error, or once ctx
+// is done, the stream emits nothing more.
 //
 // Close tells consumers that the output is complete, so call it only on success.
 // Defer Abort instead.
@@ -119,6 +125,10 @@ func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc)
 	}
 	if statement.Output != nil || statement.OutputHash != nil {
 		stream.err = errors.New("a stream's output is what is written to it, and not in its statement")
+	}
+	// Under any other scope, a verifier would accept each piece as a whole output.
+	if statement.Scope != "" && statement.Scope != receipt.PerNTokens {
+		stream.err = fmt.Errorf("a stream's scope must be per_n_tokens, not %.64q", statement.Scope)
 	}
 	return stream
 }

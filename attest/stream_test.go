@@ -128,3 +128,23 @@ func TestRestOfAStreamedPromptIsNoAnswer(t *testing.T) {
 	second := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: first}}))
 	wantError(t, newConsumer().Accept(second, ""), "expectation_failed")
 }
+
+func TestAPieceOfAStreamIsNeverSignedAsAWholeOutput(t *testing.T) {
+	var wire bytes.Buffer
+	stream := acme.Stream(ctx, attest.Statement{System: "agent", Scope: receipt.PerTurn}, attest.NDJSON(&wire))
+	wantError(t, errorOf(stream.Write([]byte("Do not "))), "must be per_n_tokens")
+	if wire.Len() > 0 {
+		t.Errorf("the stream emitted %s", &wire)
+	}
+
+	segment := func(after *attest.Chain, scope receipt.Scope) (*attest.Chain, error) {
+		return acme.Sign(ctx, attest.Statement{System: "agent", Scope: scope, Segment: &attest.Segment{After: after}})
+	}
+	piece := must(segment(nil, ""))
+	wantError(t, errorOf(segment(piece, receipt.PerTurn)), "all segments or none")
+	turnOfSession := must(segment(nil, receipt.PerTurn))
+	wantError(t, errorOf(segment(turnOfSession, "")), "all segments or none")
+	if must(segment(turnOfSession, receipt.PerTurn)).Leaf().IsPiece() {
+		t.Error("the second turn of a session is a piece")
+	}
+}
