@@ -5,13 +5,12 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
-// ErrUnauthorized is the error for a token that is missing, unknown, deleted or expired.
-var ErrUnauthorized = errkind.Unauthenticated.Errorf("send a valid token as Authorization: Bearer <token>; this one is missing, unknown, deleted or expired")
+// ErrUnauthorized is another name for auth.ErrUnauthenticated.
+var ErrUnauthorized = auth.ErrUnauthenticated
 
 // An Actor is whoever asks for a change. The zero value is the service itself.
 type Actor struct{ principal *auth.Principal }
@@ -33,14 +32,14 @@ func (a Actor) name() string {
 // authorize fails if the actor's token has been deleted or has expired.
 func (a Actor) authorize(snapshot *Snapshot, now time.Time) error {
 	if a.principal != nil && snapshot.Token(a.principal.TokenID, now) == nil {
-		return ErrUnauthorized
+		return auth.ErrUnauthenticated
 	}
 	return nil
 }
 
 // Act runs a change that is not a registry event, such as a consumer's erasure of content. Its
 // transaction commits only while the actor's token is valid, and a deletion of that token waits
-// for it. Act returns ErrUnauthorized if the token is no longer valid.
+// for it. Act returns auth.ErrUnauthenticated if the token is no longer valid.
 func (r *Registry) Act(ctx context.Context, actor Actor, act func(*postgres.Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()

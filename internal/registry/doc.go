@@ -31,7 +31,8 @@
 //
 // If the database is rolled back under a running replica, that replica still
 // remembers the revocations, deleted tokens and suspensions, and writes them again
-// before it uses the registry. See rollback.go.
+// before it uses the registry. See rollback.go. While verdicts are stopped because
+// commits were lost, a token can only take access away. See stopped.go.
 //
 // Each replica also copies every event to a journal in its data directory. A
 // restore merges the journals into the restored registry (reapply.go), and then

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
@@ -123,7 +124,6 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			if err != nil {
 				return err
 			}
-			// check.Err is ignored, so that keys can still be revoked while verdicts are stopped.
 			check.Mark()
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
 			if len(c.lostRestrictions) > 0 {
@@ -135,6 +135,9 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			}
 			if err := plan(c); err != nil {
 				return err
+			}
+			if stop := check.Err(); stop != nil && actor != Service && !c.onlyRestricts() {
+				return stop
 			}
 			return r.store(ctx, c, actor)
 		})
@@ -159,7 +162,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 // the caller. Even a refusal waits for the journal, because it may answer the retry of a deletion
 // that was committed but never journaled.
 func (r *Registry) finish(c *change, actor Actor, outcome error) error {
-	if c == nil || errors.Is(outcome, ErrUnauthorized) {
+	if c == nil || errors.Is(outcome, auth.ErrUnauthenticated) {
 		return outcome
 	}
 	var committed []*Record

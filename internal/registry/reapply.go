@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -117,7 +118,8 @@ func (c *change) addAgain(event api.Event, decisive *api.Event, group []journal.
 }
 
 // reapplyKey revokes or bars a key if any lost event did. Otherwise it pins the key if necessary,
-// and gives it the earliest not_after of all.
+// with the narrowest scope and window that it had anywhere. If two histories pinned it in ways
+// that contradict each other, it is revoked.
 func (c *change) reapplyKey(group []journal.Entry) {
 	id := keyIDIn(group[0].Event)
 	if c.isRevoked(id) || c.isBarred(id) {
@@ -143,11 +145,13 @@ func (c *change) reapplyKey(group []journal.Entry) {
 			}
 			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked}, event, group)
 			return
-		case event.Key.NotAfter != nil && (key.NotAfter == nil || event.Key.NotAfter.Before(*key.NotAfter)):
-			retired := *key
-			retired.Status = api.StatusRetired
-			retired.NotAfter = event.Key.NotAfter
-			key = &retired
+		case contradict(key, event.Key):
+			const reason = "it was pinned for different deployers or scopes before and after a restore"
+			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revokedKey(key, c.now, reason)}, event, group).Reason = reason
+			return
+		}
+		if narrowed := narrow(key, event.Key); narrowed != *key {
+			key = &narrowed
 			decisive = event
 		}
 	}
@@ -160,6 +164,28 @@ func (c *change) reapplyKey(group []journal.Entry) {
 	}
 }
 
+// contradict reports whether two pins of one key id allow nothing in common.
+func contradict(a, b *api.Key) bool {
+	differ := func(x, y *string) bool { return x != nil && y != nil && *x != *y }
+	return a.PublicKey != b.PublicKey || a.Deployer != b.Deployer || differ(a.SystemID, b.SystemID) || differ(a.TenantID, b.TenantID)
+}
+
+// narrow returns key, limited to the scope and window that other allows as well.
+// The result equals *key if other adds no limit.
+func narrow(key, other *api.Key) api.Key {
+	narrowed := *key
+	narrowed.SystemID = cmp.Or(key.SystemID, other.SystemID)
+	narrowed.TenantID = cmp.Or(key.TenantID, other.TenantID)
+	if other.NotBefore != nil && (key.NotBefore == nil || other.NotBefore.After(*key.NotBefore)) {
+		narrowed.NotBefore = other.NotBefore
+	}
+	if other.NotAfter != nil && (key.NotAfter == nil || other.NotAfter.Before(*key.NotAfter)) {
+		narrowed.Status = api.StatusRetired
+		narrowed.NotAfter = other.NotAfter
+	}
+	return narrowed
+}
+
 // mayGrant reports whether a lost event may give access. One from before the last confirmed
 // restore may not: an admin who has since tried to undo it found nothing to undo, and left no event.
 func (s *Snapshot) mayGrant(lost *api.Event) bool { return lost.At.After(s.restores.confirmedAt) }
@@ -169,11 +195,7 @@ func (s *Snapshot) mayGrant(lost *api.Event) bool { return lost.At.After(s.resto
 func (c *change) reapplySettings(group []journal.Entry, superseded map[uuid.UUID]bool) {
 	name := group[0].Event.Deployer.Name
 	settings := api.Deployer{Name: name, MayRoot: true}
-	tighten := func(other api.Deployer) {
-		settings.RequireConsent = settings.RequireConsent || other.RequireConsent
-		settings.MayRoot = settings.MayRoot && other.MayRoot
-		settings.Suspended = settings.Suspended || other.Suspended
-	}
+	tighten := func(other api.Deployer) { settings = strictest(settings, other) }
 	var decisive *api.Event
 	for _, entry := range group {
 		if superseded[entry.Event.ID] {

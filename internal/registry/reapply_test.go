@@ -136,3 +136,35 @@ func TestMergingSplitHistoriesKeepsEveryRestriction(t *testing.T) {
 		}
 	})
 }
+
+func TestPinsOfOneKeyInSplitHistoriesMergeToTheNarrowest(t *testing.T) {
+	id := receipt.KeyID{1}
+	start := time.Unix(50, 0).UTC()
+	rapid.Check(t, func(t *rapid.T) {
+		merge := func(pins ...api.Key) *api.Key {
+			merged := new(timeline)
+			var entries []journal.Entry
+			for i, key := range rapid.Permutation(pins).Draw(t, "order") {
+				key.KeyID = id
+				key.Status = api.StatusActive
+				branch := new(timeline)
+				if i == 0 && rapid.Bool().Draw(t, "in the backup") {
+					branch = merged
+				}
+				branch.commit(t, func(c *change) { c.pin(&key) })
+				entries = append(entries, branch.entries...)
+			}
+			merged.reapply(t, entries)
+			return merged.snapshot().Key(id)
+		}
+		got := merge(api.Key{}, api.Key{SystemID: new("s")}, api.Key{TenantID: new("t"), NotBefore: &start})
+		if got.Status != api.StatusActive || got.SystemID == nil || got.TenantID == nil || got.NotBefore == nil {
+			t.Fatalf("the key was not narrowed: %+v", got)
+		}
+		for _, other := range []api.Key{{Deployer: "other"}, {SystemID: new("other")}, {TenantID: new("other")}} {
+			if got := merge(api.Key{SystemID: new("s"), TenantID: new("t")}, other); got.Status != api.StatusRevoked {
+				t.Fatalf("contradictory pins left %+v", got)
+			}
+		}
+	})
+}

@@ -24,7 +24,7 @@ const confirmAdvice = "an admin must get a new token with `verifierd tokens reco
 var errUnconfirmedRestore = errkind.Unavailable.Errorf(
 	"verdicts have stopped, since the database was restored and may lack revocations: %s", confirmAdvice)
 
-// ErrTokensSuspended explains ErrUnauthorized while a restore awaits confirmation.
+// ErrTokensSuspended explains auth.ErrUnauthenticated while a restore awaits confirmation.
 var ErrTokensSuspended = errkind.Unauthenticated.Errorf(
 	"this token is unknown, or is from before a restore of the database that is not confirmed yet: %s", confirmAdvice)
 

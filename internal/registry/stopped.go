@@ -1,0 +1,34 @@
+package registry
+
+import "github.com/verifierd/verifierd/api"
+
+// A database that has lost commits may have lost the deletion of the very token
+// that asks for a change, and whatever that token granted would survive the
+// restore. So while verdicts are stopped, a token can only take access away.
+
+// onlyRestricts reports whether none of the change's events gives anyone access.
+func (c *change) onlyRestricts() bool {
+	for _, record := range c.records {
+		switch record.Action {
+		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.TokenDeletedAction, api.ContentErasedAction:
+		case api.DeployerChangedAction:
+			after := *record.Deployer
+			if strictest(c.Deployer(after.Name), after) != after {
+				return false
+			}
+		default:
+			return false
+		}
+	}
+	return true
+}
+
+// strictest returns the stricter of each of a deployer's settings.
+func strictest(a, b api.Deployer) api.Deployer {
+	return api.Deployer{
+		Name:           a.Name,
+		RequireConsent: a.RequireConsent || b.RequireConsent,
+		MayRoot:        a.MayRoot && b.MayRoot,
+		Suspended:      a.Suspended || b.Suspended,
+	}
+}
