@@ -130,11 +130,17 @@ func (a *auditor) listVerdicts(ctx context.Context) error {
 
 // fixEnd reads the registry, the tree's size and the queue as of one moment.
 func (a *auditor) fixEnd(ctx context.Context) error {
-	return pgx.BeginTxFunc(ctx, a.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) (err error) {
-		if a.stored, err = translog.ReadStored(ctx, tx); err != nil {
+	return pgx.BeginTxFunc(ctx, a.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
+		stored, forged, err := a.Key.ReadStored(ctx, tx)
+		if err != nil {
 			return err
 		}
-		if a.events, err = readEvents(ctx, tx); err != nil {
+		a.stored = stored
+		if forged > 0 {
+			a.findings.add(CheckpointInvalid, uuid.Nil, "the newest %d rows of log_checkpoints lack a valid signature, or are not stored under their size", forged)
+		}
+		a.events, err = readEvents(ctx, tx)
+		if err != nil {
 			return err
 		}
 		spool := bufio.NewWriter(a.queued)

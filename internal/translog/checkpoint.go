@@ -29,7 +29,7 @@ func ParseKey(text string) (*Key, error) {
 
 func (k *Key) String() string { return k.text }
 
-// public cannot fail on a text that ParseKey took.
+// public returns the raw key. Decoding cannot fail, because ParseKey has accepted the text.
 func (k *Key) public() ed25519.PublicKey {
 	raw, _ := base64.StdEncoding.DecodeString(strings.SplitN(k.text, "+", 3)[2])
 	return raw[1:] // after the algorithm
@@ -46,7 +46,7 @@ func namedKey(name string, public ed25519.PublicKey) (*Key, error) {
 // A C2SP checkpoint is the origin, the size and the root.
 const checkpointFormat = "%s\n%d\n%s\n"
 
-// Open returns the tree that a checkpoint signs, if this key signed it.
+// Open verifies that this key signed a checkpoint, and returns the tree's size and root.
 func (k *Key) Open(checkpoint string) (head tlog.Tree, err error) {
 	opened, err := note.Open([]byte(checkpoint), note.VerifierList(k))
 	if _, foreign := errors.AsType[*note.UnverifiedNoteError](err); foreign {
@@ -59,7 +59,8 @@ func (k *Key) Open(checkpoint string) (head tlog.Tree, err error) {
 		return head, errors.New("the checkpoint is not a signed note")
 	}
 	var origin, root string
-	if _, err = fmt.Sscanf(opened.Text, checkpointFormat, &origin, &head.N, &root); err == nil {
+	_, err = fmt.Sscanf(opened.Text, checkpointFormat, &origin, &head.N, &root)
+	if err == nil {
 		head.Hash, err = tlog.ParseHash(root)
 	}
 	if err != nil || origin != k.Name() || head.N < 0 {

@@ -1,7 +1,6 @@
 package translog
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,13 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
-// endedSuffix marks, in the data directory, a name that must never sign again.
+// endedSuffix ends the name of a file which says that a restore replaced one of the log's names.
+// Nothing may be signed under that name again.
 const endedSuffix = ".ended"
 
 func (k *Key) fileName(prefix string) string {
@@ -25,30 +23,20 @@ func (k *Key) fileName(prefix string) string {
 
 func (k *Key) checkpointFile() string { return k.fileName(datadir.CheckpointPrefix) }
 
-// readKeys returns every key that the log has had, oldest first.
-func readKeys(ctx context.Context, config *Config) ([]*Key, error) {
-	rows, _ := config.Pool.Query(ctx, "SELECT verifier_key FROM log_identity ORDER BY restores")
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (*Key, error) {
-		text, err := pgx.RowTo[string](row)
-		if err != nil {
-			return nil, err
-		}
-		return ParseKey(text)
-	})
+// checkpointFiles lists the files that show which logs a data directory has served.
+func checkpointFiles(dir datadir.Dir) ([]fs.DirEntry, error) {
+	files, err := os.ReadDir(string(dir))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("reading the data directory: %w", err)
+	}
+	return slices.DeleteFunc(files, func(file fs.DirEntry) bool { return !strings.HasPrefix(file.Name(), datadir.CheckpointPrefix) }), nil
 }
 
-// checkDataDir refuses a directory that remembers only other logs. Either the
-// database is the wrong one, or it has lost everything.
-func checkDataDir(ctx context.Context, config *Config) error {
-	// The files first: a replica that shares them may be beginning the log.
-	files, err := os.ReadDir(string(config.DataDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	files = slices.DeleteFunc(files, func(file fs.DirEntry) bool { return !strings.HasPrefix(file.Name(), datadir.CheckpointPrefix) })
-	keys, err := readKeys(ctx, config)
-	if err != nil || len(files) == 0 {
-		return err
+// checkDataDir refuses a directory whose checkpoint files are all from other logs.
+// Either the database is the wrong one, or it has lost everything.
+func checkDataDir(dir datadir.Dir, files []fs.DirEntry, keys []*Key) error {
+	if len(files) == 0 {
+		return nil
 	}
 	for _, file := range files {
 		if slices.ContainsFunc(keys, func(key *Key) bool { return key.checkpointFile() == strings.TrimSuffix(file.Name(), endedSuffix) }) {
@@ -56,21 +44,15 @@ func checkDataDir(ctx context.Context, config *Config) error {
 		}
 	}
 	return fmt.Errorf("the data directory belongs to another database, as %s shows: check --database-url, or give this database its own --data-dir",
-		config.DataDir.Path(files[0].Name()))
+		dir.Path(files[0].Name()))
 }
 
-// openGuard notes the log's former names in the data and state directories. If its
-// present one was noted before, the database is an old copy, and the guard will say so.
-func (k *Key) openGuard(ctx context.Context, config *Config) (*continuity.Guard, error) {
-	keys, err := readKeys(ctx, config)
-	if err != nil {
-		return nil, fmt.Errorf("reading the log's former names: %w", err)
-	}
+// openGuard notes in the data and state directories that the log's former names have
+// ended, and opens the guard. If the current name was noted earlier, the database is a
+// copy from before a restore, and the guard will stop verdicts.
+func (k *Key) openGuard(config *Config, formerKeys []*Key) (*continuity.Guard, error) {
 	var ended []string
-	for _, former := range keys {
-		if former.String() == k.String() {
-			break
-		}
+	for _, former := range formerKeys {
 		ended = append(ended, former.String())
 		err := config.DataDir.Write(former.checkpointFile()+endedSuffix, k.String())
 		if own := config.Continuity.StateDir; own != "" {

@@ -13,17 +13,19 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// dropStatement names the database by its first event, which outlasts a change
-// of the log's name. No checkpoint begins like this.
+// dropStatement returns the text that is signed to announce a drop of old evidence. It identifies
+// the database by its first registry event, which outlasts a change of the log's name. No
+// checkpoint begins like this, so neither can pass for the other.
 func dropStatement(firstEvent uuid.UUID, before string) []byte {
 	return fmt.Appendf(nil, "verifierd evidence dropped v1\n%s\n%s\n", firstEvent, before)
 }
 
-// DropEvent returns the event that excuses missing verdicts from before a time.
+// DropEvent returns a signed registry event which announces that verdicts from before a time will
+// be dropped. An audit then does not report them as missing.
 func (l *Log) DropEvent(ctx context.Context, db postgres.Querier, before time.Time) (*api.Event, error) {
 	var first uuid.UUID
 	if err := db.QueryRow(ctx, "SELECT id FROM registry_events WHERE version = 1").Scan(&first); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the first registry event: %w", err)
 	}
 	subject := before.UTC().Format(time.RFC3339Nano)
 	signature := ed25519.Sign(l.sequencer.signer.private, dropStatement(first, subject))
@@ -42,10 +44,13 @@ func (l *Log) DropsAreSigned(ctx context.Context, db postgres.Querier) (bool, er
 	var queued bool
 	err := db.QueryRow(ctx, "SELECT EXISTS (SELECT FROM log_queue WHERE position($1::bytea IN leaves) > 0)",
 		[]byte("\n"+api.EvidenceDroppedAction+" ")).Scan(&queued)
-	if err != nil || queued {
-		return false, err
+	if err != nil {
+		return false, fmt.Errorf("reading the log's queue: %w", err)
 	}
-	stored, err := ReadStored(ctx, db)
+	if queued {
+		return false, nil
+	}
+	stored, _, err := l.Key.ReadStored(ctx, db)
 	if err != nil {
 		return false, err
 	}

@@ -19,10 +19,15 @@ func batchFields(first, count int64, leaves, hashes []byte) [][]byte {
 	return [][]byte{rowauth.Int(first), rowauth.Int(count), leaves, hashes}
 }
 
-// discardForgedBatches makes sure that a replica wrote the leaves past the
-// signed size, which are the next to be signed, and reports whether it removed any.
-// A replica adds a batch only to a tree that it has checked, so the last one speaks for all.
-func (s *sequencer) discardForgedBatches(ctx context.Context, db postgres.Querier, signed int64) (removed bool, err error) {
+// authenticSize returns the size up to which the tree is known to be authentic: the
+// end of its last batch if a replica wrote that, and otherwise the signed size. A
+// replica adds a batch only to a tree that it has checked, so the last batch vouches
+// for all before it.
+//
+// The caller must load the tree at this size, and not at one that it read earlier,
+// because a forged batch can be added or removed between any two statements.
+// Only the holder of the sequencer's lock deletes forged batches.
+func (s *sequencer) authenticSize(ctx context.Context, db postgres.Querier, signed int64, locked bool) (int64, error) {
 	for {
 		var (
 			first, count        int64
@@ -33,13 +38,16 @@ func (s *sequencer) discardForgedBatches(ctx context.Context, db postgres.Querie
 			FROM log_batches WHERE first_leaf >= $1::bigint ORDER BY first_leaf DESC LIMIT 1`, signed).
 			Scan(&first, &count, &leaves, &hashes, &mac, &mayDelete)
 		if errors.Is(err, pgx.ErrNoRows) {
-			return removed, nil
+			return signed, nil
 		}
 		if err != nil {
-			return removed, fmt.Errorf("reading the log's last batch: %w", err)
+			return 0, fmt.Errorf("reading the log's last batch: %w", err)
 		}
 		if s.queue.key.Valid(mac, rowauth.LogBatch, batchFields(first, count, leaves, hashes)...) {
-			return removed, nil
+			return first + count, nil
+		}
+		if mayDelete && !locked {
+			return signed, nil
 		}
 		if !s.blockedByForgedBatch {
 			s.queue.alarm.Raise(rowauth.LogBatch, 1)
@@ -48,14 +56,13 @@ func (s *sequencer) discardForgedBatches(ctx context.Context, db postgres.Querie
 		// one between its commit and its signature, and so have two trees signed.
 		s.blockedByForgedBatch = !mayDelete
 		if !mayDelete {
-			return removed, errForgedBatch
+			return 0, errForgedBatch
 		}
 		statements := new(pgx.Batch)
 		statements.Queue("SELECT set_config('verifierd.dropping', 'log_batches', true)") // lifts the insert-only trigger
 		statements.Queue("DELETE FROM log_batches WHERE first_leaf = $1::bigint AND mac IS NOT DISTINCT FROM $2::bytea", first, mac)
 		if err := db.SendBatch(ctx, statements).Close(); err != nil {
-			return removed, fmt.Errorf("removing a forged batch from the log: %w", err)
+			return 0, fmt.Errorf("removing a forged batch from the log: %w", err)
 		}
-		removed = true
 	}
 }

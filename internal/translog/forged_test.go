@@ -1,10 +1,13 @@
 package translog
 
 import (
+	"context"
 	"crypto/ed25519"
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/testkit/must"
@@ -99,6 +102,86 @@ func TestRowsWithoutAMACAndBatchesOutOfPlaceAreRefused(t *testing.T) {
 	} {
 		if _, err := f.Pool.Exec(t.Context(), sql); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v", sql, err)
+		}
+	}
+}
+
+func TestForgedCheckpointsStopNeitherSigningNorARestore(t *testing.T) {
+	for name, forge := range map[string]string{
+		"not a checkpoint":              "INSERT INTO log_checkpoints (size, note) VALUES (9223372036854775807, 'x')",
+		"an old one under a later size": "INSERT INTO log_checkpoints (size, note) SELECT 1000000, note FROM log_checkpoints WHERE size = 0",
+		"the newest one changed":        `UPDATE log_checkpoints SET note = replace(note, E'\n1\n', E'\n0\n')`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			l := f.open()
+			f.enqueue(Leaf("a"))
+			f.settle(l, Leaf("a"))
+			if _, err := f.Pool.Exec(t.Context(), forge); err == nil {
+				t.Error("the database allowed the forgery")
+			}
+			f.tamper(forge)
+			f.enqueue(Leaf("b"))
+			f.settle(l, Leaf("a"), Leaf("b"))
+			f.wantAlarms(l, rowauth.Checkpoint, 1)
+
+			must.Do(postgres.Transact(t.Context(), f.Pool, func(tx *postgres.Tx) error {
+				_, err := l.Keyring.Rename(t.Context(), tx)
+				return err
+			}))
+			renamed := f.open()
+			f.enqueue(Leaf("c"))
+			f.settle(renamed, Leaf("a"), Leaf("b"), Leaf("c"))
+		})
+	}
+}
+
+// interleaved runs a step before each of the first queries, as another connection might.
+type interleaved struct {
+	postgres.Querier
+	steps []func()
+}
+
+func (i *interleaved) next() {
+	if len(i.steps) > 0 {
+		i.steps[0]()
+		i.steps = i.steps[1:]
+	}
+}
+
+func (i *interleaved) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	i.next()
+	return i.Querier.QueryRow(ctx, sql, args...)
+}
+
+func (i *interleaved) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	i.next()
+	return i.Querier.Query(ctx, sql, args...)
+}
+
+func TestAForgedBatchThatComesAndGoesIsNeitherLoadedNorTakenForALoss(t *testing.T) {
+	for _, comesBack := range []bool{false, true} {
+		f := newFixture(t)
+		l := f.open()
+		f.enqueue(Leaf("a"))
+		f.settle(l, Leaf("a"))
+		forge := func() { f.forgeBatch(l) }
+		steps := []func(){forge, func() { f.tamper("DELETE FROM log_batches WHERE first_leaf > 0") }}
+		if comesBack {
+			steps = append(steps, forge)
+		}
+		db := &interleaved{f.Pool, steps}
+		if err := l.sequencer.check(t.Context(), db, true); err != nil || l.sequencer.tree.Size() != 1 || len(db.steps) > 0 {
+			t.Errorf("comes back %t: loaded %d leaves with %d steps left: %v", comesBack, l.sequencer.tree.Size(), len(db.steps), err)
+		}
+	}
+}
+
+func TestAKeyGivenInPlaceOfItsPathIsNotPrinted(t *testing.T) {
+	key := newFixture(t).open().Key
+	for _, setting := range []string{"SECRET", strings.Repeat("SECRET", 100)} {
+		if err := key.CheckFile(setting); err == nil || strings.Contains(err.Error(), "SECRET") {
+			t.Errorf("got %v", err)
 		}
 	}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// originPrefix is followed by a random name, so that a key file used with a
+// originPrefix begins every log's name. The rest is random, so that a key file that is used with a
 // second database begins another log, and does not fork the first.
 const originPrefix = "verifierd/"
 
@@ -29,7 +29,7 @@ func newName() string { return originPrefix + strings.ToLower(rand.Text()[:16]) 
 // ErrNoLog means that no server has started on the database yet.
 var ErrNoLog = errkind.Unavailable.Errorf("this database has no log: `verifierd serve` begins one")
 
-// ReadKey returns the public key that the database names.
+// ReadKey returns the log's current public key as the database names it, or ErrNoLog.
 func ReadKey(ctx context.Context, db postgres.Querier) (*Key, error) {
 	var text string
 	err := db.QueryRow(ctx, "SELECT verifier_key FROM log_identity ORDER BY restores DESC LIMIT 1").Scan(&text)
@@ -37,24 +37,59 @@ func ReadKey(ctx context.Context, db postgres.Querier) (*Key, error) {
 		return nil, ErrNoLog
 	}
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("reading the log's public key: %w", err)
 	}
-	return ParseKey(text)
+	return parseStoredKey(text)
 }
 
-// loadSigner begins the log if there is none, and otherwise insists on its key.
-func loadSigner(ctx context.Context, config *Config) (*signer, error) {
-	key, err := ReadKey(ctx, config.Pool)
-	for errors.Is(err, ErrNoLog) {
-		err = postgres.Transact(ctx, config.Pool, func(tx *postgres.Tx) error { return begin(ctx, tx, config) })
-		if err == nil || postgres.LockTimedOut(err) {
-			key, err = ReadKey(ctx, config.Pool)
-		}
+func parseStoredKey(text string) (*Key, error) {
+	key, err := ParseKey(text)
+	if err != nil {
+		return nil, errkind.Damaged.Errorf("the table log_identity holds a malformed key")
 	}
+	return key, nil
+}
+
+// readKeys returns every public key that the log has had, oldest first.
+func readKeys(ctx context.Context, db postgres.Querier) ([]*Key, error) {
+	rows, _ := db.Query(ctx, "SELECT verifier_key FROM log_identity ORDER BY restores")
+	keys, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (*Key, error) {
+		text, err := pgx.RowTo[string](row)
+		if err != nil {
+			return nil, err
+		}
+		return parseStoredKey(text)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the log's public keys: %w", err)
+	}
+	return keys, nil
+}
+
+// loadKeys returns every public key that the log has had, oldest first, and begins
+// the log if there is none. It fails if the data directory belongs to another log.
+func loadKeys(ctx context.Context, config *Config) ([]*Key, error) {
+	// The files are listed first, because a replica that shares them may be beginning the log.
+	files, err := checkpointFiles(config.DataDir)
 	if err != nil {
 		return nil, err
 	}
-	return key.signerIn(config.KeyFile)
+	for {
+		keys, err := readKeys(ctx, config.Pool)
+		if err != nil {
+			return nil, err
+		}
+		if err := checkDataDir(config.DataDir, files, keys); err != nil {
+			return nil, err
+		}
+		if len(keys) > 0 {
+			return keys, nil
+		}
+		err = postgres.Transact(ctx, config.Pool, func(tx *postgres.Tx) error { return begin(ctx, tx, config) })
+		if err != nil && !postgres.LockTimedOut(err) {
+			return nil, err
+		}
+	}
 }
 
 // CheckFile fails unless the file holds this key's private half.
@@ -63,10 +98,12 @@ func (k *Key) CheckFile(path string) error {
 	return err
 }
 
+// signerIn reads this key's private half from a file. Its errors quote the path only
+// once the file has been read, because the setting may hold the key itself by mistake.
 func (k *Key) signerIn(path string) (*signer, error) {
 	private, err := readKeyFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("this database has a log, but the log key %s is missing: copy it from another replica or a backup, or name it with --log-key-file", path)
+		return nil, errors.New("this database has a log, but the log key is missing: copy the file " + datadir.LogKey + " from another replica or a backup into the data directory, or give its path as --log-key-file")
 	}
 	if err != nil {
 		return nil, err
@@ -78,8 +115,9 @@ func (k *Key) signerIn(path string) (*signer, error) {
 	return s, err
 }
 
-// begin saves a key under the lock and before the commit, so that of replicas
-// that start together just one makes it, and no log is ever without its key.
+// begin starts a new log, unless another replica just has. It saves a new key under the lock and
+// before the commit. So if replicas start together only one makes the key, and no log ever exists
+// without its key.
 func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 	var named, grown bool
 	tx.Queue(takeLock)
@@ -93,7 +131,8 @@ func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 	}
 	private, err := readKeyFile(config.KeyFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		if private, err = makeKeyFile(config.KeyFile); err == nil {
+		private, err = makeKeyFile(config.KeyFile)
+		if err == nil {
 			config.Log.Info("made the log key: back it up, and give it to every replica", "file", config.KeyFile)
 		}
 	}
@@ -113,7 +152,7 @@ func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 func readKeyFile(path string) (ed25519.PrivateKey, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
-		return nil, fmt.Errorf("reading the log key: %w", err)
+		return nil, fmt.Errorf("reading the log key (--log-key-file): %w", textfile.WithoutPath(err))
 	}
 	if block, _ := pem.Decode(text); block != nil {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
@@ -127,12 +166,12 @@ func readKeyFile(path string) (ed25519.PrivateKey, error) {
 func makeKeyFile(path string) (ed25519.PrivateKey, error) {
 	_, private, _ := ed25519.GenerateKey(nil) // never fails
 	der, err := x509.MarshalPKCS8PrivateKey(private)
-	if err == nil {
-		text := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
-		err = datadir.Dir(filepath.Dir(path)).Write(filepath.Base(path), strings.TrimSpace(string(text)))
-	}
 	if err != nil {
-		return nil, fmt.Errorf("saving the new log key: %w", err)
+		return nil, err
+	}
+	text := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})
+	if err := datadir.Dir(filepath.Dir(path)).Write(filepath.Base(path), strings.TrimSpace(string(text))); err != nil {
+		return nil, fmt.Errorf("saving the new log key (--log-key-file): %w", textfile.WithoutPath(err))
 	}
 	return private, nil
 }

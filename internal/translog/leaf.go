@@ -1,7 +1,3 @@
-// Package translog keeps the RFC 6962 Merkle log of verdicts and registry changes.
-//
-// A transaction queues its leaves along with what they describe. One sequencer
-// at a time moves them into the tree, and signs the head once that has committed.
 package translog
 
 import (
@@ -16,8 +12,8 @@ import (
 	"github.com/verifierd/verifierd/api"
 )
 
-// A Leaf is a few lines of text, of which the first says what it is. Logs hold
-// these for good, so their form must not change.
+// A Leaf is a few lines of text, of which the first says what kind of leaf it is. Logs keep their
+// leaves for ever, so the format must not change.
 type Leaf []byte
 
 const (
@@ -42,7 +38,7 @@ func verdictPrefix(id uuid.UUID) []byte {
 	return append(append(append(make([]byte, 0, 192), verdictHeading...), id.String()...), '\n')
 }
 
-// VerdictID returns false for a leaf of another kind.
+// VerdictID returns the id in a verdict's leaf, or false for a leaf of another kind.
 func (l Leaf) VerdictID() (uuid.UUID, bool) {
 	rest, ok := bytes.CutPrefix(l, []byte(verdictHeading))
 	line, _, _ := bytes.Cut(rest, []byte("\n"))

@@ -21,11 +21,11 @@ import (
 )
 
 const (
-	// roundInterval is how long a leaf usually waits at most.
+	// roundInterval is the time between rounds, and so the longest that a leaf usually waits.
 	roundInterval = 250 * time.Millisecond
 	// roundTimeout bounds the wait for a database that does not answer.
 	roundTimeout = 10 * time.Second
-	// lastRoundTimeout bounds what stopping waits for.
+	// lastRoundTimeout bounds the final round, which a replica runs when it stops.
 	lastRoundTimeout = 2 * time.Second
 	// saveInterval is how far the checkpoint on disk may lag after a crash.
 	saveInterval = 2 * time.Second
@@ -45,7 +45,7 @@ type Config struct {
 	Log        *slog.Logger
 }
 
-// Log is one replica's part in the log.
+// Log is one replica's handle on the log. It runs the replica's sequencer, and makes proofs.
 type Log struct {
 	Key *Key
 	// Guard is for every transaction that needs the database to have lost nothing.
@@ -55,30 +55,44 @@ type Log struct {
 
 	sequencer  sequencer
 	wake       chan struct{}
-	trouble    atomic.Pointer[error]
+	lastError  atomic.Pointer[error]
 	saved      int64 // the size of the checkpoint on disk
 	saveFailed bool
 }
 
-// Open begins the log if the database has none. It fails without the log's key.
-// The caller must open the registry, which adopts the rows of an older release, and then call Start.
+// Open opens the database's log, or begins one if there is none. It fails if the log's private key
+// is missing, or the data directory belongs to another database. The caller must next open the
+// registry, which authenticates the rows of an older release, and then call Start.
 func Open(ctx context.Context, config Config) (*Log, error) {
-	if err := checkDataDir(ctx, &config); err != nil {
+	keys, err := loadKeys(ctx, &config)
+	if err != nil {
 		return nil, err
 	}
-	signer, err := loadSigner(ctx, &config)
+	key := keys[len(keys)-1]
+	signer, err := key.signerIn(config.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, head, err := key.Saved(config.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	guard, err := key.openGuard(&config, keys[:len(keys)-1])
 	if err != nil {
 		return nil, err
 	}
 	keyring := signer.keyring(config.Log)
-	l := &Log{Key: signer.Key, Keyring: keyring, sequencer: newSequencer(&config, signer, keyring.Alarm), wake: make(chan struct{}, 1)}
-	if l.sequencer.seenNote, l.sequencer.seen, err = l.Key.Saved(config.DataDir); err != nil {
-		return nil, err
+	l := &Log{
+		Key:       key,
+		Guard:     guard,
+		Keyring:   keyring,
+		sequencer: newSequencer(&config, signer, keyring.Alarm),
+		wake:      make(chan struct{}, 1),
+		saved:     head.N,
 	}
-	if l.Guard, err = l.Key.openGuard(ctx, &config); err != nil {
-		return nil, err
-	}
-	l.sequencer.guard, l.saved = l.Guard, l.sequencer.seen.N
+	l.sequencer.guard = guard
+	l.sequencer.seen = head
+	l.sequencer.seenNote = checkpoint
 	return l, nil
 }
 
@@ -91,14 +105,14 @@ func (l *Log) Start(ctx context.Context) error {
 	return nil
 }
 
-// PublicKey is the raw key, which no deployer may use.
+// PublicKey returns the log's raw public key, which must not be pinned for any deployer.
 func (l *Log) PublicKey() api.PublicKey {
 	return api.PublicKey(l.sequencer.signer.private.Public().(ed25519.PublicKey))
 }
 
 // LastError returns why this replica's last round failed, or nil.
 func (l *Log) LastError() error {
-	if err := l.trouble.Load(); err != nil {
+	if err := l.lastError.Load(); err != nil {
 		return *err
 	}
 	return nil
@@ -106,7 +120,9 @@ func (l *Log) LastError() error {
 
 // Run takes turns with the other replicas at sequencing, until ctx ends.
 func (l *Log) Run(ctx context.Context) {
-	rounds, saves, sweeps := time.Tick(roundInterval), time.Tick(saveInterval), time.Tick(sweepInterval)
+	rounds := time.Tick(roundInterval)
+	saves := time.Tick(saveInterval)
+	sweeps := time.Tick(sweepInterval)
 	for {
 		select {
 		case <-rounds:
@@ -115,7 +131,7 @@ func (l *Log) Run(ctx context.Context) {
 			l.advance(ctx, roundTimeout)
 		case <-saves:
 			l.save()
-			l.tidy(ctx)
+			l.deleteOldMarkers(ctx)
 		case <-sweeps:
 			l.sequencer.horizon = 0
 		case <-ctx.Done():
@@ -126,21 +142,22 @@ func (l *Log) Run(ctx context.Context) {
 	}
 }
 
-// hurry asks for a round now.
-func (l *Log) hurry() {
+// requestRound asks Run to start a round without waiting for the interval.
+func (l *Log) requestRound() {
 	select {
 	case l.wake <- struct{}{}:
 	default:
 	}
 }
 
-// advance runs one round, and reports trouble when it starts and when it ends.
+// advance runs one round and stores its error. It logs when rounds begin to fail and when they
+// recover, but not each failure.
 func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	more, err := l.sequencer.round(bounded)
 	if more {
-		l.hurry()
+		l.requestRound()
 	}
 	switch before := l.LastError(); {
 	case ctx.Err() != nil:
@@ -156,7 +173,7 @@ func (l *Log) advance(ctx context.Context, timeout time.Duration) {
 	case err == nil && before != nil:
 		l.sequencer.Log.Info("the log goes on")
 	}
-	l.trouble.Store(&err)
+	l.lastError.Store(&err)
 }
 
 // Saved returns the last checkpoint that a replica saved in dir, or "" if none did.
@@ -174,11 +191,13 @@ func (k *Key) Saved(dir datadir.Dir) (checkpoint string, head tlog.Tree, err err
 	return text + "\n", head, nil
 }
 
+// save writes the commit markers and the newest checkpoint to the data directory.
 func (l *Log) save() {
 	s := &l.sequencer
 	err := l.Guard.Save()
 	if err == nil && s.seen.N > l.saved {
-		if err = s.DataDir.Write(l.Key.checkpointFile(), strings.TrimSpace(s.seenNote)); err == nil {
+		err = s.DataDir.Write(l.Key.checkpointFile(), strings.TrimSpace(s.seenNote))
+		if err == nil {
 			l.saved = s.seen.N
 		}
 	}
@@ -188,11 +207,12 @@ func (l *Log) save() {
 	l.saveFailed = err != nil
 }
 
-// tidy leaves a database that does not answer for the rounds to report.
-func (l *Log) tidy(ctx context.Context) {
+// deleteOldMarkers deletes the commit markers that are no longer needed. It logs nothing if the
+// database does not answer, because the rounds report that.
+func (l *Log) deleteOldMarkers(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, lastRoundTimeout)
 	defer cancel()
 	if err := l.Guard.DeleteOldMarkers(bounded, l.sequencer.Pool); err != nil && bounded.Err() == nil && l.LastError() == nil {
-		l.sequencer.Log.Warn("could not delete old commit marks", "error", err)
+		l.sequencer.Log.Warn("could not delete old commit markers", "error", err)
 	}
 }

@@ -55,6 +55,12 @@ func (f *fixture) insert(tx *postgres.Tx, key rowauth.Key, leaves ...Leaf) error
 	return tx.Flush(f.Context())
 }
 
+// stored describes the tree's size and every checkpoint, genuine or not.
+func (f *fixture) stored() (state string) {
+	must.Do(f.Pool.QueryRow(f.Context(), "SELECT concat("+treeSize+", ARRAY(SELECT note FROM log_checkpoints ORDER BY size, restores))").Scan(&state))
+	return state
+}
+
 func (f *fixture) tamper(sql string) {
 	must.Get(f.Pool.Exec(f.Context(), "SET LOCAL session_replication_role = replica; "+sql))
 }
@@ -201,9 +207,9 @@ func TestAReplicaRefusesToFork(t *testing.T) {
 			f.enqueue(Leaf("x"), Leaf("y"))
 			f.settle(other.open(), Leaf("a"), Leaf("x"), Leaf("y"))
 		},
-		"a checkpoint forged":  func(f *fixture) { f.tamper(`UPDATE log_checkpoints SET note = replace(note, E'\n2\n', E'\n1\n')`) },
-		"no checkpoints":       func(f *fixture) { f.tamper("DELETE FROM log_checkpoints") },
-		"the last leaves gone": func(f *fixture) { f.tamper("DELETE FROM log_batches WHERE first_leaf > 0") },
+		"all checkpoints forged": func(f *fixture) { f.tamper(`UPDATE log_checkpoints SET note = 'x' || note`) },
+		"no checkpoints":         func(f *fixture) { f.tamper("DELETE FROM log_checkpoints") },
+		"the last leaves gone":   func(f *fixture) { f.tamper("DELETE FROM log_batches WHERE first_leaf > 0") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
@@ -215,13 +221,13 @@ func TestAReplicaRefusesToFork(t *testing.T) {
 			l.save()
 			tamper(f)
 			f.enqueue(Leaf("c"))
-			before := must.Get(ReadStored(t.Context(), f.Pool))
+			before := f.stored()
 			for when, replica := range map[string]*Log{"running": l, "restarted": f.open()} {
 				if replica.advance(t.Context(), roundTimeout); !errors.Is(replica.LastError(), ErrFork) {
 					t.Errorf("%s: the trouble is %v", when, replica.LastError())
 				}
 			}
-			if after := must.Get(ReadStored(t.Context(), f.Pool)); after != before {
+			if after := f.stored(); after != before {
 				t.Errorf("the log went from %+v to %+v", before, after)
 			}
 		})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -17,14 +18,15 @@ import (
 )
 
 const (
-	// leafTimeout outlasts the eviction of a sequencer that stalled.
+	// leafTimeout bounds the wait for a leaf to be signed. It is long enough to evict a sequencer
+	// that stalled.
 	leafTimeout = 10 * time.Second
 	leafPoll    = 20 * time.Millisecond
 )
 
 // Newest returns the database's newest checkpoint, and the tree that it signs.
 func (k *Key) Newest(ctx context.Context, db postgres.Querier) (string, tlog.Tree, error) {
-	stored, err := ReadStored(ctx, db)
+	stored, _, err := k.ReadStored(ctx, db)
 	if err != nil {
 		return "", tlog.Tree{}, err
 	}
@@ -35,7 +37,8 @@ func (k *Key) Newest(ctx context.Context, db postgres.Querier) (string, tlog.Tre
 	return stored.Checkpoint, head, nil
 }
 
-// Damaged is the problem for stored evidence that does not hold.
+// Damaged returns the errkind.Damaged error for stored evidence that does not match the log. err
+// says how.
 func Damaged(err error) error {
 	return errkind.Damaged.Errorf("the database does not match the log, so run verifierd audit: %v", err)
 }
@@ -55,7 +58,8 @@ func (l *Log) ProveConsistency(ctx context.Context, db postgres.Querier, from, t
 	return &api.Consistency{Proof: toWire(proof)}, err
 }
 
-// ProveVerdict proves that a committed verdict is in the log, and waits until it is.
+// ProveVerdict returns the proof that a committed verdict is in the log. It waits for a checkpoint
+// that covers the verdict, and returns an errkind.Unavailable error if none comes in time.
 func (l *Log) ProveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUID) (*api.Inclusion, error) {
 	deadline := time.Now().Add(leafTimeout)
 	for pause := leafPoll; ; pause = min(2*pause, roundInterval) {
@@ -69,7 +73,7 @@ func (l *Log) ProveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUI
 		if time.Now().After(deadline) {
 			return nil, errkind.Unavailable.Errorf("verdict %s is not in the log yet: try again, and run verifierd audit if this lasts", id)
 		}
-		l.hurry()
+		l.requestRound()
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -78,20 +82,21 @@ func (l *Log) ProveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUI
 	}
 }
 
-// proveVerdict returns nil while no checkpoint covers the leaf.
+// proveVerdict makes one attempt. It returns nil and no error while no checkpoint covers the leaf.
 func (l *Log) proveVerdict(ctx context.Context, db postgres.Querier, id uuid.UUID) (*api.Inclusion, error) {
 	var (
 		first  int64
 		packed []byte
 		prefix = verdictPrefix(id)
 	)
-	// Ids rise with time, so the batch is among the first by max_id. Ranges overlap where clocks differ.
+	// Verdict ids rise with time, so the batch is among the first in the order of max_id. There can
+	// be several candidates, because batches' ranges overlap when clocks differ.
 	err := db.QueryRow(ctx, `
 		SELECT first_leaf, leaves
 		FROM (SELECT first_leaf, leaves FROM log_batches WHERE max_id >= $1::uuid AND min_id <= $1::uuid ORDER BY max_id OFFSET 0) AS near
 		WHERE position($2::bytea IN leaves) > 0 LIMIT 1`, postgres.UUID(id), prefix).Scan(&first, &packed)
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
-		return nil, err
+		return nil, fmt.Errorf("looking for verdict %s in the log: %w", id, err)
 	}
 	leaves := unpack(packed)
 	offset := slices.IndexFunc(leaves, func(leaf Leaf) bool { return bytes.HasPrefix(leaf, prefix) })
@@ -118,7 +123,8 @@ func toWire(hashes []tlog.Hash) [][tlog.HashSize]byte {
 	return wire
 }
 
-// CheckInclusion returns the signed tree that holds the leaf.
+// CheckInclusion verifies an inclusion proof and its checkpoint, and returns the signed tree that
+// holds the leaf.
 func (k *Key) CheckInclusion(inclusion *api.Inclusion) (tlog.Tree, error) {
 	head, err := k.Open(inclusion.Checkpoint)
 	if err != nil {

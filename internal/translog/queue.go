@@ -11,7 +11,8 @@ import (
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
-// maxRoundBytes bounds the leaves of one transaction, short of a single larger row.
+// maxRoundBytes bounds the leaves that one round takes. A single row that is larger is still taken
+// whole.
 const maxRoundBytes = 4 << 20
 
 // A Slot is a transaction's position in the queue of leaves that wait for the sequencer.
@@ -66,9 +67,10 @@ type queuedRow struct {
 	Late bool
 }
 
-// take reads in queue order from one snapshot. If it sees a revocation, it
-// therefore sees every accept that the revocation waited for, and first.
-// It skips the rows of transactions before horizon, which earlier reads took.
+// take deletes rows from the queue, and returns their leaves in queue order. It reads from one
+// database snapshot, so if it sees a revocation it also sees, ahead of it, every accept that the
+// revocation waited for. It skips the rows of transactions before horizon, which earlier reads
+// took.
 func (q *queueReader) take(ctx context.Context, db postgres.Querier, horizon int64) (*taken, error) {
 	rows, _ := db.Query(ctx, `
 		WITH queued AS (
@@ -83,7 +85,8 @@ func (q *queueReader) take(ctx context.Context, db postgres.Querier, horizon int
 	if err != nil {
 		return nil, fmt.Errorf("reading the log's queue: %w", err)
 	}
-	result, size := new(taken), 0
+	result := new(taken)
+	size := 0
 	for _, row := range queued {
 		size += len(row.Leaves)
 		genuine, err := q.isGenuine(ctx, db, &row, result)
@@ -156,11 +159,11 @@ func (k *Keyring) AdoptOlderRows(ctx context.Context, tx *postgres.Tx, key rowau
 	if err != nil {
 		return err
 	}
-	stored, err := ReadStored(ctx, db)
+	size, err := readTreeSize(ctx, db)
 	if err != nil {
 		return err
 	}
-	tree, err := loadFrontier(stored.Size, storedHashes(ctx, db))
+	tree, err := loadFrontier(size, storedHashes(ctx, db))
 	if err != nil {
 		return fmt.Errorf("reading the log's tree: %w", err)
 	}

@@ -7,14 +7,16 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// A restored tree grows differently from the one that was lost, so it goes on
-// under a new name. That takes the private key: a replica follows a name only
-// from a checkpoint that was signed under it.
+// A restored tree grows differently from the one that was lost, so it continues under a new name.
+// Renaming needs the private key, because a replica accepts a name only with a checkpoint that was
+// signed under it.
 
-// Rename queues what gives the log a new name, and returns its key.
+// Rename queues the statements that give the log a new name, and returns the new public key. It
+// fails if the tree does not match its checkpoint.
 func (k *Keyring) Rename(ctx context.Context, tx *postgres.Tx) (*Key, error) {
 	tx.Queue(takeLock)
 	db, err := tx.Querier(ctx)
@@ -26,9 +28,11 @@ func (k *Keyring) Rename(ctx context.Context, tx *postgres.Tx) (*Key, error) {
 		return nil, err
 	}
 	s := newSequencer(nil, &signer{former, k.private}, k.Alarm)
-	if err := s.check(ctx, db); errors.Is(err, ErrFork) {
-		return nil, errors.New("the restored log does not match its own checkpoint: run verifierd audit, and restore another backup")
-	} else if err != nil {
+	err = s.check(ctx, db, true)
+	if errors.Is(err, ErrFork) {
+		return nil, errkind.Damaged.Errorf("the restored log does not match its own checkpoint: run verifierd audit, and restore another backup")
+	}
+	if err != nil {
 		return nil, err
 	}
 	// The queue's rows are authenticated under the former name, which no sequencer will accept again.
@@ -46,7 +50,8 @@ func (k *Keyring) Rename(ctx context.Context, tx *postgres.Tx) (*Key, error) {
 	return next.Key, err
 }
 
-// OpenUnderAnyName is Open for a checkpoint that may be from before or after a restore.
+// OpenUnderAnyName is like Open, but accepts a checkpoint that this key signed under any name. A
+// log has a different name before and after each restore.
 func (k *Key) OpenUnderAnyName(checkpoint string) (tlog.Tree, error) {
 	origin, _, _ := strings.Cut(checkpoint, "\n")
 	if renamed, err := namedKey(origin, k.public()); err == nil {

@@ -23,15 +23,16 @@ const takeLock = "SELECT pg_advisory_xact_lock(" + lockKey + ")"
 // ErrFork means that the database's tree is not one that this replica may sign.
 var ErrFork = errors.New("refusing to sign, which would fork the log")
 
-// errBehind is the kind of ErrFork that shows a loss of commits.
+// errBehind accompanies an ErrFork if the cause is that the database has lost commits.
 var errBehind = errors.New("its log does not extend a checkpoint that a replica had seen")
 
-// stoppedLog is an ErrFork in the words of its continuity.Stop.
+// stoppedLog wraps a continuity.Stop and keeps its message, and also matches ErrFork.
 type stoppedLog struct{ error }
 
 func (e stoppedLog) Unwrap() []error { return []error{e.error, ErrFork} }
 
-// A sequencer is one replica's turn-taking at the head of the log. It is not for concurrent use.
+// A sequencer moves queued leaves into the tree and signs checkpoints. Each replica has one, and
+// an advisory lock lets one of them write at a time. It is not for concurrent use.
 type sequencer struct {
 	*Config
 	signer *signer
@@ -41,17 +42,18 @@ type sequencer struct {
 	// seen is the largest checkpoint that this replica has signed or read, and seenNote its text.
 	seen     tlog.Tree
 	seenNote string
-	// tree is the frontier that was last checked, when the database stood at checked.
+	// tree is the frontier that was last checked, and checked is where the log stood then.
 	tree    Frontier
 	checked Stored
 	signed  int64  // the size of checked's checkpoint
-	marked  Stored // what had been checked at the last mark
+	marked  Stored // the value of checked at the last commit marker
 
 	// Every transaction before horizon has ended, and its leaves have left the queue.
 	horizon  int64
 	lockedAt time.Time // when this replica last had the lock
 
-	blockedByForgedBatch bool // so that the alarm counts the batch once
+	blockedByForgedBatch bool  // so that the alarm counts the batch once
+	forgedCheckpoints    int64 // how many the last check skipped, so that the alarm counts each once
 }
 
 func newSequencer(config *Config, signer *signer, alarm *rowauth.Alarm) sequencer {
@@ -71,7 +73,7 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		tree    Frontier
 		stop    error
 	)
-	err = s.guard.Transact(ctx, s.Pool, func(tx *postgres.Tx, continuous *continuity.Check) error {
+	err = s.guard.Transact(ctx, s.Pool, func(tx *postgres.Tx, guarded *continuity.Check) error {
 		tx.Queue(`SELECT pg_try_advisory_xact_lock(` + lockKey + `), pg_snapshot_xmin(pg_current_snapshot())::text::bigint,
 			set_config('idle_in_transaction_session_timeout', '1500ms', true)`).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&locked, &horizon, nil) })
@@ -79,25 +81,27 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		if err != nil {
 			return err
 		}
-		if continuous.Err() == nil {
-			err = s.check(ctx, db)
+		if guarded.Err() == nil {
+			err = s.check(ctx, db, locked)
 		}
 		if errors.Is(err, errBehind) {
-			continuous.Record(errBehind.Error())
+			guarded.Record(errBehind.Error())
 		}
-		if stop = continuous.Err(); stop != nil {
+		stop = guarded.Err()
+		if stop != nil {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		if s.checked != s.marked { // so that verdicts insist on other replicas' leaves too
-			continuous.Mark()
+		if s.checked != s.marked {
+			// This marker lets the replica notice the loss of other replicas' leaves too.
+			guarded.Mark()
 		}
 		if !locked {
 			return nil
 		}
-		if horizon < s.horizon { // this is another server than before
+		if horizon < s.horizon { // a failover or restore has led to another server
 			s.horizon = 0
 		}
 		queued, err := s.queue.take(ctx, db, s.horizon)
@@ -108,21 +112,24 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 		tree = s.tree
 		appendBatches(tx, s.queue.key, &tree, queued)
 		if tree.Size() > s.signed { // what gets signed must be on the standby
-			continuous.Mark()
+			guarded.Mark()
 		}
 		return nil
 	})
 	if err == nil && continuity.IsStop(stop) {
 		err = stoppedLog{stop}
 	}
-	if err = cmp.Or(err, stop); err != nil {
+	err = cmp.Or(err, stop)
+	if err != nil {
 		s.horizon = 0
 		return false, err
 	}
-	if s.marked = s.checked; !locked {
+	s.marked = s.checked
+	if !locked {
 		return false, s.evictStalled(ctx)
 	}
-	if s.lockedAt = time.Now(); !more {
+	s.lockedAt = time.Now()
+	if !more {
 		s.horizon = horizon
 	}
 	if tree.Size() == s.signed {
@@ -131,19 +138,27 @@ func (s *sequencer) round(ctx context.Context) (more bool, err error) {
 	return more, s.sign(ctx, &tree)
 }
 
-// check loads the database's tree, if that extends both its own newest
-// checkpoint and the last that this replica saw.
-func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
-	stored, err := ReadStored(ctx, db)
-	if err != nil || stored == s.checked && stored.Checkpoint != "" {
+// check loads the authentic part of the database's tree. It returns ErrFork unless
+// that extends both the database's newest checkpoint and the last one that this
+// replica saw. locked says whether the transaction holds the sequencer's lock.
+func (s *sequencer) check(ctx context.Context, db postgres.Querier, locked bool) error {
+	stored, forged, err := s.signer.ReadStored(ctx, db)
+	if err != nil {
 		return err
+	}
+	if forged > s.forgedCheckpoints {
+		s.queue.alarm.Raise(rowauth.Checkpoint, forged-s.forgedCheckpoints)
+	}
+	s.forgedCheckpoints = forged
+	if stored == s.checked && stored.Checkpoint != "" {
+		return nil
 	}
 	newest, checkpointErr := s.signer.Open(stored.Checkpoint)
 	if checkpointErr == nil && stored.Size > newest.N {
-		if removed, err := s.discardForgedBatches(ctx, db, max(newest.N, s.seen.N)); err != nil {
+		signed := min(stored.Size, max(newest.N, s.seen.N))
+		stored.Size, err = s.authenticSize(ctx, db, signed, locked)
+		if err != nil {
 			return err
-		} else if removed {
-			return s.check(ctx, db)
 		}
 	}
 	s.blockedByForgedBatch = false
@@ -152,9 +167,11 @@ func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
 	if err == nil {
 		err = checkExtends(tree.Head(), s.seen, hashes)
 	}
-	if err = asFork(err); errors.Is(err, ErrFork) && s.seen.N > 0 {
+	err = asFork(err)
+	if errors.Is(err, ErrFork) && s.seen.N > 0 {
 		return errors.Join(err, errBehind)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	if checkpointErr != nil {
@@ -163,9 +180,12 @@ func (s *sequencer) check(ctx context.Context, db postgres.Querier) error {
 	if err := checkExtends(tree.Head(), newest, hashes); err != nil {
 		return asFork(err)
 	}
-	s.tree, s.checked, s.signed = tree, stored, newest.N
+	s.tree = tree
+	s.checked = stored
+	s.signed = newest.N
 	if newest.N >= s.seen.N {
-		s.seen, s.seenNote = newest, stored.Checkpoint
+		s.seen = newest
+		s.seenNote = stored.Checkpoint
 	}
 	return nil
 }
@@ -196,13 +216,20 @@ func (s *sequencer) sign(ctx context.Context, tree *Frontier) error {
 	if err != nil {
 		return err
 	}
-	s.seen, s.seenNote = head, note // the signature counts from now, whether or not it gets stored
-	s.tree, s.checked, s.signed = *tree, Stored{head.N, note}, head.N
-	_, err = s.Pool.Exec(ctx, insertCheckpoint, head.N, note)
-	return err
+	// The signature counts from now, whether or not it gets stored.
+	s.seen = head
+	s.seenNote = note
+	s.tree = *tree
+	s.checked = Stored{head.N, note}
+	s.signed = head.N
+	if _, err := s.Pool.Exec(ctx, insertCheckpoint, head.N, note); err != nil {
+		return fmt.Errorf("storing a checkpoint: %w", err)
+	}
+	return nil
 }
 
-// evictStalled is for a holder of the lock that was cut off in mid-message.
+// evictStalled ends the transaction of a replica that was cut off while it held the sequencer's
+// lock.
 func (s *sequencer) evictStalled(ctx context.Context) error {
 	if time.Since(s.lockedAt) < time.Second {
 		return nil

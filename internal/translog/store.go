@@ -16,30 +16,14 @@ import (
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
-// maxBatchLeaves bounds what finding one leaf has to read.
+// maxBatchLeaves bounds the size of a batch, and so how much must be read to find one leaf.
 const maxBatchLeaves = 512
 
 const insertCheckpoint = "INSERT INTO log_checkpoints (size, note) VALUES ($1, $2) ON CONFLICT DO NOTHING"
 
 var errMissingHashes = errkind.Damaged.Errorf("part of the tree is missing from the database")
 
-// Stored is where the database says that the log stands. None of it has been checked.
-type Stored struct {
-	// Size counts the leaves in the tree, of which the last may not be signed yet.
-	Size int64
-	// Checkpoint is the newest, and empty only if all were removed.
-	Checkpoint string
-}
-
-// ReadStored reads both in one statement, and so as of one moment.
-func ReadStored(ctx context.Context, db postgres.Querier) (s Stored, err error) {
-	err = db.QueryRow(ctx, `SELECT
-		coalesce((SELECT first_leaf + leaf_count FROM log_batches ORDER BY first_leaf DESC LIMIT 1), 0),
-		coalesce((SELECT note FROM log_checkpoints ORDER BY size DESC, restores DESC LIMIT 1), '')`).Scan(&s.Size, &s.Checkpoint)
-	return s, err
-}
-
-// Batch is a run of leaves as it is stored.
+// A Batch is a run of consecutive leaves, as one row of log_batches stores it.
 type Batch struct {
 	First  int64
 	Leaves []Leaf
@@ -49,7 +33,8 @@ type Batch struct {
 	low, high pgtype.UUID
 }
 
-// Findable reports whether the columns by which proofs find the batch are right.
+// Findable reports whether the batch's index columns match its leaves. Proofs find a batch by
+// those columns.
 func (b *Batch) Findable() bool {
 	low, high := idBounds(b.Leaves)
 	return low == b.low && high == b.high && b.firstHash == tlog.StoredHashCount(b.First)
@@ -72,12 +57,16 @@ func idBounds(leaves []Leaf) (low, high pgtype.UUID) {
 func ReadBatches(ctx context.Context, db postgres.Querier, from, to int64) ([]Batch, error) {
 	rows, _ := db.Query(ctx, `SELECT first_leaf, leaves, hashes, first_hash, min_id, max_id FROM log_batches
 		WHERE first_leaf >= $1 AND first_leaf < $2 ORDER BY first_leaf LIMIT 32`, from, to)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (batch Batch, err error) {
+	batches, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (batch Batch, err error) {
 		var packed []byte
 		err = row.Scan(&batch.First, &packed, &batch.Hashes, &batch.firstHash, &batch.low, &batch.high)
 		batch.Leaves = unpack(packed)
 		return batch, err
 	})
+	if err != nil {
+		return nil, fmt.Errorf("reading the log's leaves: %w", err)
+	}
+	return batches, nil
 }
 
 // ReadCheckpoints returns the checkpoints that are stored under sizes in [from, to].
@@ -92,7 +81,10 @@ func ReadCheckpoints(ctx context.Context, db postgres.Querier, from, to int64) (
 		notes[size] = note
 		return nil
 	})
-	return notes, err
+	if err != nil {
+		return nil, fmt.Errorf("reading the log's checkpoints: %w", err)
+	}
+	return notes, nil
 }
 
 // ScanQueue calls fn on the leaves that wait for the sequencer, in their order.
@@ -112,7 +104,8 @@ func ScanQueue(ctx context.Context, db postgres.Querier, fn func(Leaf) error) er
 func appendBatches(tx *postgres.Tx, key rowauth.Key, tree *Frontier, queued *taken) {
 	for batch := range slices.Chunk(queued.leaves, maxBatchLeaves) {
 		low, high := idBounds(batch)
-		first, hashes := tree.Size(), make([]byte, 0, 2*tlog.HashSize*len(batch))
+		first := tree.Size()
+		hashes := make([]byte, 0, 2*tlog.HashSize*len(batch))
 		for _, leaf := range batch {
 			hashes = tree.Append(hashes, leaf)
 		}
@@ -124,7 +117,8 @@ func appendBatches(tx *postgres.Tx, key rowauth.Key, tree *Frontier, queued *tak
 	}
 }
 
-// storedHashes reads each hash from the batch of the leaf that completed it.
+// storedHashes returns a reader of the tree's hashes. Each hash is stored in the batch of the leaf
+// that completed its subtree.
 func storedHashes(ctx context.Context, db postgres.Querier) tlog.HashReaderFunc {
 	return func(indexes []int64) ([]tlog.Hash, error) {
 		leaves := make([]int64, len(indexes))
@@ -135,7 +129,7 @@ func storedHashes(ctx context.Context, db postgres.Querier) tlog.HashReaderFunc 
 		rows, _ := db.Query(ctx, `
 			SELECT (SELECT substring(hashes FROM least(greatest(hash - first_hash, 0), 1e6)::int * 32 + 1 FOR 32)
 			        FROM log_batches WHERE first_leaf <= leaf ORDER BY first_leaf DESC LIMIT 1)
-			FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS wanted (hash, leaf, place) ORDER BY place`, indexes, leaves)
+			FROM unnest($1::bigint[], $2::bigint[]) WITH ORDINALITY AS wanted (hash, leaf, ordinal) ORDER BY ordinal`, indexes, leaves)
 		return pgx.CollectRows(rows, func(row pgx.CollectableRow) (tlog.Hash, error) {
 			var hash []byte
 			if err := row.Scan(&hash); err != nil {

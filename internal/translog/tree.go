@@ -2,8 +2,8 @@ package translog
 
 import "golang.org/x/mod/sumdb/tlog"
 
-// Frontier is as much of a tree as it takes to add leaves and compute the
-// root: the newest hash of each level. The zero value is the empty tree.
+// A Frontier holds the newest hash of each level of a tree, which is enough to add leaves and to
+// compute the root. The zero value is the empty tree.
 type Frontier struct {
 	size   int64
 	levels [64]tlog.Hash
@@ -38,7 +38,8 @@ func (f *Frontier) read(indexes []int64) ([]tlog.Hash, error) {
 	return hashes, nil
 }
 
-// loadFrontier keeps the hashes that computing the root asks for, which are the frontier.
+// loadFrontier reads the frontier of a stored tree. It computes the root and keeps the hashes that
+// this asks for, which are exactly the frontier.
 func loadFrontier(size int64, stored tlog.HashReader) (Frontier, error) {
 	f := Frontier{size: size}
 	_, err := tlog.TreeHash(size, tlog.HashReaderFunc(func(indexes []int64) ([]tlog.Hash, error) {

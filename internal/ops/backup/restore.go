@@ -37,7 +37,7 @@ func (s Source) Check(keyFile string) error {
 		return fmt.Errorf("%s is not a directory that `verifierd backup` made: %w", s, err)
 	}
 	if _, err := os.Stat(s.keyOr(keyFile)); err != nil {
-		return fmt.Errorf("the backup holds no log key, so name it with --log-key-file: %w", err)
+		return fmt.Errorf("the backup holds no log key, so name it with --log-key-file: %w", textfile.WithoutPath(err))
 	}
 	return nil
 }

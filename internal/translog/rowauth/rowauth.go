@@ -1,10 +1,9 @@
-// Package rowauth authenticates what replicas store, so that someone who can
-// insert rows into the database, but lacks the log key, cannot speak for them.
+// Package rowauth authenticates the rows that replicas store, so that someone who can insert rows
+// into the database, but lacks the log key, cannot forge one.
 //
-// A row carries an HMAC-SHA-256 under a key that is derived from the log's
-// private key and the log's name. The name is random for each database and
-// changes with each restore, so a row is worthless in any other database, even
-// in a restored copy that shares the log key.
+// A row carries an HMAC-SHA-256 under a key that is derived from the log's private key and the
+// log's name. The name is random for each database and changes with each restore, so a row is
+// worthless in any other database, even in a restored copy that shares the log key.
 package rowauth
 
 import (
@@ -21,17 +20,18 @@ import (
 // depend on these values, so they must not change.
 type Kind string
 
-// The kinds of rows that carry a MAC.
+// The kinds of authenticated rows.
 const (
 	Event        Kind = "registry_events"
 	QueuedLeaves Kind = "log_queue"
 	LogBatch     Kind = "log_batches"
+	Checkpoint   Kind = "log_checkpoints" // authenticated by its signature, and not by a MAC
 	Verdict      Kind = "verdicts"
 	Session      Kind = "console_sessions"
 )
 
-// Kinds lists the kinds of rows that carry a MAC.
-func Kinds() []Kind { return []Kind{Event, QueuedLeaves, LogBatch, Verdict, Session} }
+// Kinds lists the kinds of authenticated rows.
+func Kinds() []Kind { return []Kind{Event, QueuedLeaves, LogBatch, Checkpoint, Verdict, Session} }
 
 // Key computes MACs for one name of one log.
 type Key struct{ secret []byte }
@@ -79,7 +79,8 @@ func (ks Keys) Current() Key { return ks[len(ks)-1] }
 // is for files that must outlast restores.
 func (ks Keys) Original() Key { return ks[0] }
 
-// Valid reports whether any of the keys made the MAC, as one did for every row that survived a restore.
+// Valid reports whether any of the keys made the MAC. A row from before a restore has a MAC under
+// one of the older keys.
 func (ks Keys) Valid(mac []byte, kind Kind, fields ...[]byte) bool {
 	for _, key := range slices.Backward(ks) {
 		if key.Valid(mac, kind, fields...) {
