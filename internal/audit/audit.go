@@ -1,10 +1,10 @@
 // Package audit checks a whole database against its log.
 //
-// It only reads, and holds no snapshot for long, so it can run beside a busy
-// server. It first lists the verdicts, then fixes where the log ends: whatever
-// was listed must be in it by then. It walks the leaves while workers recompute
-// their verdicts, and leaves what spans verdicts to a sort on disk. Only the
-// registry is held in memory.
+// An audit only reads, and holds no database snapshot for long, so it can run beside a busy
+// server. It has four steps. First it lists the verdicts. Then it notes where the log ends: every
+// listed verdict must be in the log by then. Next it walks the leaves and rebuilds the tree, while
+// workers judge each verdict again. Last come the checks that span verdicts, such as for a double
+// accept, which use a sort on disk. Only the registry is held in memory.
 package audit
 
 import (
@@ -32,14 +32,16 @@ import (
 // signatureTableBytes bounds the precomputed tables of busy keys.
 const signatureTableBytes = 64 << 20
 
-// Workers is how many verdicts are recomputed at once. Each needs a connection, and the walk one more.
+// Workers returns how many verdicts are recomputed at once. Run needs a database connection for
+// each worker, and one more.
 func Workers() int { return min(runtime.GOMAXPROCS(0), 16) }
 
-// Options are all optional.
+// Options configure an audit. Every field may be left out.
 type Options struct {
-	// Key is the log's key as the auditor knows it. Without it, the database is believed.
+	// Key is the log's public key as the auditor knows it. If it is nil, the key that the database
+	// names is trusted.
 	Key *translog.Key
-	// Since is a checkpoint that the log must extend.
+	// Since is an earlier checkpoint, which the log must extend.
 	Since string
 	// Progress is called, by one goroutine at a time, with the verdicts done and about how many there are.
 	Progress func(done, total int64)
@@ -58,41 +60,48 @@ type auditor struct {
 	rows    int64
 	tallies *sorter
 
-	// The walk keeps these.
+	// Only the walk over the leaves writes these fields.
 	tree      translog.Frontier
-	since     *tlog.Tree // until the tree has reached it
+	since     *tlog.Tree // the tree of Options.Since, or nil once the walk has reached it
 	leaves    int64
 	revokedAt sync.Map // from a key's id to the leaf that revoked it
 
 	done, accepted, inclusionOnly atomic.Int64
 }
 
-// Run audits the database. An error means that it could not; what it found is in the report.
+// Run audits the database, and returns what it found in the report. An error means that the audit
+// could not be completed.
 func Run(ctx context.Context, pool *pgxpool.Pool, options Options) (*Report, error) {
 	a := &auditor{Options: options, pool: pool, findings: findings{counts: map[Kind]int64{}}}
 	a.verifier = verify.Verifier{Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
 	var err error
-	if a.queued, err = scratchFile(); err != nil {
+	a.queued, err = scratchFile()
+	if err != nil {
 		return nil, err
 	}
 	defer a.queued.Close()
-	if a.tallies, err = newSorter(runTallies); err != nil {
+	a.tallies, err = newSorter(runTallies)
+	if err != nil {
 		return nil, err
 	}
 	defer a.tallies.file.Close()
 
-	for _, step := range []func(context.Context) error{a.readKey, a.listVerdicts, a.fixEnd, a.checkLeaves, a.checkTallies} {
+	for _, step := range []func(context.Context) error{a.readKey, a.listVerdicts, a.readEndOfLog, a.checkLeaves, a.checkTallies} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
-	a.report.LogKey, a.report.Checkpoint, a.report.Pending = a.Key.String(), a.stored.Checkpoint, max(a.leaves-a.report.Signed, 0)
-	a.report.Accepted, a.report.InclusionOnly = a.accepted.Load(), a.inclusionOnly.Load()
+	a.report.LogKey = a.Key.String()
+	a.report.Checkpoint = a.stored.Checkpoint
+	a.report.Pending = max(a.leaves-a.report.Signed, 0)
+	a.report.Accepted = a.accepted.Load()
+	a.report.InclusionOnly = a.inclusionOnly.Load()
 	a.findings.into(&a.report)
 	return &a.report, nil
 }
 
-// scratchFile has no name, and so is gone however the process ends.
+// scratchFile returns a temporary file that is already unlinked, so it disappears however the
+// process ends.
 func scratchFile() (*os.File, error) {
 	file, err := os.CreateTemp("", "verifierd-audit-")
 	if err != nil {
@@ -128,8 +137,8 @@ func (a *auditor) listVerdicts(ctx context.Context) error {
 	})
 }
 
-// fixEnd reads the registry, the tree's size and the queue as of one moment.
-func (a *auditor) fixEnd(ctx context.Context) error {
+// readEndOfLog reads the registry, the tree's size and the queue as of one moment.
+func (a *auditor) readEndOfLog(ctx context.Context) error {
 	return pgx.BeginTxFunc(ctx, a.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}, func(tx pgx.Tx) error {
 		stored, forged, err := a.Key.ReadStored(ctx, tx)
 		if err != nil {
@@ -145,7 +154,7 @@ func (a *auditor) fixEnd(ctx context.Context) error {
 		}
 		spool := bufio.NewWriter(a.queued)
 		err = translog.ScanQueue(ctx, tx, func(leaf translog.Leaf) error {
-			_, _ = spool.Write(leaf) // the error stays until the next call
+			_, _ = spool.Write(leaf) // WriteByte returns the same error
 			return spool.WriteByte(translog.Terminator)
 		})
 		return errors.Join(err, spool.Flush())
@@ -163,7 +172,8 @@ func (a *auditor) checkLeaves(ctx context.Context) error {
 		a.showProgress()
 	}
 	err := a.walk(ctx, func(v loggedVerdict) {
-		if chunk = append(chunk, v); len(chunk) == chunkVerdicts {
+		chunk = append(chunk, v)
+		if len(chunk) == chunkVerdicts {
 			dispatch()
 		}
 	})

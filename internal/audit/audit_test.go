@@ -249,6 +249,10 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			w.tamper("UPDATE log_checkpoints SET note = overlay(note PLACING 'AAAAAAAA' FROM length(note) - 20) WHERE size = 7")
 			return "signature does not verify"
 		}, kinds{audit.CheckpointInvalid}},
+		"an old checkpoint under a later size": {func(w *world) any {
+			w.tamper("INSERT INTO log_checkpoints (size, note) SELECT 1000000, note FROM log_checkpoints WHERE size = 0")
+			return "not stored under their size"
+		}, kinds{audit.CheckpointInvalid}},
 		"a verdict flipped along with its leaf": {func(w *world) any {
 			w.tamper(`UPDATE log_batches SET leaves = decode(replace(encode(leaves, 'escape'), encode(sha256(answer), 'hex'),
 				encode(sha256(answer || ' '), 'hex')), 'escape') FROM verdicts WHERE id = $rejected;

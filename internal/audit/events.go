@@ -17,14 +17,15 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// events is the stored registry, whatever state it is in. An audit has no key
-// to check a MAC with, so the log's leaves say which rows are events.
+// events holds the rows of registry_events, which may be damaged or forged. An audit has no
+// private key with which to check a MAC, so the log's leaves decide which rows are genuine events.
 type events struct {
-	// snapshot is the registry as of the last event that the walk met. Workers read it meanwhile.
-	snapshot atomic.Pointer[registry.Snapshot]
-	unmet    map[int64][]storedEvent // by version, the rows whose leaf the walk has not met
-	version  int64                   // of the last that it met
-	first    uuid.UUID
+	// snapshot is the registry as of the last event that the walk has reached. Workers read it
+	// concurrently.
+	snapshot  atomic.Pointer[registry.Snapshot]
+	unmatched map[int64][]storedEvent // by version, the rows that no leaf has matched yet
+	version   int64                   // the version of the last event that the walk has reached
+	first     uuid.UUID
 }
 
 type storedEvent struct {
@@ -37,37 +38,39 @@ func readEvents(ctx context.Context, db postgres.Querier) (*events, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &events{unmet: map[int64][]storedEvent{}}
+	e := &events{unmatched: map[int64][]storedEvent{}}
 	e.snapshot.Store(registry.Build(nil))
 	for _, row := range rows {
 		stored := storedEvent{Event: new(api.Event)}
 		if json.Unmarshal(row.Event, stored.Event) == nil && stored.Version == row.Version && stored.ID == row.ID {
 			stored.leaf = translog.EventLeaf(stored.Event, row.Event)
 		}
-		e.unmet[row.Version] = append(e.unmet[row.Version], stored)
+		e.unmatched[row.Version] = append(e.unmatched[row.Version], stored)
 	}
 	return e, nil
 }
 
-// meet takes the row that a leaf describes, or else another of its version, and adds it to the snapshot.
-func (e *events) meet(leaf translog.Leaf, version int64) (stored storedEvent, exists bool) {
+// match finds the row that a leaf describes, or else another row of the same version, and adds it
+// to the snapshot. It returns false if there is no row of that version.
+func (e *events) match(leaf translog.Leaf, version int64) (stored storedEvent, exists bool) {
 	e.version = version
-	rows := e.unmet[version]
+	rows := e.unmatched[version]
 	if len(rows) == 0 {
 		return stored, false
 	}
 	i := max(0, slices.IndexFunc(rows, func(row storedEvent) bool { return bytes.Equal(row.leaf, leaf) }))
 	stored = rows[i]
-	e.unmet[version] = slices.Delete(rows, i, i+1)
+	e.unmatched[version] = slices.Delete(rows, i, i+1)
 	if snapshot := e.snapshot.Load(); stored.leaf != nil && version > snapshot.Version {
-		// The predicate reads keys and policies alone.
+		// The stateless checks read only keys and deployer settings.
 		record := &registry.Record{Event: api.Event{Version: version, Key: stored.Key, Deployer: stored.Deployer}}
 		e.snapshot.Store(snapshot.Extend([]*registry.Record{record}))
 	}
 	return stored, true
 }
 
-// checkEvent takes an event's leaf, and what that says of it.
+// checkEvent compares an event's leaf with the stored event. logged holds the version, action and
+// subject that the leaf names.
 func (a *auditor) checkEvent(leaf translog.Leaf, logged *api.Event) {
 	// The leaf is believed, so that a revocation counts even if its row is gone.
 	if logged.Action == api.KeyRevokedAction {
@@ -76,7 +79,7 @@ func (a *auditor) checkEvent(leaf translog.Leaf, logged *api.Event) {
 	if logged.Version != a.events.version+1 {
 		a.findings.add(EventChanged, uuid.Nil, "leaf %d holds registry event %d after event %d: the registry was rolled back or rewritten", a.leaves, logged.Version, a.events.version)
 	}
-	stored, exists := a.events.meet(leaf, logged.Version)
+	stored, exists := a.events.match(leaf, logged.Version)
 	switch {
 	case !exists:
 		a.findings.add(EventMissing, uuid.Nil, "registry event %d (%s %s) is in the log, but was removed from the registry", logged.Version, logged.Action, logged.Subject)
@@ -92,8 +95,10 @@ func (a *auditor) checkEvent(leaf translog.Leaf, logged *api.Event) {
 	}
 }
 
-// noteDrop excuses missing verdicts, but never any that were yet to be decided.
-// Whoever can write to the database can get an event into the log, so that is not enough.
+// noteDrop records an announced drop of old evidence, which excuses missing verdicts from before
+// its time. That time may not be later than the announcement. The event must be signed with the
+// log key, because under older releases anyone who could write to the database could get an event
+// into the log.
 func (a *auditor) noteDrop(event *api.Event) {
 	before, signed := a.Key.OpenDrop(a.events.first, event)
 	if !signed {
@@ -106,14 +111,15 @@ func (a *auditor) noteDrop(event *api.Event) {
 func (a *auditor) noteRestore(event *api.Event) {
 	restore := Restore{At: event.At, FormerKey: event.Subject, Leaves: a.leaves}
 	if head, err := a.Key.OpenUnderAnyName(event.Reason); err == nil {
-		restore.FormerCheckpoint, restore.FormerLeaves = event.Reason, head.N
+		restore.FormerCheckpoint = event.Reason
+		restore.FormerLeaves = head.N
 	}
 	a.report.Restores = append(a.report.Restores, restore)
 }
 
 func (a *auditor) reportUnloggedEvents() {
-	for _, version := range slices.Sorted(maps.Keys(a.events.unmet)) {
-		for _, event := range a.events.unmet[version] {
+	for _, version := range slices.Sorted(maps.Keys(a.events.unmatched)) {
+		for _, event := range a.events.unmatched[version] {
 			a.findings.add(EventUnlogged, uuid.Nil, "registry event %d (%s %s) is in no leaf of the log", version, event.Action, event.Subject)
 		}
 	}

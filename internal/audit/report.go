@@ -32,7 +32,7 @@ const (
 	AcceptedAfterRevocation Kind = "accepted_after_revocation"
 )
 
-// maxListed bounds the findings of one kind that are spelt out. All are counted.
+// maxListed bounds how many findings of one kind a report lists. All of them are counted.
 const maxListed = 100
 
 // Finding is one thing that is wrong.
@@ -45,10 +45,11 @@ type Finding struct {
 // Restore is a point at which the database was restored from a backup, and the log took a new name.
 type Restore struct {
 	At time.Time `json:"at"`
-	// Leaves is how many the backup had.
+	// Leaves is the number of leaves that the backup had.
 	Leaves    int64  `json:"leaves"`
 	FormerKey string `json:"former_key"`
-	// FormerCheckpoint is the last that was at hand under the former key, and FormerLeaves its size.
+	// FormerCheckpoint is the last checkpoint under the former key that the restore had, and
+	// FormerLeaves is its size.
 	FormerCheckpoint string `json:"former_checkpoint,omitzero"`
 	FormerLeaves     int64  `json:"former_leaves"`
 }
@@ -58,9 +59,11 @@ type Report struct {
 	// Clean is set if there are no findings.
 	Clean  bool   `json:"clean"`
 	LogKey string `json:"log_key"`
-	// Checkpoint is the newest. Keep it for the next audit's Since.
+	// Checkpoint is the log's newest checkpoint. Keep it, and pass it as Options.Since to the next
+	// audit.
 	Checkpoint string `json:"checkpoint"`
-	// Signed leaves are covered by it. Pending ones were checked too, but nothing vouches for them yet.
+	// Signed counts the leaves that Checkpoint covers. Pending counts the later ones, which were
+	// checked too but are not signed yet.
 	Signed  int64 `json:"signed_leaves"`
 	Pending int64 `json:"pending_leaves"`
 
@@ -69,7 +72,8 @@ type Report struct {
 	Events   int64 `json:"registry_events"`
 	// InclusionOnly counts rejections whose receipts were too large to keep.
 	InclusionOnly int64 `json:"inclusion_only"`
-	// Dropped counts verdicts that are gone, as the log says that those before DroppedBefore may be.
+	// Dropped counts the missing verdicts that retention removed. The log announces that for
+	// verdicts from before DroppedBefore.
 	Dropped       int64     `json:"dropped"`
 	DroppedBefore time.Time `json:"dropped_before,omitzero"`
 	Restores      []Restore `json:"restores,omitzero"`
@@ -78,7 +82,7 @@ type Report struct {
 	Counts   map[Kind]int64 `json:"counts"`
 }
 
-// findings is safe for concurrent use.
+// findings collects what an audit finds. It is safe for concurrent use.
 type findings struct {
 	mu     sync.Mutex
 	listed []Finding
@@ -88,7 +92,8 @@ type findings struct {
 func (f *findings) add(kind Kind, verdict uuid.UUID, format string, args ...any) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.counts[kind]++; f.counts[kind] <= maxListed {
+	f.counts[kind]++
+	if f.counts[kind] <= maxListed {
 		f.listed = append(f.listed, Finding{kind, verdict, fmt.Sprintf(format, args...)})
 	}
 }
@@ -97,5 +102,7 @@ func (f *findings) into(report *Report) {
 	slices.SortStableFunc(f.listed, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), slices.Compare(a.Verdict[:], b.Verdict[:]))
 	})
-	report.Clean, report.Findings, report.Counts = len(f.listed) == 0, f.listed, f.counts
+	report.Clean = len(f.listed) == 0
+	report.Findings = f.listed
+	report.Counts = f.counts
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"container/heap"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -14,7 +15,8 @@ import (
 // runTallies is how many tallies are sorted in memory at once: under 4 MiB.
 const runTallies = 1 << 16
 
-// A sorter writes sorted runs to a file, and merges them. add is safe for concurrent use.
+// A sorter is an external merge sort of tallies: it writes sorted runs to a file, and then merges
+// them. Its add method is safe for concurrent use.
 type sorter struct {
 	mu      sync.Mutex
 	file    *os.File
@@ -31,7 +33,8 @@ func newSorter(runLength int) (*sorter, error) {
 func (s *sorter) add(t tally) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pending = append(s.pending, t.record()); len(s.pending) < cap(s.pending) {
+	s.pending = append(s.pending, t.record())
+	if len(s.pending) < cap(s.pending) {
 		return nil
 	}
 	return s.spill()
@@ -45,8 +48,12 @@ func (s *sorter) spill() error {
 	}
 	size := int64(len(s.pending) * len(record{}))
 	s.runs = append(s.runs, io.NewSectionReader(s.file, s.written, size))
-	s.pending, s.written = s.pending[:0], s.written+size
-	return out.Flush()
+	s.pending = s.pending[:0]
+	s.written += size
+	if err := out.Flush(); err != nil {
+		return fmt.Errorf("writing the audit's temporary file: %w", err)
+	}
+	return nil
 }
 
 // each calls fn on everything that was added, in order.

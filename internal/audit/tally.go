@@ -9,7 +9,9 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 )
 
-// A tally is one entry for a check that spans verdicts. Sorting brings those with one key together.
+// A tally is one entry for a check that spans verdicts. It says that a member counts against the
+// limit of a key, such as a child against its parent's fan-out. Sorting brings the tallies of one
+// key together.
 type tally struct {
 	kind        byte
 	key, member [16]byte
@@ -19,12 +21,13 @@ type tally struct {
 }
 
 const (
-	verdictTally byte = iota // the key is a verdict's id, and the member says where it was met
+	verdictTally byte = iota // the key is a verdict's id, and the member is hasLeaf, hasRow or isGone
 	leafTally                // the key is a consumer's leaf, and the member an accept of it
 	childTally               // the key is a parent, and the member a child
 )
 
-// In this order, a row that follows no leaf has none.
+// These are the members of a verdictTally. hasLeaf sorts first, so if hasRow is a verdict's first
+// tally, the verdict is in no leaf.
 var hasLeaf, hasRow, isGone = [16]byte{1}, [16]byte{2}, [16]byte{3}
 
 // A record is a tally in a form that sorts as bytes.

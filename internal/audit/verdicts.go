@@ -16,10 +16,11 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// chunkVerdicts is how many verdicts a worker asks for at once. It holds one at a time.
+// chunkVerdicts is how many verdicts a worker reads with one query. It keeps only one of them in
+// memory at a time.
 const chunkVerdicts = 256
 
-// A loggedVerdict is a verdict's leaf, and where it stands.
+// A loggedVerdict is a verdict's leaf and its position in the log.
 type loggedVerdict struct {
 	id      uuid.UUID
 	leaf    translog.Leaf
@@ -40,7 +41,8 @@ func (a *auditor) checkVerdicts(ctx context.Context, chunk []loggedVerdict) erro
 		defer delete(unseen, row.ID)
 		return a.checkVerdict(unseen[row.ID], row)
 	})
-	// Whether these were dropped or deleted, a later leaf may say.
+	// Whether these were dropped or deleted is decided at the end, because a later leaf may
+	// announce a drop.
 	for id := range unseen {
 		err = errors.Join(err, a.tallies.add(tally{kind: verdictTally, key: id, member: isGone}))
 	}
@@ -85,7 +87,7 @@ func (a *auditor) checkVerdict(logged *loggedVerdict, row *ledger.Verdict) error
 	return a.tallyQuotas(d)
 }
 
-// recompute uses the registry as it stood at the verdict's place in the log.
+// recompute uses the registry as it stood at the verdict's position in the log.
 // The version that the verdict names may be older, if it gives the same facts.
 func (a *auditor) recompute(logged *loggedVerdict, d *ledger.Decoded) error {
 	snapshot := a.events.snapshot.Load()

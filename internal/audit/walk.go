@@ -13,10 +13,12 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// walk takes the leaves in their order: those of the tree, which it rebuilds, and then those of the queue.
+// walk visits the leaves in order: first those of the tree, which it rebuilds, and then those of
+// the queue. It calls verdict for each verdict's leaf.
 func (a *auditor) walk(ctx context.Context, verdict func(loggedVerdict)) error {
 	newest, err := a.Key.Open(a.stored.Checkpoint)
-	if a.report.Signed = newest.N; err != nil {
+	a.report.Signed = newest.N
+	if err != nil {
 		a.findings.add(CheckpointInvalid, uuid.Nil, "no newest checkpoint vouches for the log: %v", err)
 	}
 	a.checkHead(nil)

@@ -9,13 +9,15 @@ import (
 	"syscall"
 )
 
-// Announce tells local commands where a server listens, until it withdraws or
-// dies. The file counts only while it is locked: a killed server leaves it
-// behind, and the admin token must not go to whoever has the port next.
+// Announce writes the URL at which a server listens, for commands on the same machine. The
+// announcement lasts until withdraw is called or the process dies. The file counts only while it
+// is locked, because a killed server leaves it behind, and a command must not send the admin token
+// to whoever has the port next.
 func (d Dir) Announce(url string) (withdraw func(), err error) {
 	var held *os.File
 	err = d.write(URL, url, func(temporary string) (err error) {
-		if held, err = os.Open(temporary); err != nil {
+		held, err = os.Open(temporary)
+		if err != nil {
 			return err
 		}
 		return syscall.Flock(int(held.Fd()), syscall.LOCK_EX)

@@ -1,5 +1,5 @@
-// Package datadir names the files that a server keeps outside its database,
-// through which commands on the same machine also find it.
+// Package datadir names, reads and writes the files that a server keeps outside its database.
+// Commands on the same machine also use them to find the server.
 package datadir
 
 import (
@@ -24,9 +24,11 @@ const (
 	Certificate = "served-certificate"
 	// LogKey holds the private key that signs checkpoints, unless another file is named.
 	LogKey = "log-key"
-	// CheckpointPrefix, and then a log's name, holds the last checkpoint of it that was seen here.
+	// CheckpointPrefix, followed by a log's name, names the file with the last checkpoint that was
+	// seen here.
 	CheckpointPrefix = "checkpoint-"
-	// MarksPrefix, and then a log's name, holds the marks of the last commits that were made from here.
+	// MarksPrefix, followed by a log's name, names the file with the markers of the last commits
+	// that were made from here.
 	MarksPrefix = "marks-"
 	// LastStateDir holds the path of the state directory that has this directory's high-water mark.
 	LastStateDir = "last-state-dir"
@@ -52,7 +54,7 @@ func Default() (Dir, error) {
 // Path returns where a file of the directory is.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
-// Read returns the one line of a file.
+// Read returns the text of a file, without the white space around it.
 func (d Dir) Read(name string) (string, error) {
 	text, err := textfile.Read(d.Path(name))
 	return strings.TrimSpace(string(text)), err
@@ -83,7 +85,7 @@ func (d Dir) write(name, line string, beforeRename func(temporary string) error)
 	return d.Sync()
 }
 
-// Sync puts the directory's list of files on disk.
+// Sync flushes the directory itself, so that files created or renamed in it survive a power cut.
 func (d Dir) Sync() error {
 	dir, err := os.Open(string(d))
 	if err != nil {
@@ -92,8 +94,8 @@ func (d Dir) Sync() error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// WriteSecret is Write, but first sets an existing file aside: it may be the
-// only copy of another database's secret.
+// WriteSecret is like Write, but first renames an existing file, which may be the only copy of
+// another database's secret.
 func (d Dir) WriteSecret(name, secret string) error {
 	aside := d.Path(name + time.Now().UTC().Format(".20060102T150405.000000"))
 	if err := os.Rename(d.Path(name), aside); err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 )
 
-// StateDir returns the place in the user's state directory that belongs to this data directory,
+// StateDir returns the directory within the user's state directory that belongs to this data directory,
 // which must exist. It is named for the data directory's path, so it outlives a rollback of the
 // contents, and a copy at another path has one of its own.
 func (d Dir) StateDir() (Dir, error) {
@@ -21,9 +21,10 @@ func (d Dir) StateDir() (Dir, error) {
 		base = filepath.Join(home, ".local", "state")
 	}
 	path, err := filepath.Abs(string(d))
-	if err == nil {
-		path, err = filepath.EvalSymlinks(path)
+	if err != nil {
+		return "", fmt.Errorf("making the data directory's path absolute: %w", err)
 	}
+	path, err = filepath.EvalSymlinks(path)
 	if err != nil {
 		return "", fmt.Errorf("resolving the data directory's path: %w", err)
 	}

@@ -17,7 +17,8 @@ import (
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// Assemble returns a stored verdict's evidence, or why the database no longer supports it.
+// Assemble returns the evidence for a stored verdict. It fails if the row, the proof or the
+// registry no longer matches the log.
 func Assemble(key *translog.Key, row *ledger.Verdict, inclusion *api.Inclusion, snapshot *registry.Snapshot) (*api.Evidence, error) {
 	if _, err := key.CheckInclusion(inclusion); err != nil {
 		return nil, err
@@ -47,12 +48,14 @@ func Assemble(key *translog.Key, row *ledger.Verdict, inclusion *api.Inclusion, 
 // File is evidence that has been read, but not checked.
 type File struct {
 	api.Evidence
-	// These are parsed as one bundle, within its limits, and only once the leaf is proven.
+	// These stay raw until the leaf is proven. They are then parsed as one bundle, under a bundle's
+	// limits.
 	Receipts        jsontext.Value `json:"receipts"`
 	AuxiliaryChains jsontext.Value `json:"auxiliary_chains"`
 }
 
-// Parse reads an evidence file. It refuses an unknown member, which nothing would prove.
+// Parse reads an evidence file. It refuses an unknown member, because nothing would prove what
+// that member says.
 func Parse(data []byte) (*File, error) {
 	f := new(File)
 	if err := strictjson.Unmarshal(data, f); err != nil {
@@ -85,8 +88,8 @@ type Proven struct {
 	Index int64
 }
 
-// Check follows the commitments from the log's key down to the receipts, and
-// runs the predicate on them. An error names the first step that failed.
+// Check follows the commitments from the log's key down to the receipts, and runs the stateless
+// checks on them. An error names the first step that failed.
 func (f *File) Check(key *translog.Key) (*Proven, error) {
 	head, err := key.CheckInclusion(&f.Log)
 	if err != nil {

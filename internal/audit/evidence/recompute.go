@@ -1,5 +1,5 @@
-// Package evidence makes and checks the files that prove a verdict to someone
-// who does not trust the database. The audit puts stored verdicts to the same test.
+// Package evidence makes and checks the files that prove a verdict to someone who does not trust
+// the database. The audit checks stored verdicts with the same code.
 package evidence
 
 import (
@@ -18,7 +18,7 @@ import (
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// The parts of a verdict that may differ from what its leaf commits to.
+// These errors name the part of a verdict that differs from what its leaf commits to.
 var (
 	ErrVerdict  = errors.New("the verdict is not the one that the log holds")
 	ErrInputs   = errors.New("the verdict's inputs are not those that the log holds")
@@ -30,7 +30,8 @@ var (
 // says nothing against the verdict.
 var ErrUnknownRules = errors.New("the verdict was given under rules that this program does not know")
 
-// checkRules reads only the version, since newer inputs may not decode at all.
+// checkRules fails for a verdict under newer rules than this program knows. It reads only the
+// version, because newer inputs may not decode at all.
 func checkRules(inputs []byte) error {
 	var recorded struct {
 		Version verify.Rules `json:"rules_version"`
@@ -43,7 +44,8 @@ func checkRules(inputs []byte) error {
 	return nil
 }
 
-// Open decodes a verdict, if it and its receipts are what the leaf commits to.
+// Open checks that a stored verdict and its receipts are what the leaf commits to, and decodes
+// them. Its error wraps ErrVerdict, ErrInputs, ErrReceipts or ErrUnknownRules.
 func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 	if own := translog.VerdictLeaf(row.ID, row.Answer, row.Inputs); !bytes.Equal(own, leaf) {
 		lastLine := bytes.LastIndexByte(own[:len(own)-1], '\n')
@@ -75,10 +77,11 @@ func Open(leaf translog.Leaf, row *ledger.Verdict) (*ledger.Decoded, error) {
 	return d, nil
 }
 
-// Recomputable is false for a rejection whose receipts were too large to keep.
+// Recomputable reports whether a verdict can be judged again. It cannot if it is a rejection whose
+// receipts were too large to keep.
 func Recomputable(d *ledger.Decoded) bool { return d.Accepted || d.Inputs.RemnantSHA256 == nil }
 
-// Request returns what the predicate was asked.
+// Request rebuilds the request that the stateless checks judged.
 func Request(d *ledger.Decoded) *verify.Request {
 	return &verify.Request{
 		Bundle: &d.Bundle, Outputs: d.Inputs.Outputs, Expect: d.Inputs.Expect, Consumer: d.Consumer, Now: d.DecidedAt, Floor: d.Inputs.Floor,
@@ -86,8 +89,8 @@ func Request(d *ledger.Decoded) *verify.Request {
 	}
 }
 
-// Recompute runs checks 1 to 12 again, under the verdict's own rules and limits,
-// and fails unless they agree with it. Only the verifier's caches are used.
+// Recompute runs the stateless checks again, under the verdict's own rules and limits, and fails
+// unless they agree with the verdict. It uses verifier only for its caches.
 func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Registry) error {
 	if verify.FactsFor(&d.Bundle, registry).Digest() != d.Inputs.FactsSHA256 {
 		return ErrFacts

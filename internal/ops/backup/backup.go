@@ -24,8 +24,8 @@ import (
 // dumpFile is the database in a backup's directory. The log key lies beside it, as in a data directory.
 const dumpFile = "database.dump"
 
-// Write makes a backup in a new directory, which appears only once it is whole
-// and on disk. An empty keyFile leaves the log key out.
+// Write makes a backup in a new directory, which appears only once it is complete and on disk. It
+// fails if path exists. If keyFile is empty, the backup does not include the log key.
 func Write(ctx context.Context, pool *pgxpool.Pool, keyFile, path string) error {
 	path = filepath.Clean(path)
 	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
@@ -72,7 +72,7 @@ func copyKey(from, to string) error {
 func runClient(ctx context.Context, pool *pgxpool.Pool, name string, args ...string) error {
 	var major int
 	if err := pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int / 10000").Scan(&major); err != nil {
-		return err
+		return fmt.Errorf("reading the version of PostgreSQL: %w", err)
 	}
 	program, err := embedded.ClientProgram(name, major)
 	if err != nil {
@@ -90,7 +90,8 @@ func runClient(ctx context.Context, pool *pgxpool.Pool, name string, args ...str
 	return nil
 }
 
-// forLibpq leaves out what only pgx understands, and secrets, since others can read a command line.
+// forLibpq returns a database URL for PostgreSQL's own programs. It removes the parameters that
+// only pgx understands. It also removes passwords, because other users can read a command line.
 func forLibpq(connection string) (string, error) {
 	u, err := url.Parse(connection)
 	if err != nil || !strings.HasPrefix(u.Scheme, "postgres") {

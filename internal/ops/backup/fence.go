@@ -14,7 +14,7 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// Fenced is what Fence did.
+// Fenced reports what Fence did.
 type Fenced struct {
 	At        time.Time `json:"restored_at"`
 	Key       string    `json:"log_key"`
@@ -27,10 +27,13 @@ type Fenced struct {
 	Restore api.Restore `json:"restore"`
 }
 
-// Fence makes a restored database safe to serve, in one transaction. It applies the
-// data directory's journal and the other journal files. Leaves that were signed before
-// now are refused, and the log takes a new name and says why. A loss that was recorded
-// under the former name then stops nobody, but verdicts wait for an admin's confirmation.
+// Fence makes a restored database safe to serve, in one transaction. It applies the data
+// directory's journal and the other journal files. It sets the restore fence, so that receipts
+// signed before now are refused: the database may have forgotten that it accepted them. It also
+// gives the log a new name, and records the restore there.
+//
+// A loss that was recorded under the former name then no longer stops any replica, but verdicts
+// wait until an admin confirms the restore.
 func Fence(ctx context.Context, config translog.Config, journalFiles ...string) (*Fenced, error) {
 	former, err := translog.ReadKey(ctx, config.Pool)
 	if err != nil {
@@ -70,11 +73,12 @@ func Fence(ctx context.Context, config translog.Config, journalFiles ...string) 
 		if err != nil {
 			return api.Event{}, nil, err
 		}
-		// The later of two clocks, since a fence that is too early lets a replay in.
+		// The fence takes the later of the two clocks, because one that is too early would let a
+		// replay in.
 		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
 		continuity.AdoptDatabase(tx)
-		tx.Queue("DELETE FROM console_sessions") // some may have been signed out of since
+		tx.Queue("DELETE FROM console_sessions") // their users may have signed out since the backup
 		tx.Queue("DROP TABLE IF EXISTS " + unfinished)
 		return api.Event{Action: api.DatabaseRestoredAction, Subject: f.FormerKey, Reason: f.FormerCheckpoint}, erased, nil
 	})

@@ -16,14 +16,19 @@ import (
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
-// unfinished is a table that stands from before the data arrives until it is fenced.
+// unfinished names an empty table that exists from before the data is loaded until the restore
+// fence is set.
 const unfinished = "restore_unfinished"
 
-// CheckFinished keeps a replica off a database whose restore is under way, or was cut short.
+// CheckFinished fails if a restore into the database is under way, or was cut short. A replica
+// must not serve such a database.
 func CheckFinished(ctx context.Context, db postgres.Querier) error {
 	var found bool
-	if err := db.QueryRow(ctx, "SELECT to_regclass('"+unfinished+"') IS NOT NULL").Scan(&found); err != nil || !found {
-		return err
+	if err := db.QueryRow(ctx, "SELECT to_regclass('"+unfinished+"') IS NOT NULL").Scan(&found); err != nil {
+		return fmt.Errorf("looking for an unfinished restore: %w", err)
+	}
+	if !found {
+		return nil
 	}
 	return errors.New("a restore into this database has not finished: run `verifierd restore` again, or `verifierd restored` if the data is there")
 }
@@ -31,7 +36,7 @@ func CheckFinished(ctx context.Context, db postgres.Querier) error {
 // Source is a backup's directory.
 type Source string
 
-// Check refuses what is not a backup, and a restore that would lack the log key.
+// Check fails if the directory is not a backup, or if the log key is neither in it nor at keyFile.
 func (s Source) Check(keyFile string) error {
 	if _, err := os.Stat(s.path(dumpFile)); err != nil {
 		return fmt.Errorf("%s is not a directory that `verifierd backup` made: %w", s, err)
@@ -52,16 +57,18 @@ func (s Source) keyOr(keyFile string) string {
 	return keyFile
 }
 
-// Restore loads the backup into an empty database, and fences that. It copies
-// the backup's log key to config.KeyFile, unless a file is there.
+// Restore loads the backup into an empty database, and then calls Fence. It copies the backup's
+// log key to config.KeyFile, unless that file exists.
 func (s Source) Restore(ctx context.Context, config translog.Config, journalFiles ...string) (*Fenced, error) {
-	if empty, err := isEmpty(ctx, config.Pool); err != nil {
-		return nil, err
-	} else if !empty {
+	empty, err := isEmpty(ctx, config.Pool)
+	if err != nil {
+		return nil, fmt.Errorf("checking that the database is empty: %w", err)
+	}
+	if !empty {
 		return nil, errors.Join(errors.New("the database is not empty, and a restore replaces nothing: name a new data directory or database"), CheckFinished(ctx, config.Pool))
 	}
 	if _, err := config.Pool.Exec(ctx, "CREATE TABLE IF NOT EXISTS "+unfinished+" ()"); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("noting that a restore has begun: %w", err)
 	}
 	if err := runClient(ctx, config.Pool, "pg_restore", "--single-transaction", "--no-owner", "--no-privileges", "--", s.path(dumpFile)); err != nil {
 		return nil, err

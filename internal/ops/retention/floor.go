@@ -12,13 +12,15 @@ import (
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
-// Shortest is the least that the database takes as a floor.
+// Shortest is the shortest retention floor that the database accepts. The retention floor is the
+// age below which the database refuses to drop evidence.
 const Shortest = 24 * time.Hour
 
 // margin allows for clocks that differ.
 const margin = Shortest
 
-// Check refuses a retention under which a retry could miss its first verdict. Zero is for ever.
+// Check refuses a retention so short that a retry could find its first verdict dropped. A keep of
+// zero means that evidence is kept for ever.
 func Check(keep time.Duration, limits verify.Limits) error {
 	if keep != 0 && (keep < margin || keep-margin < limits.MaxLifetime || keep-margin-limits.MaxLifetime < limits.Leeway) {
 		return fmt.Errorf("--retention must be at least --max-lifetime (%s) plus --leeway (%s) plus 24h, since a retry is answered with its first verdict", limits.MaxLifetime, limits.Leeway)
@@ -26,8 +28,9 @@ func Check(keep time.Duration, limits verify.Limits) error {
 	return nil
 }
 
-// SetFloor sets an explicit floor, as the database's owner. No replica can then drop evidence
-// that is younger, or any evidence if keep is zero. Only another SetFloor lowers it.
+// SetFloor sets an explicit retention floor. The pool must connect as the database's owner. No
+// replica can then drop evidence younger than keep, or any evidence if keep is zero. Only another
+// call of SetFloor lowers an explicit floor.
 func SetFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) error {
 	return updateFloor(ctx, pool, "SET keep_for = make_interval(secs => nullif($1::float8, 0)), explicit = true", keep)
 }
@@ -43,7 +46,8 @@ func updateFloor(ctx context.Context, pool *pgxpool.Pool, clauses string, keep t
 	return nil
 }
 
-// readFloor reports whether the floor allows a retention, and whether this role may change the floor.
+// readFloor reports whether the retention floor allows a retention, and whether this role may
+// change it.
 func readFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) (allowed, owner bool, err error) {
 	err = pool.QueryRow(ctx, `SELECT coalesce(keep_for <= make_interval(secs => $1::float8), false), has_table_privilege('retention_floor', 'UPDATE')
 		FROM retention_floor`, keep.Seconds()).Scan(&allowed, &owner)
@@ -53,8 +57,9 @@ func readFloor(ctx context.Context, pool *pgxpool.Pool, keep time.Duration) (all
 	return allowed, owner, nil
 }
 
-// Claim prepares the floor for a replica's retention. A replica that runs as the owner lowers a
-// floor that is not explicit, and keeps to one that is. Any other needs a floor that allows it.
+// Claim makes sure that the retention floor suits a replica's retention. A replica that runs as
+// the owner lowers a floor that is not explicit, and obeys an explicit one with a warning. For any
+// other replica, Claim fails unless the floor already allows the retention.
 func Claim(ctx context.Context, pool *pgxpool.Pool, keep time.Duration, log *slog.Logger) error {
 	allowed, owner, err := readFloor(ctx, pool, keep)
 	switch {

@@ -1,11 +1,13 @@
 // Package retention drops old evidence, and leaves the log whole.
 //
-// A drop is first announced in the log. Its rows go hours later, so that an
-// audit that began before the announcement has ended, and a few at a time.
+// A drop is first announced in the log. The rows are deleted hours later, so that any audit that
+// began before the announcement has ended. They are deleted a few at a time, so that verdicts are
+// not slowed.
 package retention
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -24,11 +26,14 @@ import (
 
 const (
 	passInterval = time.Minute
-	// noticeInterval is the least time between announcements, and grace how long each stands before its rows go.
-	noticeInterval, grace = 24 * time.Hour, 12 * time.Hour
+	// noticeInterval is the least time between two announcements.
+	noticeInterval = 24 * time.Hour
+	// grace is the time from an announcement to the deletion of its rows.
+	grace = 12 * time.Hour
 
-	stepRows, stepContents = 1000, 32
-	stepTimeout            = time.Minute
+	stepRows     = 1000
+	stepContents = 32
+	stepTimeout  = time.Minute
 	// restFactor is how much longer than a step the pause after it is.
 	restFactor = 3
 )
@@ -61,36 +66,43 @@ func pause(ctx context.Context, length time.Duration) {
 
 // Pass drops what was announced long enough ago, and announces more if that is due.
 func (d *Dropper) Pass(ctx context.Context) error {
-	cutoff, ripe, err := d.plan(ctx)
-	if err == nil && !ripe.IsZero() {
-		err = d.drop(ctx, ripe)
+	cutoff, ready, err := d.plan(ctx)
+	if err != nil {
+		return fmt.Errorf("finding old evidence: %w", err)
 	}
-	if err != nil || cutoff.IsZero() {
-		return err
+	if !ready.IsZero() {
+		if err := d.drop(ctx, ready); err != nil {
+			return fmt.Errorf("deleting old evidence: %w", err)
+		}
+	}
+	if cutoff.IsZero() {
+		return nil
 	}
 	return d.announce(ctx, cutoff)
 }
 
-// plan returns the time before which evidence is old, and the one before which it may go now.
-// Either is zero if there is none. The owner may have raised the floor since this replica started.
-func (d *Dropper) plan(ctx context.Context) (cutoff, ripe time.Time, err error) {
+// plan returns two times. Evidence from before cutoff is old enough to be announced, and evidence
+// from before ready may be deleted now. Either is zero if there is no such evidence. plan reads
+// the retention floor each time, because the owner may have raised it.
+func (d *Dropper) plan(ctx context.Context) (cutoff, ready time.Time, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var old, announced pgtype.Timestamptz
-	// This replica's clock can only hold the database's back, so that one wrong clock drops nothing early.
+	// The query takes the earlier of this replica's clock and the database's, so that one wrong
+	// clock drops nothing early.
 	err = d.Pool.QueryRow(ctx, `
 		SELECT cutoff, (SELECT max(least(drop_before, cutoff)) FROM retention_notices WHERE announced_at < now() - make_interval(secs => $3::float8))
 		FROM date_trunc('second', least(now(), $1::timestamptz) -
 			(SELECT greatest(keep_for, make_interval(secs => $2::float8)) FROM retention_floor WHERE keep_for IS NOT NULL)) AS cutoff`,
 		time.Now(), d.Keep.Seconds(), grace.Seconds()).Scan(&old, &announced)
-	if cutoff = old.Time; err != nil || !old.Valid || !announced.Valid {
-		return cutoff, ripe, err
+	if err != nil || !old.Valid || !announced.Valid {
+		return old.Time, time.Time{}, err
 	}
 	signed, err := d.Translog.DropsAreSigned(ctx, d.Pool)
-	if signed {
-		ripe = announced.Time
+	if err != nil || !signed {
+		return old.Time, time.Time{}, err
 	}
-	return cutoff, ripe, err
+	return old.Time, announced.Time, nil
 }
 
 func idAt(t time.Time) pgtype.UUID { return postgres.UUID(ledger.FirstID(t)) }
@@ -104,7 +116,7 @@ func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
 				OR (SELECT min(kept_at) FROM contents) < $2::timestamptz) IS TRUE`, idAt(cutoff), cutoff, noticeInterval.Seconds()).Scan(&due)
 		return due, err
 	}
-	// Asked first without the registry's lock, for which verdicts wait.
+	// Ask first without the registry's lock, because verdicts wait while it is held.
 	if due, err := isDue(d.Pool); err != nil || !due {
 		return err
 	}
@@ -125,21 +137,24 @@ func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
 	})
 }
 
-// drop takes content first, so that none is left that no receipt leads to.
+// drop deletes the evidence from before a time. It deletes content first, so that no content
+// outlives its receipt.
 func (d *Dropper) drop(ctx context.Context, before time.Time) error {
 	err := inSteps(ctx, func(ctx context.Context) (bool, error) {
-		// The database does not hold content to the floor, since those who supplied it may erase it.
+		// The database does not enforce the retention floor on content, because whoever supplied it
+		// may erase it. So this query does.
 		tag, err := d.Pool.Exec(ctx, `DELETE FROM contents WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM contents WHERE kept_at < $1::timestamptz AND kept_at < (SELECT now() - keep_for FROM retention_floor)
 			ORDER BY kept_at LIMIT $2::int FOR UPDATE SKIP LOCKED))`, before, stepContents)
 		return tag.RowsAffected() > 0, err
 	})
-	for _, table := range []string{"verdicts", "deposits"} {
-		if err == nil {
-			err = d.dropRows(ctx, table, before)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	if err := d.dropRows(ctx, "verdicts", before); err != nil {
+		return err
+	}
+	return d.dropRows(ctx, "deposits", before)
 }
 
 func (d *Dropper) dropRows(ctx context.Context, table string, before time.Time) error {
@@ -153,7 +168,7 @@ func (d *Dropper) dropRows(ctx context.Context, table string, before time.Time) 
 		if err != nil {
 			return false, err
 		}
-		// The index keeps pace, so that it too goes a little at a time.
+		// The search index is trimmed after each step, so that it too is deleted a little at a time.
 		reached := before
 		if last.Valid {
 			reached = ledger.TimeOf(last.Bytes)

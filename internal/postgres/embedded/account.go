@@ -14,15 +14,16 @@ import (
 	"syscall"
 )
 
-// privateGroup is a reserved id that no account has. Linux lets a process look
-// into another (ptrace, /proc/PID) only if both user and group match, so it
-// keeps out the other programs that run as nobody.
+// privateGroup is a reserved group id that no account has. Linux lets a process inspect another
+// (through ptrace or /proc/PID) only if both user and group match, so this group keeps out other
+// programs that run as nobody.
 const privateGroup = 65529
 
 // account is who PostgreSQL runs as. The zero value is the current user.
 type account struct{ *syscall.Credential }
 
-// defaultAccount is the current user, or nobody for root, whom PostgreSQL refuses.
+// defaultAccount returns the current user. For root it returns the user nobody, because PostgreSQL
+// refuses to run as root.
 func defaultAccount() (account, error) {
 	if os.Geteuid() != 0 {
 		return account{}, nil
@@ -38,7 +39,8 @@ func defaultAccount() (account, error) {
 	return account{&syscall.Credential{Uid: uint32(uid), Gid: privateGroup}}, err
 }
 
-// accountFor leaves a user's database theirs when root opens it.
+// accountFor returns the account for the server in home. If root opens another user's database,
+// the server runs as that user, so that the files stay theirs.
 func accountFor(home string) (account, error) {
 	info, err := os.Stat(home)
 	if err != nil {
@@ -50,8 +52,8 @@ func accountFor(home string) (account, error) {
 	return defaultAccount()
 }
 
-// command prepares a program to run as the account. It gets none of our
-// secrets or PG* settings, and a process group that a terminal's Ctrl-C misses.
+// command prepares a program to run as the account. The program gets none of our secrets or PG*
+// variables. It has its own process group, so that Ctrl-C in a terminal does not reach it.
 func (a account) command(path string, args ...string) *exec.Cmd {
 	cmd := exec.Command(path, args...)
 	cmd.Dir = "/"
@@ -63,8 +65,8 @@ func (a account) command(path string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// adopt opens one of the server's directories and makes it the account's alone.
-// It may be new, or a copy that root restored.
+// adopt opens one of the server's directories, gives it to the account, and closes it to everyone
+// else. The directory may be new, or a copy that root restored.
 func (a account) adopt(path string) (*os.File, error) {
 	if a.Credential != nil {
 		if err := a.chownTree(path); err != nil {

@@ -34,8 +34,8 @@ func (s *Server) run(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	defer run.Close()
-	// The server of a killed verifierd may still be shutting down. Ours inherits
-	// this lock in its turn.
+	// The server of a killed verifierd may still be shutting down, and holds this lock until it
+	// has. Our server will inherit the lock in the same way.
 	if locked, _ := tryLock(run); !locked {
 		log.Info("waiting for the previous PostgreSQL to stop")
 	}
@@ -147,10 +147,10 @@ func (s *Server) launch(user account, programs string, run *os.File, log *slog.L
 	return err
 }
 
-// clearStaleLocks removes the lock files of a killed server, which PostgreSQL
-// would believe if the process id in them were in use again. We hold the run
-// lock, so no server that we started is alive. One started by hand names other
-// sockets, and keeps its file.
+// clearStaleLocks removes the lock files of a killed server. PostgreSQL would refuse to start if
+// their process id had been reused. We hold the lock on the run directory, so no server that
+// verifierd started is alive. A server that was started by hand names another socket directory,
+// and its file is left alone.
 func (s *Server) clearStaleLocks(sockets string) error {
 	pidFile := filepath.Join(s.dataPath(), "postmaster.pid")
 	if text, err := os.ReadFile(pidFile); err == nil && strings.Contains(string(text), "\n"+sockets+"\n") {

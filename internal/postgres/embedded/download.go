@@ -44,8 +44,8 @@ func release(target, digest string) build {
 
 const platform = runtime.GOOS + "/" + runtime.GOARCH
 
-// cacheDir holds downloads. Root's are outside its home, where the account that
-// runs PostgreSQL can read them.
+// cacheDir returns the directory for downloads. Root's is outside its home directory, so that the
+// account that runs PostgreSQL can read it.
 var cacheDir = func() (string, error) {
 	if os.Geteuid() == 0 {
 		return "/var/cache/verifierd", nil

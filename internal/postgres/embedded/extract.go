@@ -40,7 +40,8 @@ func extract(archive io.Reader, dir string) (top string, err error) {
 	}
 }
 
-// extractEntry sets its own modes: readable whatever the umask, and never setuid.
+// extractEntry unpacks one entry. It sets the modes itself, so that files are readable whatever
+// the umask, and are never setuid.
 func extractEntry(root *os.Root, name string, header *tar.Header, content io.Reader) error {
 	if !filepath.IsLocal(name) {
 		return errors.New("the path leaves the archive")

@@ -16,7 +16,8 @@ func startTied(cmd *exec.Cmd) (wait func() error, err error) {
 		return nil, err
 	}
 	watcher := account{}.command("/bin/sh", "-c", `read line; kill -INT "$0"`, strconv.Itoa(cmd.Process.Pid))
-	if _, err = watcher.StdinPipe(); err == nil {
+	_, err = watcher.StdinPipe()
+	if err == nil {
 		err = watcher.Start()
 	}
 	if err != nil {

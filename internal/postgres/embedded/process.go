@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// tailLines of a program's output explain why it failed.
+// tailLines is how many of a program's last lines of output are quoted when it fails.
 const tailLines = 6
 
 // process is a child that ends when this program does.
@@ -26,7 +26,8 @@ type process struct {
 
 func spawn(cmd *exec.Cmd, log *slog.Logger) (*process, error) {
 	output, sink := io.Pipe()
-	cmd.Stdout, cmd.Stderr = sink, sink
+	cmd.Stdout = sink
+	cmd.Stderr = sink
 	cmd.WaitDelay = time.Second // a killed server's children keep its output open
 	name := filepath.Base(cmd.Path)
 	p := &process{cmd: cmd, done: make(chan struct{})}
@@ -67,7 +68,8 @@ func relay(output io.Reader, log *slog.Logger) string {
 	var tail []string
 	for lines := bufio.NewReader(output); ; {
 		line, err := lines.ReadString('\n')
-		if line = strings.TrimSpace(line); line != "" {
+		line = strings.TrimSpace(line)
+		if line != "" {
 			level := slog.LevelDebug
 			if strings.HasPrefix(line, "WARNING:") || strings.HasPrefix(line, "PANIC:") {
 				level = slog.LevelWarn

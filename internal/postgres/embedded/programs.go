@@ -39,7 +39,8 @@ func Program(name string) (string, error) { return program(name, anyMajor) }
 // ClientProgram returns the path of a program such as pg_dump, to use with any
 // server of this major version. It prefers that version's own.
 func ClientProgram(name string, major int) (path string, err error) {
-	if path, err = program(name, major); err != nil {
+	path, err = program(name, major)
+	if err != nil {
 		path, err = exec.LookPath(name)
 	}
 	if err != nil {
@@ -95,7 +96,8 @@ func find(user account, major int) (string, error) {
 		case err != nil:
 			fmt.Fprintf(&unusable, "\n  %s: %v", dir, err)
 		case found > bestMajor && (major == anyMajor || major == found):
-			best, bestMajor = dir, found
+			best = dir
+			bestMajor = found
 		default:
 			fmt.Fprintf(&unusable, "\n  %s: version %d", dir, found)
 		}
@@ -118,7 +120,7 @@ func candidates() []string {
 	}
 	var dirs []string
 	if path, err := exec.LookPath("postgres"); err == nil {
-		if path, err = filepath.EvalSymlinks(path); err == nil {
+		if path, err := filepath.EvalSymlinks(path); err == nil {
 			dirs = append(dirs, filepath.Dir(path))
 		}
 	}

@@ -103,8 +103,8 @@ func open(dataDir string, connect func(*Server) error) (*Server, error) {
 	return s, nil
 }
 
-// URL connects as the superuser. It holds no secret, and works until Stop for
-// any process of this user.
+// URL returns a database URL for the superuser. It holds no secret, and works for any process of
+// this user until Stop.
 func (s *Server) URL() string { return s.url }
 
 // Stop shuts PostgreSQL down and waits for it, unless another process started
@@ -156,7 +156,8 @@ func (s *Server) locateSocket() error {
 		if err != nil {
 			return err
 		}
-		dir, s.release = alias, append(s.release, release)
+		dir = alias
+		s.release = append(s.release, release)
 	}
 	host := strings.NewReplacer("+", "%20", "%2F", "/").Replace(url.QueryEscape(dir)) // libpq reads + literally
 	s.url = "postgres://" + superuser + "@/postgres?host=" + host + "&port=" + port + "&sslmode=disable"
@@ -183,8 +184,8 @@ func shortAlias(path string) (alias string, release func(), err error) {
 	return alias, release, nil
 }
 
-// ready reports whether the server accepts connections. Only a refusal that
-// waiting cannot cure is an error.
+// ready reports whether the server accepts connections. It returns an error only for a refusal
+// that waiting cannot cure.
 func (s *Server) ready(ctx context.Context) (bool, error) {
 	const cannotConnectNow = "57P03"
 	config, err := pgconn.ParseConfig(s.url)

@@ -2,7 +2,8 @@ package embedded
 
 import "fmt"
 
-// settings go on the command line, where no configuration file can undo them.
+// settings returns the server's settings. They are passed on the command line, where no
+// configuration file can override them.
 func settings(socketDir string, memory uint64) []string {
 	bufferMB := min(max(memory/4>>20, 32), 1024)
 	return []string{
