@@ -64,7 +64,9 @@ func chainOf(i int, at time.Time) (chain receipt.Chain) {
 			Context:   receipt.Context{RequestID: name("request", i), TraceID: name("trace", i/4), TenantID: name("tenant", i%50), ActorID: name("actor", i%10_000)},
 		}
 		if parent := chain.Leaf(); parent != nil {
-			p.ParentID, p.ChainProof.CoSigners, p.ChainProof.Signatures = &parent.InstanceID, []string{parent.Deployer, p.Deployer}, signatures[1:]
+			p.ParentID = &parent.InstanceID
+			p.ChainProof.CoSigners = []string{parent.Deployer, p.Deployer}
+			p.ChainProof.Signatures = signatures[1:]
 		}
 		if depth == 2 {
 			p.Event = &receipt.Event{
@@ -78,7 +80,8 @@ func chainOf(i int, at time.Time) (chain receipt.Chain) {
 	return chain
 }
 
-// verdictOf rejects one in 21.
+// verdictOf returns the row and the search document of verdict i. One verdict in 21 is a
+// rejection.
 func verdictOf(i int, at time.Time) (*ledger.Verdict, search.Document) {
 	bundle := &receipt.Bundle{Chain: chainOf(i, at)}
 	result := &verify.Result{Valid: true, Consents: slices.Repeat([]api.Consent{api.ConsentCosigned}, len(bundle.Chain))}
@@ -102,7 +105,8 @@ func fill(ctx context.Context, pool *pgxpool.Pool, key rowauth.Key, start time.T
 			var documents []search.Document
 			for i := from + group*groupSize; i < to && len(rows) < groupSize; i++ {
 				row, document := verdictOf(i, start.Add(time.Duration(i)*interval))
-				rows, documents = append(rows, row), append(documents, document)
+				rows = append(rows, row)
+				documents = append(documents, document)
 			}
 			must.Do(postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
 				ledger.AppendVerdicts(tx, key, rows)

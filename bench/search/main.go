@@ -77,7 +77,8 @@ func (b *bench) query(sql string, into ...any) {
 	must.Do(b.pool.QueryRow(b.ctx, sql).Scan(into...))
 }
 
-// grow fills the database, and returns the histories that lie under the new verdicts. It returns nil if there are too many.
+// grow fills the database to b.size verdicts, and returns the rows that time the histories
+// deposited before them. It returns nil if the database already has more verdicts than that.
 func (b *bench) grow() []row {
 	var stored int
 	var first pgtype.UUID
@@ -86,14 +87,17 @@ func (b *bench) grow() []row {
 		fmt.Printf("Skipped %d verdicts: the directory has %d.\n\n", b.size, stored)
 		return nil
 	}
-	if b.start = time.Now().Add(-6 * 24 * time.Hour); first.Valid {
+	b.start = time.Now().Add(-6 * 24 * time.Hour)
+	if first.Valid {
 		b.start = ledger.TimeOf(first.Bytes)
 	}
 	b.server.PinAll(signers)
-	histories, began, before := b.histories(), time.Now(), b.server.Usage()
+	histories := b.histories()
+	began := time.Now()
+	before := b.server.Usage()
 	keyring := must.Get(translog.OpenKeyring(b.ctx, b.pool, b.server.Dir.Path(datadir.LogKey), slog.Default()))
 	fill(b.ctx, b.pool, must.Get(keyring.Keys(b.ctx, b.pool)).Current(), b.start, stored, b.size)
-	for busy, quiet := false, 0; quiet < 10; quiet++ { // until the indexer rests
+	for busy, quiet := false, 0; quiet < 10; quiet++ { // wait until the indexer has been idle for a second
 		time.Sleep(100 * time.Millisecond)
 		if b.query("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND backend_xid IS NOT NULL)", &busy); busy {
 			quiet = 0

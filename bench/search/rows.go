@@ -20,7 +20,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A row is one kind of request. Each run asks about another verdict i, where that matters.
+// A row is one kind of request, and one row of the results table. Where it matters, each run
+// asks about a different verdict i.
 type row struct {
 	label string
 	path  func(i int) string
@@ -87,7 +88,8 @@ func (b *bench) histories() (rows []row) {
 	return rows
 }
 
-// timed returns the median and the 95th percentile as table cells. Preparing is not timed.
+// timed returns the median and the 95th percentile as table cells. The time to prepare each
+// request is not counted.
 func (b *bench) timed(prepare func() (run func())) string {
 	times := make(rig.Timings, b.runs)
 	for i := range times {
@@ -116,7 +118,7 @@ func (b *bench) table(rows ...[]row) {
 	}
 }
 
-// activity has no route, so it is called here.
+// activity times Investigator.Activity directly, because it has no API route.
 func (b *bench) activity() {
 	investigator := investigate.Investigator{Pool: b.pool, TimeLimit: investigate.DefaultTimeLimit}
 	var week *investigate.Activity

@@ -27,8 +27,8 @@ type Span struct {
 // are spans intervals, each of length span, which must be a whole number of minutes. It is for
 // responders and admins.
 func (inv *Investigator) Activity(ctx context.Context, caller *auth.Principal, now time.Time, span time.Duration, spans int) (*Activity, error) {
-	if onlyOwner(caller) != "" {
-		return nil, errRespondersOnly
+	if err := auth.Responders.Authorize(caller); err != nil {
+		return nil, err
 	}
 	since := now.UTC().Truncate(span).Add(-time.Duration(spans-1) * span)
 	var counts map[search.Tally]int64

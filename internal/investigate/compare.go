@@ -17,7 +17,7 @@ import (
 // the caller supplies, or through retained content that the caller may read. If there is
 // neither, the result says that it cannot tell.
 func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, left, right receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
-	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
+	if err := auth.Responders.Authorize(caller); err != nil {
 		return api.Comparison{}, err
 	}
 	if len(supplied) > 2*api.MaxTraceSteps {
@@ -39,7 +39,7 @@ func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, le
 			return err
 		}
 		// A responder may not read content. Comparing against it would let them test guesses.
-		if caller.Role != api.RoleAdmin {
+		if !auth.Admins.Allows(caller) {
 			return nil
 		}
 		return digests.addRetained(rd, caller, salted)

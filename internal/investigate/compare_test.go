@@ -150,6 +150,21 @@ func TestCompareCannotTellWhatIsNotStored(t *testing.T) {
 	r.wantSteps(r.compare(r.responder, left, right), "planner [output] []")
 }
 
+func TestCompareFollowsTheConstituentsOfAnEarlierSegment(t *testing.T) {
+	r := newRuns(t)
+	run := func(session, partOutput string) *Receipt {
+		part := r.extend(nil, r.writer, All(Set("instance_id", "part"), Releasing(partOutput)))
+		other := r.extend(nil, r.writer, Set("instance_id", "other"))
+		composite := All(Set("lifecycle.event", "composite"), Set("lifecycle.constituents", []string{"part", "other"}))
+		first := r.extend(nil, r.planner, All(Segment(session, nil, false), composite))
+		r.store(first, Object{"bundle.auxiliary_chains": [][]*Receipt{part.Chain(), other.Chain()}})
+		return r.store(r.extend(nil, r.planner, Segment(session, first, true)))
+	}
+	base := run("a", "buy")
+	r.wantSteps(r.compare(r.responder, base, run("b", "buy")))
+	r.wantSteps(r.compare(r.responder, base, run("c", "sell")), "writer [output] []")
+}
+
 func TestSaltedStepsNeedTheirBytesAndSalts(t *testing.T) {
 	r := newRuns(t)
 	ask := func(prompt string, retain bool) (*Receipt, api.SaltedOutput) {

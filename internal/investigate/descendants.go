@@ -39,7 +39,7 @@ func newerFirst(a, b position) int       { return bytes.Compare(b[:], a[:]) }
 // depends_on, newest first. It is for responders and admins. A receipt that is not stored is
 // errkind.NotFound.
 func (inv *Investigator) Descendants(ctx context.Context, caller *auth.Principal, id receipt.Hash, paging registry.Paging) (page api.Page[api.StoredReceipt], err error) {
-	if err := needRole(caller, api.RoleResponder, api.RoleAdmin); err != nil {
+	if err := auth.Responders.Authorize(caller); err != nil {
 		return page, err
 	}
 	var after *position

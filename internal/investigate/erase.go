@@ -17,7 +17,7 @@ import (
 // is an admin. If there is none, it returns errkind.NotFound and records nothing. The API and
 // the console both erase through this method, so every erasure is journalled.
 func (inv *Investigator) Erase(ctx context.Context, caller *auth.Principal, id receipt.Hash) error {
-	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
+	if err := auth.Consumers.Authorize(caller); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
@@ -32,7 +32,7 @@ func (inv *Investigator) Erase(ctx context.Context, caller *auth.Principal, id r
 		}
 		return inv.Registry.JournalErasure(ctx, tx, caller, id)
 	}
-	if caller.Role == api.RoleAdmin {
+	if auth.Admins.Allows(caller) {
 		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)
 	}
 	return inv.Registry.Act(ctx, registry.By(caller), erase)

@@ -3,7 +3,6 @@ package investigate
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
@@ -11,14 +10,6 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// needRole guards callers that do not come through the API's routes.
-func needRole(caller *auth.Principal, roles ...api.Role) error {
-	if !slices.Contains(roles, caller.Role) {
-		return errkind.Forbidden.Errorf("this token has the role %s, but this needs one of %q", caller.Role, roles)
-	}
-	return nil
-}
 
 // Receipt returns a receipt from an accepted chain or a deposit, or errkind.NotFound. Any
 // caller that knows the id may read it.
@@ -62,7 +53,7 @@ func (inv *Investigator) History(ctx context.Context, _ *auth.Principal, id rece
 func (rd *reader) history(id receipt.Hash, limit int) (h api.History, err error) {
 	// Read one more receipt than is shown, so that the last item's link to its parent is
 	// checked too.
-	t, err := rd.judgedTrail(id, limit+1)
+	t, err := rd.trail(id, limit+1)
 	if err != nil {
 		return h, err
 	}

@@ -11,14 +11,11 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-var errRespondersOnly = errkind.Forbidden.Errorf("only a responder or an admin may see what other consumers accepted")
 
 // Impact summarizes the accepted verdicts that relied on a key, within the times that
 // ImpactFilters allow. It reads only the index, and is for responders and admins. An unknown
@@ -31,8 +28,8 @@ func (inv *Investigator) Impact(ctx context.Context, caller *auth.Principal, id 
 // LatestImpact is like Impact, but covers no more than the newest most verdicts. partial
 // reports whether it left any out.
 func (inv *Investigator) LatestImpact(ctx context.Context, caller *auth.Principal, id receipt.KeyID, filters url.Values, most int64) (_ *api.Impact, partial bool, _ error) {
-	if onlyOwner(caller) != "" {
-		return nil, false, errRespondersOnly
+	if err := auth.Responders.Authorize(caller); err != nil {
+		return nil, false, err
 	}
 	q, err := readFilters(filters, ImpactFilters, search.Accepted)
 	if err != nil {

@@ -5,6 +5,9 @@
 // Every method takes the caller's principal and shows only what that caller may see. A caller
 // whose role does not allow a query gets errkind.Forbidden, and a query that exceeds the time
 // limit gets errkind.Unavailable.
+//
+// History, Replay and Compare say whether receipts are valid. They must not be called while
+// verdicts are stopped, because the registry may then lack revocations. The server checks this.
 package investigate
 
 import (

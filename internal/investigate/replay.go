@@ -17,7 +17,7 @@ import (
 // read has been recorded as a registry event. Content that is not retained for the caller is
 // errkind.NotFound, and content that its receipt does not sign is errkind.Damaged.
 func (inv *Investigator) Replay(ctx context.Context, caller *auth.Principal, id receipt.Hash) (replay api.Replay, err error) {
-	if err := needRole(caller, api.RoleConsumer, api.RoleAdmin); err != nil {
+	if err := auth.Consumers.Authorize(caller); err != nil {
 		return replay, err
 	}
 	err = inv.withReader(ctx, func(rd *reader) error {
@@ -27,7 +27,7 @@ func (inv *Investigator) Replay(ctx context.Context, caller *auth.Principal, id 
 	if err != nil {
 		return api.Replay{}, err
 	}
-	if caller.Role == api.RoleAdmin {
+	if auth.Admins.Allows(caller) {
 		if err := inv.Registry.Note(ctx, registry.By(caller), api.ContentReadAction, id.String(), nil); err != nil {
 			return api.Replay{}, err
 		}
@@ -44,7 +44,7 @@ func (rd *reader) replay(caller *auth.Principal, id receipt.Hash) (replay api.Re
 	if !retained {
 		return replay, errkind.NotFound.Errorf("no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
 	}
-	t, err := rd.judgedTrail(id, api.MaxHistoryDepth)
+	t, err := rd.trail(id, api.MaxHistoryDepth)
 	if err != nil {
 		return replay, err
 	}

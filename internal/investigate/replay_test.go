@@ -3,14 +3,13 @@ package investigate_test
 import (
 	"bytes"
 	"encoding/hex"
-	"errors"
 	"net/http"
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
@@ -69,8 +68,8 @@ func TestContentIsWithheldIfUnrecordedOrAltered(t *testing.T) {
 		c.check(err)
 	}
 	exec("ALTER TABLE registry_events ADD CHECK (false) NOT VALID")
-	c.Admin.Do("GET", c.path(chain.Leaf(), "/replay"), nil).Want(http.StatusServiceUnavailable)
-	c.Admin.Do("DELETE", c.path(chain.Leaf(), "/content"), nil).Want(http.StatusServiceUnavailable)
+	c.Admin.Do("GET", c.path(chain.Leaf(), "/replay"), nil).Want(http.StatusInternalServerError)
+	c.Admin.Do("DELETE", c.path(chain.Leaf(), "/content"), nil).Want(http.StatusInternalServerError)
 	c.equal(string(c.replay(c.consumer, chain).Output), "ok")
 
 	exec("UPDATE contents SET content = 'no'")
@@ -84,7 +83,8 @@ func TestATokenThatWasDeletedAfterItsRequestArrivedErasesNothing(t *testing.T) {
 	for _, role := range []api.Role{api.RoleConsumer, api.RoleAdmin} {
 		token := servertest.Decode[api.NewToken](c.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: "billing", Role: role}), http.StatusCreated)
 		c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
-		if err := c.API.Investigator.Erase(t.Context(), auth.HolderOf(&token.Token), chain.Leaf().ID); !errors.Is(err, registry.ErrUnauthorized) {
+		err := c.API.Investigator.Erase(t.Context(), auth.HolderOf(&token.Token), chain.Leaf().ID)
+		if refusal, ok := errkind.Of(err); !ok || refusal.Kind != errkind.Unauthenticated {
 			t.Errorf("as %s: got %v", role, err)
 		}
 	}

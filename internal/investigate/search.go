@@ -98,7 +98,7 @@ func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Prin
 // onlyOwner returns the owner to whose rows the caller is limited, or "" if the caller may see
 // every row.
 func onlyOwner(caller *auth.Principal) string {
-	if caller.Role == api.RoleResponder || caller.Role == api.RoleAdmin {
+	if auth.Responders.Allows(caller) {
 		return ""
 	}
 	return caller.Name

@@ -22,25 +22,19 @@ type trace struct {
 // trace builds the trace of a receipt, by following parents, joins and the earlier segments of
 // streams.
 func (rd *reader) trace(id receipt.Hash) (*trace, error) {
-	history, err := rd.judgedTrail(id, api.MaxHistoryDepth)
+	history, err := rd.trail(id, api.MaxHistoryDepth)
 	if err != nil {
 		return nil, err
 	}
 	t := &tracer{
-		reader:   rd,
-		trace:    trace{complete: true, valid: history.valid()},
-		leaf:     id,
-		branches: map[mention]receipt.Hash{},
-		visited:  map[receipt.Hash]bool{},
-		tools:    map[toolCall]string{},
+		reader:  rd,
+		trace:   trace{complete: true, valid: history.valid()},
+		leaf:    id,
+		scopes:  map[receipt.Hash]*nameScope{},
+		visited: map[receipt.Hash]bool{},
+		tools:   map[toolCall]string{},
 	}
-	for _, branch := range history.AuxiliaryChains {
-		for _, r := range branch {
-			for _, m := range mentionsOf(r) {
-				t.branches[m] = r.ID
-			}
-		}
-	}
+	t.addScope(history)
 	if err := t.visit(id); err != nil {
 		return nil, err
 	}
@@ -53,10 +47,59 @@ type tracer struct {
 	reader *reader
 	trace  trace
 	leaf   receipt.Hash
-	// branches finds the receipts of auxiliary chains that a lifecycle refers to by name.
-	branches map[mention]receipt.Hash
-	visited  map[receipt.Hash]bool
-	tools    map[toolCall]string
+	// scopes holds, for each receipt of the histories read so far, the scope of the names that it uses.
+	scopes  map[receipt.Hash]*nameScope
+	visited map[receipt.Hash]bool
+	tools   map[toolCall]string
+}
+
+// A nameScope resolves the instances and systems that lifecycle events refer to by name, within
+// one history. Each segment of a stream has its own history, with its own auxiliary chains.
+type nameScope struct {
+	branches map[mention]receipt.Hash // the receipts of the auxiliary chains
+	missing  wants                    // the mentions that no stored receipt answers
+}
+
+// addScope makes a history the scope of each of its receipts that has none yet.
+func (t *tracer) addScope(history *trail) {
+	scope := &nameScope{branches: map[mention]receipt.Hash{}, missing: wants{}}
+	scope.missing.pass(history.Chain)
+	for _, branch := range slices.Backward(history.AuxiliaryChains) {
+		scope.missing.pass(branch)
+	}
+	for _, branch := range history.AuxiliaryChains {
+		for _, r := range branch {
+			for _, m := range mentionsOf(r) {
+				scope.branches[m] = r.ID
+			}
+		}
+	}
+	for r := range history.Receipts() {
+		if t.scopes[r.ID] == nil {
+			t.scopes[r.ID] = scope
+		}
+	}
+}
+
+// resolve returns the id of the receipt that r joins through a mention. It reports false if the
+// mention names an ancestor, which is in the trace already, or names nothing that is stored.
+func (t *tracer) resolve(r *receipt.Receipt, m mention) (id receipt.Hash, joins bool, err error) {
+	if m.instance == "" && m.system == "" {
+		return m.id, true, nil
+	}
+	if t.scopes[r.ID] == nil {
+		history, err := t.reader.trail(r.ID, api.MaxHistoryDepth)
+		if err != nil {
+			return id, false, err
+		}
+		t.addScope(history)
+	}
+	scope := t.scopes[r.ID]
+	if scope.missing[m] {
+		t.trace.complete = false
+	}
+	id, joins = scope.branches[m]
+	return id, joins, nil
 }
 
 // A toolCall identifies a call. Its id is unique only within one instance.
@@ -109,11 +152,12 @@ func (t *tracer) find(id receipt.Hash) (*link, error) {
 // branches finish in a different order in each run.
 func (t *tracer) joinedBy(r *receipt.Receipt) (joined receipt.Chain, err error) {
 	for _, m := range mentionedBy(r) {
-		id, inBranch := t.branches[m]
-		if m.instance == "" && m.system == "" {
-			id = m.id
-		} else if !inBranch {
-			continue // the name is an ancestor's, or else the history is not valid
+		id, joins, err := t.resolve(r, m)
+		if err != nil {
+			return nil, err
+		}
+		if !joins {
+			continue
 		}
 		found, err := t.find(id)
 		if err != nil {

@@ -25,15 +25,6 @@ func (t *trail) valid() bool {
 	return t.above() == nil && !slices.ContainsFunc(t.findings, func(f verify.Finding) bool { return f.Reason != "" })
 }
 
-// judgedTrail is like trail, for queries whose answer says whether the receipts are valid. It
-// fails while verdicts are stopped, because the registry may then lack revocations.
-func (rd *reader) judgedTrail(id receipt.Hash, length int) (*trail, error) {
-	if rd.registry.Stopped != nil {
-		return nil, rd.registry.Stopped
-	}
-	return rd.trail(id, length)
-}
-
 // trail follows parents from a receipt until it has length receipts, reaches the root, or
 // comes to a receipt that is not stored.
 func (rd *reader) trail(id receipt.Hash, length int) (*trail, error) {

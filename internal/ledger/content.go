@@ -9,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -131,7 +130,7 @@ func queryCopies(ctx context.Context, db postgres.Querier, caller *auth.Principa
 	// An error comes back when the rows are read.
 	rows, _ := db.Query(ctx, `SELECT id, copy.* FROM unnest($1::bytea[]) AS id,
 		LATERAL (SELECT `+columns+` FROM contents WHERE receipt_id = id AND `+callersCopies+` LIMIT 1) AS copy`,
-		keys, caller.Name, caller.Role == api.RoleAdmin)
+		keys, caller.Name, auth.Admins.Allows(caller))
 	return rows
 }
 
@@ -139,7 +138,7 @@ func queryCopies(ctx context.Context, db postgres.Querier, caller *auth.Principa
 // their salts. The count of removed copies is set once tx is flushed or committed.
 func Erase(tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) (removed *int64) {
 	removed = new(int64)
-	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, caller.Role == api.RoleAdmin).
+	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, auth.Admins.Allows(caller)).
 		Exec(func(tag pgconn.CommandTag) error {
 			*removed = tag.RowsAffected()
 			return nil

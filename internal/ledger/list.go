@@ -11,13 +11,14 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
-// A Table is a kind of row that can be listed.
+// Table names the table and columns of a kind of row that can be listed. mac selects the MAC
+// and the digest of the inputs, which it covers.
 type Table struct{ name, owner, body, mac string }
 
 // The tables. Only verdicts have a MAC.
 var (
-	Verdicts = Table{name: "verdicts", owner: "consumer", body: "answer", mac: "mac"}
-	Deposits = Table{name: "deposits", owner: "depositor", body: "bundle", mac: "NULL::bytea"}
+	Verdicts = Table{name: "verdicts", owner: "consumer", body: "answer", mac: "mac, sha256(inputs)"}
+	Deposits = Table{name: "deposits", owner: "depositor", body: "bundle", mac: "NULL::bytea, NULL::bytea"}
 )
 
 // A Row is what a listing shows of a verdict or a deposit.
@@ -41,11 +42,11 @@ func (t Table) List(ctx context.Context, db postgres.Querier, macs Authenticator
 	rows, _ := db.Query(ctx, fmt.Sprintf(selectRows, t.name, t.owner, t.body, t.mac), uuidArray(ids), owner, maxBytes)
 	listed, err := pgx.CollectRows(rows, func(stored pgx.CollectableRow) (Row, error) {
 		var row Row
-		var mac []byte
-		if err := stored.Scan((*[16]byte)(&row.ID), &row.Owner, &row.Body, &mac); err != nil {
+		var mac, inputsSHA256 []byte
+		if err := stored.Scan((*[16]byte)(&row.ID), &row.Owner, &row.Body, &mac, &inputsSHA256); err != nil {
 			return row, err
 		}
-		row.Forged = row.Body != nil && !IsAuthentic(macs, mac, row.ID, row.Owner, row.Body)
+		row.Forged = row.Body != nil && !isAuthentic(macs, mac, macFields(row.ID, row.Owner, row.Body, inputsSHA256))
 		return row, nil
 	})
 	if err != nil {

@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -60,7 +59,7 @@ func AppendVerdicts(tx *postgres.Tx, key rowauth.Key, verdicts []*Verdict) {
 		answers[i] = v.Answer
 		inputs[i] = v.Inputs
 		bundles[i] = v.Bundle
-		macs[i] = key.MAC(rowauth.Verdict, macFields(v.ID, v.Consumer, v.Answer)...)
+		macs[i] = key.MAC(rowauth.Verdict, v.macFields()...)
 	}
 	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
 	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle, mac)
@@ -109,7 +108,8 @@ const getTimeout = 10 * time.Second
 
 // Get reads one verdict. It returns the same errkind.NotFound error if the verdict does not
 // exist, if its MAC is invalid, or if the caller is a consumer and the verdict is another's,
-// so that a consumer cannot probe for other consumers' verdicts.
+// so that a consumer cannot probe for other consumers' verdicts. It returns errkind.Damaged if
+// the row's receipts are not those that its MAC vouches for.
 func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
@@ -120,9 +120,19 @@ func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *a
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("read verdict %s: %w", id, err)
 	}
-	found := err == nil && IsAuthentic(macs, mac, id, v.Consumer, v.Answer)
-	if !found || caller.Role == api.RoleConsumer && caller.Name != v.Consumer {
+	found := err == nil && isAuthentic(macs, mac, v.macFields())
+	if !found || !auth.Responders.Allows(caller) && caller.Name != v.Consumer {
 		return nil, errkind.NotFound.Errorf("there is no verdict %s", id)
+	}
+	if mac == nil {
+		return v, nil // Nothing here vouches for an older release's row. Its leaf in the log does.
+	}
+	decoded, err := v.Decode()
+	if err != nil {
+		return nil, err
+	}
+	if !decoded.hasRecordedReceipts() {
+		return nil, errkind.Damaged.Errorf("verdict %s is damaged: its stored receipts are not those that it was given on", id)
 	}
 	return v, nil
 }

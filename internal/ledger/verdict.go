@@ -149,8 +149,25 @@ func (d *Decoded) read(v *Verdict) error {
 }
 
 // ReadBundle sets Bundle to the receipts, parsed under the version of the rules that gave the
-// verdict. Inputs must already be set.
+// verdict. Verdict and Inputs must already be set.
 func (d *Decoded) ReadBundle(packed Packed) error {
+	if err := d.parseBundle(packed); err != nil {
+		return err
+	}
+	// The first rules read numbers that are too long for today's. A rejection that they gave is
+	// still sound, so it is read as they read it. An accept may rest on a misread number, and is not.
+	if d.Inputs.Rules() != verify.RulesV1 || d.Accepted || d.hasRecordedReceipts() {
+		return nil
+	}
+	text, err := packed.JSON()
+	if err != nil || jsonnumber.Check(text) == nil {
+		return err
+	}
+	d.Bundle = receipt.Bundle{}
+	return d.parseBundle(Pack(withNumbersAsRulesV1Read(text)))
+}
+
+func (d *Decoded) parseBundle(packed Packed) error {
 	if err := packed.Decode(&d.Bundle); err != nil {
 		return err
 	}
@@ -158,6 +175,11 @@ func (d *Decoded) ReadBundle(packed Packed) error {
 		d.Bundle.RefuseMember("output_salted")
 	}
 	return nil
+}
+
+// hasRecordedReceipts reports whether Bundle has the digest that Inputs records for the stored receipts.
+func (d *Decoded) hasRecordedReceipts() bool {
+	return Digest(&d.Bundle) == *cmp.Or(d.Inputs.RemnantSHA256, &d.Inputs.ReceiptsSHA256)
 }
 
 // Stored returns the verdict in the form that the API serves.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
@@ -149,7 +150,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 		j.refusal = nil
 		switch {
 		case snapshot.Token(j.caller.TokenID, now) == nil:
-			j.refusal = registry.ErrUnauthorized
+			j.refusal = auth.ErrUnauthenticated
 		case slices.ContainsFunc(j.decisions, func(d *decision) bool { return !d.holdsIn(snapshot) }):
 			j.refusal = errStale
 		default:

@@ -182,6 +182,26 @@ func (d *decision) contents() (contents []ledger.Content) {
 	return contents
 }
 
+// earlierAccept returns the stored accept that a retry repeats. Replay state has no MAC, so the
+// verdict that it names must itself show that this consumer accepted this leaf.
+func (s *Service) earlierAccept(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
+	row, err := ledger.Get(ctx, s.Pool, s.Registry, caller, d.outcome.FirstVerdict)
+	if err != nil {
+		return Answer{}, err
+	}
+	var first api.Verdict
+	if err := json.Unmarshal(row.Answer, &first); err != nil {
+		return Answer{}, errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
+	}
+	leaf := d.request.Bundle.Chain.Leaf().ID
+	sameLeaf := len(first.Chain) > 0 && first.Chain[len(first.Chain)-1].ReceiptID == leaf
+	if !first.Accepted || first.Consumer != caller.Name || !sameLeaf {
+		s.Log.Error("replay state names a verdict that did not accept its leaf: the database was altered or damaged", "verdict", row.ID, "receipt", leaf)
+		return Answer{}, errkind.Damaged.Errorf("the replay state of receipt %s is damaged: it names a verdict that did not accept it", leaf)
+	}
+	return Answer{Accepted: true, Replayed: true, JSON: row.Answer}, nil
+}
+
 // answer returns what to tell the caller. It must be called only after the decision has
 // committed.
 func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
@@ -189,11 +209,7 @@ func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decisio
 	case verify.KeyReused:
 		return Answer{}, errkind.Conflict.Errorf("this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
 	case verify.Retried:
-		first, err := ledger.Get(ctx, s.Pool, s.Registry, caller, d.outcome.FirstVerdict)
-		if err != nil {
-			return Answer{}, err
-		}
-		return Answer{Accepted: true, Replayed: true, JSON: first.Answer}, nil
+		return s.earlierAccept(ctx, caller, d)
 	}
 	if d.final.verdict != nil {
 		s.Telemetry.Verdict(d.final.result.Reason)

@@ -79,9 +79,6 @@ func (s *Service) Stop() {
 	s.committers.Wait()
 }
 
-// ErrUnauthorized is the problem for a token that is missing, unknown, deleted or expired.
-var ErrUnauthorized = registry.ErrUnauthorized
-
 // Answer is the outcome of one request that was decided.
 type Answer struct {
 	// Accepted is also true for a valid inspection and a deposit that was taken.
