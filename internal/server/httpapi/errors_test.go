@@ -90,7 +90,8 @@ func TestADamagedRowIsA500(t *testing.T) {
 	s := newFaultySite(t)
 	path := "/verdicts/" + wantVerdict(s.billing, s.leaf().Request(), accepted).ID.String() + "/evidence"
 	s.billing.Do("GET", path, nil).Want(http.StatusOK)
-	s.exec("SET LOCAL session_replication_role = replica; UPDATE verdicts SET inputs = inputs || ' '")
+	// Without a MAC the row looks like one from an older release, so it is read and not ignored as forged.
+	s.exec("SET LOCAL session_replication_role = replica; UPDATE verdicts SET inputs = inputs || ' ', mac = NULL")
 	reply := s.billing.Do("GET", path, nil)
 	s.wantFailure(reply, http.StatusInternalServerError, "match the log")
 	wantProblem(t, reply, http.StatusInternalServerError, "verifierd audit")
