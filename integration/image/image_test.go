@@ -65,7 +65,7 @@ func TestAContainerDrainsAndItsSuccessorCarriesOn(t *testing.T) {
 		t.Errorf("the container ended with status %s", status)
 	}
 
-	wantRefusal(t, "the log key /data/log-key is missing", database)
+	wantRefusal(t, "the log key is missing", database)
 	start()
 	wantReason(admin, request, api.NonceReplayed)
 	wantReason(admin, fresh(), "")
