@@ -3,12 +3,12 @@ package investigate_test
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -51,5 +51,6 @@ func TestImpactFollowsParentsBranchesAndWitnesses(t *testing.T) {
 	c.responder.Do("GET", "/keys/0123456789abcdef/impact", nil).Want(http.StatusNotFound)
 	c.consumer.Do("GET", "/keys/"+c.acme.KeyID().String()+"/impact", nil).Want(http.StatusForbidden)
 	_, err := c.API.Investigator.Impact(t.Context(), c.token(c.consumer), c.acme.KeyID(), nil)
-	c.equal(strings.Contains(fmt.Sprint(err), "403"), true)
+	refusal, ok := errkind.Of(err)
+	c.equal(ok && refusal.Kind == errkind.Forbidden, true)
 }

@@ -3,13 +3,13 @@ package investigate_test
 import (
 	"bytes"
 	"encoding/hex"
+	"errors"
 	"net/http"
 	"testing"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
@@ -84,7 +84,7 @@ func TestATokenThatWasDeletedAfterItsRequestArrivedErasesNothing(t *testing.T) {
 		token := servertest.Decode[api.NewToken](c.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: "billing", Role: role}), http.StatusCreated)
 		c.Admin.Do("DELETE", "/admin/tokens/"+token.ID.String(), nil).Want(http.StatusNoContent)
 		err := c.API.Investigator.Erase(t.Context(), auth.HolderOf(&token.Token), chain.Leaf().ID)
-		if refusal, ok := errkind.Of(err); !ok || refusal.Kind != errkind.Unauthenticated {
+		if !errors.Is(err, auth.ErrUnauthenticated) {
 			t.Errorf("as %s: got %v", role, err)
 		}
 	}

@@ -2,8 +2,10 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"iter"
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 
@@ -78,17 +80,19 @@ func (s *Service) judgeChunk(ctx context.Context, caller *auth.Principal, lines 
 		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
 	}
 	snapshot := s.Registry.Cached()
-	s.inParallel(ctx, caller, len(lines), func(i int) {
+	s.inParallel(ctx, caller, chunk.results, func(i int) LineResult {
 		sub, err := submission.Parse(lines[i], verify.Act)
-		if err == nil {
-			chunk.decisions[i].fill(sub)
-			err = s.judge(chunk.decisions[i], snapshot)
-		}
 		if err != nil {
-			chunk.results[i].Err = err
+			return LineResult{Err: err}
+		}
+		chunk.decisions[i].fill(sub)
+		return LineResult{Err: s.judge(chunk.decisions[i], snapshot)}
+	})
+	for i, result := range chunk.results {
+		if result.Err != nil {
 			chunk.decisions[i] = nil
 		}
-	})
+	}
 	return chunk
 }
 
@@ -136,8 +140,8 @@ func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snap
 	return func(yield func([]LineResult) bool) {
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
-			s.inParallel(ctx, caller, len(chunk), func(i int) {
-				results[i] = s.inspectLine(snapshot, chunk[i])
+			s.inParallel(ctx, caller, results, func(i int) LineResult {
+				return s.inspectLine(snapshot, chunk[i])
 			})
 			if !yield(results) {
 				return
@@ -188,9 +192,10 @@ func chunks(lines [][]byte) iter.Seq[[][]byte] {
 	}
 }
 
-// inParallel calls work for each index below count, each time in a CPU slot, and waits for all
-// of the calls.
-func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count int, work func(i int)) {
+// inParallel sets each of results to what work returns for its index. Each call runs in a CPU
+// slot, and inParallel waits for all of them.
+func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, results []LineResult, work func(i int) LineResult) {
+	count := len(results)
 	defer s.Telemetry.Span(ctx, "judge").End()
 	var (
 		next    atomic.Int64
@@ -199,9 +204,20 @@ func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, count 
 	for range min(count, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < count; i = int(next.Add(1)) - 1 {
-				s.cpu.run(caller.Name, func() { work(i) })
+				s.cpu.run(caller.Name, func() { results[i] = recovering(work, i) })
 			}
 		})
 	}
 	workers.Wait()
+}
+
+// recovering turns a panic into the error of its line. The HTTP server recovers only in a
+// request's own goroutine, so a panic in a worker would otherwise end the process.
+func recovering(work func(i int) LineResult, i int) (result LineResult) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			result = LineResult{Err: fmt.Errorf("panic while judging a line: %v\n%s", cause, debug.Stack())}
+		}
+	}()
+	return work(i)
 }

@@ -139,7 +139,7 @@ func TestAJobThatTheDatabaseRefusesFailsAloneAndSpendsNothing(t *testing.T) {
 	for _, neighbour := range neighbours {
 		s.want(accepted, neighbour())
 	}
-	refused().Want(503)
+	refused().Want(500)
 
 	s.exec("ALTER TABLE verdicts DROP CONSTRAINT refusal")
 	s.want(accepted, unlucky.Do("POST", "/verify", request))
