@@ -61,7 +61,7 @@ func TestAReplicaThatRefusesToSignSaysSoAndGoesOnGivingVerdicts(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	tamper("UPDATE verdicts SET inputs = inputs || ' '")
+	tamper("UPDATE verdicts SET inputs = inputs || ' ', mac = NULL")
 	s.Admin.Do("GET", path, nil).Want(http.StatusInternalServerError)
 
 	tamper("UPDATE log_checkpoints SET note = 'damaged'")

@@ -20,15 +20,15 @@ func (p *Proven) Explain() (proven, unproven []string) {
 	case !Recomputable(p.Decoded):
 		unproven = append(unproven, "That the rejection was right: its receipts were too large to keep, so the checks were not run again.")
 	case p.Accepted:
-		proven = append(proven, "The receipts pass every check but replay, under the keys and policies of that moment.")
+		proven = append(proven, "The receipts pass every check but replay, under the keys and deployer settings of that moment.")
 		unproven = append(unproven,
 			"That the output was accepted only once, in order, and within its parents' limits: those rest on other verdicts.",
 			"That the content is true or safe.")
 	case p.Reason.FromReplayState():
-		proven = append(proven, "The receipts pass every check but replay, under the keys and policies of that moment.")
+		proven = append(proven, "The receipts pass every check but replay, under the keys and deployer settings of that moment.")
 		unproven = append(unproven, fmt.Sprintf("That %s was right: it rests on other verdicts.", p.Reason))
 	default:
-		proven = append(proven, "Running the checks again, under the keys and policies of that moment, gives the same rejection.")
+		proven = append(proven, "Running the checks again, under the keys and deployer settings of that moment, gives the same rejection.")
 		unproven = append(unproven, "That the deployers named in the receipts signed them: a rejected chain holds mere claims.")
 	}
 	unproven = append(unproven, "That the keys belong to the deployers they were pinned for, or have not been revoked since.")
