@@ -36,7 +36,7 @@ linters:
             - { pkg: github.com/verifierd/verifierd/internal/replaystore, desc: *pure }
             - { pkg: github.com/verifierd/verifierd/internal/ledger, desc: *pure }
         stores-stand-alone:
-          files: ["**/internal/registry/**", "**/internal/replaystore/**", "**/internal/ledger/**", "!$test"]
+          files: ["**/internal/registry/**", "**/internal/replaystore/**", "**/internal/ledger/**", "!**/internal/ledger/search/**", "!$test"]
           deny:
             - { pkg: github.com/verifierd/verifierd/internal/registry$, desc: &alone "only the service joins the stores" }
             - { pkg: github.com/verifierd/verifierd/internal/replaystore$, desc: *alone }

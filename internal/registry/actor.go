@@ -9,9 +9,6 @@ import (
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
 
-// ErrUnauthorized is another name for auth.ErrUnauthenticated.
-var ErrUnauthorized = auth.ErrUnauthenticated
-
 // An Actor is whoever asks for a change. The zero value is the service itself.
 type Actor struct{ principal *auth.Principal }
 

@@ -133,7 +133,8 @@ func begin(ctx context.Context, tx *postgres.Tx, config *Config) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		private, err = makeKeyFile(config.KeyFile)
 		if err == nil {
-			config.Log.Info("made the log key: back it up, and give it to every replica", "file", config.KeyFile)
+			// The file's name is not logged, since the setting may hold a key by mistake.
+			config.Log.Info("made the log key, in --log-key-file or else in the data directory: back it up, and give it to every replica")
 		}
 	}
 	if err != nil {
