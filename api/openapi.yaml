@@ -57,6 +57,13 @@ paths:
         "409":
           description: This consumer accepted another leaf under the idempotency key.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "429":
+          description: >-
+            The request would be rejected, and this consumer has used up its budget for stored rejections.
+            Nothing was recorded or spent. Valid requests are still accepted.
+          headers:
+            Retry-After: {required: true, description: The number of seconds to wait., schema: {type: integer}}
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -937,12 +944,15 @@ components:
 
     Request:
       type: object
-      description: A verification needs exactly one of the four output members; an inspection or a deposit, at most one.
+      description: A verification needs exactly one of the five output members; an inspection or a deposit, at most one.
       additionalProperties: false
       required: [bundle]
       properties:
         bundle: {$ref: "#/components/schemas/Bundle"}
         output: {type: string, description: "The leaf's output, as the UTF-8 bytes of this string."}
+        output_json:
+          description: Any JSON value. The leaf's output is its canonical form (RFC 8785), so white space and the order of members do not matter.
+          nullable: true
         output_base64: {type: string, description: "Any bytes, in standard base64. CR and LF are ignored."}
         output_sha256: {$ref: "#/components/schemas/Hash"}
         outputs_hex:
@@ -960,7 +970,7 @@ components:
         at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
     Expect:
       type: object
-      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, and the others are about the leaf.
+      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, `parent_deployer` is about the leaf's parent, and the others are about the leaf.
       additionalProperties: false
       properties:
         root_deployer: {$ref: "#/components/schemas/Name"}
@@ -976,6 +986,7 @@ components:
           minItems: 1
           maxItems: 4096
           items: {$ref: "#/components/schemas/Name"}
+        parent_deployer: {$ref: "#/components/schemas/Name"}
         deployer: {$ref: "#/components/schemas/Name"}
         system_id: {$ref: "#/components/schemas/Name"}
         binding_scope: {$ref: "#/components/schemas/BindingScope"}
