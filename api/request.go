@@ -24,13 +24,16 @@ const (
 )
 
 // Request is the body of /verify, /inspect and /receipts, and one line of a batch. Set at
-// most one of Output, OutputBase64, OutputSHA256 and OutputsHex. A request to /verify
-// needs exactly one.
+// most one of Output, OutputBase64, OutputJSON, OutputSHA256 and OutputsHex. A request to
+// /verify needs exactly one.
 type Request struct {
 	Bundle       *receipt.Bundle `json:"bundle"`
 	Output       *string         `json:"output,omitzero"`
 	OutputBase64 *string         `json:"output_base64,omitzero"`
 	OutputSHA256 *receipt.Hash   `json:"output_sha256,omitzero"`
+	// OutputJSON stands for the bytes that [receipt.CanonicalJSON] returns for it. It must
+	// not be null, which could also mean that no output was given.
+	OutputJSON jsontext.Value `json:"output_json,omitzero"`
 	// OutputsHex has one entry for each receipt; only an ancestor's may be nil.
 	OutputsHex []*string `json:"outputs_hex,omitzero"`
 	// OutputSalt is the salt of a salted leaf. It goes with any form of the output.
@@ -60,10 +63,13 @@ type Expect struct {
 	Event         *receipt.EventType `json:"event,omitzero"`
 	MaxAgeSeconds *float64           `json:"max_age_seconds,omitzero"`
 	MaxDepth      *int               `json:"max_depth,omitzero"`
-	RequestID     *string            `json:"request_id,omitzero"`
-	RootDeployer  *string            `json:"root_deployer,omitzero"`
-	SystemID      *string            `json:"system_id,omitzero"`
-	TenantID      *string            `json:"tenant_id,omitzero"`
+	// ParentDeployer is the deployer of the leaf's parent receipt, so a root never meets it.
+	// On a delegated input it names who delegated the task.
+	ParentDeployer *string `json:"parent_deployer,omitzero"`
+	RequestID      *string `json:"request_id,omitzero"`
+	RootDeployer   *string `json:"root_deployer,omitzero"`
+	SystemID       *string `json:"system_id,omitzero"`
+	TenantID       *string `json:"tenant_id,omitzero"`
 }
 
 // UnmarshalJSON decodes and validates an expectation. It refuses unknown and null members,
@@ -100,7 +106,7 @@ func (e *Expect) Validate() error {
 		value  *string
 	}{
 		{"root_deployer", e.RootDeployer}, {"deployer", e.Deployer}, {"system_id", e.SystemID},
-		{"request_id", e.RequestID}, {"tenant_id", e.TenantID},
+		{"request_id", e.RequestID}, {"tenant_id", e.TenantID}, {"parent_deployer", e.ParentDeployer},
 	}
 	for _, name := range names {
 		if name.value != nil {

@@ -2,6 +2,7 @@ package receipt
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -139,23 +140,40 @@ func (w *canonicalWriter) number(n *node) bool {
 	if !(field{w.doc, n}).checkNumberLength() {
 		return false
 	}
-	number, err := strconv.ParseFloat(n.raw, 64)
+	number, err := exactNumber(n.raw)
 	if err != nil {
-		field{w.doc, n}.fail("overflows a double: send it as a string")
+		field{w.doc, n}.fail("%v", err)
 		return false
 	}
+	w.out = append(w.out, formatNumber(number)...)
+	return true
+}
+
+// exactNumber returns the value of a JSON number whose length has been checked. It
+// returns an error, which completes a sentence about the number, if the canonical form
+// would change a large number.
+func exactNumber(text string) (float64, error) {
+	number, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return 0, errors.New("overflows a double: send it as a string")
+	}
+	if math.Abs(number) > maxInteger {
+		if rounded := formatNumber(number); significantDigits(text) != significantDigits(string(rounded)) {
+			return 0, fmt.Errorf("would be rounded to %s: send it as a string", rounded)
+		}
+	}
+	return number, nil
+}
+
+// formatNumber returns the canonical form of a finite number.
+func formatNumber(number float64) []byte {
 	if number == 0 {
 		number = 0 // drops the sign of -0
 	}
 	// jsontext.AppendFloat would do this directly, but the library lacks it under Go
 	// 1.27. The number is finite, so Marshal cannot fail.
 	text, _ := json.Marshal(number)
-	w.out = append(w.out, text...)
-	if math.Abs(number) > maxInteger && significantDigits(n.raw) != significantDigits(string(text)) {
-		field{w.doc, n}.fail("would be rounded to %s: send it as a string", text)
-		return false
-	}
-	return true
+	return text
 }
 
 // significantDigits returns a number's digits without its sign, decimal point,

@@ -30,7 +30,7 @@ func (c *chain) checkExpectation(position int) *fault {
 		}
 	}
 	if c.follows(RulesV2) && c.Purpose <= Offline && leaf.IsPiece() && expect.BindingScope == nil {
-		return faultf(api.ExpectationFailed, "the leaf is a piece of a stream, not a whole output: set expect.binding_scope to %q if you read the stream piece by piece", receipt.PerNTokens)
+		return faultf(api.ExpectationFailed, "the leaf is a piece of a stream, not a whole output: set expect.binding_scope to %q if you read the stream piece by piece", leaf.BindingScope)
 	}
 	if fault := c.checkExpectedValues(leaf, expect); fault != nil || !c.follows(RulesV2) {
 		return fault
@@ -50,12 +50,17 @@ func (c *chain) checkExpectedValues(leaf *receipt.Receipt, expect *api.Expect) *
 	if leaf.Event != nil {
 		event = leaf.Event.Type
 	}
+	var parentDeployer string
+	if parent := c.parent(len(c.receipts) - 1); parent != nil {
+		parentDeployer = parent.Deployer
+	}
 	for _, expected := range [...]struct {
 		member string
 		want   *string
 		got    string
 	}{
 		{"root_deployer", expect.RootDeployer, c.receipts[0].Deployer},
+		{"parent_deployer", expect.ParentDeployer, parentDeployer},
 		{"deployer", expect.Deployer, leaf.Deployer},
 		{"system_id", expect.SystemID, leaf.SystemID},
 		{"binding_scope", (*string)(expect.BindingScope), string(leaf.BindingScope)},

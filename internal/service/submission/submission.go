@@ -105,14 +105,16 @@ func (s *Submission) SetIdempotencyKey(source, key string) error {
 func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) (err error) {
 	leaf := len(s.Bundle.Chain) - 1
 	given := 0
-	for _, isGiven := range [...]bool{streamed != nil, request.Output != nil, request.OutputBase64 != nil, request.OutputSHA256 != nil, request.OutputsHex != nil} {
+	for _, isGiven := range [...]bool{streamed != nil, request.Output != nil, request.OutputBase64 != nil, request.OutputJSON != nil, request.OutputSHA256 != nil, request.OutputsHex != nil} {
 		if isGiven {
 			given++
 		}
 	}
 	switch {
+	case request.OutputJSON.Kind() == 'n':
+		return invalid(`output_json is null, which could mean no output: leave it out, or send "output": "null"`)
 	case given > 1 || given == 0 && s.Purpose == verify.Act:
-		return invalid("give exactly one of output, output_base64, output_sha256 and outputs_hex, not %d", given)
+		return invalid("give exactly one of output, output_base64, output_json, output_sha256 and outputs_hex, not %d", given)
 	case streamed != nil:
 		s.Outputs = []verify.Output{{Position: leaf, SHA256: streamed.SHA256, Content: streamed.Content}}
 	case request.Output != nil:
@@ -121,6 +123,16 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 		content, err := base64.StdEncoding.DecodeString(*request.OutputBase64)
 		if err != nil {
 			return invalid("output_base64 must be standard base64 with padding: %v", err)
+		}
+		s.Outputs = []verify.Output{verify.OutputOf(leaf, content)}
+	case request.OutputJSON != nil:
+		content, err := receipt.CanonicalJSON(request.OutputJSON)
+		if err != nil {
+			return invalid("output_json: %v", err)
+		}
+		// The canonical form can be the longer one, since it writes 1e20 in full.
+		if len(content) > api.MaxBodyBytes {
+			return TooLarge("the canonical form of output_json", api.MaxBodyBytes)
 		}
 		s.Outputs = []verify.Output{verify.OutputOf(leaf, content)}
 	case request.OutputSHA256 != nil:
@@ -135,7 +147,7 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 		if streamed != nil {
 			return TooLarge("an output that is retained", api.MaxBodyBytes)
 		}
-		return invalid("retain needs the output's bytes: give output, output_base64 or outputs_hex")
+		return invalid("retain needs the output's bytes: give output, output_base64, output_json or outputs_hex")
 	}
 	return nil
 }
