@@ -45,6 +45,7 @@ func (b *bench) flood(shape workload.Shape, rounds int, length time.Duration) {
 	retrying := func(pause time.Duration) func(*rig.Measurement, rig.Load, float64) {
 		return func(m *rig.Measurement, load rig.Load, _ float64) {
 			load.Retry = pause
+			load.Until = time.Now().Add(2 * (floodRamp + length)) // a flood may starve itself
 			m.Drive(b.server, load)
 		}
 	}
@@ -77,7 +78,7 @@ func (b *bench) flood(shape workload.Shape, rounds int, length time.Duration) {
 
 // probeDuring times revocations and a second consumer's requests, until stop is called.
 func (b *bench) probeDuring(f *flood, quiet *client.Client) (stop func()) {
-	toRevoke := b.server.Pin(100)
+	toRevoke := b.server.Pin(1000)
 	stopQuiet := repeat(200*time.Millisecond, func() {
 		chain, output := b.deployers.Chain(standard)
 		call := client.Call{Method: "POST", Path: "/verify", Body: api.Request{Bundle: chain.Bundle(), Output: &output}}

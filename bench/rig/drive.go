@@ -37,6 +37,8 @@ type Load struct {
 	// Retry, if set, is the pause after a 503, which otherwise fails the run.
 	// The body is sent again unless all the others have been taken by then.
 	Retry time.Duration
+	// Until, if set, ends the load at that time even if bodies are left.
+	Until time.Time
 }
 
 // What a Load may want.
@@ -118,7 +120,7 @@ func newSender(server *Server, l *Load) *sender {
 
 func (s *sender) run(next *atomic.Int64) error {
 	defer s.hangUp()
-	for i := int(next.Add(1)) - 1; i < len(s.Bodies); {
+	for i := int(next.Add(1)) - 1; i < len(s.Bodies) && (s.Until.IsZero() || time.Now().Before(s.Until)); {
 		status, took, err := s.post(s.Bodies[i])
 		if err == nil && status == http.StatusServiceUnavailable && s.Retry > 0 {
 			s.shed = append(s.shed, took)
