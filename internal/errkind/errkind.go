@@ -35,6 +35,9 @@ const (
 	// Damaged means that stored data is not what the service wrote. Trying again will not
 	// help. Its message is logged, and is not shown to a remote caller.
 	Damaged
+	// OverBudget means that the request was rejected, and that no verdict was stored because the
+	// consumer has used up its budget for stored rejections. Its message names the reason.
+	OverBudget
 )
 
 // Error is an error of a known kind.

@@ -32,6 +32,8 @@ type Investigator struct {
 	Pool      *pgxpool.Pool
 	Registry  *registry.Registry
 	TimeLimit time.Duration
+	// Memory bounds the stored bytes that all queries together hold in memory.
+	Memory Memory
 	// Verifier and Now are used to check stored receipts again.
 	Verifier *verify.Verifier
 	Now      func() time.Time
