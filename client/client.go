@@ -16,7 +16,8 @@ import (
 	"net/url"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/verifierd/verifierd/internal/textfile"
 )
 
 const (
@@ -62,15 +63,15 @@ func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.time
 
 // New returns a client of the service at baseURL, such as https://verifierd.example.com.
 // It does not contact the service, and fails only if the URL, the token or an option is
-// malformed.
+// malformed. White space, quotes or a byte-order mark around the token are ignored.
 func New(baseURL, token string, options ...Option) (*Client, error) {
 	base, err := url.Parse(strings.TrimSpace(baseURL))
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.User != nil || strings.ContainsAny(baseURL, "?#") {
 		return nil, errors.New("the service's URL must look like https://host[:port][/prefix]")
 	}
-	token = strings.TrimSpace(token)
-	if token == "" || strings.ContainsFunc(token, unicode.IsControl) {
-		return nil, errors.New("the token must be one line, and not empty")
+	token, err = textfile.ParseToken(token)
+	if err != nil {
+		return nil, err
 	}
 	c := &Client{
 		base: strings.TrimRight(base.String(), "/"), authorization: "Bearer " + token,

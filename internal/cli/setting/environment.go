@@ -110,7 +110,7 @@ func (e Environment) Lookup(cmd *cobra.Command, flagName string) (string, error)
 		return flag.Value.String(), nil
 	}
 	if neverEmpty {
-		trimmed, err := Credential(e.Variable(flagName))
+		trimmed, err := lookupNonBlank(e.Variable(flagName))
 		if err != nil || e.trimSpace {
 			return trimmed, err
 		}

@@ -12,12 +12,28 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/verifierd/verifierd/internal/textfile"
 )
 
-// Credential returns the trimmed value of an environment variable, or "" if it is unset. A
-// variable that is set but blank is an error. It is usually a secret that failed to load,
-// and falling back on another credential would change who the caller is.
+// Credential returns the token in an environment variable, as [textfile.ParseToken] reads
+// it, or "" if the variable is unset. A variable that is set but blank is an error.
 func Credential(variable string) (string, error) {
+	value, err := lookupNonBlank(variable)
+	if value == "" {
+		return "", err
+	}
+	token, err := textfile.ParseToken(value)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", variable, err)
+	}
+	return token, nil
+}
+
+// lookupNonBlank returns the trimmed value of an environment variable, or "" if it is unset.
+// A variable that is set but blank is an error. It is usually a secret that failed to load,
+// and falling back on another credential would change who the caller is.
+func lookupNonBlank(variable string) (string, error) {
 	value, isSet := os.LookupEnv(variable)
 	value = strings.TrimSpace(value)
 	if isSet && value == "" {

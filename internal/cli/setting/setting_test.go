@@ -60,8 +60,13 @@ func TestACredentialMayBeUnsetButNotEmpty(t *testing.T) {
 		_, err := setting.Credential(variable)
 		wantError(t, err, variable+" is set but empty")
 	}
-	t.Setenv(variable, secret+"\n")
-	if value, err := setting.Credential(variable); value != secret || err != nil {
-		t.Errorf("set, it gave %q, %v", value, err)
+	for _, saved := range []string{secret + "\n", "\uFEFF" + secret + "\r\n", `"` + secret + `"`} {
+		t.Setenv(variable, saved)
+		if value, err := setting.Credential(variable); value != secret || err != nil {
+			t.Errorf("set to %q, it gave %q, %v", saved, value, err)
+		}
 	}
+	t.Setenv(variable, `""`)
+	_, err := setting.Credential(variable)
+	wantError(t, err, variable+": the token is empty")
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/auth/authn"
 	"github.com/verifierd/verifierd/internal/server/access"
+	"github.com/verifierd/verifierd/internal/textfile"
 )
 
 // maxSignInBytes limits what is read from someone who has not yet shown a token.
@@ -48,7 +49,12 @@ func signIn(v *visit) error {
 	}
 	_ = controller.SetReadDeadline(time.Time{})
 
-	err := v.signInWith(strings.TrimSpace(v.r.PostForm.Get("token")))
+	token, err := textfile.ParseToken(v.r.PostForm.Get("token"))
+	if err != nil {
+		v.Problem = api.Problemf(http.StatusForbidden, "%v", err)
+		return showSignIn(v)
+	}
+	err = v.signInWith(token)
 	if errors.Is(err, auth.ErrUnauthenticated) {
 		v.Problem = api.Problemf(http.StatusForbidden, "that token is unknown, deleted or expired: check that all of it was pasted, or ask an admin for a new one")
 		return showSignIn(v)
