@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -24,11 +25,15 @@ type Signer struct {
 	deployer string
 	current  *key
 	keys     map[receipt.KeyID]*key
+
+	newestFirst []*key      // the current key, and then the older ones
+	rotations   []time.Time // rotations[i] is when newestFirst[i] came into use
 }
 
 // NewSigner returns a signer for the deployer that signs with current, which may be
 // any Ed25519 [crypto.Signer]. After a key rotation, pass the previous keys as
-// older: they are used only to co-sign children of the receipts that they signed. It
+// older, newest first. They are used only to co-sign children of the receipts that
+// they signed, and to seal delegations from their time: see [Signer.WithRotations]. It
 // returns an error if the name is invalid or a key is not Ed25519.
 func NewSigner(deployer string, current crypto.Signer, older ...crypto.Signer) (*Signer, error) {
 	if err := receipt.CheckName(deployer); err != nil {
@@ -44,6 +49,7 @@ func NewSigner(deployer string, current crypto.Signer, older ...crypto.Signer) (
 			s.current = k
 		}
 		s.keys[k.id] = k
+		s.newestFirst = append(s.newestFirst, k)
 	}
 	return s, nil
 }

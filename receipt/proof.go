@@ -80,23 +80,39 @@ func decodeCommitment(value field) Commitment {
 // chain proof from them. The zero value has no ancestors, as for a root. Calling
 // Proof after each of n calls of Add takes O(n log n) time in total.
 type Ancestry struct {
-	ids    []Hash
-	hashed int    // how many ids are folded into peaks
-	peaks  []Hash // roots of the complete subtrees, largest first
+	last    Hash
+	pending []Hash // the ids that are not yet folded into peaks
+	hashed  int    // how many ids are folded into peaks
+	peaks   []Hash // roots of the complete subtrees, largest first
 }
 
 // Add appends the next ancestor.
-func (a *Ancestry) Add(id Hash) { a.ids = append(a.ids, id) }
+func (a *Ancestry) Add(id Hash) {
+	a.last = id
+	a.pending = append(a.pending, id)
+}
+
+// With returns a copy of a with the next ancestor appended, and leaves a unchanged.
+// The copy takes O(log n) memory. Until Add is called on it, any number of
+// goroutines may call its With and Proof.
+func (a *Ancestry) With(id Hash) Ancestry {
+	next := Ancestry{last: id, hashed: a.hashed, peaks: append(make([]Hash, 0, len(a.peaks)+1), a.peaks...)}
+	for _, pending := range a.pending {
+		next.fold(pending)
+	}
+	next.fold(id)
+	return next
+}
 
 // Proof returns the proof that a child of these ancestors must carry, without co-signers.
 func (a *Ancestry) Proof(design Design, version Version) Proof {
 	proof := Proof{Design: design}
-	if len(a.ids) == 0 {
+	if a.hashed+len(a.pending) == 0 {
 		proof.MerkleRoot.isText = design == Merkle
 		return proof
 	}
 	if design == LinkedList || version == V2JCS {
-		proof.PrevHash = CommitTo(a.ids[len(a.ids)-1])
+		proof.PrevHash = CommitTo(a.last)
 	}
 	if design == Merkle {
 		proof.MerkleRoot = CommitTo(a.merkleRoot())
@@ -109,20 +125,28 @@ func (a *Ancestry) Proof(design Design, version Version) Proof {
 // combining the roots of the complete subtrees from right to left, so only those
 // roots need to be kept.
 func (a *Ancestry) merkleRoot() Hash {
-	for _, node := range a.ids[a.hashed:] {
-		a.hashed++
-		for range bits.TrailingZeros(uint(a.hashed)) {
-			last := len(a.peaks) - 1
-			node = hashPair(a.peaks[last], node)
-			a.peaks = a.peaks[:last]
+	if len(a.pending) > 0 {
+		for _, id := range a.pending {
+			a.fold(id)
 		}
-		a.peaks = append(a.peaks, node)
+		a.pending = a.pending[:0]
 	}
 	root := a.peaks[len(a.peaks)-1]
 	for i := len(a.peaks) - 2; i >= 0; i-- {
 		root = hashPair(a.peaks[i], root)
 	}
 	return root
+}
+
+// fold adds the next leaf to the peaks.
+func (a *Ancestry) fold(node Hash) {
+	a.hashed++
+	for range bits.TrailingZeros(uint(a.hashed)) {
+		last := len(a.peaks) - 1
+		node = hashPair(a.peaks[last], node)
+		a.peaks = a.peaks[:last]
+	}
+	a.peaks = append(a.peaks, node)
 }
 
 // hashPair hashes the hex text of two nodes, as the protocol specifies.

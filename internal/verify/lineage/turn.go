@@ -16,15 +16,8 @@ import (
 // no open turn. A Turn is not safe for concurrent use, and must not be copied
 // once it has recorded an input.
 type Turn struct {
-	open      bool
-	requestID string
-	calls     map[string]call // by call_id
-	awaited   int             // how many calls have awaitsResult set
-}
-
-type call struct {
-	madeAt       time.Time
-	awaitsResult bool
+	progress Progress
+	calls    map[string]Call // by call_id
 }
 
 // Advance checks the event of a well-formed payload, and records it if it may
@@ -37,26 +30,70 @@ func (t *Turn) Advance(step *receipt.Payload) error {
 	return nil
 }
 
-// Check returns an error if the event may not come next. It does not change the
-// turn, so a signer can check a step first and record it only once it is signed.
-// An output event must have its ToolCalls set.
+// Check is [Progress.Check] for this turn.
 func (t *Turn) Check(event *receipt.Event, requestID string) error {
+	return t.progress.Check(event, requestID, t.calls[event.CallID])
+}
+
+// Record moves the turn past the event of a well-formed payload without checking
+// it. The first step that is recorded must be an input.
+func (t *Turn) Record(step *receipt.Payload) {
+	event := step.Event
+	progress, call := t.progress.After(step, t.calls[event.CallID])
+	t.progress = progress
 	if event.Type == receipt.EventInput {
-		if t.open {
+		t.calls = map[string]Call{}
+	}
+	if call.IsMade {
+		t.calls[event.CallID] = call
+	}
+}
+
+// Calls is [Progress.Calls] for this turn.
+func (t *Turn) Calls() int64 { return t.progress.Calls() }
+
+// CalledAt returns when the turn made the call with this id, if it made one.
+func (t *Turn) CalledAt(callID string) (time.Time, bool) {
+	call := t.calls[callID]
+	return call.MadeAt, call.IsMade
+}
+
+// Progress is the state of a turn apart from its table of calls, and holds the
+// rules. It is an immutable value, so a signer can keep one for each branch of a
+// chain. Its methods take the table's entry for the event's call_id as earlier. The
+// zero value has no open turn.
+type Progress struct {
+	open      bool
+	requestID string
+	calls     int64
+	awaited   int // how many calls have awaitsResult set
+}
+
+// Call is what a turn knows of one call_id. The zero value is an unused one.
+type Call struct {
+	IsMade       bool
+	MadeAt       time.Time
+	awaitsResult bool
+}
+
+// Check returns an error if the event may not come next. An output event must have
+// its ToolCalls set.
+func (p Progress) Check(event *receipt.Event, requestID string, earlier Call) error {
+	if event.Type == receipt.EventInput {
+		if p.open {
 			return errors.New("an input came before the turn that was open had its output")
 		}
 		return nil
 	}
-	if !t.open {
+	if !p.open {
 		return fmt.Errorf("the %s is outside a turn: an input of the same deployer and instance_id must open one", event.Type)
 	}
-	if requestID != t.requestID {
-		return fmt.Errorf("context.request_id is %.256q, but the turn's input has %q", requestID, t.requestID)
+	if requestID != p.requestID {
+		return fmt.Errorf("context.request_id is %.256q, but the turn's input has %q", requestID, p.requestID)
 	}
-	earlier, isUsed := t.calls[event.CallID]
 	switch event.Type {
 	case receipt.EventToolCall:
-		if isUsed {
+		if earlier.IsMade {
 			return fmt.Errorf("call_id %q is used twice in one turn", event.CallID)
 		}
 	case receipt.EventToolResult:
@@ -64,48 +101,44 @@ func (t *Turn) Check(event *receipt.Event, requestID string) error {
 			return fmt.Errorf("the result for call_id %.256q answers no earlier call that was allowed and has no result yet", event.CallID)
 		}
 	case receipt.EventOutput:
-		if t.awaited > 0 {
-			return fmt.Errorf("the output came while %d allowed tool calls had no result", t.awaited)
+		if p.awaited > 0 {
+			return fmt.Errorf("the output came while %d allowed tool calls had no result", p.awaited)
 		}
-		if *event.ToolCalls != t.Calls() {
-			return fmt.Errorf("the output states %d tool calls, but its turn has %d", *event.ToolCalls, t.Calls())
+		if *event.ToolCalls != p.Calls() {
+			return fmt.Errorf("the output states %d tool calls, but its turn has %d", *event.ToolCalls, p.Calls())
 		}
 	}
 	return nil
 }
 
-// Record moves the turn past the event of a well-formed payload without checking
-// it. The first step that is recorded must be an input.
-func (t *Turn) Record(step *receipt.Payload) {
-	event := step.Event
-	earlier := t.calls[event.CallID]
-	switch event.Type {
+// After returns the progress after the event of a well-formed payload, which it does
+// not check, and the new entry for the event's call_id.
+func (p Progress) After(step *receipt.Payload, earlier Call) (Progress, Call) {
+	switch event := step.Event; event.Type {
 	case receipt.EventInput:
-		*t = Turn{open: true, requestID: step.Context.RequestID, calls: map[string]call{}}
+		return Progress{open: true, requestID: step.Context.RequestID}, Call{}
 	case receipt.EventToolCall:
 		if earlier.awaitsResult {
-			return // The call_id is a repeat, which Check refuses. Count it once.
+			break // The call_id is a repeat, which Check refuses. Count it once.
+		}
+		if !earlier.IsMade {
+			p.calls++
 		}
 		isAllowed := event.Policy.Decision == receipt.Allow
-		t.calls[event.CallID] = call{madeAt: step.CreatedAt, awaitsResult: isAllowed}
 		if isAllowed {
-			t.awaited++
+			p.awaited++
 		}
+		return p, Call{IsMade: true, MadeAt: step.CreatedAt, awaitsResult: isAllowed}
 	case receipt.EventToolResult:
 		if earlier.awaitsResult {
-			t.calls[event.CallID] = call{madeAt: earlier.madeAt}
-			t.awaited--
+			earlier.awaitsResult = false
+			p.awaited--
 		}
 	case receipt.EventOutput:
-		t.open = false
+		p.open = false
 	}
+	return p, earlier
 }
 
 // Calls returns how many tool calls the turn has made, denied ones included.
-func (t *Turn) Calls() int64 { return int64(len(t.calls)) }
-
-// CalledAt returns when the turn made the call with this id, if it made one.
-func (t *Turn) CalledAt(callID string) (time.Time, bool) {
-	made, ok := t.calls[callID]
-	return made.madeAt, ok
-}
+func (p Progress) Calls() int64 { return p.calls }
