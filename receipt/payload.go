@@ -190,10 +190,13 @@ func decodeSegment(value field) (s Segment) {
 	return s
 }
 
-// IsPiece reports whether the output may be only part of a stream. It is false for a
-// stream that has a single segment, and for a turn of a session. It is true for a V2
-// receipt with the scope PerNTokens, because V2 has no segment member to show that
-// the output is complete.
+// IsPiece reports whether the output may be only part of a stream. That is so for
+// every segment, whatever its scope, except a final one at index 0. It is also so for
+// a V2 receipt with the scope PerNTokens, because V2 has no segment member to show
+// that the output is complete.
 func (p *Payload) IsPiece() bool {
-	return p.BindingScope == PerNTokens && (p.Segment == nil || p.Segment.Index > 0 || !p.Segment.Final)
+	if p.Segment == nil {
+		return p.BindingScope == PerNTokens
+	}
+	return p.Segment.Index > 0 || !p.Segment.Final
 }

@@ -51,7 +51,7 @@ func BenchmarkStreamPosition(b *testing.B) {
 			next := func() {
 				b.StopTimer()
 				last = w.under(root, Segment("chat", last, false))
-				request := parse(last.Request(), verify.Act)
+				request := parse(last.Request(byPieces), verify.Act)
 				b.StartTimer()
 				if result := decide(plain, request, registry, state); !result.Valid {
 					b.Fatal(result.Detail)

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -117,40 +116,4 @@ func (c *chain) claimEdge(b *batch, position int) bool {
 		}
 	}
 	return true
-}
-
-// canCoSignAsThirdParty reports whether a key may co-sign for its deployer as a
-// whole. It must be unrevoked, and not limited to one system or tenant.
-func canCoSignAsThirdParty(key *api.Key) bool {
-	return !isRevoked(key) && key.SystemID == nil && key.TenantID == nil
-}
-
-// findThirdPartyKey returns the key with which a third-party co-signer signed the
-// manifest, or nil. A receipt names only the co-signer's deployer, so each of that
-// deployer's keys must be tried. The key that matched last is tried first, so that a
-// long chain does not repeat the whole search at every edge.
-func (c *chain) findThirdPartyKey(name string, r *receipt.Receipt, manifest []byte, signature *receipt.Signature) *api.Key {
-	if c.registry.Deployer(name).Suspended {
-		return nil
-	}
-	signedBy := func(key *api.Key) bool {
-		var valid [1]bool
-		if key != nil && canCoSignAsThirdParty(key) && inWindow(key, r.CreatedAt) {
-			c.Signatures.Verify([]sigcheck.Claim{{Key: (*[32]byte)(&key.PublicKey), Message: manifest, Signature: (*[64]byte)(signature)}}, valid[:])
-		}
-		return valid[0]
-	}
-	if last := c.lastThirdPartyKeys[name]; signedBy(last) {
-		return last
-	}
-	for _, key := range c.registry.KeysOf(name) {
-		if signedBy(key) {
-			if c.lastThirdPartyKeys == nil {
-				c.lastThirdPartyKeys = map[string]*api.Key{}
-			}
-			c.lastThirdPartyKeys[name] = key
-			return key
-		}
-	}
-	return nil
 }

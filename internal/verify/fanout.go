@@ -15,25 +15,44 @@ type child struct {
 	counter StateKey
 	limit   int64
 	segment *segmentClaims // nil if the child is no segment, and under RulesV1
+	// byReceiptID is set for a co-signed child that is no segment. Its own entry then has its
+	// draft id, and this is the entry with which RulesV1 would have counted it.
+	byReceiptID *Entry
 }
 
 // segmentClaims detect a rival segment: a second receipt for an index of the stream
 // that already has one. Each rival counts as another child, or a signer could get
 // around max_children by calling all its outputs one stream.
 type segmentClaims struct {
-	index Entry // holds the id of the first receipt at this index of the stream
+	index Entry // holds the draft id of the first receipt at this index of the stream
 	seen  Entry // marks this receipt, so that a rival is counted only once
 }
 
-// childOf returns the replay state that counts r against its parent's max_children.
-func childOf(request *Request, parent, r *receipt.Receipt, chain, position int) child {
-	parentID := string(parent.ID[:])
+// childrenAt returns the replay state that counts the receipt at a position against its
+// parent's max_children. The receipt counts once under each of the parent's spentIDs, so
+// sealing the parent again under another key does not allow it more children.
+func childrenAt(request *Request, chain receipt.Chain, index, position int) (children []child) {
+	for _, parentID := range request.spentIDs(chain, position-1) {
+		c := childOf(request, chain, position, string(parentID[:]))
+		c.chain = index
+		c.position = position
+		children = append(children, c)
+	}
+	return children
+}
+
+func childOf(request *Request, chain receipt.Chain, position int, parentID string) child {
+	parent, r := chain[position-1], chain[position]
 	markerFor := func(identity receipt.Hash) Entry {
 		return Entry{stateKey("child", parentID, string(identity[:])), string(identity[:]), parent.ExpiresAt}
 	}
-	own := markerFor(r.ID)
-	c := child{positionedEntry: positionedEntry{own, chain, position}, counter: stateKey("children", parentID), limit: *parent.MaxChildren}
+	draft := draftID(chain, position)
+	own := markerFor(draft)
+	c := child{positionedEntry: positionedEntry{Entry: own}, counter: stateKey("children", parentID), limit: *parent.MaxChildren}
 	if r.Segment == nil {
+		if draft != r.ID {
+			c.byReceiptID = new(markerFor(r.ID))
+		}
 		return c
 	}
 	stream := receipt.Sum(appendTexts(nil, "stream", r.Deployer, r.SystemID, r.Context.TenantID, r.Segment.SessionID, r.InstanceID))
@@ -47,15 +66,21 @@ func childOf(request *Request, parent, r *receipt.Receipt, chain, position int) 
 
 // claims returns the entries that an accept writes for this child.
 func (c *child) claims() []Entry {
-	if c.segment == nil {
-		return []Entry{c.Entry}
+	switch {
+	case c.segment != nil:
+		return []Entry{c.Entry, c.segment.index, c.segment.seen}
+	case c.byReceiptID != nil:
+		return []Entry{c.Entry, *c.byReceiptID}
 	}
-	return []Entry{c.Entry, c.segment.index, c.segment.seen}
+	return []Entry{c.Entry}
 }
 
 // isNew reports whether accepting the child would raise its parent's count. valueOf
 // returns the current value of a key in the replay state.
 func (c *child) isNew(valueOf func(StateKey) string) bool {
+	if c.byReceiptID != nil && valueOf(c.byReceiptID.Key) == c.byReceiptID.Value {
+		return false
+	}
 	if valueOf(c.Key) != c.Value {
 		return true
 	}

@@ -1,7 +1,6 @@
 package verify
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -122,29 +121,4 @@ func (c *chain) explainMismatch(output *Output, r *receipt.Receipt) string {
 		return "the output is not the one that the receipt signs: check that the outputs are in the order of the chain"
 	}
 	return fmt.Sprintf("the output's SHA-256 is %s, but the receipt signs %s", output.SHA256, r.OutputHash)
-}
-
-// explainAccident describes the common accident, such as changed line endings, that
-// turned the signed bytes into content. It returns "" if none fits.
-func explainAccident(content []byte, isSigned func([]byte) bool) string {
-	if content == nil {
-		return ""
-	}
-	lf, crlf, bom := []byte("\n"), []byte("\r\n"), []byte("\uFEFF")
-	unix := bytes.ReplaceAll(content, crlf, lf)
-	switch {
-	case isSigned(bytes.TrimSuffix(content, lf)), isSigned(bytes.TrimSuffix(content, crlf)):
-		return "the output has a trailing newline that the signed bytes did not have"
-	case isSigned(slices.Concat(content, lf)), isSigned(slices.Concat(content, crlf)):
-		return "the output lacks the trailing newline that the signed bytes had"
-	case isSigned(unix):
-		return "the output has CRLF line ends where the signed bytes had LF"
-	case isSigned(bytes.ReplaceAll(unix, lf, crlf)):
-		return "the output has LF line ends where the signed bytes had CRLF"
-	case isSigned(bytes.TrimSuffix(unix, lf)):
-		return "the output has CRLF line ends and a trailing newline that the signed bytes did not have"
-	case isSigned(bytes.TrimPrefix(content, bom)):
-		return "the output starts with a byte-order mark that the signed bytes did not have"
-	}
-	return ""
 }

@@ -24,5 +24,14 @@ func (s *Spend) Quotas() (leaf Quota, children []Quota) {
 			children = append(children, Quota{Key: c.counter, Member: c.segment.index.Key, Limit: c.limit, Segment: c.segment.seen.Key})
 		}
 	}
-	return Quota{Key: s.consumed.Key, Member: StateKey([]byte(s.consumed.Value)), Limit: 1}, children
+	return s.LeafQuotas()[0], children
+}
+
+// LeafQuotas returns the quotas of the leaf, which only one verdict may spend. A co-signed
+// leaf has two under RulesV2: one for its receipt id, and one for its draft.
+func (s *Spend) LeafQuotas() (quotas []Quota) {
+	for _, entry := range s.consumed {
+		quotas = append(quotas, Quota{Key: entry.Key, Member: StateKey([]byte(entry.Value)), Limit: 1})
+	}
+	return quotas
 }

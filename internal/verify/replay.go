@@ -19,7 +19,7 @@ type Spend struct {
 	request *Request
 
 	nonces      []positionedEntry
-	consumed    *Entry // nil for a deposit, which binds nonces only
+	consumed    []Entry // one for each of the leaf's spentIDs; nil for a deposit, which binds nonces only
 	idempotency *Entry
 	stream      *streamStep
 	children    []child
@@ -42,7 +42,7 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 			binding := Entry{stateKey("nonce", string(r.KeyID[:]), string(r.Nonce[:])), string(r.ID[:]), r.ExpiresAt}
 			s.nonces = append(s.nonces, positionedEntry{binding, index, position})
 			if position > 0 && chain[position-1].MaxChildren != nil && request.Purpose != Deposit {
-				s.children = append(s.children, childOf(request, chain[position-1], r, index, position))
+				s.children = append(s.children, childrenAt(request, chain, index, position)...)
 			}
 		}
 	}
@@ -50,7 +50,13 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 		return s
 	}
 	leaf := request.Bundle.Chain.Leaf()
-	s.consumed = &Entry{stateKey("consumed", request.Consumer, string(leaf.ID[:])), string(verdict[:]), leaf.ExpiresAt}
+	for _, id := range request.spentIDs(request.Bundle.Chain, len(request.Bundle.Chain)-1) {
+		value := string(verdict[:])
+		if id != leaf.ID {
+			value += string(leaf.ID[:]) // A draft's entry also says which receipt spent it.
+		}
+		s.consumed = append(s.consumed, Entry{stateKey("consumed", request.Consumer, string(id[:])), value, leaf.ExpiresAt})
+	}
 	if idempotencyKey != "" {
 		s.idempotency = &Entry{stateKey("idempotency", request.Consumer, idempotencyKey), string(leaf.ID[:]), leaf.ExpiresAt}
 	}
@@ -67,9 +73,10 @@ func (s *Spend) NoteRetained() {
 	if s.idempotency == nil {
 		return
 	}
-	leaf := s.request.Bundle.Chain.Leaf()
+	chain := s.request.Bundle.Chain
+	leaf, draft := chain.Leaf(), draftID(chain, len(chain)-1)
 	for _, output := range s.request.Outputs {
-		key := stateKey("retained", s.request.Consumer, string(leaf.ID[:]), strconv.Itoa(output.Position))
+		key := stateKey("retained", s.request.Consumer, string(draft[:]), strconv.Itoa(output.Position))
 		s.retained = append(s.retained, Entry{key, "retained", leaf.ExpiresAt})
 	}
 }
@@ -101,15 +108,15 @@ func (s *Spend) Claims() iter.Seq[Entry] {
 				}
 			}
 		}
-		for _, entry := range s.retained {
-			if !yield(entry) {
-				return
+		for _, entries := range [...][]Entry{s.retained, s.consumed} {
+			for _, entry := range entries {
+				if !yield(entry) {
+					return
+				}
 			}
 		}
-		for _, entry := range [...]*Entry{s.consumed, s.idempotency} {
-			if entry != nil && !yield(*entry) {
-				return
-			}
+		if s.idempotency != nil {
+			yield(*s.idempotency)
 		}
 	}
 }
@@ -175,10 +182,11 @@ func (s *Spend) Decide(state *State) Outcome {
 	if s.request.Purpose != Deposit && s.expiresBy(state.Floor) {
 		return Outcome{Kind: BelowFloor}
 	}
+	firstVerdict, firstLeaf := s.earlierAccept(state)
 	leafUnderKey := ""
 	if s.idempotency != nil {
 		leafUnderKey = state.value(s.idempotency.Key)
-		if leafUnderKey != "" && leafUnderKey != s.idempotency.Value {
+		if leafUnderKey != "" && leafUnderKey != s.idempotency.Value && leafUnderKey != firstLeaf {
 			return Outcome{Kind: KeyReused}
 		}
 	}
@@ -187,7 +195,7 @@ func (s *Spend) Decide(state *State) Outcome {
 		return Outcome{Rejection: f.at(conflict.chain, conflict.position)}
 	}
 	if s.consumed != nil {
-		if refusal, refused := s.checkLeaf(state, leafUnderKey != ""); refused {
+		if refusal, refused := s.checkLeaf(state, firstVerdict, leafUnderKey != ""); refused {
 			return refusal
 		}
 	}
@@ -209,6 +217,19 @@ func (s *Spend) Decide(state *State) Outcome {
 	return Outcome{Kind: Accepted}
 }
 
+// earlierAccept returns the id of the verdict in which this consumer spent the leaf, or ""
+// if it has not. If that accept was of the same draft under another key, it also returns
+// that receipt's id.
+func (s *Spend) earlierAccept(state *State) (verdict, otherLeaf string) {
+	for _, entry := range s.consumed {
+		if value := state.value(entry.Key); value != "" {
+			end := min(len(value), len(uuid.UUID{}))
+			return value[:end], value[end:]
+		}
+	}
+	return "", ""
+}
+
 // expiresBy reports whether any receipt in the bundle expires at or before floor.
 func (s *Spend) expiresBy(floor time.Time) bool {
 	for i := range s.nonces {
@@ -221,7 +242,8 @@ func (s *Spend) expiresBy(floor time.Time) bool {
 
 // findNonceConflict returns the first receipt whose key and nonce belong to another
 // receipt, either in the replay state or in this bundle. It returns nil if there is
-// none.
+// none. Each key has its own nonces, so a draft that is sealed under two keys does not
+// conflict with itself.
 func (s *Spend) findNonceConflict(state *State) *positionedEntry {
 	// The nonce check has already ruled out conflicts within one chain, so this map is
 	// needed only if the bundle has several.
@@ -244,13 +266,14 @@ func (s *Spend) findNonceConflict(state *State) *positionedEntry {
 }
 
 // checkLeaf refuses a leaf that this consumer has spent, that a restore may have
-// forgotten, or that is out of order in its stream. sameKey says that the leaf was
-// accepted under the request's idempotency key, which makes the request a retry.
-func (s *Spend) checkLeaf(state *State, sameKey bool) (refusal Outcome, refused bool) {
+// forgotten, or that is out of order in its stream. first is the verdict that spent the
+// leaf, if any. sameKey says that the leaf was accepted under the request's idempotency
+// key, which makes the request a retry.
+func (s *Spend) checkLeaf(state *State, first string, sameKey bool) (refusal Outcome, refused bool) {
 	chain := s.request.Bundle.Chain
 	reject := func(f *fault) Result { return f.at(receipt.MainChain, len(chain)-1) }
 
-	if first := state.value(s.consumed.Key); first != "" {
+	if first != "" {
 		copy(refusal.FirstVerdict[:], first)
 		if sameKey {
 			refusal.Kind = Retried

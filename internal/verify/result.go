@@ -8,6 +8,9 @@ import (
 // Result is the outcome of the stateless checks. The zero value is a rejection.
 type Result struct {
 	Valid bool
+	// Refusal is set if the checks were abandoned because they cost too much. The request is
+	// then neither valid nor rejected: answer with this error, and record no verdict.
+	Refusal error
 
 	// Reason, Position and Detail describe the first failure. Auxiliary is the index of
 	// the auxiliary chain in which it occurred, or nil for the main chain.

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"slices"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -23,6 +24,9 @@ type Finding struct {
 	// Linked is like Intact, but covers only the checks that tie a receipt to its
 	// parent: those up to and including the lifecycle check.
 	Linked bool
+	// Refusal is set in every finding of a review that was abandoned because it cost too
+	// much. Such a finding says nothing about its receipt, so answer with this error.
+	Refusal error
 }
 
 // MaySign reports whether the key was valid when the receipt was created, and covers
@@ -37,16 +41,19 @@ func MaySign(key *api.Key, r *receipt.Receipt) bool {
 // ancestors are then skipped.
 func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Time) []Finding {
 	request := &Request{Purpose: review, Bundle: bundle, Now: now}
-	faults, auxiliaryFault := v.faultsOf(request, registry)
-	findings := make([]Finding, len(faults))
+	faults, auxiliaryFault, err := v.faultsOf(request, registry)
 	var faultsWithoutRevocations []*fault
+	if err == nil && slices.ContainsFunc(faults, func(f *fault) bool { return f != nil }) {
+		faultsWithoutRevocations, _, err = v.faultsOf(request, withoutRevocations{registry})
+	}
+	if err != nil {
+		return slices.Repeat([]Finding{{Reason: api.CosignatureInvalid, Detail: err.Error(), Refusal: err}}, len(bundle.Chain))
+	}
+	findings := make([]Finding, len(faults))
 	for position, f := range faults {
 		if f == nil {
 			findings[position] = Finding{Intact: true, Linked: true}
 			continue
-		}
-		if faultsWithoutRevocations == nil {
-			faultsWithoutRevocations, _ = v.faultsOf(request, withoutRevocations{registry})
 		}
 		remaining := faultsWithoutRevocations[position]
 		intact := remaining == nil
@@ -62,7 +69,7 @@ func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Ti
 // faultsOf returns a fault or nil for each position of the main chain, and the first
 // fault in any auxiliary chain. Later receipts may refer only to the part of an
 // auxiliary chain that comes before its first fault.
-func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*fault, auxiliaryFault *fault) {
+func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*fault, auxiliaryFault *fault, refusal error) {
 	j := &judgement{Verifier: v, Request: request, registry: registry, known: newKnownReceipts()}
 	for index, receipts := range request.Bundle.Chains() {
 		c := j.newChain(index, receipts)
@@ -86,7 +93,7 @@ func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*faul
 			auxiliaryFault = broken
 		}
 	}
-	return faults, auxiliaryFault
+	return faults, auxiliaryFault, j.refusal()
 }
 
 // noKey stands in for a key that is not pinned, so that later checks can run. It is

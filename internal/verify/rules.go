@@ -10,7 +10,8 @@ const (
 	RulesV1 Rules = 1
 	// RulesV2 adds salted outputs, and applies expectations to joined sources and to the
 	// tenants of ancestors. It rejects a piece of a stream unless the consumer asked for
-	// one, and counts rival segments as separate children.
+	// one, counts rival segments as separate children, and counts a co-signed draft as one
+	// receipt, whichever keys sealed it.
 	RulesV2 Rules = 2
 
 	// CurrentRules is the version that new verdicts use.

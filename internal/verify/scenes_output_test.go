@@ -47,9 +47,29 @@ var outputScenes = scenes{
 		}
 	},
 
+	"a JSON output is its canonical form": func(s *scene) {
+		leaf := s.root(Releasing(`{"amount":100,"to":"é"}`))
+		asJSON := func(value string) Object {
+			return leaf.Request(Object{"output": Absent, "output_json": jsontext.Value(value)})
+		}
+		s.rejects(asJSON(`{"amount":101,"to":"é"}`), api.OutputMismatch, 0)
+		s.accepts(asJSON(`{"to":"\u00e9","amount":1.0e2}`))
+	},
+	"the deployer of the leaf's parent": func(s *scene) {
+		from := func(name string) Object { return Object{"expect.parent_deployer": name} }
+		leaf := s.across(dag)
+		s.rejects(leaf.Request(from("acme")), api.ExpectationFailed, 2)
+		s.rejects(leaf.Request(from("core")), api.ExpectationFailed, 2)
+		s.rejects(s.root().Request(from("acme")), api.ExpectationFailed, 0)
+		s.accepts(leaf.Request(from("bolt")), api.ConsentCosigned, api.ConsentCosigned)
+	},
+
 	"a piece of a stream must be asked for": func(s *scene) {
 		s.accepts(s.root(Segment("whole", nil, true)).Request())
-		s.accepts(s.root(Segment("turns", nil, false), Set("binding_scope", "per_turn")).Request())
+		turn := s.root(Segment("turns", nil, false), Set("binding_scope", "per_turn"))
+		s.rejects(turn.Request(), api.ExpectationFailed, 0)
+		s.rejects(turn.Request(byPieces), api.ExpectationFailed, 0)
+		s.accepts(turn.Request(Object{"expect.binding_scope": "per_turn"}))
 		pieces := append(s.stream(nil, "chat", 2), s.root(V2, Set("binding_scope", "per_n_tokens")))
 		for _, piece := range pieces {
 			s.accepts(piece.Request(byPieces))

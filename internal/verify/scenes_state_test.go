@@ -41,6 +41,22 @@ var stateScenes = scenes{
 		again.KeyID = again.Key.KeyID.String()
 		s.rejects(again.Resigned().Request(), api.NonceReplayed, 0)
 	},
+	"one co-signed draft under two of the child's keys": func(s *scene) {
+		parent := s.root(Set("max_children", 1))
+		first := s.Sign(s.bolt, parent, dag, Set("max_children", 1))
+		second := first.SealedBy(s.NewKey("bolt"))
+		s.accepts(first.Request(), api.ConsentCosigned)
+		s.rejects(second.Request(), api.NonceReplayed, 1)
+		s.accepts(second.Request(), api.ConsentCosigned).Consumer = "audit"
+		s.rejects(s.Sign(s.bolt, parent, dag).Request(), api.FanoutExceeded, 1)
+		s.accepts(s.Sign(s.bolt, first, list).Request(), api.ConsentCosigned)
+		s.rejects(s.Sign(s.bolt, second, list).Request(), api.FanoutExceeded, 2)
+	},
+	"one co-signed segment under two keys is no rival of itself": func(s *scene) {
+		first := s.Sign(s.bolt, s.root(Set("max_children", 1)), dag, Segment("chat", nil, true))
+		s.accepts(first.Request(), api.ConsentCosigned)
+		s.accepts(first.SealedBy(s.NewKey("bolt")).Request(), api.ConsentCosigned).Consumer = "audit"
+	},
 	"an ancestor's nonce used again, which only its own key is barred from": func(s *scene) {
 		root := s.root()
 		s.accepts(s.Sign(s.bolt, nil, list, nonceOf(root)).Request())

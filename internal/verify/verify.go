@@ -92,7 +92,8 @@ type Request struct {
 	// Floor is the prune floor, if there is one: the time up to which replay state has
 	// been deleted. A receipt that expires by then counts as expired.
 	Floor time.Time
-	// Rules is the version to judge by. The zero value means CurrentRules.
+	// Rules is set only to recompute a verdict, and is that verdict's version. The zero
+	// value means a new request, which is judged by CurrentRules.
 	Rules Rules
 }
 
@@ -106,7 +107,8 @@ type Verifier struct {
 
 // Judge runs the stateless checks on each auxiliary chain and then on the main
 // chain, and stops at the first failure. A valid result does not rule out a replay:
-// see [Verifier.Spend].
+// see [Verifier.Spend]. The caller must check the result's Refusal before it reports or
+// records a rejection.
 func (v *Verifier) Judge(request *Request, registry Registry) Result {
 	shared := &judgement{Verifier: v, Request: request, registry: registry}
 	var c *chain
@@ -135,14 +137,16 @@ type judgement struct {
 	known     *knownReceipts
 	witnesses []Witness
 
-	outputChecked      bool
-	lastThirdPartyKeys map[string]*api.Key
+	outputChecked  bool
+	thirdPartyKeys map[string][]*api.Key // by deployer, in the order in which to try them
+	failedTrials   int
 }
 
 func (j *judgement) reject(f *fault, index, position int) Result {
 	result := f.at(index, position)
 	result.Witnesses = j.witnesses
 	result.OutputChecked = j.outputChecked
+	result.Refusal = j.refusal()
 	return result
 }
 

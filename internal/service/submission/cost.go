@@ -16,6 +16,8 @@ const (
 	costOfValue = 96
 	// A receipt, however short, takes a struct and a line in the verdict.
 	costOfReceipt = 2048
+	// A member of a JSON output takes an entry in the list that is sorted.
+	costOfOutputMember = 192
 )
 
 // Cost returns an upper bound, in bytes, on the working memory needed to decide a JSON
@@ -24,5 +26,16 @@ const (
 func Cost(body []byte) int64 {
 	size := int64(len(body))
 	values := int64(bytes.Count(body, []byte{','})) + 1
-	return costOfRequest + costOfByte*size + costOfValue*min(values, size/8) + costOfReceipt*min(values, receipt.MaxReceipts)
+	cost := costOfRequest + costOfByte*size + costOfValue*min(values, size/8) + costOfReceipt*min(values, receipt.MaxReceipts)
+	// The name output_json can also be spelt with escapes, each of which starts with \u00.
+	if bytes.Contains(body, []byte(`"output_json"`)) || bytes.Contains(body, []byte(`\u00`)) {
+		cost += costOfSorting(body)
+	}
+	return cost
+}
+
+// costOfSorting returns the further memory needed to put a JSON output in canonical form.
+// Every member has a colon.
+func costOfSorting(value []byte) int64 {
+	return costOfOutputMember * int64(min(bytes.Count(value, []byte{':'}), len(value)/8))
 }

@@ -26,6 +26,8 @@ func TestCostCoversWhatACostlyBodyAllocates(t *testing.T) {
 		"outputs":        `{"bundle":{"chain":[0]},"outputs_hex":[` + strings.Repeat(`"",`, items) + `""]}`,
 		"deployers":      `{"bundle":{"chain":[0]},"expect":{"deployers":[` + strings.Repeat(`"a",`, items) + `"a"]}}`,
 		"empty receipts": `{"output":"","bundle":{"chain":[` + strings.Repeat("0,", receipt.MaxReceipts-1) + `0]}}`,
+		"JSON members":   `{"bundle":{"chain":[0]},"output_json":{` + strings.Join(names, ",") + `}}`,
+		"JSON numbers":   `{"bundle":{"chain":[0]},"output_json":[` + strings.Repeat("1e20,", items) + `0]}`,
 		"an output":      `{"bundle":{"chain":[0]},"output":"` + strings.Repeat(`a\n`, items) + `"}`,
 	} {
 		sent := []byte(body)

@@ -129,6 +129,9 @@ func (f *Form) Cost() int64 {
 	cost := int64(costOfByte * f.held)
 	for _, member := range f.members {
 		cost += Cost(member.value)
+		if member.name == "output_json" {
+			cost += costOfSorting(member.value)
+		}
 	}
 	return cost
 }

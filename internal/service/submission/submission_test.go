@@ -3,6 +3,7 @@ package submission_test
 import (
 	"bytes"
 	"mime/multipart"
+	"strings"
 	"testing"
 	"time"
 	"unicode/utf8"
@@ -55,6 +56,37 @@ func TestAFormCutShortAnywhereIsRefused(t *testing.T) {
 	}
 }
 
+func TestJSONOutputs(t *testing.T) {
+	const want = `{"a":"é","b":100}`
+	var body bytes.Buffer
+	parts := multipart.NewWriter(&body)
+	_ = parts.SetBoundary(boundary)
+	_ = parts.WriteField("bundle", `{"chain":[0]}`)
+	_ = parts.WriteField("output_json", "\uFEFF{\"b\": 1e2,\r\n \"a\": \"\\u00e9\"}\r\n")
+	_ = parts.WriteField("retain", "true")
+	_ = parts.Close()
+	for _, purpose := range []verify.Purpose{verify.Act, verify.Inspect, verify.Deposit} {
+		if sub, err := parseForm(body.Bytes(), purpose); err != nil || string(sub.Outputs[0].Content) != want {
+			t.Errorf("purpose %d: got %+v, %v", purpose, sub, err)
+		}
+		for members, cause := range map[string]string{
+			`null`:               "output_json is null",
+			`1,"output":"1"`:     "exactly one",
+			`{"a":1,"a":2}`:      "duplicate",
+			`[9007199254740993]`: "would be rounded",
+		} {
+			_, err := submission.Parse([]byte(`{"bundle":{"chain":[0]},"output_json":`+members+`}`), purpose)
+			if problem, ok := errkind.Of(err); !ok || problem.Kind != errkind.Invalid || !strings.Contains(problem.Message, cause) {
+				t.Errorf("%s: got %v, want %q", members, err, cause)
+			}
+		}
+	}
+	_, err := submission.Parse([]byte(`{"bundle":{"chain":[0]},"output_json":[`+strings.Repeat("1e20,", api.MaxBodyBytes/22)+`1e20]}`), verify.Act)
+	if problem, ok := errkind.Of(err); !ok || problem.Kind != errkind.TooLarge {
+		t.Errorf("an output that grows past the limit got %v", err)
+	}
+}
+
 // follow takes a parsed request as far as the server would without a database.
 func follow(t *testing.T, sub *submission.Submission) {
 	verifier := verify.Verifier{Limits: verify.DefaultLimits}
@@ -81,7 +113,7 @@ func follow(t *testing.T, sub *submission.Submission) {
 
 func FuzzParse(f *testing.F) {
 	for _, members := range []Object{
-		{}, {"output": Absent, "outputs_hex": []any{nil, "00"}}, {"output": Absent, "output_base64": "aGk="}, {"at": "2027-01-02T09:00:00Z"},
+		{}, {"output": Absent, "outputs_hex": []any{nil, "00"}}, {"output": Absent, "output_base64": "aGk="}, {"output": Absent, "output_json": Object{"n": 1.5}}, {"at": "2027-01-02T09:00:00Z"},
 		{"bundle.auxiliary_chains": [][]any{{root}, {nil}}, "retain": true, "idempotency_key": "job"},
 		{"expect": Object{"deployers": []string{"acme"}, "max_depth": 1, "max_age_seconds": 0.5}},
 	} {

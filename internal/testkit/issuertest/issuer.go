@@ -147,6 +147,18 @@ func (r Receipt) Tampered(edits ...Edit) *Receipt {
 // Resigned returns a copy that its own signer edited and signed again, without asking the co-signers.
 func (r *Receipt) Resigned(edits ...Edit) *Receipt { return r.Tampered(edits...).sealed() }
 
+// SealedBy returns the same draft under another of its deployer's keys, which also replaces
+// that deployer's co-signature.
+func (r Receipt) SealedBy(key *Key) *Receipt {
+	r.coSigners = slices.Clone(r.coSigners)
+	r.coSigners[slices.Index(r.coSigners, r.Key)] = key
+	r.Key = key
+	r.KeyID = key.KeyID.String()
+	Set("chain_proof.signatures", []string{})(&r)
+	r.coSign()
+	return r.sealed()
+}
+
 // Chain returns the receipts from the root down to r.
 func (r *Receipt) Chain() (chain []*Receipt) {
 	for ; r != nil; r = r.Parent {
