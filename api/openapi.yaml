@@ -9,6 +9,9 @@ info:
 
     A body is read as JSON whatever its `Content-Type`, unless that is multipart. An unknown member
     or query parameter is a 400. Each operation names the roles that may call it; an admin may call all.
+
+    Any body may be sent with `Content-Encoding: gzip`, and its limits then apply to the decoded size.
+    Every GET route also answers HEAD.
 servers:
   - url: http://127.0.0.1:8080
 security:
@@ -31,7 +34,8 @@ paths:
         - name: Idempotency-Key
           in: header
           description: The consumer's own name for this attempt. A retry under it gets the first accept again.
-          schema: {$ref: "#/components/schemas/Name"}
+            It is a Name, either bare or as a quoted string of RFC 8941. Both forms are the same key.
+          schema: {type: string, minLength: 1, maxLength: 514}
       requestBody: {$ref: "#/components/requestBodies/Request"}
       responses:
         "200":
@@ -891,6 +895,7 @@ components:
         400: the request is malformed. 401: there is no valid token. 403: the token has the wrong role.
         404: there is no such thing, or none that this caller may see. 408: the body arrived too slowly.
         409: the request conflicts with what is stored. 413: the request is over a limit.
+        415: the `Content-Encoding` is not gzip.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Unavailable:
       description: >-
@@ -951,8 +956,7 @@ components:
         bundle: {$ref: "#/components/schemas/Bundle"}
         output: {type: string, description: "The leaf's output, as the UTF-8 bytes of this string."}
         output_json:
-          description: Any JSON value. The leaf's output is its canonical form (RFC 8785), so white space and the order of members do not matter.
-          nullable: true
+          description: Any JSON value but null. The signed bytes are its RFC 8785 form, under a payload's rules for numbers, repeated names and nesting.
         output_base64: {type: string, description: "Any bytes, in standard base64. CR and LF are ignored."}
         output_sha256: {$ref: "#/components/schemas/Hash"}
         outputs_hex:
@@ -970,7 +974,7 @@ components:
         at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
     Expect:
       type: object
-      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, `parent_deployer` is about the leaf's parent, and the others are about the leaf.
+      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, `parent_deployer` is about the leaf's parent receipt, which a root lacks, and the others are about the leaf.
       additionalProperties: false
       properties:
         root_deployer: {$ref: "#/components/schemas/Name"}
@@ -1392,7 +1396,7 @@ components:
       properties:
         deployer: {$ref: "#/components/schemas/Name"}
         public_key:
-          description: An Ed25519 public key as PEM, an OpenSSH line, hex, base64 or a JWK.
+          description: An Ed25519 public key as PEM, an OpenSSH line, a JWK or a JWK set of one key, or as its 32 bytes or its DER in hex or padded base64.
           oneOf: [{type: string}, {type: object}]
         key_id: {type: string, pattern: '^[0-9a-fA-F]{16}$', description: "The id that the key's owner confirmed. If `public_key` has another, it is a 400."}
         not_before: {$ref: "#/components/schemas/TimeOrNull"}

@@ -2,9 +2,11 @@ package overload_test
 
 import (
 	"bytes"
+	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -64,39 +66,89 @@ func TestACallerWithItsShareInUseIsShedAndNobodyElseIs(t *testing.T) {
 	s.Admin.Do("POST", "/verify", body).Want(http.StatusOK) // being shed spent nothing
 }
 
-func TestSlowUploadsPinOnlyTheirCallersShare(t *testing.T) {
-	const share = 1 << 20
-	padding := strings.Repeat(" ", 2*admission.SmallBody)
-	part := "--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n" + padding + padding
+// awaitBodyBytes waits until the requests hold what they have sent, give or take the
+// buffers that their in-flight slots cover.
+func awaitBodyBytes(t *testing.T, s *servertest.Server, requests, sentByEach int64) {
+	t.Helper()
+	await(t, fmt.Sprintf("%d requests each hold about %d bytes", requests, sentByEach), func() bool {
+		usage := s.API.Gate.Usage()
+		return usage.Requests == requests && usage.BodyBytes >= requests*(sentByEach-2*admission.SmallBody) && usage.BodyBytes <= requests*sentByEach
+	})
+}
+
+func TestSlowUploadsHoldOnlyWhatTheyHaveSent(t *testing.T) {
+	const sent = 4*admission.SmallBody + 1000
+	padding := strings.Repeat(" ", sent)
+	const form = "Content-Type: multipart/form-data; boundary=b"
+	part := "--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n" + padding[len("bundle"):]
 	for name, start := range map[string]func(*servertest.Caller){
-		"of a stated length": func(c *servertest.Caller) { begin(c, "/verify", length(share)) },
+		"of a stated length": func(c *servertest.Caller) {
+			must.Get(io.WriteString(begin(c, "/verify/batch", length(api.MaxBatchBytes)), padding))
+		},
 		"in chunks": func(c *servertest.Caller) {
 			must.Get(fmt.Fprintf(begin(c, "/verify/batch", "Transfer-Encoding: chunked"), "%x\r\n%s\r\n", len(padding), padding))
 		},
+		"compressed": func(c *servertest.Caller) {
+			encoder := gzip.NewWriter(begin(c, "/verify/batch", length(1<<20), "Content-Encoding: gzip"))
+			must.Get(io.WriteString(encoder, padding))
+			must.Do(encoder.Flush())
+		},
 		"of an output": func(c *servertest.Caller) {
-			must.Get(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "output"))
+			must.Get(fmt.Fprintf(begin(c, "/verify", length(api.MaxOutputBytes), form), part, "output"))
 		},
 		"of a part": func(c *servertest.Caller) {
-			must.Get(fmt.Fprintf(begin(c, "/verify", length(share), "Content-Type: multipart/form-data; boundary=b"), part, "bundle"))
+			must.Get(fmt.Fprintf(begin(c, "/verify", length(api.MaxOutputBytes), form), part, "bundle"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := startLimited(t, func(l *admission.Limits) { l.BodyBytes, l.Wait = 2*share, time.Millisecond })
-			signer, slow := s.Admin.Pin("acme"), s.Admin.Enrol("slow", api.RoleConsumer)
-			start(slow)
-			awaitUsage(t, s, 1, share)
-			padded := append(request(t, signer), padding...)
-			slow.Do("POST", "/verify", padded).Want(http.StatusServiceUnavailable)
-			s.Admin.Do("POST", "/verify", padded).Want(http.StatusOK)
+			s := startLimited(t, func(l *admission.Limits) { l.Wait = time.Millisecond })
+			signer := s.Admin.Pin("acme")
+			callers := []*servertest.Caller{s.Admin}
+			for i := range 8 {
+				slow := s.Admin.Enrol(fmt.Sprint("slow-", i), api.RoleConsumer)
+				start(slow)
+				start(slow)
+				callers = append(callers, slow)
+			}
+			awaitBodyBytes(t, s, 16, sent)
+			for _, caller := range callers {
+				caller.Do("POST", "/verify", append(request(t, signer), padding...)).Want(http.StatusOK)
+			}
 		})
 	}
+}
+
+func TestUploadsThatDoNotAllFitTakeTurns(t *testing.T) {
+	const size = 1 << 20
+	s := startLimited(t, func(l *admission.Limits) {
+		l.BodyBytes = 4 * size
+		l.Wait = 2 * time.Minute
+	})
+	signer := s.Admin.Pin("acme")
+	var senders sync.WaitGroup
+	for i := range 3 {
+		caller := s.Admin.Enrol(fmt.Sprint("caller-", i), api.RoleConsumer)
+		for range 6 {
+			body := append(request(t, signer), strings.Repeat(" ", size)...)
+			u := begin(caller, "/verify", length(len(body)))
+			senders.Go(func() {
+				for piece := range slices.Chunk(body, admission.SmallBody) {
+					must.Get(u.Write(piece))
+					time.Sleep(time.Millisecond) // so that the uploads overlap
+				}
+				u.want(t, http.StatusOK)
+			})
+		}
+	}
+	senders.Wait()
+	awaitUsage(t, s, 0, 0)
 }
 
 func TestAnOutputTooLargeToKeepReleasesItsBodyMemory(t *testing.T) {
 	s := startLimited(t, func(*admission.Limits) {})
 	u := begin(s.Admin, "/verify", length(api.MaxOutputBytes), "Content-Type: multipart/form-data; boundary=b")
-	must.Get(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20)))
-	awaitUsage(t, s, 1, 2*api.MaxBodyBytes)
+	must.Get(fmt.Fprintf(u, "--b\r\nContent-Disposition: form-data; name=output\r\n\r\n%s", make([]byte, 1<<20+1000)))
+	awaitBodyBytes(t, s, 1, 1<<20+1000)
 	must.Get(u.Write(make([]byte, api.MaxBodyBytes)))
 	awaitUsage(t, s, 1, 0)
 }

@@ -151,14 +151,21 @@ func (t *Ticket) slots() *budget {
 	return t.gate.requests
 }
 
-// take acquires more of a budget until held reaches amount. An amount above one caller's
-// share is reduced to that share, since it could never be granted.
+// take acquires more of a budget until held reaches amount.
 func (t *Ticket) take(from *budget, amount int64, held *int64) error {
-	more := min(amount, from.capacity/2) - *held
+	return t.takeStep(from, amount, amount, held)
+}
+
+// takeStep is like take, for a request that may go on to need most in all. An amount above
+// one caller's share is reduced to that share, since it could never be granted.
+func (t *Ticket) takeStep(from *budget, amount, most int64, held *int64) error {
+	share := from.capacity / 2
+	more := min(amount, share) - *held
 	if more <= 0 {
 		return nil
 	}
-	if !from.take(t.ctx, t.caller, more, t.gate.Wait) {
+	rest := max(more, min(most, share)-*held)
+	if !from.take(t.ctx, t.caller, claim{held: *held, step: more, rest: rest}, t.gate.Wait) {
 		t.gate.shed.Add(1)
 		return ErrShed
 	}
@@ -166,14 +173,14 @@ func (t *Ticket) take(from *budget, amount int64, held *int64) error {
 	return nil
 }
 
-// HoldBody reserves memory for a body that has size bytes so far and may grow to most
-// bytes, or returns ErrShed. It reserves the whole amount at once, because several bodies
-// that each held a part could wait for each other forever.
+// HoldBody reserves memory for the size bytes of a body that have arrived, or returns
+// ErrShed. The body may grow to most bytes. The rest is not reserved, so a slow sender
+// holds only what it has sent, but HoldBody waits while the rest would not fit.
 func (t *Ticket) HoldBody(size, most int64) error {
 	if size <= SmallBody+t.body {
 		return nil
 	}
-	return t.take(t.gate.bodies, max(size, most), &t.body)
+	return t.takeStep(t.gate.bodies, size, most, &t.body)
 }
 
 // TrimBody releases the reserved memory that a body of this size does not need.

@@ -14,55 +14,88 @@ import (
 	"pgregory.net/rapid"
 )
 
-func TestABudgetIsNeverOverdrawnAndLeavesNobodyWaitingWhoFits(t *testing.T) {
+// Requests acquire their amounts whole or in steps, and some give up a part on the way.
+func TestABudgetIsNeverOverdrawnAndNeverDeadlocks(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const capacity = 100
-		type claim struct {
+		type request struct {
 			caller string
-			amount int64
-			waiter *waiter
+			// held includes the step that waiter is waiting for.
+			held, most int64
+			waiter     *waiter
 		}
 		b := newBudget(capacity, 2*capacity)
-		var claims []claim
-		holds := func(c claim) bool { return c.waiter == nil || !slices.Contains(b.accounts[c.caller].waiters, c.waiter) }
-		giveOne := func(from int) {
-			at := from + slices.IndexFunc(claims[from:], holds)
-			if at >= from {
-				b.give(claims[at].caller, claims[at].amount)
-				claims = slices.Delete(claims, at, at+1)
+		var requests []*request
+		isRunning := func(r *request) bool {
+			return r.waiter == nil || !slices.Contains(b.accounts[r.caller].waiters, r.waiter)
+		}
+		step := func(r *request, amount int64) (refused bool) {
+			_, waiter, taken := b.takeOrQueue(r.caller, claim{held: r.held, step: amount, rest: r.most - r.held})
+			if !taken && waiter == nil {
+				return true
+			}
+			r.waiter = waiter
+			r.held += amount
+			return false
+		}
+		// advance takes the request's next step, or ends the request if it has all it needs.
+		advance := func(r *request) {
+			if r.held < r.most && !step(r, rapid.Int64Range(1, r.most-r.held).Draw(t, "step")) {
+				return
+			}
+			b.give(r.caller, r.held)
+			requests = slices.DeleteFunc(requests, func(other *request) bool { return other == r })
+		}
+		drawRunning := func(t *rapid.T) *request {
+			running := slices.DeleteFunc(slices.Clone(requests), func(r *request) bool { return !isRunning(r) })
+			if len(running) == 0 {
+				t.Skip("there is no request")
+			}
+			return running[rapid.IntRange(0, len(running)-1).Draw(t, "request")]
+		}
+		check := func(t *rapid.T) {
+			var held int64
+			for _, r := range requests {
+				held += r.held
+				if !isRunning(r) {
+					held -= r.waiter.step
+				}
+			}
+			if held != b.used || held > capacity {
+				t.Fatalf("%d is held, and %d counted", held, b.used)
+			}
+			for caller, a := range b.accounts {
+				if a.held > capacity/2 || b.nextWaiter(a) >= 0 {
+					t.Fatalf("%s has %+v", caller, a)
+				}
+			}
+			if len(requests) > 0 && !slices.ContainsFunc(requests, isRunning) {
+				t.Fatalf("all %d requests wait for each other", len(requests))
 			}
 		}
-		t.Repeat(map[string]func(*rapid.T){
-			"take": func(t *rapid.T) {
-				c := claim{caller: rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "caller"), amount: rapid.Int64Range(1, capacity/2).Draw(t, "amount")}
-				var taken bool
-				if _, c.waiter, taken = b.takeOrQueue(c.caller, c.amount); taken || c.waiter != nil {
-					claims = append(claims, c)
-				}
-			},
-			"give": func(t *rapid.T) { giveOne(rapid.IntRange(0, len(claims)).Draw(t, "from")) },
-			"": func(t *rapid.T) {
-				var held int64
-				for _, c := range claims {
-					if holds(c) {
-						held += c.amount
-					}
-				}
-				if held != b.used || held > capacity {
-					t.Fatalf("%d is held, and %d counted", held, b.used)
-				}
-				for caller, a := range b.accounts {
-					if a.held > capacity/2 || a.wanted > b.backlog || len(a.waiters) > 0 && b.fits(a, a.waiters[0].amount) {
-						t.Fatalf("%s has %+v", caller, a)
-					}
-				}
-			},
-		})
-		for range len(claims) {
-			giveOne(0)
+		start := func(t *rapid.T) {
+			r := &request{caller: rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "caller"), most: rapid.Int64Range(1, capacity/2).Draw(t, "most")}
+			requests = append(requests, r)
+			advance(r)
 		}
-		if len(claims)+len(b.accounts)+len(b.waiting) > 0 {
-			t.Fatalf("left over: %v, %v", claims, b.accounts)
+		t.Repeat(map[string]func(*rapid.T){
+			"start":   start,
+			"advance": func(t *rapid.T) { advance(drawRunning(t)) },
+			"trim": func(t *rapid.T) {
+				r := drawRunning(t)
+				spare := rapid.Int64Range(0, r.held).Draw(t, "spare")
+				b.give(r.caller, spare)
+				r.held -= spare
+				r.waiter = nil
+			},
+			"": check,
+		})
+		for len(requests) > 0 {
+			advance(drawRunning(t))
+			check(t)
+		}
+		if len(b.accounts)+len(b.waiting) > 0 {
+			t.Fatalf("left over: %v", b.accounts)
 		}
 	})
 }
@@ -70,12 +103,13 @@ func TestABudgetIsNeverOverdrawnAndLeavesNobodyWaitingWhoFits(t *testing.T) {
 func TestAWaitEndsWithRoomOrInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBudget(10, 10)
-		b.take(t.Context(), "a", 4, 0)
-		if b.take(t.Context(), "a", 4, time.Second) {
+		four := claim{step: 4, rest: 4}
+		b.take(t.Context(), "a", four, 0)
+		if b.take(t.Context(), "a", four, time.Second) {
 			t.Fatal("one caller got more than half")
 		}
 		time.AfterFunc(time.Second, func() { b.give("a", 4) })
-		if !b.take(t.Context(), "a", 4, time.Minute) || b.used != 4 {
+		if !b.take(t.Context(), "a", four, time.Minute) || b.used != 4 {
 			t.Fatalf("a waiter was not served: %d in use", b.used)
 		}
 	})

@@ -83,16 +83,17 @@ func New(a *httpapi.API) http.Handler {
 	crossOrigin.SetDenyHandler(c.refuse(http.StatusForbidden, "this form was sent from another site, so nothing was done"))
 	router := chi.NewRouter()
 	router.Use(securityHeaders, crossOrigin.Handler)
-	router.Get("/static/{name}", func(w http.ResponseWriter, r *http.Request) {
+	httpapi.Register(router, "GET", "/static/{name}", func(w http.ResponseWriter, r *http.Request) {
 		http.ServeFileFS(w, r, files, "static/"+chi.URLParam(r, "name"))
 	})
-	router.Get("/sign-in", c.open(showSignIn))
-	router.Post("/sign-in", c.open(signIn))
+	httpapi.Register(router, "GET", "/sign-in", c.open(showSignIn))
+	httpapi.Register(router, "POST", "/sign-in", c.open(signIn))
 	for _, p := range pages() {
-		router.Method(p.method, p.path, c.open(func(v *visit) error { return v.enter(p) }))
+		httpapi.Register(router, p.method, p.path, c.open(func(v *visit) error { return v.enter(p) }))
 	}
-	router.NotFound(c.refuse(http.StatusNotFound, "there is no such page"))
-	router.MethodNotAllowed(c.refuse(http.StatusMethodNotAllowed, "this address cannot be opened that way"))
+	httpapi.HandleUnrouted(router,
+		c.refuse(http.StatusNotFound, "there is no such page"),
+		c.refuse(http.StatusMethodNotAllowed, "this address cannot be opened that way"))
 	return router
 }
 

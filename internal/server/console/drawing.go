@@ -197,7 +197,7 @@ func (v *visit) draw(g *graph, selected *node, href func(*node) string) *drawing
 			r.Href = href(r.node)
 			r.KeyHref = v.keyLink(r.KeyID)
 			r.Selected = r.node == selected
-		case v.r.Method == "GET":
+		case v.r.Method != "POST":
 			r.Href = v.Here("open", strconv.Itoa(r.Index)) + "#n" + strconv.Itoa(r.Index)
 		}
 	}

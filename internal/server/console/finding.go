@@ -63,7 +63,7 @@ func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt loca
 		f.Selected = g.nodes[index]
 	}
 	f.Drawing = v.draw(g, f.Selected, func(n *node) string {
-		if v.r.Method != "GET" {
+		if v.r.Method == "POST" {
 			return ""
 		}
 		return v.Here("show", fmt.Sprint(n.Index)) + "#receipt"

@@ -1,9 +1,12 @@
 package httpapi
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -55,10 +58,29 @@ func (a *API) listDescendants(c *call, id receipt.Hash) error {
 }
 
 func (a *API) getReplay(c *call, id receipt.Hash) error {
-	replay, err := a.Investigator.Replay(c.Context(), c.Caller, id)
 	// A cached copy would outlive an erasure, and could be read without the read being recorded.
 	c.w.Header().Set("Cache-Control", "no-store")
+	if c.Method == http.MethodHead {
+		return a.headReplay(c, id)
+	}
+	replay, err := a.Investigator.Replay(c.Context(), c.Caller, id)
 	return c.reply(http.StatusOK, replay, err)
+}
+
+// headReplay says only whether content is retained. It reads none of it and does not give
+// its size, so there is no read to record.
+func (a *API) headReplay(c *call, id receipt.Hash) error {
+	ctx, cancel := context.WithTimeout(c.Context(), queryTimeout)
+	defer cancel()
+	sizes, err := ledger.ContentSizes(ctx, a.Reads, c.Caller, []receipt.Hash{id})
+	if err != nil {
+		return err
+	}
+	if len(sizes) == 0 {
+		return errkind.NotFound.Errorf("no content of receipt %s is retained for this caller", id)
+	}
+	setContentType(c.w, "application/json")
+	return nil
 }
 
 func (a *API) eraseContent(c *call, id receipt.Hash) error {

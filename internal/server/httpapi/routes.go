@@ -66,17 +66,12 @@ func (a *API) Handler() *chi.Mux {
 	router := chi.NewRouter()
 	router.Use(a.Telemetry.Middleware)
 	for _, r := range a.routes() {
-		router.Method(r.method, r.path, a.serve(r))
+		Register(router, r.method, r.path, a.serve(r))
 	}
-	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
+	notFound := func(w http.ResponseWriter, r *http.Request) {
 		a.fail(w, r, api.Problemf(http.StatusNotFound, "there is no such route: /openapi.yaml lists them"))
-	})
-	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
-		for _, method := range []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPatch, http.MethodDelete} {
-			if router.Match(chi.NewRouteContext(), method, r.URL.EscapedPath()) {
-				w.Header().Add("Allow", method)
-			}
-		}
+	}
+	HandleUnrouted(router, notFound, func(w http.ResponseWriter, r *http.Request) {
 		a.fail(w, r, api.Problemf(http.StatusMethodNotAllowed, "this route does not take that method: the Allow header lists those that it does"))
 	})
 	return router

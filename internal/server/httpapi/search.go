@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"net/url"
@@ -79,8 +80,11 @@ func (a *API) exportVerdicts(c *call, format api.Format) error {
 // error only if it has sent nothing. On a later failure it aborts the connection, so that
 // a partial file does not look complete.
 func (a *API) SendExport(w http.ResponseWriter, r *http.Request, caller *auth.Principal, query url.Values, format api.Format) error {
-	out := &exportWriter{w: w, format: format}
+	out := &exportWriter{w: w, format: format, headersOnly: r.Method == http.MethodHead}
 	err := a.Investigator.Export(r.Context(), caller, query, format, out)
+	if errors.Is(err, errHeadersSent) {
+		return nil
+	}
 	if err == nil || !out.started {
 		return err
 	}
@@ -96,13 +100,20 @@ type exportWriter struct {
 	w       http.ResponseWriter
 	format  api.Format
 	started bool
+	// headersOnly ends the export at its first write, with errHeadersSent.
+	headersOnly bool
 }
+
+var errHeadersSent = errors.New("a HEAD request needs no more of the export")
 
 func (e *exportWriter) Write(data []byte) (written int, err error) {
 	if !e.started {
 		e.started = true
 		setContentType(e.w, exportTypes[e.format])
 		e.w.Header().Set("Content-Disposition", "attachment; filename=verdicts."+string(e.format))
+	}
+	if e.headersOnly {
+		return 0, errHeadersSent
 	}
 	controller := http.NewResponseController(e.w)
 	for chunk := range slices.Chunk(data, exportChunk) {

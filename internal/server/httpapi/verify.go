@@ -2,9 +2,11 @@ package httpapi
 
 import (
 	"errors"
+	"io"
 	"iter"
 	"mime"
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/verifierd/verifierd/api"
@@ -72,11 +74,26 @@ func (a *API) submission(c *call, purpose verify.Purpose) (*submission.Submissio
 		return nil, err
 	}
 	for _, key := range c.Header[idempotencyHeader] {
-		if err := sub.SetIdempotencyKey("the Idempotency-Key header", key); err != nil {
+		if err := sub.SetIdempotencyKey("the Idempotency-Key header", unquoteKey(key)); err != nil {
 			return nil, err
 		}
 	}
 	return sub, nil
+}
+
+// structuredString matches a string of RFC 8941, which is printable ASCII in quotes, with
+// a backslash before each quote or backslash.
+var structuredString = regexp.MustCompile(`^"([ !#-\[\]-~]|\\["\\])*"$`)
+
+var unescaper = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
+
+// unquoteKey returns the key that an Idempotency-Key header holds. The IETF's draft makes
+// it a structured string, and most clients send it bare.
+func unquoteKey(header string) string {
+	if !structuredString.MatchString(header) {
+		return header
+	}
+	return unescaper.Replace(header[1 : len(header)-1])
 }
 
 // parseBody reads the body as JSON, unless its Content-Type says that it is multipart.
@@ -106,25 +123,26 @@ func (c *call) readForm(contentType string) (*submission.Form, error) {
 	if err != nil || parameters["boundary"] == "" {
 		return nil, badRequest("a multipart Content-Type needs a boundary")
 	}
-	if c.ContentLength > submission.MaxMultipartBytes {
-		return nil, submission.TooLarge("an output", api.MaxOutputBytes)
+	body, err := c.OpenBody("a multipart request", submission.MaxMultipartBytes)
+	if err != nil {
+		return nil, err
 	}
-	var held int64
-	most := int64(submission.MaxFormBytes)
-	if c.ContentLength >= 0 {
-		most = min(most, c.ContentLength)
-	}
-	form, err := submission.ReadForm(c.TimedBody(submission.MaxMultipartBytes), parameters["boundary"], func(size int64) error {
-		if size < held { // The output has grown too large to retain, and was discarded.
+	most := min(submission.MaxFormBytes, body.MaxSize)
+	form, err := submission.ReadForm(body, parameters["boundary"], func(size int64) error {
+		// The size falls when an output grows too large to retain, and is discarded. A
+		// compressed one keeps its reservation, which limits how many outputs one caller
+		// can have the server decompress at once.
+		if !body.Compressed {
 			c.Ticket.TrimBody(size)
 		}
-		held = size
 		return c.Ticket.HoldBody(size, most)
 	})
-	if err != nil {
-		return nil, access.BodyError("a multipart request", err)
+	if err == nil && body.Compressed {
+		_, err = io.Copy(io.Discard, body) // gzip's checksum comes after the closing boundary.
 	}
-	c.Ticket.TrimBody(held)
+	if err != nil {
+		return nil, body.Explain(err)
+	}
 	return form, c.Ticket.HoldWork(form.Cost())
 }
 

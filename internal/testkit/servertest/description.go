@@ -3,6 +3,7 @@ package servertest
 import (
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 const ndjson = "application/x-ndjson"
@@ -58,6 +60,9 @@ func checkExchange(request *http.Request, sent []byte, reply *Reply) error {
 		return err
 	}
 	input := d.find(request)
+	if input == nil && request.Method == http.MethodHead {
+		return nil // The description says once that every GET route answers HEAD.
+	}
 	if input == nil {
 		if reply.Status == http.StatusNotFound || reply.Status == http.StatusMethodNotAllowed {
 			return checkJSON(d.Components.Schemas["Problem"], reply.Body)
@@ -68,6 +73,9 @@ func checkExchange(request *http.Request, sent []byte, reply *Reply) error {
 		return fmt.Errorf("the %d response: %w", reply.Status, err)
 	}
 	if reply.Status/100 == 2 || reply.Status == http.StatusUnprocessableEntity {
+		if strings.HasSuffix(strings.ToLower(request.Header.Get("Content-Encoding")), "gzip") && len(sent) > 0 {
+			sent = must.Get(io.ReadAll(must.Get(gzip.NewReader(bytes.NewReader(sent)))))
+		}
 		if err := cmp.Or(checkParameters(input), checkBody(input, sent, reply)); err != nil {
 			return fmt.Errorf("the request, which the server took: %w", err)
 		}
