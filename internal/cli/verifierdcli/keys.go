@@ -36,8 +36,8 @@ func newKeysPin() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pin DEPLOYER FILE",
 		Short: "Trust a public key for a deployer",
-		Long: `Trust an Ed25519 public key for a deployer. FILE holds PEM, an OpenSSH line, a JWK,
-hex or base64, and may be - for standard input.
+		Long: `Trust an Ed25519 public key for a deployer. FILE holds PEM, DER, an OpenSSH line, a JWK,
+a JWK set of one key, hex or padded base64, and may be - for standard input.
 
 A private key is refused before anything is sent. However, about one raw 32-byte private
 key in 16 looks like a valid public key, so give --key-id with a key in hex or base64.`,

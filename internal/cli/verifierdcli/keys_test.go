@@ -70,5 +70,6 @@ func TestPrivateKeysStayOnTheMachine(t *testing.T) {
 
 	lookalike := seedThat(true)
 	id := receipt.KeyIDOf(ed25519.NewKeyFromSeed(lookalike)[32:])
-	refused(encode(lookalike), encode(lookalike), "is a private key", "keys", "pin", "acme", "--key-id", id.String())
+	padded := base64.URLEncoding.EncodeToString(lookalike)
+	refused(padded, padded, "is a private key", "keys", "pin", "acme", "--key-id", id.String())
 }

@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
@@ -25,10 +26,17 @@ var (
 	errPrivate    = errors.New("is a private key: keep it secret, and pin the public key instead")
 	errAlgorithm  = errors.New("is not an Ed25519 key")
 	errSeveral    = errors.New("holds more than one key: pin them one at a time")
-	errUnreadable = errors.New("is not an Ed25519 public key as PEM, an OpenSSH line, a JWK, or 32 bytes in hex or base64")
+	errEmptySet   = errors.New("is a JWK set that holds no key")
+	errUnreadable = errors.New("is not an Ed25519 public key as PEM, DER, an OpenSSH line, a JWK, or 32 bytes in hex or base64")
+	errUnpadded   = errors.New("is base64 without its padding, or base58, and one could be misread as the other: end base64 with its = sign, or give the key in hex")
+	errRFC4716    = errors.New("is in the SSH2 export format: convert it with `ssh-keygen -i -f FILE`")
+
+	// A certificate is not read, because pinning its key would ignore its issuer and its dates.
+	errCertificate    = errors.New("is a certificate: pin its public key, which `openssl x509 -in FILE -pubkey -noout` prints")
+	errSSHCertificate = errors.New("is an OpenSSH certificate: pin the public key that it certifies")
 )
 
-// ParseJSON reads a JSON string that holds any form, or a JWK object.
+// ParseJSON reads a JSON string that holds any form, or an object that is a JWK or a JWK set.
 func ParseJSON(value jsontext.Value) (api.PublicKey, error) {
 	text := string(value)
 	if value.Kind() != '{' && json.Unmarshal(value, &text) != nil {
@@ -37,12 +45,16 @@ func ParseJSON(value jsontext.Value) (api.PublicKey, error) {
 	return Parse(text)
 }
 
-// Parse reads PEM, an OpenSSH line, a JWK, hex or base64, and refuses a key
-// that is private, weak or of another algorithm. One bare private seed in 16
-// looks like a public key, and only CheckID catches those. An error completes a
-// sentence that starts with the key's name.
+// Parse reads PEM, DER, an OpenSSH line, a JWK, a JWK set of one key, hex or
+// padded base64. It refuses a key that is private, weak or of another algorithm.
+// One bare private seed in 16 looks like a public key, and only CheckID catches
+// those. An error completes a sentence that starts with the key's name.
 func Parse(text string) (api.PublicKey, error) {
-	parsed, err := parse(strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")))
+	// DER is tried before any trimming, since its last byte may look like white space.
+	parsed, err := parseDER([]byte(text))
+	if errors.Is(err, errUnreadable) {
+		parsed, err = parseText(strings.TrimSpace(strings.TrimPrefix(text, "\uFEFF")))
+	}
 	if err != nil {
 		return api.PublicKey{}, err
 	}
@@ -59,40 +71,67 @@ func Parse(text string) (api.PublicKey, error) {
 	return api.PublicKey(key), nil
 }
 
-func parse(text string) (any, error) {
+func parseText(text string) (any, error) {
 	switch {
 	case strings.Contains(text, "PRIVATE KEY-----"), strings.HasPrefix(text, "PuTTY-User-Key-File"):
 		return nil, errPrivate
 	case strings.HasPrefix(text, "{"):
-		return parseJWK([]byte(text))
+		return parseJWKOrSet([]byte(text))
+	case strings.Contains(text, "-----BEGIN CERTIFICATE-----"):
+		return nil, errCertificate
+	case strings.Contains(text, "BEGIN SSH2 PUBLIC KEY"):
+		return nil, errRFC4716
 	case strings.Count(text, "-----BEGIN") > 1:
 		return nil, errSeveral
 	}
-	if block, _ := pem.Decode([]byte(text)); block != nil {
+	if block, _ := pem.Decode([]byte(pemLineEnd.ReplaceAllString(text, "\n"))); block != nil {
 		return parseDER(block.Bytes)
 	}
 	if key, _, _, rest, err := ssh.ParseAuthorizedKey([]byte(text)); err == nil {
 		if _, _, _, _, err := ssh.ParseAuthorizedKey(rest); err == nil {
 			return nil, errSeveral
 		}
+		if _, ok := key.(*ssh.Certificate); ok {
+			return nil, errSSHCertificate
+		}
 		if key.Type() != ssh.KeyAlgoED25519 {
 			return nil, errAlgorithm
 		}
 		return key.(ssh.CryptoPublicKey).CryptoPublicKey(), nil
 	}
+	return parseHexOrBase64(text)
+}
+
+// pemLineEnd matches a line end, whether real or written as an escape, and the indentation
+// of the next line.
+var pemLineEnd = regexp.MustCompile(`(\n|(\\r)?\\n)[ \t]*`)
+
+func parseHexOrBase64(text string) (any, error) {
 	raw, err := hex.DecodeString(text)
+	unpadded := false
 	if err != nil {
-		raw, err = base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/", "=", "").Replace(text))
+		text = strings.NewReplacer("-", "+", "_", "/").Replace(text)
+		raw, err = base64.StdEncoding.DecodeString(text)
+	}
+	if err != nil {
+		unpadded = true
+		raw, err = base64.RawStdEncoding.DecodeString(text)
 	}
 	switch {
-	case err != nil:
+	case err != nil || len(raw) < ed25519.PublicKeySize:
 		return nil, errUnreadable
-	case len(raw) == ed25519.PublicKeySize:
-		return ed25519.PublicKey(raw), nil
 	case len(raw) == ed25519.PrivateKeySize:
 		return nil, errPrivate
 	}
-	return parseDER(raw)
+	var key any = ed25519.PublicKey(raw)
+	if len(raw) != ed25519.PublicKeySize {
+		key, err = parseDER(raw)
+	}
+	// A private key is named as one, with or without its padding.
+	if unpadded && !errors.Is(err, errPrivate) {
+		return nil, errUnpadded
+	}
+	return key, err
 }
 
 func parseDER(der []byte) (any, error) {
@@ -102,7 +141,28 @@ func parseDER(der []byte) (any, error) {
 	if _, err := x509.ParsePKCS8PrivateKey(der); err == nil {
 		return nil, errPrivate
 	}
+	if _, err := x509.ParseCertificate(der); err == nil {
+		return nil, errCertificate
+	}
 	return nil, errUnreadable
+}
+
+func parseJWKOrSet(text []byte) (any, error) {
+	var set struct {
+		Keys []jsontext.Value `json:"keys"`
+		Type string           `json:"kty"`
+	}
+	// An object with kty is a key, whatever other members it has.
+	if json.Unmarshal(text, &set) != nil || set.Keys == nil || set.Type != "" {
+		return parseJWK(text)
+	}
+	switch len(set.Keys) {
+	case 0:
+		return nil, errEmptySet
+	case 1:
+		return parseJWK(set.Keys[0])
+	}
+	return nil, errSeveral
 }
 
 func parseJWK(text []byte) (any, error) {
