@@ -63,10 +63,10 @@ paths:
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "429":
           description: >-
-            The request would be rejected, and this consumer has used up its budget for stored rejections.
-            Nothing was recorded or spent. Valid requests are still accepted.
+            The request was rejected, for the reason that `detail` names, but no verdict was stored, since this consumer
+            has used up its budget for stored rejections. Nothing was spent. Valid requests are still accepted.
           headers:
-            Retry-After: {required: true, description: The number of seconds to wait., schema: {type: integer}}
+            Retry-After: {required: true, description: The number of seconds to wait before sending anything that may be rejected., schema: {type: integer}}
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
@@ -77,7 +77,7 @@ paths:
       operationId: verifyBatch
       tags: [Verify]
       summary: Decide many requests, as if they were sent one by one
-      description: For consumers. Each line may have an `idempotency_key`; the header is refused.
+      description: For consumers. Each line may have an `idempotency_key`; the header is refused. Each line is answered as by `/verify`, so it may be a problem with the status 429.
       requestBody: {$ref: "#/components/requestBodies/Batch"}
       responses:
         "200":
@@ -185,7 +185,7 @@ paths:
               additionalProperties: false
               properties:
                 keys: {type: array, items: {$ref: "#/components/schemas/PinKey"}}
-                dry_run: {type: boolean, default: false}
+                dry_run: {type: boolean, description: "If true, nothing is changed."}
       responses:
         "200":
           description: What changed, or would have.
@@ -347,7 +347,7 @@ paths:
           content:
             application/json:
               schema:
-                allOf: [{$ref: "#/components/schemas/Token"}, {type: object, required: [token]}]
+                allOf: [{$ref: "#/components/schemas/Token"}, {type: object, required: [token], properties: {token: {type: string}}}]
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -489,7 +489,7 @@ paths:
                   items: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
             application/x-ndjson: {schema: {$ref: "#/components/schemas/Verdict"}}
-            text/csv: {schema: {type: string}}
+            text/csv: {schema: {type: string, description: It starts with a UTF-8 byte-order mark.}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -634,7 +634,7 @@ paths:
       summary: List what derives from a receipt
       description: |
         For responders. By parent or by `depends_on`, at any distance, the last seen first. An edge that never
-        verified is left out; a later revocation hides nothing. A page ends early after 16 MiB of receipts.
+        verified is left out; a later revocation hides nothing. A page can be short or empty, and still have a `next_cursor`.
       parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
       responses:
         "200":
@@ -970,7 +970,7 @@ components:
           items: {type: string, pattern: '^[0-9a-fA-F]{64}$', nullable: true}
         expect: {$ref: "#/components/schemas/Expect"}
         idempotency_key: {$ref: "#/components/schemas/Name"}
-        retain: {type: boolean, default: false, description: Keep the supplied bytes of an accepted chain. Otherwise they are never stored.}
+        retain: {type: boolean, description: "If true, keep the supplied bytes of an accepted chain. Otherwise they are never stored."}
         at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
     Expect:
       type: object
@@ -1022,7 +1022,12 @@ components:
         key_id: {$ref: "#/components/schemas/KeyID"}
     PresentedReceipt:
       description: A Receipt as it was presented. In a rejected bundle it may be any JSON value.
-      nullable: true
+      anyOf:
+        - {type: object, nullable: true, additionalProperties: true}
+        - {type: array, items: {}}
+        - {type: string}
+        - {type: number}
+        - {type: boolean}
     Payload:
       type: object
       description: At most 64 KiB in canonical form, and 32 levels deep. Only `v2-jcs` has the optional members.
@@ -1069,7 +1074,7 @@ components:
             index: {$ref: "#/components/schemas/Count"}
             prev: {$ref: "#/components/schemas/HashOrNull"}
             final: {type: boolean}
-        attributes: {type: object, nullable: true}
+        attributes: {type: object, additionalProperties: true, nullable: true}
         output_salted:
           type: boolean
           nullable: true
@@ -1126,7 +1131,7 @@ components:
             version: {$ref: "#/components/schemas/Name"}
             endpoint: {type: string, maxLength: 2048, nullable: true}
             scope: {$ref: "#/components/schemas/NameOrNull"}
-        arguments: {type: object, nullable: true}
+        arguments: {type: object, additionalProperties: true, nullable: true}
         arguments_hash: {$ref: "#/components/schemas/HashOrNull"}
         policy:
           type: object
@@ -1154,7 +1159,7 @@ components:
     Auxiliary: {type: integer, minimum: 0, description: "Present if `position` is in an auxiliary chain, and is that chain's index."}
     JoinedDeployers:
       type: array
-      description: The deployers of the sources outside the main chain, sorted. Absent if there are none.
+      description: The deployers of the sources outside the main chain, sorted. Absent if there are none. A rejection lists at most 32.
       items: {$ref: "#/components/schemas/Name"}
     Link:
       type: object
@@ -1180,7 +1185,10 @@ components:
         detail: {type: string, description: "What to fix, for people. Programs should read `reason`."}
         decided_at: {$ref: "#/components/schemas/Time"}
         consumer: {$ref: "#/components/schemas/Name"}
-        chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
+        chain:
+          type: array
+          description: One link for each receipt. In a rejection, links that are more than 16 from both ends and more than 3 from the failure are empty objects.
+          items: {$ref: "#/components/schemas/Link"}
         joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
         replayed: {type: boolean, description: "Only in a line of a batch: true if this is an earlier accept, given again."}
         first_verdict_id: {type: string, format: uuid, description: "With `nonce_replayed`, the earlier accept."}
@@ -1226,7 +1234,7 @@ components:
             receipts_sha256:
               type: string
               pattern: '^[0-9a-f]{64}$'
-              description: Present if a rejected bundle was over 256 KiB. `receipts` then holds at most the one that failed.
+              description: Present if a rejected request was too large to keep. `receipts` then holds at most the one that failed.
     Report:
       type: object
       additionalProperties: false
@@ -1397,7 +1405,7 @@ components:
         deployer: {$ref: "#/components/schemas/Name"}
         public_key:
           description: An Ed25519 public key as PEM, an OpenSSH line, a JWK or a JWK set of one key, or as its 32 bytes or its DER in hex or padded base64.
-          oneOf: [{type: string}, {type: object}]
+          oneOf: [{type: string}, {type: object, additionalProperties: true}]
         key_id: {type: string, pattern: '^[0-9a-fA-F]{16}$', description: "The id that the key's owner confirmed. If `public_key` has another, it is a 400."}
         not_before: {$ref: "#/components/schemas/TimeOrNull"}
         not_after: {$ref: "#/components/schemas/TimeOrNull"}

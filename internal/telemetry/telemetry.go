@@ -27,6 +27,7 @@ type Telemetry struct {
 	requests   *prometheus.CounterVec
 	latency    *prometheus.HistogramVec
 	verdicts   *prometheus.CounterVec
+	unstored   *prometheus.CounterVec
 	groupSize  prometheus.Histogram
 	commitTime *prometheus.HistogramVec
 }
@@ -50,6 +51,9 @@ func New(tracer trace.Tracer) *Telemetry {
 		verdicts: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "verifierd_verdicts_total", Help: "Verdicts committed, by the reason for rejection or \"accepted\".",
 		}, []string{"reason"}),
+		unstored: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "verifierd_unstored_rejections_total", Help: "Rejections that were answered with 429 and not stored, because their consumer was over its budget.",
+		}, []string{"reason"}),
 		groupSize: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "verifierd_commit_group_size", Help: "Verdicts and deposits that went to the database together.", Buckets: prometheus.ExponentialBuckets(1, 2, 11),
 		}),
@@ -63,6 +67,14 @@ func New(tracer trace.Tracer) *Telemetry {
 func (t *Telemetry) Verdict(reason api.Reason) {
 	if t != nil {
 		t.verdicts.WithLabelValues(cmp.Or(string(reason), "accepted")).Inc()
+	}
+}
+
+// UnstoredRejection counts a rejection that was not stored, because its consumer was over
+// its budget.
+func (t *Telemetry) UnstoredRejection(reason api.Reason) {
+	if t != nil {
+		t.unstored.WithLabelValues(string(reason)).Inc()
 	}
 }
 
@@ -90,14 +102,15 @@ func (t *Telemetry) Middleware(next http.Handler) http.Handler {
 		r, span := t.startRequest(r)
 		defer func() { // Deferring this records an aborted response too.
 			method, route := "other", "unmatched"
-			if pattern := chi.RouteContext(r.Context()).RoutePattern(); pattern != "" {
+			pattern := chi.RouteContext(r.Context()).RoutePattern()
+			if pattern != "" {
 				method, route = r.Method, pattern // chi matches only the standard methods, so the label is bounded.
 			}
 			t.requests.WithLabelValues(method, route, strconv.Itoa(answer.status)).Inc()
 			if answer.status != http.StatusServiceUnavailable { // Quick refusals would make an overloaded replica look fast.
 				t.latency.WithLabelValues(method, route).Observe(time.Since(start).Seconds())
 			}
-			endRequest(span, method, route, answer.status)
+			endRequest(span, r, pattern, answer.status)
 		}()
 		next.ServeHTTP(answer, r)
 	})

@@ -4,19 +4,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/url"
 	"os"
 	"strings"
 	"time"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/sdk/resource"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
 )
@@ -39,9 +36,10 @@ func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.
 	}
 	report := func(err error) { log.Warn("tracing failed", "error", err) }
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
-	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "verifierd")), resource.WithFromEnv())
+	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithAttributes(semconv.ServiceName("verifierd")), resource.WithFromEnv())
 	if err != nil {
-		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		// The resource has every attribute that could be read.
+		log.Warn("ignoring the malformed part of OTEL_RESOURCE_ATTRIBUTES", "error", err)
 	}
 	exporter, err := otlptracehttp.New(ctx)
 	if err != nil {
@@ -77,27 +75,4 @@ func (t *Telemetry) Span(ctx context.Context, name string) trace.Span {
 	}
 	_, span := t.tracer.Start(ctx, name)
 	return span
-}
-
-func (t *Telemetry) startRequest(r *http.Request) (*http.Request, trace.Span) {
-	if t.tracer == nil {
-		return r, noSpan
-	}
-	// Only traceparent is read, because tracestate is free text from the caller.
-	ctx := propagation.TraceContext{}.Extract(r.Context(), propagation.MapCarrier{"traceparent": r.Header.Get("Traceparent")})
-	ctx, span := t.tracer.Start(ctx, "request", trace.WithSpanKind(trace.SpanKindServer))
-	return r.WithContext(ctx), span
-}
-
-func endRequest(span trace.Span, method, route string, status int) {
-	if !span.IsRecording() {
-		return
-	}
-	span.SetName(method + " " + route)
-	span.SetAttributes(
-		attribute.String("http.request.method", method), attribute.String("http.route", route), attribute.Int("http.response.status_code", status))
-	if status >= http.StatusInternalServerError {
-		span.SetStatus(codes.Error, "")
-	}
-	span.End()
 }

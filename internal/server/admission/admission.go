@@ -25,6 +25,9 @@ type Limits struct {
 	// BodyBytes is the memory for request bodies as they arrive. WorkBytes is the working
 	// memory, for everything that is built from those bodies.
 	BodyBytes, WorkBytes int64
+	// EvidenceBytes is the stored evidence that large reads may hold in memory at once. It is
+	// separate so that a slow reader never holds the memory that verdicts need.
+	EvidenceBytes int64
 	// Wait limits each wait for memory or for a read slot. A request never waits for an
 	// in-flight slot.
 	Wait time.Duration
@@ -35,12 +38,13 @@ type Limits struct {
 // DefaultLimits keep a replica under 1 GiB, and let the largest batch fit in one caller's
 // share.
 var DefaultLimits = Limits{
-	Requests:    1024,
-	Reads:       16,
-	BodyBytes:   192 << 20,
-	WorkBytes:   384 << 20,
-	Wait:        5 * time.Second,
-	ReadTimeout: 10 * time.Second,
+	Requests:      1024,
+	Reads:         16,
+	BodyBytes:     192 << 20,
+	WorkBytes:     384 << 20,
+	EvidenceBytes: 128 << 20,
+	Wait:          5 * time.Second,
+	ReadTimeout:   10 * time.Second,
 }
 
 const (
@@ -75,13 +79,14 @@ const (
 type Gate struct {
 	Limits
 
-	requests, admins, reads, bodies, work *budget
-	shed                                  atomic.Int64
+	requests, admins, reads, bodies, work, evidence *budget
+	shed                                            atomic.Int64
 }
 
 // New returns a gate with these limits, or with the default ones if they are zero.
 func New(limits Limits) *Gate {
 	limits = cmp.Or(limits, DefaultLimits)
+	limits.EvidenceBytes = cmp.Or(limits.EvidenceBytes, DefaultLimits.EvidenceBytes)
 	return &Gate{
 		Limits:   limits,
 		requests: newBudget(limits.Requests, 0),
@@ -89,6 +94,7 @@ func New(limits Limits) *Gate {
 		reads:    newBudget(limits.Reads, limits.Requests),
 		bodies:   newBudget(limits.BodyBytes, backlog*limits.BodyBytes),
 		work:     newBudget(limits.WorkBytes, backlog*limits.WorkBytes),
+		evidence: newBudget(limits.EvidenceBytes, backlog*limits.EvidenceBytes),
 	}
 }
 
@@ -108,6 +114,20 @@ func (g *Gate) Usage() Usage {
 		WorkBytes: g.work.inUse(),
 		Shed:      g.shed.Load(),
 	}
+}
+
+// HoldEvidence reserves memory for a read of this many bytes of stored evidence, or returns
+// ErrShed. An amount above one caller's share is reduced to that share. The caller must
+// call release exactly once.
+func (g *Gate) HoldEvidence(ctx context.Context, caller string, bytes int64) (release func(), err error) {
+	bytes = min(max(bytes, 1), g.evidence.capacity/2)
+	// The largest reads of one caller run one at a time, and each takes about a second, so
+	// they wait longer than other requests.
+	if !g.evidence.take(ctx, caller, claim{step: bytes, rest: bytes}, 3*g.Wait) {
+		g.shed.Add(1)
+		return nil, ErrShed
+	}
+	return func() { g.evidence.give(caller, bytes) }, nil
 }
 
 // A Ticket records the resources that one request holds. It is for use by that request's

@@ -16,7 +16,7 @@ func (a *API) fail(w http.ResponseWriter, r *http.Request, err error) {
 	switch answer.Status {
 	case http.StatusUnauthorized:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-	case http.StatusServiceUnavailable:
+	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		w.Header().Set("Retry-After", "1")
 	}
 	send(w, answer.Status, "application/problem+json", encodeProblem(answer))

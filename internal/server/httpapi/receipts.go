@@ -45,7 +45,7 @@ func (a *API) getHistory(c *call, id receipt.Hash) error {
 		return err
 	}
 	history, err := a.Investigator.History(c.Context(), c.Caller, id, limit)
-	return c.reply(http.StatusOK, history, err)
+	return c.stream(history, err)
 }
 
 func (a *API) listDescendants(c *call, id receipt.Hash) error {
@@ -54,7 +54,7 @@ func (a *API) listDescendants(c *call, id receipt.Hash) error {
 		return err
 	}
 	page, err := a.Investigator.Descendants(c.Context(), c.Caller, id, paging)
-	return c.reply(http.StatusOK, page, err)
+	return c.stream(page, err)
 }
 
 func (a *API) getReplay(c *call, id receipt.Hash) error {
@@ -64,7 +64,7 @@ func (a *API) getReplay(c *call, id receipt.Hash) error {
 		return a.headReplay(c, id)
 	}
 	replay, err := a.Investigator.Replay(c.Context(), c.Caller, id)
-	return c.reply(http.StatusOK, replay, err)
+	return c.stream(replay, err)
 }
 
 // headReplay says only whether content is retained. It reads none of it and does not give
@@ -107,5 +107,5 @@ func (a *API) compareTraces(c *call, id receipt.Hash) error {
 		}
 	}
 	comparison, err := a.Investigator.Compare(c.Context(), c.Caller, id, other, request.SaltedOutputs)
-	return c.reply(http.StatusOK, comparison, err)
+	return c.stream(comparison, err)
 }

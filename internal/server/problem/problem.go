@@ -27,6 +27,7 @@ var statuses = map[errkind.Kind]int{
 	errkind.Conflict:        http.StatusConflict,
 	errkind.TooLarge:        http.StatusRequestEntityTooLarge,
 	errkind.Unprocessable:   http.StatusUnprocessableEntity,
+	errkind.OverBudget:      http.StatusTooManyRequests,
 	errkind.Unavailable:     http.StatusServiceUnavailable,
 }
 
