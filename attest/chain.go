@@ -21,20 +21,23 @@ import (
 type Chain struct {
 	leaf   *receipt.Receipt
 	parent *Chain
+	// jump is an ancestor, often a distant one, or nil for a root. See prefix.
+	jump *Chain
 
 	// outputSalt is set only by signing, and is never serialised.
 	outputSalt *receipt.Salt
+	// text is set only on a root that was parsed.
+	text *bundleText
 
-	// auxiliary lists the joined chains in the order that a verifier needs. Other Chains
-	// share the slice, so it must not be written to.
-	auxiliary     []*Chain
-	auxiliarySize int       // the number of receipts in auxiliary
-	expires       time.Time // the earliest expiry in the bundle
+	// These fields sum up the chain, leaf included, so that extending it needs no walk
+	// through its ancestors.
+	auxiliary *auxiliaryList
+	expires   time.Time // the earliest expiry in the bundle
+	ancestry  receipt.Ancestry
+	turns     openTurns
 
 	// signedBy caches which of this process's keys signed the leaf, once that is known.
 	signedBy atomic.Pointer[key]
-	// ancestry caches the Merkle state. See takeAncestry.
-	ancestry atomic.Pointer[receipt.Ancestry]
 }
 
 // ParseChain reads a bundle from JSON, and returns its chain as [Resume] does.
@@ -43,7 +46,7 @@ func ParseChain(bundle []byte) (*Chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Resume(b)
+	return resume(b, &bundleText{size: len(bundle)})
 }
 
 // Resume returns the chain in a bundle that was made elsewhere, so that it can be
@@ -57,14 +60,17 @@ func Resume(bundle *receipt.Bundle) (*Chain, error) {
 	if err := bundle.Err(); err != nil {
 		return nil, err
 	}
-	main := new(Chain)
+	return resume(bundle, nil)
+}
+
+func resume(bundle *receipt.Bundle, text *bundleText) (*Chain, error) {
+	main := &Chain{text: text}
 	for i, receipts := range bundle.AuxiliaryChains {
-		auxiliary, err := link(receipts, new(Chain))
+		auxiliary, err := link(receipts, &Chain{text: text})
 		if err != nil {
 			return nil, fmt.Errorf("auxiliary chain %d, %w", i, err)
 		}
-		main.auxiliary = append(main.auxiliary, auxiliary)
-		main.auxiliarySize += auxiliary.Len()
+		main.auxiliary = main.auxiliary.followedBy(auxiliary)
 		main.expireBy(auxiliary.expires)
 	}
 	return link(bundle.Chain, main)
@@ -76,12 +82,10 @@ func link(receipts receipt.Chain, next *Chain) (*Chain, error) {
 	if len(receipts) == 0 {
 		return nil, errors.New("the chain is empty")
 	}
-	var ancestry receipt.Ancestry
 	for position, r := range receipts {
-		if err := checkLink(next.parent.Leaf(), r, &ancestry); err != nil {
+		if err := checkLink(next.parent.Leaf(), r, &next.ancestry); err != nil {
 			return nil, fmt.Errorf("receipt %d: %w", position, err)
 		}
-		ancestry.Add(r.ID)
 		next.seal(r)
 		next = next.child()
 	}
@@ -93,12 +97,37 @@ func (c *Chain) child() *Chain {
 	if c == nil {
 		return new(Chain)
 	}
-	return &Chain{parent: c, auxiliary: c.auxiliary, auxiliarySize: c.auxiliarySize, expires: c.expires}
+	next := &Chain{parent: c, jump: c, auxiliary: c.auxiliary, expires: c.expires, ancestry: c.ancestry, turns: c.turns}
+	if c.jump != nil && c.Len()-c.jump.Len() == c.jump.Len()-c.jump.jump.Len() {
+		next.jump = c.jump.jump
+	}
+	return next
 }
 
 func (c *Chain) seal(leaf *receipt.Receipt) {
 	c.leaf = leaf
 	c.expireBy(leaf.ExpiresAt)
+	c.ancestry = c.ancestry.With(leaf.ID)
+	c.turns = c.turns.after(leaf)
+}
+
+// prefix returns the chain of the first length receipts of c, or c if it is shorter.
+// It takes O(log n) steps, because child merges each two jumps of equal length into
+// one, as in Myers's applicative random-access stack.
+func (c *Chain) prefix(length int) *Chain {
+	for c.Len() > length {
+		if c.jump.Len() >= length {
+			c = c.jump
+		} else {
+			c = c.parent
+		}
+	}
+	return c
+}
+
+// contains reports whether c is other, or descends from it.
+func (c *Chain) contains(other *Chain) bool {
+	return c.Len() >= other.Len() && c.prefix(other.Len()).leaf.ID == other.leaf.ID
 }
 
 func (c *Chain) expireBy(t time.Time) {
@@ -127,7 +156,7 @@ func (c *Chain) Len() int {
 // slices, but not the receipts in them.
 func (c *Chain) Bundle() *receipt.Bundle {
 	bundle := &receipt.Bundle{Chain: c.receipts()}
-	for _, auxiliary := range c.auxiliary {
+	for _, auxiliary := range c.auxiliary.chainsNotIn(nil) {
 		bundle.AuxiliaryChains = append(bundle.AuxiliaryChains, auxiliary.receipts())
 	}
 	return bundle
@@ -151,7 +180,10 @@ func (c *Chain) UnmarshalJSON(bundle []byte) error {
 	if err != nil {
 		return err
 	}
-	*c = Chain{leaf: parsed.leaf, parent: parsed.parent, auxiliary: parsed.auxiliary, auxiliarySize: parsed.auxiliarySize, expires: parsed.expires}
+	*c = Chain{
+		leaf: parsed.leaf, parent: parsed.parent, jump: parsed.jump, text: parsed.text,
+		auxiliary: parsed.auxiliary, expires: parsed.expires, ancestry: parsed.ancestry, turns: parsed.turns,
+	}
 	return nil
 }
 
@@ -171,14 +203,17 @@ func (c *Chain) backward() iter.Seq[*receipt.Receipt] {
 	}
 }
 
-// known yields the receipts that the leaf of c may refer to.
+// known yields the receipts that the leaf of c may refer to, its parent first.
 func (c *Chain) known() iter.Seq[*receipt.Receipt] {
 	return func(yield func(*receipt.Receipt) bool) {
-		for _, chain := range append([]*Chain{c.parent}, c.auxiliary...) {
+		for chain, rest := c.parent, c.auxiliary; ; chain, rest = rest.last, rest.before {
 			for r := range chain.backward() {
 				if !yield(r) {
 					return
 				}
+			}
+			if rest == nil {
+				return
 			}
 		}
 	}
@@ -186,34 +221,8 @@ func (c *Chain) known() iter.Seq[*receipt.Receipt] {
 
 // childProof returns the proof that a child of c must carry, without co-signers.
 func (c *Chain) childProof(design receipt.Design, version receipt.Version) receipt.Proof {
-	if c != nil && design == receipt.Merkle {
-		ancestry := c.takeAncestry()
-		defer c.ancestry.Store(ancestry)
-		return ancestry.Proof(design, version)
+	if c == nil {
+		return new(receipt.Ancestry).Proof(design, version)
 	}
-	var parentOnly receipt.Ancestry
-	if c != nil {
-		parentOnly.Add(c.leaf.ID)
-	}
-	return parentOnly.Proof(design, version)
-}
-
-// takeAncestry returns the Merkle state of c, which the caller then owns. It takes
-// the cached state from c or its parent, so the state is handed down a growing chain
-// and is rebuilt only where the chain forks.
-func (c *Chain) takeAncestry() *receipt.Ancestry {
-	if ancestry := c.ancestry.Swap(nil); ancestry != nil {
-		return ancestry
-	}
-	if c.parent != nil {
-		if ancestry := c.parent.ancestry.Swap(nil); ancestry != nil {
-			ancestry.Add(c.leaf.ID)
-			return ancestry
-		}
-	}
-	ancestry := new(receipt.Ancestry)
-	for _, r := range c.receipts() {
-		ancestry.Add(r.ID)
-	}
-	return ancestry
+	return c.ancestry.Proof(design, version)
 }

@@ -19,10 +19,14 @@
 //
 // # Delegating to another deployer
 //
-// A child under another deployer's receipt needs that deployer's co-signature,
-// which a [CoSigner] supplies. Within one process the parent's Signer is a
-// CoSigner. Between processes the parent issues one of its [Grants], and the child
-// redeems it through a [Partner].
+// A child under another deployer's receipt needs that deployer's consent. The parent
+// gives it in advance with [Signer.Delegate], and sends the [Delegation] with the
+// task. The child turns it into its own input with [Signer.Seal] or
+// [Signer.BeginDelegatedTurn], and the parent joins the result as an [Answer].
+//
+// A parent can instead co-sign a child's finished receipt, as a [CoSigner]. Within
+// one process the parent's Signer is a CoSigner. Between processes the parent issues
+// one of its [Grants], and the child redeems it through a [Partner].
 //
 // # Recording an agent's steps
 //

@@ -14,62 +14,95 @@ func (c *Chain) join(branches []*Chain) (*Chain, error) {
 		return nil, errors.New("a parent or joined chain is empty")
 	}
 	next := c.child()
-	if len(branches) > 0 {
-		next.merge(branches)
+	for _, branch := range branches {
+		if next.isTooLarge() {
+			break
+		}
+		next.merge(branch)
 	}
-	if c.Len()+1+next.auxiliarySize > receipt.MaxReceipts {
+	if next.isTooLarge() {
 		return nil, receipt.ErrTooManyReceipts
 	}
 	return next, nil
 }
 
-// merge adds the branches to the auxiliary chains of c, each after the chains that
-// it depends on. It skips a branch that is already part of the main chain.
-func (c *Chain) merge(branches []*Chain) {
-	list := auxiliaryList{holds: map[receipt.Hash]bool{}}
-	list.add(c.auxiliary...)
-	for _, branch := range branches {
-		if !c.parent.contains(branch) {
-			list.add(branch.auxiliary...)
-			list.add(branch)
-			c.expireBy(branch.expires)
+// isTooLarge reports whether the bundle of c has no room for the leaf that it lacks.
+func (c *Chain) isTooLarge() bool {
+	return c.parent.Len()+c.auxiliary.receipts() >= receipt.MaxReceipts
+}
+
+// merge adds the branch to the auxiliary chains of c, after the chains that it
+// depends on. It skips a branch that the bundle already holds.
+func (c *Chain) merge(branch *Chain) {
+	if c.parent.contains(branch) || c.auxiliary.holds(branch) {
+		return
+	}
+	for _, dependency := range branch.auxiliary.chainsNotIn(c.auxiliary) {
+		if !c.auxiliary.holds(dependency) {
+			c.auxiliary = c.auxiliary.with(dependency)
 		}
 	}
-	c.auxiliary = list.chains
-	c.auxiliarySize = 0
-	for _, auxiliary := range list.chains {
-		c.auxiliarySize += auxiliary.Len()
-	}
+	c.auxiliary = c.auxiliary.with(branch)
+	c.expireBy(branch.expires)
 }
 
-// contains reports whether c is prefix, or descends from it.
-func (c *Chain) contains(prefix *Chain) bool {
-	for c.Len() > prefix.Len() {
-		c = c.parent
-	}
-	return c != nil && c.leaf.ID == prefix.leaf.ID
-}
-
-// An auxiliaryList builds a bundle's auxiliary chains, leaving out those whose
-// receipts it already holds.
+// An auxiliaryList is an immutable list of a bundle's auxiliary chains, in the order
+// that a verifier needs. It is linked from the end, so a longer list shares a shorter
+// one. Nil is the empty list.
 type auxiliaryList struct {
-	chains []*Chain
-	holds  map[receipt.Hash]bool
+	before *auxiliaryList
+	last   *Chain
+	total  int // the number of receipts in the whole list
+
+	// These are copied from last, so that holds reads little memory.
+	lastLen int
+	lastID  receipt.Hash
 }
 
-func (l *auxiliaryList) add(chains ...*Chain) {
-	for _, chain := range chains {
-		if l.holds[chain.leaf.ID] {
+func (l *auxiliaryList) receipts() int {
+	if l == nil {
+		return 0
+	}
+	return l.total
+}
+
+func (l *auxiliaryList) followedBy(chain *Chain) *auxiliaryList {
+	return &auxiliaryList{before: l, last: chain, total: l.receipts() + chain.Len(), lastLen: chain.Len(), lastID: chain.leaf.ID}
+}
+
+// with is like followedBy, but drops what the chain makes redundant. Only a prefix of
+// it at the end of the list can be dropped, because the chains after an earlier one
+// may depend on it.
+func (l *auxiliaryList) with(chain *Chain) *auxiliaryList {
+	for l != nil && chain.contains(l.last) {
+		l = l.before
+	}
+	return l.followedBy(chain)
+}
+
+// holds reports whether the chain is in the list, or is a prefix of one that is.
+func (l *auxiliaryList) holds(chain *Chain) bool {
+	length, id := chain.Len(), chain.leaf.ID
+	for ; l != nil; l = l.before {
+		if l.lastID == id || l.lastLen > length && l.last.contains(chain) {
+			return true
+		}
+	}
+	return false
+}
+
+// chainsNotIn returns the chains of l in order, without the start of the list whose
+// memory it shares with other.
+func (l *auxiliaryList) chainsNotIn(other *auxiliaryList) []*Chain {
+	var chains []*Chain
+	for l != nil && l != other {
+		if other.receipts() > l.total {
+			other = other.before
 			continue
 		}
-		// A chain makes its own prefix redundant. Only a prefix at the end of the list can
-		// be dropped, because the chains after an earlier one may depend on it.
-		for len(l.chains) > 0 && chain.contains(l.chains[len(l.chains)-1]) {
-			l.chains = l.chains[:len(l.chains)-1]
-		}
-		l.chains = append(l.chains, chain)
-		for r := range chain.backward() {
-			l.holds[r.ID] = true
-		}
+		chains = append(chains, l.last)
+		l = l.before
 	}
+	slices.Reverse(chains)
+	return chains
 }

@@ -44,9 +44,12 @@ func instancesOf(chains []*Chain) (instances []string) {
 // checkLifecycle applies the verifier's lifecycle rules, with the default clock
 // leeway, to the draft that is to become the leaf of c.
 func (c *Chain) checkLifecycle(draft *receipt.Draft) error {
-	var instances map[string]bool // Built on first use, since only a composite needs it.
+	var instances map[string]bool // Built on first use, since few composites need it.
 	earlier := lineage.Earlier{
 		HasInstance: func(id string) bool {
+			if c.isSource(id, draft.DependsOn) {
+				return true
+			}
 			if instances == nil {
 				instances = c.knownInstances()
 			}
@@ -55,6 +58,21 @@ func (c *Chain) checkLifecycle(draft *receipt.Draft) error {
 		HasSystem: c.knowsSystem,
 	}
 	return lineage.CheckLifecycle(&draft.Payload, c.parent.Leaf(), earlier, lineage.DefaultLeeway)
+}
+
+// isSource reports whether the instance is that of the parent of c, or of one of the
+// chains that c has just joined. Those are a composite's default constituents, and
+// finding them needs no walk through the ancestors.
+func (c *Chain) isSource(instance string, joined []receipt.Hash) bool {
+	if c.parent != nil && c.parent.leaf.InstanceID == instance {
+		return true
+	}
+	for l, n := c.auxiliary, 0; l != nil && n < len(joined); l, n = l.before, n+1 {
+		if l.last.leaf.InstanceID == instance {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *Chain) knownInstances() map[string]bool {

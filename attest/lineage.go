@@ -13,22 +13,101 @@ import (
 )
 
 // turnState is an open turn: the state that the verifier's rules need, and the
-// input from which later steps take their defaults.
+// input from which later steps take their defaults. It is immutable, so the branches
+// of a chain can share it.
 type turnState struct {
-	lineage.Turn
-	input *receipt.Receipt
+	input    *receipt.Receipt
+	progress lineage.Progress
+	calls    persistentMap[string, lineage.Call] // by call_id
 }
 
-func newTurnState(input *receipt.Receipt) *turnState {
-	turn := &turnState{input: input}
-	turn.Record(&input.Payload)
-	return turn
+// after returns the turn as it is after a step, which it does not check.
+func (t turnState) after(step *receipt.Receipt) *turnState {
+	callID := step.Event.CallID
+	progress, call := t.progress.After(&step.Payload, t.calls.get(callID))
+	t.progress = progress
+	if call.IsMade {
+		t.calls = t.calls.with(callID, call)
+	}
+	return &t
+}
+
+// openTurns indexes the turns that are open at one receipt of a chain. It is
+// immutable, and the zero value has none.
+type openTurns struct {
+	byInstance persistentMap[agentName, *turnState]
+	// bySystem lists each system's turns, the one with the latest step first. The empty
+	// name stands for all of a deployer's systems.
+	bySystem persistentMap[agentName, *turnList]
+}
+
+// agentName is the name of a system or an instance, with its deployer.
+type agentName struct{ deployer, name string }
+
+// A turnList lists turns by their inputs. It may repeat a turn, or hold a closed one.
+type turnList struct {
+	input *receipt.Receipt
+	rest  *turnList
+}
+
+// after returns the turns that are open after r.
+func (o openTurns) after(r *receipt.Receipt) openTurns {
+	if r.Event == nil {
+		return o
+	}
+	turn := o.ofInstance(r.Deployer, r.InstanceID)
+	switch {
+	case r.Event.Type == receipt.EventInput:
+		turn = turnState{input: r}.after(r)
+	case turn == nil:
+		return o // The step is outside any turn, so a verifier will reject the chain.
+	case r.Event.Type == receipt.EventOutput:
+		turn = nil
+	default:
+		turn = turn.after(r)
+	}
+	o.byInstance = o.byInstance.with(agentName{r.Deployer, r.InstanceID}, turn)
+
+	for _, system := range []agentName{{r.Deployer, r.SystemID}, {r.Deployer, ""}} {
+		before := o.bySystem.get(system)
+		list := o.skipClosed(before)
+		if turn != nil && (list == nil || list.input != turn.input) {
+			list = &turnList{input: turn.input, rest: list}
+		}
+		if list != before {
+			o.bySystem = o.bySystem.with(system, list)
+		}
+	}
+	return o
+}
+
+// skipClosed returns the list from its first open turn on.
+func (o openTurns) skipClosed(list *turnList) *turnList {
+	for ; list != nil; list = list.rest {
+		if turn := o.ofInstance(list.input.Deployer, list.input.InstanceID); turn != nil && turn.input == list.input {
+			break
+		}
+	}
+	return list
+}
+
+// ofInstance returns the instance's open turn, or nil.
+func (o openTurns) ofInstance(deployer, instance string) *turnState {
+	return o.byInstance.get(agentName{deployer, instance})
+}
+
+// innermost returns the system's open turn that has the latest step, or nil.
+func (o openTurns) innermost(deployer, system string) *turnState {
+	list := o.skipClosed(o.bySystem.get(agentName{deployer, system}))
+	if list == nil {
+		return nil
+	}
+	return o.ofInstance(deployer, list.input.InstanceID)
 }
 
 // findTurn returns the open turn that the statement's event belongs to, or nil if
 // there is none. That is the turn of the statement's instance or, if it names no
-// instance, the innermost open turn of its system. It walks back through the parent
-// chain to the turn's input, so it takes time in proportion to that distance.
+// instance, the innermost open turn of its system.
 func (st *Statement) findTurn(deployer string) *turnState {
 	if st.Event == nil || st.Parent.Leaf() == nil {
 		return nil
@@ -36,38 +115,13 @@ func (st *Statement) findTurn(deployer string) *turnState {
 	if st.Lifecycle.Event == receipt.LifecycleReload {
 		st.Instance = cmp.Or(st.Instance, st.Parent.leaf.InstanceID)
 	}
-	instance := st.Instance
-	if instance == "" && st.Event.Type == receipt.EventInput {
+	switch {
+	case st.Instance != "":
+		return st.Parent.turns.ofInstance(deployer, st.Instance)
+	case st.Event.Type == receipt.EventInput:
 		return nil
 	}
-	var steps []*receipt.Receipt
-	closed := map[string]bool{}
-	for r := range st.Parent.backward() {
-		if r.Event == nil || r.Deployer != deployer {
-			continue
-		}
-		if r.Event.Type == receipt.EventOutput {
-			closed[r.InstanceID] = true
-		}
-		if instance == "" && !closed[r.InstanceID] && (st.System == "" || st.System == r.SystemID) {
-			instance = r.InstanceID
-		}
-		switch {
-		case r.InstanceID != instance:
-			continue
-		case closed[instance]:
-			return nil
-		case r.Event.Type != receipt.EventInput:
-			steps = append(steps, r)
-		default:
-			turn := newTurnState(r)
-			for _, step := range slices.Backward(steps) {
-				turn.Record(&step.Payload)
-			}
-			return turn
-		}
-	}
-	return nil
+	return st.Parent.turns.innermost(deployer, st.System)
 }
 
 // continueTurn fills in the statement's defaults from the turn, and returns an error
@@ -88,7 +142,7 @@ func (st *Statement) continueTurn(turn *turnState) error {
 		return errors.New("each step of a turn must have the instance of its input")
 	}
 	st.Event = turn.withDefaults(*st.Event, st.now())
-	return turn.Check(st.Event, st.Context.RequestID)
+	return turn.progress.Check(st.Event, st.Context.RequestID, turn.calls.get(st.Event.CallID))
 }
 
 // withDefaults returns a copy of the event with the members that the caller may
@@ -100,12 +154,12 @@ func (t *turnState) withDefaults(event receipt.Event, now time.Time) *receipt.Ev
 			event.CallID = rand.Text()
 		}
 	case receipt.EventToolResult:
-		if calledAt, ok := t.CalledAt(event.CallID); ok && event.LatencyMS == nil {
-			event.LatencyMS = new(max(0, float64(now.Sub(calledAt).Microseconds())/1000))
+		if call := t.calls.get(event.CallID); call.IsMade && event.LatencyMS == nil {
+			event.LatencyMS = new(max(0, float64(now.Sub(call.MadeAt).Microseconds())/1000))
 		}
 	case receipt.EventOutput:
 		if event.ToolCalls == nil {
-			event.ToolCalls = new(t.Calls())
+			event.ToolCalls = new(t.progress.Calls())
 		}
 	}
 	return &event

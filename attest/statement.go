@@ -36,9 +36,12 @@ type Statement struct {
 
 	// Parent is the chain to extend, or nil for a root.
 	Parent *Chain
-	// Joins are further chains whose outputs this one used: parallel branches,
-	// or a partner's answer. They go into depends_on and the auxiliary chains.
+	// Joins are further chains whose outputs this one used, such as parallel branches.
+	// They go into depends_on and the auxiliary chains.
 	Joins []*Chain
+	// Answers are joined in the same way, once each has been checked against the
+	// delegation that asked for it.
+	Answers []Answer
 	// CoSigners co-sign the edge to Parent. They must include the parent's deployer if
 	// that is another deployer, and may include third parties.
 	CoSigners []CoSigner
@@ -71,6 +74,9 @@ type Statement struct {
 	// Segment makes the receipt a piece of a stream.
 	Segment *Segment
 
+	// Approve, if set, can refuse the receipt once its defaults are filled in.
+	Approve ApproveFunc
+
 	// The remaining fields are copied into the payload unchanged.
 
 	Context        receipt.Context
@@ -80,6 +86,18 @@ type Statement struct {
 	Certifications []string
 	IncidentCount  int64
 	PrevTurnHash   *receipt.Hash
+}
+
+// An ApproveFunc sees a payload before any key or co-signer is used for it, and must
+// not change it. If it returns an error, nothing is signed, and the caller gets that
+// error. The payload's output hash and chain proof may not be final yet.
+type ApproveFunc func(*receipt.Payload) error
+
+func (approve ApproveFunc) check(p *receipt.Payload) error {
+	if approve == nil {
+		return nil
+	}
+	return approve(p)
 }
 
 // inherit fills in what the statement leaves out from the receipt that it continues.
@@ -102,14 +120,32 @@ func (st *Statement) inherit(from *receipt.Receipt) {
 // gives none.
 func (st *Statement) now() time.Time {
 	if st.CreatedAt.IsZero() {
-		// Microseconds are the most that many readers' time types hold.
-		st.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
+		st.CreatedAt = receiptTime(time.Now())
 	}
 	return st.CreatedAt
 }
 
+// receiptTime returns t in UTC and in whole microseconds, which are the most that many
+// readers' time types hold.
+func receiptTime(t time.Time) time.Time { return t.UTC().Truncate(time.Microsecond) }
+
+// digestOf returns the plain SHA-256 of content that is given as bytes or as that hash.
+func digestOf(output []byte, hash *receipt.Hash) (receipt.Hash, error) {
+	switch {
+	case hash == nil:
+		return receipt.Sum(output), nil
+	case output == nil:
+		return *hash, nil
+	}
+	return receipt.Hash{}, errors.New("give the output or its hash, not both")
+}
+
 // payload returns the receipt's payload, without its chain proof.
 func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
+	digest, err := digestOf(st.Output, st.OutputHash)
+	if err != nil {
+		return nil, err
+	}
 	st.completeLifecycle()
 	p := &receipt.Payload{
 		SchemaVersion:  cmp.Or(st.Version, receipt.V2JCS),
@@ -118,6 +154,7 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 		InstanceID:     st.Instance,
 		CreatedAt:      st.now(),
 		ExpiresAt:      st.now().Add(cmp.Or(st.Lifetime, DefaultLifetime)),
+		OutputHash:     digest,
 		BindingScope:   cmp.Or(st.Scope, st.defaultScope()),
 		Lifecycle:      st.Lifecycle,
 		MaxChildren:    st.MaxChildren,
@@ -134,14 +171,6 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 	if p.InstanceID == "" {
 		p.InstanceID = rand.Text()
 	}
-	switch {
-	case st.OutputHash == nil:
-		p.OutputHash = receipt.Sum(st.Output)
-	case st.Output == nil:
-		p.OutputHash = *st.OutputHash
-	default:
-		return nil, errors.New("give the output or its hash, not both")
-	}
 	if st.Parent != nil {
 		p.ParentID = &st.Parent.leaf.InstanceID
 		p.AncestryDepth = st.Parent.Len()
@@ -150,6 +179,9 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 		if !slices.Contains(p.DependsOn, joined.leaf.ID) {
 			p.DependsOn = append(p.DependsOn, joined.leaf.ID)
 		}
+	}
+	if err := st.Approve.check(p); err != nil {
+		return nil, err
 	}
 	return p, nil
 }
@@ -167,11 +199,18 @@ func (st *Statement) defaultScope() receipt.Scope {
 // checkNextLeaf returns an error if no verifier could accept draft as the leaf of c,
 // which has no leaf yet.
 func (c *Chain) checkNextLeaf(draft *receipt.Draft) error {
-	if !c.expires.IsZero() && !draft.CreatedAt.Before(c.expires) {
-		return fmt.Errorf("a receipt that this one builds on expired at %s", c.expires.Format(time.RFC3339))
+	if err := c.checkUnexpired(draft.CreatedAt); err != nil {
+		return err
 	}
 	if c.parent != nil && c.parent.leaf.MaxChildren != nil && *c.parent.leaf.MaxChildren == 0 {
 		return errors.New("the parent allows no children: its max_children is 0")
 	}
 	return c.checkLifecycle(draft)
+}
+
+func (c *Chain) checkUnexpired(now time.Time) error {
+	if !c.expires.IsZero() && !now.Before(c.expires) {
+		return fmt.Errorf("a receipt that this one builds on expired at %s", c.expires.Format(time.RFC3339))
+	}
+	return nil
 }

@@ -32,7 +32,12 @@ func (s *Signer) BeginTurn(ctx context.Context, input Statement) (*Turn, error) 
 	if err != nil {
 		return nil, err
 	}
-	return &Turn{signer: s, head: head, state: newTurnState(head.leaf)}, nil
+	return s.turnOf(head), nil
+}
+
+// turnOf returns the turn that the chain's leaf, which is an input, opens.
+func (s *Signer) turnOf(input *Chain) *Turn {
+	return &Turn{signer: s, head: input, state: input.turns.ofInstance(s.deployer, input.leaf.InstanceID)}
 }
 
 // setEvent replaces the statement's event, keeping only its references.
@@ -122,10 +127,7 @@ func (t *Turn) step(ctx context.Context, st Statement) (*Chain, error) {
 		return nil, err
 	}
 	t.head = chain
-	t.state.Record(&chain.leaf.Payload)
-	if st.Event.Type == receipt.EventOutput {
-		t.state = nil
-	}
+	t.state = chain.turns.ofInstance(t.signer.deployer, chain.leaf.InstanceID)
 	return chain, nil
 }
 
