@@ -99,7 +99,7 @@ func (s *Signer) coSigners(parent *Chain, given []CoSigner) ([]CoSigner, error) 
 		consent = given[i]
 		thirdParties = slices.Concat(given[:i], given[i+1:])
 	} else if deployer != s.deployer {
-		return nil, fmt.Errorf("%w: it belongs to %q, so ask that deployer for a delegation or a grant", ErrConsentRequired, deployer)
+		return nil, fmt.Errorf("%w: it belongs to %q, so ask that deployer for a grant or a delegation", ErrConsentRequired, deployer)
 	}
 	if local, ok := consent.(*Signer); ok {
 		k, err := local.keyOf(parent)
