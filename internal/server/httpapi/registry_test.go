@@ -38,7 +38,7 @@ func TestEveryFormOfAKeyIsOneKey(t *testing.T) {
 		asPEM("PUBLIC KEY", der), "\uFEFF" + strings.ReplaceAll(asPEM("PUBLIC KEY", der), "\n", "\r\n"),
 		strings.TrimSpace(string(ssh.MarshalAuthorizedKey(must.Get(ssh.NewPublicKey(public))))) + " ops at acme\r\n",
 		" " + strings.ToUpper(hex.EncodeToString(public)) + "\n", base64.StdEncoding.EncodeToString(public), base64.StdEncoding.EncodeToString(der),
-		jwk, string(JSON(jwk)),
+		jwk, string(JSON(jwk)), Object{"keys": []any{jwk}}, strings.ReplaceAll(asPEM("PUBLIC KEY", der), "\n", `\n`),
 	} {
 		if key := servertest.Decode[api.Key](s.Admin.Do("POST", "/admin/keys", Object{"deployer": "acme", "public_key": form}), 200); key.KeyID != s.acme.KeyID {
 			t.Errorf("%q is the key %s, want %s", form, key.KeyID, s.acme.KeyID)

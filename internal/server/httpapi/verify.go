@@ -123,6 +123,9 @@ func (c *call) readForm(contentType string) (*submission.Form, error) {
 	if err != nil || parameters["boundary"] == "" {
 		return nil, badRequest("a multipart Content-Type needs a boundary")
 	}
+	if c.ContentLength > submission.MaxMultipartBytes {
+		return nil, submission.TooLarge("an output", api.MaxOutputBytes)
+	}
 	body, err := c.OpenBody("a multipart request", submission.MaxMultipartBytes)
 	if err != nil {
 		return nil, err
