@@ -39,6 +39,9 @@ type Config struct {
 	Log        *slog.Logger
 	// Retention is how long evidence is kept. Zero keeps it forever.
 	Retention time.Duration
+	// RejectionBudget is how many bytes of rejections each consumer may store in an hour. Zero
+	// gives the default.
+	RejectionBudget int64
 	// Continuity configures the detection of lost commits. The zero value gives the defaults.
 	// Run sets its StateDir for the embedded database.
 	Continuity continuity.Options
