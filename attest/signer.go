@@ -78,7 +78,8 @@ func (s *Signer) KeyID() receipt.KeyID { return s.current.id }
 // [Chain.OutputSalt].
 //
 // It returns an error, and no receipt, if the statement is malformed or breaks a
-// lifecycle or turn rule. Errors that concern consent or the key match
+// lifecycle or turn rule, and [ErrWrongAnswer] if one of its Answers does not close
+// its delegated turn. Errors that concern consent or the key match
 // [ErrConsentRequired], [ErrRefused], [ErrPartnerFailed] or [ErrKeyFailed].
 func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) {
 	if err := statement.continueStream(s.deployer); err != nil {
@@ -91,6 +92,9 @@ func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) 
 // statement continues, or nil.
 func (s *Signer) sign(ctx context.Context, st *Statement, turn *turnState) (*Chain, error) {
 	if err := st.continueTurn(turn); err != nil {
+		return nil, err
+	}
+	if err := st.joinAnswers(s.deployer); err != nil {
 		return nil, err
 	}
 	chain, err := st.Parent.join(st.Joins)

@@ -43,7 +43,8 @@ func newAgent(setting, publicKeyFile string) (*sshAgent, error) {
 	}
 	parsed, err := pubkey.Parse(string(text))
 	if err != nil {
-		return nil, fmt.Errorf("ssh-agent: needs a public key's file, but %s %w", publicKeyFile, err)
+		// The parser's errors are worded for an admin who pins a key.
+		return nil, fmt.Errorf("ssh-agent: must be followed by a file with one Ed25519 public key, such as a .pub file, and %s is not one", publicKeyFile)
 	}
 	public := ed25519.PublicKey(parsed[:])
 	key, err := ssh.NewPublicKey(public)

@@ -12,7 +12,7 @@ import (
 // opens a turn, tool calls and their results follow, and an output closes it. The
 // same value then serves for the instance's next turn.
 //
-// Every method takes constant time, however long the turn is. The zero value has
+// Each step takes constant time, however long the turn is. The zero value has
 // no open turn. A Turn is not safe for concurrent use, and must not be copied
 // once it has recorded an input.
 type Turn struct {
@@ -23,23 +23,12 @@ type Turn struct {
 // Advance checks the event of a well-formed payload, and records it if it may
 // come next. After an error the turn is unchanged.
 func (t *Turn) Advance(step *receipt.Payload) error {
-	if err := t.Check(step.Event, step.Context.RequestID); err != nil {
+	event := step.Event
+	earlier := t.calls[event.CallID]
+	if err := t.progress.Check(event, step.Context.RequestID, earlier); err != nil {
 		return err
 	}
-	t.Record(step)
-	return nil
-}
-
-// Check is [Progress.Check] for this turn.
-func (t *Turn) Check(event *receipt.Event, requestID string) error {
-	return t.progress.Check(event, requestID, t.calls[event.CallID])
-}
-
-// Record moves the turn past the event of a well-formed payload without checking
-// it. The first step that is recorded must be an input.
-func (t *Turn) Record(step *receipt.Payload) {
-	event := step.Event
-	progress, call := t.progress.After(step, t.calls[event.CallID])
+	progress, call := t.progress.After(step, earlier)
 	t.progress = progress
 	if event.Type == receipt.EventInput {
 		t.calls = map[string]Call{}
@@ -47,15 +36,7 @@ func (t *Turn) Record(step *receipt.Payload) {
 	if call.IsMade {
 		t.calls[event.CallID] = call
 	}
-}
-
-// Calls is [Progress.Calls] for this turn.
-func (t *Turn) Calls() int64 { return t.progress.Calls() }
-
-// CalledAt returns when the turn made the call with this id, if it made one.
-func (t *Turn) CalledAt(callID string) (time.Time, bool) {
-	call := t.calls[callID]
-	return call.MadeAt, call.IsMade
+	return nil
 }
 
 // Progress is the state of a turn apart from its table of calls, and holds the

@@ -52,13 +52,14 @@ func TestARefusedStepLeavesTheTurnUnchanged(t *testing.T) {
 
 // A signer records the steps of a parent chain that nobody has checked.
 func TestUncheckedRepeatsCannotHideAMissingResult(t *testing.T) {
-	var turn lineage.Turn
+	var progress lineage.Progress
+	calls := map[string]lineage.Call{}
 	for _, event := range []receipt.Event{
 		input(), call("a", receipt.Allow), call("a", receipt.Allow), call("b", receipt.Allow), result("a"), result("a"), result("unknown"),
 	} {
-		turn.Record(&receipt.Payload{Event: &event})
+		progress, calls[event.CallID] = progress.After(&receipt.Payload{Event: &event}, calls[event.CallID])
 	}
-	if err := turn.Check(new(output(2)), ""); err == nil || !strings.Contains(err.Error(), "1 allowed tool calls") {
+	if err := progress.Check(new(output(2)), "", lineage.Call{}); err == nil || !strings.Contains(err.Error(), "1 allowed tool calls") {
 		t.Errorf("an output while one call lacks its result gave %v", err)
 	}
 }
