@@ -3,13 +3,11 @@ package attest
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"sync"
+	"time"
+	"unicode/utf8"
 
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -18,84 +16,32 @@ import (
 // limited because a consumer must keep a segment in memory until it is accepted.
 const MaxSegmentBytes = 1 << 20
 
-// Segment gives a statement's position in a stream.
-type Segment struct {
-	// SessionID identifies the stream. The default is the session id of After, or a
-	// random id for the first segment.
-	SessionID string
-	// After is the previous segment, or nil for the first. All segments of a stream have
-	// the same parent, so After also supplies the defaults for the statement's Parent,
-	// Event and Design.
-	After *Chain
-	// Final marks the last segment.
-	Final bool
-}
+// DefaultGatherTime is how long a [Stream] holds a small write while it waits for more.
+const DefaultGatherTime = 200 * time.Millisecond
 
-// member returns the payload's segment member, or nil for a nil Segment.
-func (s *Segment) member() *receipt.Segment {
-	switch {
-	case s == nil:
-		return nil
-	case s.After == nil:
-		return &receipt.Segment{SessionID: cmp.Or(s.SessionID, rand.Text()), Final: s.Final}
-	}
-	before := s.After.leaf
-	return &receipt.Segment{SessionID: before.Segment.SessionID, Index: before.Segment.Index + 1, Prev: &before.ID, Final: s.Final}
-}
-
-// continueStream fills in the statement's defaults from the previous segment, if it
-// has one. It returns an error if the two cannot belong to one stream.
-func (st *Statement) continueStream(deployer string) error {
-	if st.Segment == nil || st.Segment.After == nil {
-		return nil
-	}
-	after := st.Segment.After
-	before := after.leaf
-	switch {
-	case before == nil || before.Segment == nil:
-		return errors.New("the receipt to continue from is not a segment")
-	case before.Segment.Final:
-		return errors.New("the stream has had its final segment")
-	case st.Parent == nil:
-		st.Parent = after.parent
-	case st.Parent.leaf == nil || st.Parent.Len() != after.parent.Len() || !after.contains(st.Parent):
-		return errors.New("all segments of a stream must have one parent")
-	}
-	// Every segment carries the event. Without it, the later segments of a prompt or a
-	// tool result would look like an agent's answer.
-	st.Event = cmp.Or(st.Event, before.Event)
-	if st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
-		return errors.New("all segments of a stream must have one type of event, or none")
-	}
-	// A verifier takes a segment of any other scope for a whole output, so one
-	// such segment among the pieces of a stream would pass for the whole answer.
-	scope := cmp.Or(st.Scope, st.defaultScope())
-	if (scope == receipt.PerNTokens) != (before.BindingScope == receipt.PerNTokens) {
-		return fmt.Errorf("this segment's binding_scope is %.64q, but the one before has %q: either all segments or none must be per_n_tokens", scope, before.BindingScope)
-	}
-	st.inherit(before)
-	// Siblings share a parent, so an edge that needed consent once needs it each time.
-	st.Design = cmp.Or(st.Design, before.ChainProof.Design)
-	if deployer != before.Deployer || st.System != before.SystemID || st.Instance != before.InstanceID ||
-		st.Context.TenantID != before.Context.TenantID || st.Segment.SessionID != "" && st.Segment.SessionID != before.Segment.SessionID {
-		return errors.New("all segments of a stream must have one deployer, system, instance, tenant and session")
-	}
-	return nil
-}
+// gatherBytes is the amount of output that is worth a segment without further waiting.
+const gatherBytes = 16 << 10
 
 // EmitFunc sends one signed segment and its bytes to the consumer. It must not keep
 // output after it returns. An error ends the stream.
+//
+// A stream makes one call at a time, but may make it from a timer's goroutine, at any
+// moment until Close or Abort returns.
 type EmitFunc func(segment *Chain, output []byte) error
 
-// Stream is an [io.WriteCloser] that signs each Write as a segment. For fewer and
-// larger segments, wrap it in a [bufio.Writer]. It is safe for concurrent use.
+// Stream is an [io.WriteCloser] that signs its output in segments. Each segment costs
+// the consumer a verdict, so small writes are gathered into one: see
+// [Stream.SetGatherTime]. It is safe for concurrent use.
 type Stream struct {
 	sign func(Segment, []byte) (*Chain, error)
 	emit EmitFunc
 
-	mu   sync.Mutex
-	next Segment
-	err  error // why the stream has ended, or nil while it is open
+	mu         sync.Mutex
+	next       Segment
+	err        error // why the stream has ended, or nil while it is open
+	gatherTime time.Duration
+	gathered   []byte      // output that is written but not yet signed
+	timer      *time.Timer // emits gathered; nil when it is not running
 }
 
 var (
@@ -103,15 +49,15 @@ var (
 	errStreamAborted = errors.New("the stream was aborted")
 )
 
-// Stream returns a stream that signs the statement once for each piece of output
-// that is written to it, and passes each segment to emit. The statement must have no
+// Stream returns a stream that signs the statement once for each segment of the
+// output that is written to it, and passes each segment to emit. The statement must have no
 // Output of its own, and no Scope other than PerNTokens. After an error, or once ctx
 // is done, the stream emits nothing more.
 //
 // Close tells consumers that the output is complete, so call it only on success.
 // Defer Abort instead.
 func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc) *Stream {
-	stream := &Stream{emit: emit, sign: func(segment Segment, output []byte) (*Chain, error) {
+	stream := &Stream{emit: emit, gatherTime: DefaultGatherTime, sign: func(segment Segment, output []byte) (*Chain, error) {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
@@ -133,32 +79,54 @@ func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc)
 	return stream
 }
 
-// Write signs and emits p before it returns. It uses several segments if p is longer
-// than [MaxSegmentBytes], and none if p is empty.
+// SetGatherTime sets how long later writes may wait to share a segment with the writes
+// that follow them. The default is [DefaultGatherTime]. Gathering never splits a UTF-8
+// character, so the first bytes of one wait for the rest, or for Close.
+//
+// Zero turns gathering off. Each Write is then signed and emitted as it is, before it
+// returns.
+func (s *Stream) SetGatherTime(limit time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.gatherTime = limit
+}
+
+// Write adds p to the output. If gathered output later fails to be signed or emitted,
+// the next Write or Close returns that error.
 func (s *Stream) Write(p []byte) (n int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for n < len(p) {
-		piece := p[n:min(len(p), n+MaxSegmentBytes)]
-		if err := s.signAndEmit(piece); err != nil {
+	for n < len(p) && s.err == nil {
+		taken := min(len(p)-n, MaxSegmentBytes-len(s.gathered))
+		s.gathered = append(s.gathered, p[n:n+taken]...)
+		switch {
+		case s.gatherTime <= 0 && n+taken == len(p):
+			err = s.emitGathered(len(s.gathered))
+		case len(s.gathered) >= gatherBytes:
+			err = s.emitGathered(wholeCharacters(s.gathered))
+		case s.timer == nil:
+			s.startTimer()
+		}
+		if err != nil {
 			return n, err
 		}
-		n += len(piece)
+		n += taken
 	}
 	return n, s.err
 }
 
-// Close emits an empty final segment, which tells consumers that the output is
-// complete. If the stream has failed or was aborted, it emits nothing and returns
-// that error.
+// Close emits the final segment, which holds any gathered output and tells consumers
+// that the output is complete. If the stream has failed or was aborted, it emits nothing
+// and returns that error.
 func (s *Stream) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if errors.Is(s.err, errStreamClosed) {
 		return nil
 	}
+	s.stopTimer()
 	s.next.Final = true
-	if err := s.signAndEmit(nil); err != nil {
+	if err := s.signAndEmit(s.gathered); err != nil {
 		return err
 	}
 	s.err = errStreamClosed
@@ -166,11 +134,64 @@ func (s *Stream) Close() error {
 }
 
 // Abort ends the stream without a final segment, so that consumers can tell that the
-// output is incomplete. After Close it does nothing.
+// output is incomplete. It discards gathered output. After Close it does nothing.
 func (s *Stream) Abort() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.stopTimer()
 	s.err = cmp.Or(s.err, errStreamAborted)
+}
+
+// startTimer arranges for the gathered output to be emitted even if the producer pauses.
+// The caller must hold s.mu.
+func (s *Stream) startTimer() {
+	var timer *time.Timer
+	timer = time.AfterFunc(s.gatherTime, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.timer != timer {
+			return // It was stopped while this function waited for the lock.
+		}
+		// The producer cannot recover a panic on this goroutine, so one would end the process.
+		defer func() {
+			if cause := recover(); cause != nil {
+				s.err = fmt.Errorf("panic while emitting a segment: %v", cause)
+			}
+		}()
+		_ = s.emitGathered(wholeCharacters(s.gathered)) // s.err keeps the error for the next call.
+	})
+	s.timer = timer
+}
+
+func (s *Stream) stopTimer() {
+	if s.timer != nil {
+		s.timer.Stop()
+		s.timer = nil
+	}
+}
+
+// emitGathered emits the first length bytes of the gathered output as one segment.
+func (s *Stream) emitGathered(length int) error {
+	s.stopTimer()
+	if length == 0 {
+		return nil
+	}
+	if err := s.signAndEmit(s.gathered[:length]); err != nil {
+		return err
+	}
+	s.gathered = append(s.gathered[:0], s.gathered[length:]...)
+	return nil
+}
+
+// wholeCharacters returns the length of output without an unfinished UTF-8 character at
+// its end.
+func wholeCharacters(output []byte) int {
+	for start := max(0, len(output)-utf8.UTFMax+1); start < len(output); start++ {
+		if !utf8.FullRune(output[start:]) {
+			return start
+		}
+	}
+	return len(output)
 }
 
 func (s *Stream) signAndEmit(output []byte) error {
@@ -188,28 +209,4 @@ func (s *Stream) signAndEmit(output []byte) error {
 	s.next.After = segment
 	s.err = s.emit(segment, output)
 	return s.err
-}
-
-// NDJSON returns an [EmitFunc] that writes each segment to w as one line, {"bundle":
-// {…}, "output_base64": "…"}. If w is an [http.Flusher], it flushes after each line.
-// The line of a salted segment also has "output_salt", which reveals nothing more,
-// because the line contains the bytes themselves.
-func NDJSON(w io.Writer) EmitFunc {
-	return func(segment *Chain, output []byte) error {
-		bundle, err := segment.MarshalJSON()
-		if err != nil {
-			return err
-		}
-		line := fmt.Appendf(nil, `{"bundle":%s,"output_base64":"%s"`, bundle, base64.StdEncoding.EncodeToString(output))
-		if salt := segment.OutputSalt(); salt != nil {
-			line = fmt.Appendf(line, `,"output_salt":"%x"`, salt[:])
-		}
-		if _, err := w.Write(append(line, "}\n"...)); err != nil {
-			return fmt.Errorf("write segment: %w", err)
-		}
-		if flusher, ok := w.(http.Flusher); ok {
-			flusher.Flush()
-		}
-		return nil
-	}
 }

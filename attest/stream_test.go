@@ -7,30 +7,31 @@ import (
 	"io"
 	"net/http/httptest"
 	"testing"
+	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"pgregory.net/rapid"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 // consume accepts each line in turn, and returns the bytes and whether they were final.
 func consume(t fataler, ndjson []byte) (output []byte, final bool) {
 	consumer := newConsumer()
+	var bundle *receipt.Bundle
 	for text := range bytes.Lines(ndjson) {
-		var line struct {
-			Bundle *attest.Chain `json:"bundle"`
-			Output []byte        `json:"output_base64"`
-		}
-		if err := json.Unmarshal(text, &line, json.RejectUnknownMembers(true)); err != nil {
+		line, err := client.ParseStreamLine(text, bundle)
+		if err != nil {
 			t.Fatalf("%v", err)
 		}
-		if err := consumer.Accept(line.Bundle, string(line.Output)); err != nil || len(line.Output) > attest.MaxSegmentBytes {
+		bundle = line.Bundle
+		if err := consumer.Accept(must(attest.Resume(bundle)), string(line.Output)); err != nil || len(line.Output) > attest.MaxSegmentBytes {
 			t.Fatalf("a segment of %d bytes: %v", len(line.Output), err)
 		}
-		output, final = append(output, line.Output...), line.Bundle.Leaf().Segment.Final
+		output = append(output, line.Output...)
+		final = bundle.Chain.Leaf().Segment.Final
 	}
 	return output, final
 }
@@ -45,11 +46,15 @@ func TestAnyStreamIsAccepted(t *testing.T) {
 		var wire bytes.Buffer
 		st := attest.Statement{System: "writer", Parent: rapid.SampledFrom(parents).Draw(t, "parent"), Design: rapid.SampledFrom(designs).Draw(t, "design")}
 		stream := acme.Stream(ctx, st, attest.NDJSON(&wire))
+		whole := rapid.Bool().Draw(t, "whole")
+		stream.SetGatherTime(0)
+		if whole {
+			stream.SetGatherTime(rapid.SampledFrom([]time.Duration{0, time.Microsecond, time.Hour}).Draw(t, "gather"))
+		}
 		pieces := rapid.SliceOfN(rapid.SliceOf(rapid.Byte()), 0, 4).Draw(t, "pieces")
 		for _, piece := range pieces {
 			must(stream.Write(piece))
 		}
-		whole := rapid.Bool().Draw(t, "whole")
 		if !whole {
 			stream.Abort()
 		}
@@ -92,6 +97,7 @@ func TestFailedStreamIsNeverFinal(t *testing.T) {
 			emitted++
 			return fail(cancel)
 		})
+		stream.SetGatherTime(0)
 		func() {
 			defer func() { _ = recover() }()
 			_, _ = stream.Write([]byte("half"))
@@ -146,5 +152,47 @@ func TestAPieceOfAStreamIsNeverSignedAsAWholeOutput(t *testing.T) {
 	wantError(t, errorOf(segment(turnOfSession, "")), "all segments or none")
 	if must(segment(turnOfSession, receipt.PerTurn)).Leaf().IsPiece() {
 		t.Error("the second turn of a session is a piece")
+	}
+}
+
+func TestAHundredSmallChunksFitIn150KB(t *testing.T) {
+	turn := beginTurn()
+	for range 5 {
+		must(must(turn.Call(ctx, attest.ToolCall{Tool: search, Policy: allow})).Result(ctx, 200, attest.Statement{}))
+	}
+	var wire bytes.Buffer
+	stream := must(turn.Stream(ctx, attest.Statement{}, attest.NDJSON(&wire)))
+	stream.SetGatherTime(0)
+	for range 100 {
+		must(io.WriteString(stream, "word"))
+	}
+	if err := stream.Close(); err != nil {
+		t.Fatal(err)
+	}
+	lines := bytes.Count(wire.Bytes(), []byte("\n"))
+	t.Logf("%d lines, %d bytes", lines, wire.Len())
+	if output, final := consume(t, wire.Bytes()); len(output) != 400 || !final || lines != 101 || wire.Len() > 150_000 {
+		t.Errorf("got %d bytes of output, final %t", len(output), final)
+	}
+}
+
+func TestALineHasABundleWheneverAReaderCouldNotRebuildIt(t *testing.T) {
+	first := must(acme.Sign(ctx, attest.Statement{System: "writer", Segment: &attest.Segment{}}))
+	second := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: first}}))
+	joining := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: second}, Joins: []*attest.Chain{under(nil, globex)}}))
+	last := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: joining, Final: true}}))
+	var wire bytes.Buffer
+	emit := attest.NDJSON(&wire)
+	var bundle *receipt.Bundle
+	for i, chain := range []*attest.Chain{first, second, joining, last, under(nil, acme), second} {
+		wire.Reset()
+		if err := emit(chain, nil); err != nil {
+			t.Fatal(err)
+		}
+		bundle = must(client.ParseStreamLine(wire.Bytes(), bundle)).Bundle
+		compact := bytes.HasPrefix(wire.Bytes(), []byte(`{"receipt":`))
+		if !bytes.Equal(bundle.AppendJSON(nil), must(chain.MarshalJSON())) || compact != (i == 1) {
+			t.Errorf("line %d is %s", i, &wire)
+		}
 	}
 }

@@ -31,7 +31,8 @@ const partBytes = 8 << 20
 // if you may leave the loop early. An accept with Repeated set is an earlier verdict given
 // again; do not count it as a new one.
 func (c *Client) VerifyBatch(ctx context.Context, requests []api.Request) iter.Seq2[*Accept, error] {
-	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, readAccept)
+	read := func(answer []byte, bundle *receipt.Bundle) (*Accept, error) { return readAccept(answer, bundle, false) }
+	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, read)
 }
 
 // InspectBatch yields what [Client.Inspect] would return for each request, in order. It
@@ -42,9 +43,9 @@ func (c *Client) InspectBatch(ctx context.Context, requests []api.Request) iter.
 
 // A batchLine is a request that awaits its answer.
 type batchLine struct {
-	text []byte
-	leaf receipt.Hash
-	err  error // why it cannot be sent
+	text   []byte
+	bundle *receipt.Bundle
+	err    error // why it cannot be sent
 }
 
 // A batchRun is the state of one batch call. pending holds the lines of the current part
@@ -52,7 +53,7 @@ type batchLine struct {
 type batchRun[T any] struct {
 	*Client
 	path    string
-	read    func(answer []byte, leaf receipt.Hash) (*T, error)
+	read    func(answer []byte, bundle *receipt.Bundle) (*T, error)
 	yield   func(*T, error) bool
 	pending []batchLine
 }
@@ -60,14 +61,14 @@ type batchRun[T any] struct {
 var errLoopLeft = errors.New("the caller left its loop")
 
 func batch[T any](ctx context.Context, c *Client, path string, requests []api.Request,
-	prepare func(api.Request) api.Request, read func([]byte, receipt.Hash) (*T, error),
+	prepare func(api.Request) api.Request, read func([]byte, *receipt.Bundle) (*T, error),
 ) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
 		run := batchRun[T]{Client: c, path: path, read: read, yield: yield}
 		size := 0
 		for i, request := range requests {
 			text, err := encode(prepare(request))
-			run.pending = append(run.pending, batchLine{text: text, leaf: leafID(request.Bundle), err: err})
+			run.pending = append(run.pending, batchLine{text: text, bundle: request.Bundle, err: err})
 			size += len(text)
 			if i < len(requests)-1 && len(run.pending) < api.MaxBatchLines && size < partBytes {
 				continue
@@ -118,7 +119,7 @@ func (b *batchRun[T]) attempt(ctx context.Context) error {
 			if err != nil {
 				return &transient{error: fmt.Errorf("read the answers: %w", err)}
 			}
-			value, line.err = b.readLine(answer, line.leaf)
+			value, line.err = b.readLine(answer, line.bundle)
 			if _, again := errors.AsType[*transient](line.err); again || errors.Is(line.err, errStrayAnswer) {
 				return line.err
 			}
@@ -132,8 +133,8 @@ func (b *batchRun[T]) attempt(ctx context.Context) error {
 	return nil
 }
 
-func (b *batchRun[T]) readLine(answer []byte, leaf receipt.Hash) (*T, error) {
-	value, err := b.read(answer, leaf)
+func (b *batchRun[T]) readLine(answer []byte, bundle *receipt.Bundle) (*T, error) {
+	value, err := b.read(answer, bundle)
 	if !errors.Is(err, errStrayAnswer) {
 		return value, err
 	}

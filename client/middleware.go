@@ -26,11 +26,13 @@ func AcceptFrom(ctx context.Context) *Accept {
 
 // Require returns middleware that verifies each request's body, which must be in the
 // format of [ParseMessage]. The handler runs only for an accept, and therefore at most
-// once for each output. It receives exactly the verified bytes as its body, and
-// [AcceptFrom] gives it the verdict. The URL and the other headers are not verified.
+// once for each output. Its body is exactly the signed bytes, which for output_json are
+// the RFC 8785 form. [AcceptFrom] gives it the verdict. The URL and the other headers are
+// not verified.
 //
-// The sender gets 400 or 413 for a bad body, and 422 for a rejection. If there is no
-// verdict, the sender gets 503 and the cause is logged to the default [slog.Logger].
+// The sender gets 400 or 413 for a bad body, 422 for a rejection, and 429 for a rejection
+// past the consumer's budget. If there is no verdict for another reason, the sender gets
+// 503 and the cause is logged to the default [slog.Logger].
 func (c *Client) Require(policy Policy) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -66,7 +68,7 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
 	// A handler would mistake a segment for the whole output, so a segment is refused
-	// even if the policy expects per_n_tokens.
+	// even if the policy expects its binding scope.
 	if message.Bundle.Chain.Leaf().IsPiece() {
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}
@@ -78,6 +80,10 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 func problemForSender(ctx context.Context, err error) *api.Problem {
 	if rejection, ok := errors.AsType[*Rejection](err); ok {
 		return api.Problemf(http.StatusUnprocessableEntity, "rejected: %s (verdict %s)", rejection.Reason, rejection.Verdict.ID)
+	}
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusTooManyRequests {
+		// This is not logged, since a sender of forgeries could then fill the log.
+		return api.Problemf(problem.Status, "the output was not accepted, and no verdict was recorded")
 	}
 	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusRequestEntityTooLarge {
 		return api.Problemf(problem.Status, "the message is too large to verify")

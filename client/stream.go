@@ -22,19 +22,20 @@ type Reader struct {
 	policy Policy
 	lines  *textfile.LineReader
 
-	last     *receipt.Receipt
+	bundle   *receipt.Bundle  // of the last segment that was accepted
+	last     *receipt.Receipt // its leaf
 	accept   *Accept
 	released []byte
 	err      error
 }
 
 // NewReader returns a Reader of one session, starting at its first segment. The source
-// must have one line for each segment, in the format that [ParseMessage] reads and
+// must have one line for each segment, in the format that [ParseStreamLine] reads and
 // attest.NDJSON writes.
 //
-// The service rejects a piece of an output unless the consumer expects the scope
-// per_n_tokens. A Reader reassembles the pieces, so it adds that expectation for each
-// piece if the policy names no scope.
+// The service rejects a segment unless the consumer expects its binding scope. A Reader
+// reassembles the whole session, so if the policy names no scope, it expects the one that
+// each segment has.
 func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
 	return &Reader{ctx: ctx, client: c, policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
 }
@@ -84,7 +85,7 @@ func (r *Reader) advance() error {
 }
 
 func (r *Reader) release(line []byte) error {
-	message, err := ParseMessage(line)
+	message, err := ParseStreamLine(line, r.bundle)
 	if err != nil {
 		return err
 	}
@@ -93,13 +94,14 @@ func (r *Reader) release(line []byte) error {
 		return err
 	}
 	request := r.policy.Request(message)
-	if request.Expect.BindingScope == nil && leaf.IsPiece() {
-		request.Expect.BindingScope = new(receipt.PerNTokens)
+	if request.Expect.BindingScope == nil {
+		request.Expect.BindingScope = new(leaf.BindingScope)
 	}
 	accept, err := r.client.Verify(r.ctx, request)
 	if err != nil {
 		return err
 	}
+	r.bundle = message.Bundle
 	r.last = leaf
 	r.accept = accept
 	r.released = message.Output

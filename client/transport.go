@@ -124,13 +124,18 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, extraStatuses
 func (r *response) refusal() error {
 	text, _ := io.ReadAll(io.LimitReader(r, maxProblemBytes)) // If the body is unreadable, the status is enough.
 	var sent api.Problem
-	if json.Unmarshal(text, &sent) != nil || sent.Detail == "" {
+	isProblem := json.Unmarshal(text, &sent) == nil && sent.Detail != ""
+	if !isProblem {
 		sent.Detail = "something other than verifierd answered: check the URL, and any proxy on the way"
 	}
 	if r.status/100 == 3 {
 		sent.Detail = fmt.Sprintf("the answer is a redirect to %.200q, and the token is never sent on: use the service's own URL", r.header.Get("Location"))
 	}
 	problem := api.Problemf(r.status, "%s", sent.Detail)
+	// The service's own 429 is a rejection that it did not store, so a retry would only repeat it.
+	if r.status == http.StatusTooManyRequests && isProblem && r.header.Get("Retry-After") == "" {
+		return problem
+	}
 	switch r.status {
 	case http.StatusRequestTimeout, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return &transient{error: problem, retryAfter: retryAfter(r.header.Get("Retry-After"))}

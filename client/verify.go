@@ -41,7 +41,8 @@ func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
 
 // Verify asks for a verdict on an output. It returns a nil error only for an accept, which
 // spends the leaf: verifying it again is rejected as a replay. A rejection is a
-// [*Rejection]. After any other error, the leaf may or may not have been spent.
+// [*Rejection], or an [*api.Problem] with status 429 if this consumer has used up its budget
+// for stored rejections. After any other error, the leaf may or may not have been spent.
 //
 // All attempts share the request's idempotency key, or a random one if it has none, so a
 // lost response does not turn into a replay. Set your own key, such as a job's id, to get
@@ -51,15 +52,13 @@ func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, erro
 	if err != nil {
 		return nil, err
 	}
-	accept, err := readAccept(answer.body, leafID(request.Bundle))
+	accept, err := readAccept(answer.body, request.Bundle, answer.header.Get("Idempotent-Replayed") == "true")
 	if err != nil {
 		return nil, err
 	}
 	if answer.status != http.StatusOK {
 		return nil, errStrayAnswer
 	}
-	accept.Replayed = answer.header.Get("Idempotent-Replayed") == "true"
-	accept.Repeated = accept.Replayed
 	return accept, nil
 }
 
@@ -79,7 +78,7 @@ func (c *Client) Inspect(ctx context.Context, request api.Request) (*api.Report,
 	if err != nil {
 		return nil, err
 	}
-	return readReport(answer.body, leafID(request.Bundle))
+	return readReport(answer.body, request.Bundle)
 }
 
 // Deposit stores a chain as evidence without spending it, and returns the ids of its
@@ -135,7 +134,9 @@ func leafID(bundle *receipt.Bundle) receipt.Hash {
 	return bundle.Chain.Leaf().ID
 }
 
-func readAccept(answer []byte, leaf receipt.Hash) (*Accept, error) {
+// readAccept decodes a verdict. replayed is set if a response header marked it as a repeat;
+// a line of a batch says that itself.
+func readAccept(answer []byte, bundle *receipt.Bundle, replayed bool) (*Accept, error) {
 	accept := new(Accept)
 	if err := decode(answer, &accept.Verdict); err != nil {
 		return nil, err
@@ -143,19 +144,37 @@ func readAccept(answer []byte, leaf receipt.Hash) (*Accept, error) {
 	if accept.ID == uuid.Nil {
 		return nil, errStrayAnswer
 	}
+	accept.Replayed = accept.Replayed || replayed
+	accept.Repeated = accept.Replayed
+	leaf := leafID(bundle)
+	if accept.Replayed && endsInSameDraft(accept.Chain, bundle) {
+		leaf = accept.Chain[len(accept.Chain)-1].ReceiptID
+	}
 	if err := checkReport(new(accept.Report()), &accept.Verdict, leaf); err != nil {
 		return nil, err
 	}
-	accept.Repeated = accept.Replayed
 	return accept, nil
 }
 
-func readReport(answer []byte, leaf receipt.Hash) (*api.Report, error) {
+// endsInSameDraft reports whether links end in the bundle's co-signed leaf, perhaps sealed
+// under another key of its deployer. That gives the leaf another id, but the service counts
+// both as one receipt, so it answers a retry with the verdict on the first.
+func endsInSameDraft(links []api.Link, bundle *receipt.Bundle) bool {
+	if leafID(bundle) == (receipt.Hash{}) || len(links) < 2 || len(links) != len(bundle.Chain) {
+		return false
+	}
+	last := len(links) - 1
+	link, leaf := links[last], bundle.Chain[last]
+	return len(leaf.ChainProof.CoSigners) > 0 && links[last-1].ReceiptID == bundle.Chain[last-1].ID &&
+		link.Deployer == leaf.Deployer && link.SystemID == leaf.SystemID && link.InstanceID == leaf.InstanceID
+}
+
+func readReport(answer []byte, bundle *receipt.Bundle) (*api.Report, error) {
 	report := new(api.Report)
 	if err := decode(answer, report); err != nil {
 		return nil, err
 	}
-	if err := checkReport(report, nil, leaf); err != nil {
+	if err := checkReport(report, nil, leafID(bundle)); err != nil {
 		return nil, err
 	}
 	return report, nil

@@ -117,6 +117,7 @@ func (d Deployers) Stream(segments int) (requests [][]byte) {
 		requests = append(requests, must.Get(json.Marshal(&api.Request{Bundle: segment.Bundle(), Output: new(string(output))})))
 		return nil
 	})
+	stream.SetGatherTime(0)
 	for i := range segments - 1 {
 		must.Get(fmt.Fprintf(stream, "token %d of the answer, ", i))
 	}

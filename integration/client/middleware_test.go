@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
@@ -93,4 +95,48 @@ func TestAFailedSearchDoesNotRepeatItsSalt(t *testing.T) {
 	if err == nil || strings.Contains(err.Error(), salt) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestTheHandlerGetsTheSignedBytesOfAJSONOutput(t *testing.T) {
+	w := newWorld(t)
+	const signed = `{"amount":100,"to":"é"}`
+	bundle := must.Get(must.Get(w.acme.Sign(t.Context(), attest.Statement{System: "desk", Output: []byte(signed)})).MarshalJSON())
+	echo := w.Require(client.Policy{})(http.HandlerFunc(func(to http.ResponseWriter, r *http.Request) { _, _ = io.Copy(to, r.Body) }))
+	post := func(output string) *httptest.ResponseRecorder {
+		answer := httptest.NewRecorder()
+		echo.ServeHTTP(answer, httptest.NewRequest("POST", "/", strings.NewReader(fmt.Sprintf(`{"bundle": %s, "output_json": %s}`, bundle, output))))
+		return answer
+	}
+	for output, status := range map[string]int{
+		`{"to": "é", "amount": 101}`:                        422,
+		`{"to": "é", "amount": 1, "amount": 100}`:           400,
+		`{"to": "é", "amount": 100.0000000000000000000001}`: 400,
+		`null`:               400,
+		`{}, "output": "{}"`: 400,
+	} {
+		if answer := post(output); answer.Code != status {
+			t.Errorf("%s got %d %s", output, answer.Code, answer.Body)
+		}
+	}
+	if answer := post(`{"to": "\u00e9", "amount": 1.0e2}`); answer.Code != 200 || answer.Body.String() != signed {
+		t.Errorf("got %d %s", answer.Code, answer.Body)
+	}
+}
+
+func TestARejectionPastTheBudgetIsNotRetried(t *testing.T) {
+	w := newWorld(t)
+	overBudget := answerWith(http.StatusTooManyRequests, `{"status": 429, "detail": "rejected as key_unknown, but no verdict was stored"}`)
+	c, requests := w.behind([]fault{overBudget, overBudget})
+	if accept, err := c.Verify(t.Context(), w.request("x")); accept != nil || statusOf(err) != 429 || requests.Load() != 1 {
+		t.Errorf("got %v and %v after %d requests", accept, err, requests.Load())
+	}
+	answer := httptest.NewRecorder()
+	c.Require(client.Policy{})(http.NotFoundHandler()).ServeHTTP(answer, httptest.NewRequest("POST", "/", strings.NewReader(string(must.Get(json.Marshal(w.request("x")))))))
+	if answer.Code != 429 || answer.Header().Get("Retry-After") != "" || requests.Load() != 2 {
+		t.Errorf("the sender got %d %v after %d requests", answer.Code, answer.Header(), requests.Load())
+	}
+
+	// A proxy's 429 says nothing about the request, so it is retried.
+	c, _ = w.behind([]fault{answerWith(http.StatusTooManyRequests, "slow down")})
+	must.Get(c.Verify(t.Context(), w.request("x")))
 }

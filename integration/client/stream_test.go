@@ -23,6 +23,7 @@ import (
 func (w *world) stream(pieces ...string) []string {
 	var lines bytes.Buffer
 	stream := w.acme.Stream(w.t.Context(), attest.Statement{System: "writer"}, attest.NDJSON(&lines))
+	stream.SetGatherTime(0)
 	for _, piece := range pieces {
 		must.Get(io.WriteString(stream, piece))
 	}
@@ -78,10 +79,13 @@ func TestReaderReadsASessionOfWholeTurns(t *testing.T) {
 	w := newWorld(t)
 	session := func() string {
 		var lines bytes.Buffer
-		stream := w.acme.Stream(t.Context(), attest.Statement{System: "writer", Scope: receipt.PerTurn}, attest.NDJSON(&lines))
-		must.Get(io.WriteString(stream, "Hello. "))
-		must.Get(io.WriteString(stream, "Goodbye."))
-		must.Do(stream.Close())
+		emit := attest.NDJSON(&lines)
+		var last *attest.Chain
+		for i, turn := range []string{"Hello. ", "Goodbye."} {
+			segment := &attest.Segment{After: last, Final: i == 1}
+			last = must.Get(w.acme.Sign(t.Context(), attest.Statement{System: "writer", Scope: receipt.PerTurn, Output: []byte(turn), Segment: segment}))
+			must.Do(emit(last, []byte(turn)))
+		}
 		return lines.String()
 	}
 	if text, err := w.read(client.Policy{}, session()); err != nil || text != "Hello. Goodbye." {
@@ -90,6 +94,53 @@ func TestReaderReadsASessionOfWholeTurns(t *testing.T) {
 	onlyPieces := client.Policy{Expect: api.Expect{BindingScope: new(receipt.PerNTokens)}}
 	if text, err := w.read(onlyPieces, session()); text != "" || reasonOf(err) != api.ExpectationFailed {
 		t.Errorf("a policy that wants pieces gave %q, %v", text, err)
+	}
+}
+
+func TestReaderReadsCompactLinesWholeBundlesAndAMixture(t *testing.T) {
+	w := newWorld(t)
+	sign := func(system string) *attest.Chain {
+		return must.Get(w.acme.Sign(t.Context(), attest.Statement{System: system}))
+	}
+	for _, wholeEvery := range []int64{1, 2, 100} {
+		var lines bytes.Buffer
+		compact := attest.NDJSON(&lines)
+		statement := attest.Statement{System: "writer", Parent: sign("planner"), Joins: []*attest.Chain{sign("researcher")}}
+		stream := w.acme.Stream(t.Context(), statement, func(segment *attest.Chain, output []byte) error {
+			if segment.Leaf().Segment.Index%wholeEvery == 0 {
+				compact = attest.NDJSON(&lines) // A new writer starts with a whole bundle.
+			}
+			return compact(segment, output)
+		})
+		stream.SetGatherTime(0)
+		for _, piece := range []string{"a", "b", "c"} {
+			must.Get(io.WriteString(stream, piece))
+		}
+		must.Do(stream.Close())
+		if text, err := w.read(client.Policy{}, lines.String()); text != "abc" || err != nil {
+			t.Errorf("with a bundle on every %d lines, got %q, %v", wholeEvery, text, err)
+		}
+	}
+}
+
+func TestReaderNamesWhatIsWrongWithACompactLine(t *testing.T) {
+	w := newWorld(t)
+	other := w.stream("x", "y")
+	if text, err := w.read(client.Policy{}, other[1:]...); text != "" || err == nil || !strings.Contains(err.Error(), "needs the whole bundle") {
+		t.Errorf("a first line without a bundle gave %q, %v", text, err)
+	}
+	for want, second := range map[string]string{
+		"another stream":   other[1],
+		"not both":         `{"receipt": {},` + other[0][1:],
+		"malformed":        `{"receipt": {}, "output": ""}`,
+		"needs bundle":     `{"receipt": null, "output": ""}`,
+		"unknown member":   `{"expect": {},` + other[1][1:],
+		"cut short":        other[1][:100],
+		"before its final": "",
+	} {
+		if text, err := w.read(client.Policy{}, w.stream("a", "b")[0], second); text != "a" || err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %q and %v, want an error with %q", text, err, want)
+		}
 	}
 }
 

@@ -72,18 +72,35 @@ func (c *certifier) serve(cmd *cobra.Command) (err error) {
 }
 
 type certifyArguments struct {
-	Output          string         `json:"output" jsonschema:"The exact text that you release."`
-	ParentReceiptID *receipt.Hash  `json:"parent_receipt_id,omitzero" jsonschema:"The stored receipt of the decision or task that led to this one."`
-	Grant           string         `json:"grant,omitzero" jsonschema:"The grant that came with the task, if the parent is another deployer's."`
-	RequestID       string         `json:"request_id,omitzero" jsonschema:"The request that this serves."`
-	TraceID         string         `json:"trace_id,omitzero"`
-	Audience        []string       `json:"audience,omitzero" jsonschema:"The only consumers that may accept the output."`
-	Attributes      jsontext.Value `json:"attributes,omitzero" jsonschema:"These are signed in clear and stored permanently, so include no secrets or personal data."`
+	Output          *string         `json:"output,omitzero" jsonschema:"The exact text that you release. Give this or output_json."`
+	OutputJSON      *mcp.JSONOutput `json:"output_json,omitzero" jsonschema:"The JSON value that you release. Its RFC 8785 form is signed, so it still verifies after being encoded again."`
+	ParentReceiptID *receipt.Hash   `json:"parent_receipt_id,omitzero" jsonschema:"The stored receipt of the decision or task that led to this one."`
+	Grant           string          `json:"grant,omitzero" jsonschema:"The grant that came with the task, if the parent is another deployer's."`
+	RequestID       string          `json:"request_id,omitzero" jsonschema:"The request that this serves."`
+	TraceID         string          `json:"trace_id,omitzero"`
+	Audience        []string        `json:"audience,omitzero" jsonschema:"The only consumers that may accept the output."`
+	Attributes      jsontext.Value  `json:"attributes,omitzero" jsonschema:"These are signed in clear and stored permanently, so include no secrets or personal data."`
+}
+
+// output returns the bytes to sign.
+func (in *certifyArguments) output() ([]byte, error) {
+	switch {
+	case in.Output != nil && in.OutputJSON != nil:
+		return nil, errors.New("give output or output_json, not both")
+	case in.Output != nil:
+		return []byte(*in.Output), nil
+	case in.OutputJSON != nil:
+		return in.OutputJSON.Canonical, nil
+	}
+	return nil, errors.New("output is missing: give it or output_json")
 }
 
 func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mcp.Result, err error) {
 	st := c.statement
-	st.Output = []byte(in.Output)
+	st.Output, err = in.output()
+	if err != nil {
+		return result, err
+	}
 	st.Audience = in.Audience
 	st.Attributes = in.Attributes
 	st.Context.RequestID = in.RequestID
@@ -100,7 +117,7 @@ func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mc
 	}
 	request := api.Request{Bundle: chain.Bundle()}
 	if c.retain {
-		request.Output = &in.Output
+		request.Output = new(string(st.Output))
 		request.Retain = true
 	}
 	return mcp.Result{

@@ -1,4 +1,4 @@
-// Package digest hashes the output files that the commands sign and verify.
+// Package digest reads and hashes the output files that the commands sign and verify.
 package digest
 
 import (
@@ -23,4 +23,18 @@ func File(path string) (receipt.Hash, error) {
 		return receipt.Hash{}, fmt.Errorf("hash the file: %w", err)
 	}
 	return receipt.Hash(hash.Sum(nil)), nil
+}
+
+// ReadJSON returns the bytes that are signed for the JSON value in a file, which are its
+// RFC 8785 form. The file may be in any encoding that [textfile.Read] accepts.
+func ReadJSON(path string) ([]byte, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	canonical, err := receipt.CanonicalJSON(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return canonical, nil
 }

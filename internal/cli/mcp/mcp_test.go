@@ -30,6 +30,9 @@ type agent struct {
 	t *testing.T
 }
 
+// clientBufferBytes is the size of the largest message that every official client takes.
+const clientBufferBytes = 10 << 20
+
 // connect starts a server as the guide's configuration says.
 func connect(t *testing.T, name, key string, caller *servertest.Caller) agent {
 	var config struct {
@@ -49,7 +52,7 @@ func connect(t *testing.T, name, key string, caller *servertest.Caller) agent {
 		cmd.Env = append(cmd.Env, variable+"="+value)
 	}
 	cmd.Stderr = t.Output()
-	session := must.Get(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: cmd}, nil))
+	session := must.Get(sdk.NewClient(&sdk.Implementation{Name: "test"}, nil).Connect(t.Context(), &sdk.CommandTransport{Command: cmd, MaxLineLength: clientBufferBytes}, nil))
 	t.Cleanup(func() {
 		if err := session.Close(); err != nil {
 			t.Errorf("%s did not end cleanly: %v", name, err)
@@ -102,11 +105,17 @@ func (a agent) tools() (names []string) {
 	return names
 }
 
+// pinNewKey makes a key for the deployer acme, and returns its file and its id.
+func pinNewKey(t *testing.T, server *servertest.Server) (path, id string) {
+	path = filepath.Join(t.TempDir(), "acme.key")
+	must.Get(binarytest.Command(t, "attest", "keygen", "--out", path).Output())
+	pin := arguments{"deployer": "acme", "public_key": string(must.Get(os.ReadFile(path + ".pub")))}
+	return path, servertest.Decode[api.Key](server.Admin.Do("POST", "/admin/keys", pin), 201).KeyID.String()
+}
+
 func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
-	server, key := servertest.Start(t), filepath.Join(t.TempDir(), "acme.key")
-	must.Get(binarytest.Command(t, "attest", "keygen", "--out", key).Output())
-	pin := arguments{"deployer": "acme", "public_key": string(must.Get(os.ReadFile(key + ".pub")))}
-	keyID := servertest.Decode[api.Key](server.Admin.Do("POST", "/admin/keys", pin), 201).KeyID.String()
+	server := servertest.Start(t)
+	key, keyID := pinNewKey(t, server)
 	billing := server.Admin.Enrol("billing", api.RoleConsumer)
 	signer, consumer := connect(t, "attest", key, billing), connect(t, "verifierd", "", billing)
 	responder := connect(t, "verifierd", "", server.Admin.Enrol("oncall", api.RoleResponder))
@@ -123,7 +132,7 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	}
 	bundle := signed["bundle"]
 	signer.call("certify_decision", arguments{"output": "x", "system": "treasurer"}, false, "system")
-	signer.call("certify_decision", arguments{"output": "x", "parent_receipt_id": nil}, false, "null")
+	signer.call("certify_decision", arguments{"output": "x", "request_id": nil}, false, "null")
 	signer.call("certify_decision", arguments{"output": "x", "parent_receipt_id": strings.Repeat("0", 64)}, false, "no accepted chain")
 	signer.call("certify_decision", nil, false, "output is missing")
 

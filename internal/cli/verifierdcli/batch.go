@@ -18,6 +18,7 @@ import (
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // A batch is read in pages of at most this size, so that memory does not grow with the file.
@@ -49,10 +50,11 @@ func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error
 	defer file.Close()
 	t := &tally{printer: newPrinter(cmd), counts: map[string]int{}, progress: newProgressLine(file, cmd.ErrOrStderr())}
 	lines := textfile.NewLineReader(textfile.Decode(t.progress), api.MaxBodyBytes)
+	parser := new(batchParser)
 	// The next page is parsed while the service decides this one.
 	ahead := make(chan batchPage, 1)
 	readAhead := func() {
-		page, err := o.readPage(lines, key)
+		page, err := o.readPage(lines, parser, key)
 		page.end = err
 		page.lastNumber = lines.Number
 		ahead <- page
@@ -93,7 +95,7 @@ func (o *submitter) runBatch(cmd *cobra.Command, key string, decide judge) error
 
 // readPage parses the next page of the batch. A malformed line is recorded in the page and
 // is not an error. The last page is returned with io.EOF.
-func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batchPage, _ error) {
+func (o *submitter) readPage(lines *textfile.LineReader, parser *batchParser, key string) (page batchPage, _ error) {
 	for size := 0; len(page.lines) < pageLines && size < pageBytes; {
 		text, err := lines.Next()
 		var request api.Request
@@ -103,7 +105,7 @@ func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batch
 		case err != nil:
 			return page, err
 		default:
-			err = strictjson.Unmarshal(text, &request)
+			request, err = parser.parse(text)
 			if err == nil {
 				err = o.applyFlags(&request)
 			}
@@ -118,6 +120,27 @@ func (o *submitter) readPage(lines *textfile.LineReader, key string) (page batch
 		}
 	}
 	return page, nil
+}
+
+// A batchParser reads the lines of a batch in order. A line is a request, but as in a
+// stream, it may have a receipt in place of its bundle.
+type batchParser struct{ previous *receipt.Bundle }
+
+func (p *batchParser) parse(text []byte) (api.Request, error) {
+	var line struct {
+		api.Request
+		Receipt *receipt.Receipt `json:"receipt"`
+	}
+	if err := strictjson.Unmarshal(text, &line); err != nil {
+		return api.Request{}, err
+	}
+	bundle, err := client.LineBundle(line.Bundle, line.Receipt, p.previous)
+	if err != nil {
+		return api.Request{}, err
+	}
+	line.Bundle = bundle
+	p.previous = bundle
+	return line.Request, nil
 }
 
 const noAnswer = "error"

@@ -9,7 +9,6 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit/evidence"
-	"github.com/verifierd/verifierd/internal/cli/digest"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -23,7 +22,7 @@ func newEvidence() *cobra.Command {
 // An evidenceResult is the result of `evidence check`.
 type evidenceResult struct {
 	Valid bool `json:"valid"`
-	// OutputChecked means that the verdict was found to be about the bytes of --output.
+	// OutputChecked means that the verdict was found to be about the bytes of --output or --output-json.
 	OutputChecked bool         `json:"output_checked"`
 	Detail        string       `json:"detail,omitzero"`
 	Verdict       *api.Verdict `json:"verdict,omitzero"`
@@ -33,9 +32,9 @@ type evidenceResult struct {
 
 func newEvidenceCheck() *cobra.Command {
 	var (
-		logKey     logKeyFlag
-		outputPath *string
-		salt       *receipt.Salt
+		logKey logKeyFlag
+		given  outputFile
+		salt   *receipt.Salt
 	)
 	cmd := &cobra.Command{
 		Use:   "check FILE --log-key KEY",
@@ -48,15 +47,12 @@ does not; and 2 if it cannot be read, or needs a newer version of this program.`
 		Example: `  verifierd evidence check verdict.json --log-key "$(cat log-key.txt)" --output report.pdf`,
 		Args:    exactly("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			var output *receipt.Hash
-			if outputPath != nil {
-				sum, err := digest.File(*outputPath)
-				if err != nil {
-					return fmt.Errorf("--output: %w", err)
-				}
-				output = &sum
-			} else if salt != nil {
-				return errors.New("--output-salt needs --output")
+			output, err := given.sum()
+			if err != nil {
+				return err
+			}
+			if output == nil && salt != nil {
+				return errors.New("--output-salt needs --output or --output-json")
 			}
 			text, err := textfile.Read(args[0])
 			if err != nil {
@@ -76,7 +72,7 @@ does not; and 2 if it cannot be read, or needs a newer version of this program.`
 	cmd.Flags().Var(&logKey, "log-key", "the log's public key, from a source that you trust")
 	setting.Require(cmd, "log-key")
 	setting.Verifierd.BindAll(cmd)
-	fileFlag(cmd, &outputPath, "output", "also require that the verdict is about the bytes of this `FILE`")
+	given.addFlags(cmd, "also require that the verdict is about the bytes of this `FILE`")
 	saltFlag(cmd, &salt)
 	addJSONFlag(cmd)
 	return cmd

@@ -35,7 +35,7 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 	if o.keys == "" {
 		return errors.New("--offline needs --keys, a file that `verifierd keys export` printed")
 	}
-	if o.keys == "-" && (o.output != nil && *o.output == "-" || slices.Contains(args, "-") || o.batch != nil && *o.batch == "-") {
+	if o.keys == "-" && (o.output.isStandardInput() || slices.Contains(args, "-") || o.batch != nil && *o.batch == "-") {
 		return errOneStandardInput
 	}
 	file, err := readKeyFile(o.keys)

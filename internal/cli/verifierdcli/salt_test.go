@@ -1,6 +1,8 @@
 package verifierdcli_test
 
 import (
+	"bytes"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -17,6 +19,7 @@ import (
 
 // TestSaltsAndPieces runs the transcripts that need receipts which the attest command does not sign.
 // resultN.json is the last step of one of two equal turns, and piece.json is the start of a stream.
+// order.json signs a JSON output, and tail.ndjson is stream.ndjson without its first line.
 func TestSaltsAndPieces(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata/steps",
@@ -42,6 +45,17 @@ func TestSaltsAndPieces(t *testing.T) {
 				env.Setenv("SALT"+number, result.OutputSalt().String())
 			}
 			save("piece.json", must.Get(acme.Sign(ctx, attest.Statement{System: "desk", Output: []byte("no\n"), Segment: &attest.Segment{}})))
+			task := must.Get(acme.Sign(ctx, attest.Statement{System: "planner"}))
+			save("order.json", must.Get(acme.Sign(ctx, attest.Statement{System: "desk", Parent: task, Output: []byte(`{"amount":100,"to":"é"}`)})))
+			var lines bytes.Buffer
+			stream := acme.Stream(ctx, attest.Statement{System: "desk", Parent: task}, attest.NDJSON(&lines))
+			stream.SetGatherTime(0)
+			must.Get(io.WriteString(stream, "High tide "))
+			must.Get(io.WriteString(stream, "is at six."))
+			must.Do(stream.Close())
+			_, tail, _ := bytes.Cut(lines.Bytes(), []byte("\n"))
+			must.Do(os.WriteFile(filepath.Join(env.WorkDir, "stream.ndjson"), lines.Bytes(), 0o600))
+			must.Do(os.WriteFile(filepath.Join(env.WorkDir, "tail.ndjson"), tail, 0o600))
 			env.Setenv("DIGEST", receipt.Sum([]byte("no\n")).String())
 			env.Setenv("GORACE", os.Getenv("GORACE"))
 			env.Setenv("VERIFIERD_DATA_DIR", string(server.Config.DataDir))

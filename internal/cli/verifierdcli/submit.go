@@ -15,7 +15,6 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/cli/setting"
-	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -28,7 +27,8 @@ var errOneStandardInput = errors.New("only one file can be standard input")
 // A submitter holds the flags that verify and inspect share, and builds requests from
 // them.
 type submitter struct {
-	output, batch  *string
+	output         outputFile
+	batch          *string
 	digest         *receipt.Hash
 	salt           *receipt.Salt
 	expect         api.Expect
@@ -39,17 +39,18 @@ type submitter struct {
 
 func (o *submitter) addFlags(cmd *cobra.Command) {
 	cmd.Flags().SortFlags = false
-	fileFlag(cmd, &o.output, "output", "`FILE` with the exact bytes that the agent released")
+	o.output.addFlags(cmd, "`FILE` with the exact bytes that the agent released")
 	optionalFlag(cmd, &o.digest, "output-sha256", "SHA-256 of the output in `HEX`, to keep the output private", fromText[receipt.Hash])
 	saltFlag(cmd, &o.salt)
 	fileFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE")
-	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256", "batch")
+	cmd.MarkFlagsMutuallyExclusive("output", "output-json", "output-sha256", "batch")
 
 	e := &o.expect
 	nameFlag(cmd, &e.RootDeployer, "expect-root-deployer", "`NAME` of the deployer that must have started the chain")
 	cmd.Flags().StringSliceVar(&e.Deployers, "expect-deployers", nil, "`NAMES` of all the chain's deployers in order, with commas between")
 	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
 	nameFlag(cmd, &e.Deployer, "expect-deployer", "`NAME` of the leaf's deployer")
+	nameFlag(cmd, &e.ParentDeployer, "expect-parent-deployer", "`NAME` of the deployer of the leaf's parent")
 	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
 	nameFlag(cmd, &e.RequestID, "expect-request-id", "`NAME` of the request that the leaf served")
 	nameFlag(cmd, &e.TenantID, "expect-tenant-id", "`NAME` of the leaf's tenant")
@@ -61,14 +62,15 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 		return age.Seconds(), err
 	})
 	completeFlag(cmd, "expect-root-deployer", completeDeployers)
+	completeFlag(cmd, "expect-parent-deployer", completeDeployers)
 	completeFlag(cmd, "expect-deployer", completeDeployers)
 
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if err := e.Validate(); err != nil {
 			return fmt.Errorf("an --expect flag is wrong: %w", err)
 		}
-		if o.salt != nil && o.output == nil && o.digest == nil {
-			return errors.New("--output-salt needs --output or --output-sha256; in a batch, each line has its own output_salt")
+		if o.salt != nil && o.output.path() == nil && o.digest == nil {
+			return errors.New("--output-salt needs --output, --output-json or --output-sha256; in a batch, each line has its own output_salt")
 		}
 		if o.batch != nil {
 			return exactly()(cmd, args)
@@ -79,7 +81,7 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 
 // request reads a bundle and its output.
 func (o *submitter) request(bundlePath string) (request api.Request, err error) {
-	if bundlePath == "-" && o.output != nil && *o.output == "-" {
+	if bundlePath == "-" && o.output.isStandardInput() {
 		return request, errOneStandardInput
 	}
 	bundle := new(receipt.Bundle)
@@ -87,7 +89,7 @@ func (o *submitter) request(bundlePath string) (request api.Request, err error) 
 		return request, err
 	}
 	request = api.Request{Bundle: bundle, OutputSHA256: o.digest}
-	if o.output != nil {
+	if o.output.path() != nil {
 		request, err = o.withOutput(bundle)
 		if err != nil {
 			return request, err
@@ -99,7 +101,7 @@ func (o *submitter) request(bundlePath string) (request api.Request, err error) 
 }
 
 func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err error) {
-	file, err := textfile.Open(*o.output)
+	file, err := o.output.open()
 	if err != nil {
 		return none, err
 	}
@@ -115,7 +117,7 @@ func (o *submitter) withOutput(bundle *receipt.Bundle) (none api.Request, err er
 	case int64(len(start)) <= limit:
 		return client.NewRequest(bundle, start), nil
 	case o.retain:
-		return none, fmt.Errorf("%s is too large for --retain: the service keeps at most %d MiB", *o.output, api.MaxBodyBytes>>20)
+		return none, fmt.Errorf("%s is too large for --retain: the service keeps at most %d MiB", *o.output.path(), api.MaxBodyBytes>>20)
 	}
 	hash := sha256.New()
 	_, err = io.Copy(hash, io.MultiReader(bytes.NewReader(start), file))

@@ -32,7 +32,8 @@ output: if the same caller verifies it again, it is rejected as a replay, unless
 --idempotency-key is used. The last line names the caller. With --json, that line goes to
 standard error.
 
-BUNDLE is UTF-8, or UTF-16 with a byte-order mark. The output is read byte for byte.
+BUNDLE is UTF-8, or UTF-16 with a byte-order mark. --output is read byte for byte, while
+the layout, member order and number spelling of --output-json do not matter.
 An output of up to 1 MiB is sent whole, so that a mismatch can be explained. For a larger
 one, only its digest is sent. One file may be - for standard input.
 
@@ -55,7 +56,7 @@ a batch it is the highest code of any line.`,
 	flags.DurationVar(&o.limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "with --offline, the service's --max-lifetime")
 	addRemoteFlags(cmd)
 	addJSONFlag(cmd)
-	cmd.MarkFlagsOneRequired("output", "output-sha256", "batch")
+	cmd.MarkFlagsOneRequired("output", "output-json", "output-sha256", "batch")
 	return cmd
 }
 
@@ -123,7 +124,7 @@ func newInspect() *cobra.Command {
 		Short: "Check a chain without spending or recording it",
 		Long: `Check a chain against the service's keys, and spend and record nothing. That suits an
 audit or a first look. It does not catch a replay, so use "verify" before you act.
-Without --output or --output-sha256 it checks the receipts alone, and says so.
+Without an output it checks the receipts alone, and says so.
 
 The exit code is 0 if the chain is valid, 1 if it is not, and 2 for anything else.`,
 		Example: `  verifierd inspect bundle.json

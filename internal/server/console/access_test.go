@@ -78,6 +78,7 @@ func TestTheCookieIsOfNoUseElsewhere(t *testing.T) {
 		nobody.do("GET", "/admin/keys", nil, "Authorization", "Bearer "+cookie.Value).want(401)
 		nobody.post("/console/sign-in", "token", cookie.Value).want(403)
 	}
+	nobody.post("/console/sign-in", "token", "\uFEFF\""+s.Admin.Token+"\"\r\n").want(303)
 	nobody.post("/console/sign-in", "token", "vfd_wrong").want(403, "unknown, deleted or expired").lacks("vfd_wrong")
 	nobody.post("/console/sign-in", "token", s.Admin.Token, "padding", strings.Repeat("x", 5000)).want(400, "too large")
 }
