@@ -133,7 +133,7 @@ func (r *response) refusal() error {
 	}
 	problem := api.Problemf(r.status, "%s", sent.Detail)
 	// The service's own 429 is a rejection that it did not store, so a retry would only repeat it.
-	if r.status == http.StatusTooManyRequests && isProblem && r.header.Get("Retry-After") == "" {
+	if r.status == http.StatusTooManyRequests && isProblem {
 		return problem
 	}
 	switch r.status {

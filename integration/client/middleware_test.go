@@ -108,9 +108,9 @@ func TestTheHandlerGetsTheSignedBytesOfAJSONOutput(t *testing.T) {
 		return answer
 	}
 	for output, status := range map[string]int{
-		`{"to": "é", "amount": 101}`:                        422,
-		`{"to": "é", "amount": 1, "amount": 100}`:           400,
-		`{"to": "é", "amount": 100.0000000000000000000001}`: 400,
+		`{"to": "é", "amount": 101}`:              422,
+		`{"to": "é", "amount": 1, "amount": 100}`: 400,
+		`{"to": "é", "amount": 9007199254740993}`: 400,
 		`null`:               400,
 		`{}, "output": "{}"`: 400,
 	} {
@@ -125,7 +125,7 @@ func TestTheHandlerGetsTheSignedBytesOfAJSONOutput(t *testing.T) {
 
 func TestARejectionPastTheBudgetIsNotRetried(t *testing.T) {
 	w := newWorld(t)
-	overBudget := answerWith(http.StatusTooManyRequests, `{"status": 429, "detail": "rejected as key_unknown, but no verdict was stored"}`)
+	overBudget := answerWith(http.StatusTooManyRequests, `{"status": 429, "detail": "rejected as key_unknown, but no verdict was stored"}`, "Retry-After", "1")
 	c, requests := w.behind([]fault{overBudget, overBudget})
 	if accept, err := c.Verify(t.Context(), w.request("x")); accept != nil || statusOf(err) != 429 || requests.Load() != 1 {
 		t.Errorf("got %v and %v after %d requests", accept, err, requests.Load())

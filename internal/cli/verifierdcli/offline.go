@@ -81,6 +81,9 @@ func (j *offlineJudge) judge(request api.Request) (finding, error) {
 	result := j.verifier.Judge(&verify.Request{
 		Purpose: verify.Offline, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: *cmp.Or(j.at, new(time.Now().UTC())),
 	}, j.registry)
+	if result.Refusal != nil {
+		return finding{}, result.Refusal
+	}
 	return finding{
 		Report: result.Report(sub.Bundle),
 		caveat: "Offline: replay was not checked, nor the audience, nor any revocation since the keys were exported.",

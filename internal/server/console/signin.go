@@ -2,6 +2,7 @@ package console
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"path"
@@ -12,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/auth/authn"
 	"github.com/verifierd/verifierd/internal/server/access"
+	"github.com/verifierd/verifierd/internal/server/requestbody"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -22,7 +24,7 @@ const maxSignInBytes = 4 << 10
 // shared link still works after signing in.
 func (v *visit) askToSignIn() {
 	next := ""
-	if v.r.Method == http.MethodGet && v.In("/") {
+	if v.r.Method != http.MethodPost && v.In("/") {
 		next = v.r.URL.RequestURI()
 	}
 	_ = v.redirect(link("/sign-in", "next", next))
@@ -41,13 +43,14 @@ func destination(next string) string {
 func showSignIn(v *visit) error { return v.render("sign-in", "Sign in", nil) }
 
 func signIn(v *visit) error {
-	controller := http.NewResponseController(v.w)
-	_ = controller.SetReadDeadline(time.Now().Add(v.api.Gate.ReadTimeout)) // If the connection is gone, the read reports it.
-	v.r.Body = http.MaxBytesReader(v.w, v.r.Body, maxSignInBytes)
+	body, err := requestbody.Open(v.w, v.r, requestbody.Limits{What: "the form", Bytes: maxSignInBytes, Timeout: v.api.Gate.ReadTimeout})
+	if err != nil {
+		return err
+	}
+	v.r.Body = io.NopCloser(body)
 	if err := v.r.ParseForm(); err != nil {
 		return badRequest("the form is too large, malformed or cut short: send only the token")
 	}
-	_ = controller.SetReadDeadline(time.Time{})
 
 	token, err := textfile.ParseToken(v.r.PostForm.Get("token"))
 	if err != nil {
