@@ -68,5 +68,8 @@ func replacesLeaf(previous, next *Chain) bool {
 	if previous == nil || segment == nil || segment.Prev == nil || *segment.Prev != previous.leaf.ID {
 		return false
 	}
-	return slices.EqualFunc(previous.auxiliary, next.auxiliary, func(a, b *Chain) bool { return a.leaf.ID == b.leaf.ID })
+	// The start that the two lists share is equal, so only the rest needs comparing.
+	before := previous.auxiliary.chainsNotIn(next.auxiliary)
+	after := next.auxiliary.chainsNotIn(previous.auxiliary)
+	return slices.EqualFunc(before, after, func(a, b *Chain) bool { return a.leaf.ID == b.leaf.ID })
 }

@@ -13,9 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 func TestVerifyInspectAndDeposit(t *testing.T) {
@@ -176,5 +180,32 @@ func TestOpenRetriesAndStreams(t *testing.T) {
 	}
 	if _, err := c.Open(t.Context(), "/nowhere", nil); statusOf(err) != http.StatusNotFound {
 		t.Errorf("an unknown route gave %v", err)
+	}
+}
+
+func TestARetryOfATaskSealedUnderAnotherKeyGetsTheFirstVerdict(t *testing.T) {
+	w := newWorld(t)
+	task := []byte("Count the crates.")
+	parent := must.Get(w.acme.Sign(t.Context(), attest.Statement{System: "planner"}))
+	delegate := func() *attest.Delegation {
+		return must.Get(w.acme.Delegate(t.Context(), attest.Task{Parent: parent, Deployer: "globex", System: "counter", Output: task}))
+	}
+	sealedByANewKey := func(delegation *attest.Delegation) api.Request {
+		input := must.Get(w.server.Admin.Pin("globex").Seal(t.Context(), delegation, attest.ReceivedTask{Output: task}))
+		request := client.NewRequest(input.Bundle(), task)
+		request.OutputSalt = new(delegation.Salt())
+		request.Expect = &api.Expect{ParentDeployer: new("acme"), Event: new(receipt.EventInput)}
+		request.IdempotencyKey = new("job-1")
+		return request
+	}
+	delegation := delegate()
+	first := must.Get(w.Verify(t.Context(), sealedByANewKey(delegation)))
+	if again := must.Get(w.Verify(t.Context(), sealedByANewKey(delegation))); again.ID != first.ID || !again.Repeated {
+		t.Errorf("the retry got %+v", again)
+	}
+
+	stale, _ := w.behind([]fault{answerWith(http.StatusOK, string(must.Get(json.Marshal(first.Verdict))), "Idempotent-Replayed", "true")})
+	if _, err := stale.Verify(t.Context(), sealedByANewKey(delegate())); err == nil {
+		t.Error("the verdict on one task passed for another")
 	}
 }
