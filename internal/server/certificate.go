@@ -6,19 +6,16 @@ import (
 	"crypto/tls"
 	"encoding/pem"
 	"errors"
-	"fmt"
-	"sync/atomic"
 
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/internal/server/reload"
 )
 
 // A certificate is the server's TLS certificate. It is reloaded from its files, so that a
 // renewal needs no restart.
 type certificate struct {
-	config    *Config
-	current   atomic.Pointer[tls.Certificate]
-	lastError string // the failure that was last logged, so that it is logged only once
+	config *Config
+	files  *reload.Certificate
 }
 
 // loadCertificate reads the configured certificate. It returns nil if TLS is not
@@ -30,54 +27,28 @@ func loadCertificate(config *Config) (*certificate, error) {
 	if config.TLSCertFile == "" {
 		return nil, nil
 	}
-	c := &certificate{config: config}
-	pair, err := c.read()
-	c.current.Store(pair)
-	return c, err
-}
-
-func (c *certificate) read() (*tls.Certificate, error) {
-	chain, err := textfile.ReadSetting("--tls-cert", c.config.TLSCertFile)
+	files, err := reload.LoadCertificate(config.TLSCertFile, config.TLSKeyFile, config.Log)
 	if err != nil {
 		return nil, err
 	}
-	key, err := textfile.ReadSetting("--tls-key", c.config.TLSKeyFile)
-	if err != nil {
-		return nil, err
-	}
-	pair, err := tls.X509KeyPair(chain, key)
-	if err != nil {
-		return nil, fmt.Errorf("--tls-cert and --tls-key must be a PEM certificate and its unencrypted key: %w", err)
-	}
-	return &pair, nil
+	c := &certificate{config: config, files: files}
+	files.OnRenewal = c.publish
+	return c, nil
 }
 
-func (c *certificate) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	return c.current.Load(), nil
+func (c *certificate) get(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return c.files.Get(hello)
 }
 
-// renew reloads the files. While they are missing or only half replaced, it keeps the
-// current certificate.
+// renew reloads the files, and publishes a new certificate.
 func (c *certificate) renew(context.Context) {
-	pair, err := c.read()
-	if err != nil {
-		if err.Error() != c.lastError {
-			c.config.Log.Warn("keeping the TLS certificate in use", "error", err)
-		}
-		c.lastError = err.Error()
-		return
-	}
-	c.lastError = ""
-	if old := c.current.Swap(pair); !bytes.Equal(old.Leaf.Raw, pair.Leaf.Raw) {
-		c.publish()
-		c.config.Log.Info("renewed the TLS certificate", "expires", pair.Leaf.NotAfter)
-	}
+	_ = c.files.Reload() // Reload logs a failure.
 }
 
 // publish writes the certificate to the data directory. Local commands trust that copy, so
 // they can connect whoever issued it and whatever name it has.
 func (c *certificate) publish() {
-	leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.current.Load().Leaf.Raw})
+	leaf := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: c.files.Current().Leaf.Raw})
 	if err := c.config.DataDir.Write(datadir.Certificate, string(bytes.TrimSpace(leaf))); err != nil {
 		c.config.Log.Warn("local commands will need VERIFIERD_URL", "error", err)
 	}
