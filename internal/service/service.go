@@ -40,6 +40,8 @@ type Config struct {
 	Registry *registry.Registry
 	Limits   verify.Limits
 	Log      *slog.Logger
+	// RejectionBudget replaces DefaultRejectionBudget if it is set.
+	RejectionBudget int64
 	// Telemetry may be nil.
 	Telemetry *telemetry.Telemetry
 	// Now replaces time.Now if it is set.
