@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [browser, chaos, fixture, image]
+  build-tags: [browser, chaos, external, fixture, image]
 
 linters:
   default: standard

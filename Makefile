@@ -30,6 +30,11 @@ fuzz:
 test-browser:
 	go test -tags browser -count=1 -run Browser ./internal/server/console -screenshots '$(SCREENSHOTS)'
 
+# These tests need more programs: see docs/testing.md.
+.PHONY: test-external
+test-external:
+	go test -tags external -count=1 -timeout 30m -run '^TestExternal' $$(grep -rl --include='*_test.go' '^func TestExternal' . | xargs -n1 dirname | sort -u)
+
 .PHONY: test-image
 test-image:
 	.ci/image/run
