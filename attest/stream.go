@@ -72,7 +72,7 @@ func (s *Signer) Stream(ctx context.Context, statement Statement, emit EmitFunc)
 	if statement.Output != nil || statement.OutputHash != nil {
 		stream.err = errors.New("a stream's output is what is written to it, and not in its statement")
 	}
-	// Under any other scope, a verifier would accept each piece as a whole output.
+	// Any other scope would claim that each piece is a whole turn or tool call.
 	if statement.Scope != "" && statement.Scope != receipt.PerNTokens {
 		stream.err = fmt.Errorf("a stream's scope must be per_n_tokens, not %.64q", statement.Scope)
 	}

@@ -58,8 +58,7 @@ func (st *Statement) continueStream(deployer string) error {
 	if st.Event != nil && (before.Event == nil || st.Event.Type != before.Event.Type) {
 		return errors.New("all segments of a stream must have one type of event, or none")
 	}
-	// A verifier takes a segment of any other scope for a whole output, so one
-	// such segment among the pieces of a stream would pass for the whole answer.
+	// A consumer names one scope for a whole stream, so it would reject a segment of another.
 	scope := cmp.Or(st.Scope, st.defaultScope())
 	if (scope == receipt.PerNTokens) != (before.BindingScope == receipt.PerNTokens) {
 		return fmt.Errorf("this segment's binding_scope is %.64q, but the one before has %q: either all segments or none must be per_n_tokens", scope, before.BindingScope)

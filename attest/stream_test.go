@@ -150,8 +150,8 @@ func TestAPieceOfAStreamIsNeverSignedAsAWholeOutput(t *testing.T) {
 	wantError(t, errorOf(segment(piece, receipt.PerTurn)), "all segments or none")
 	turnOfSession := must(segment(nil, receipt.PerTurn))
 	wantError(t, errorOf(segment(turnOfSession, "")), "all segments or none")
-	if must(segment(turnOfSession, receipt.PerTurn)).Leaf().IsPiece() {
-		t.Error("the second turn of a session is a piece")
+	if !must(segment(turnOfSession, receipt.PerTurn)).Leaf().IsPiece() {
+		t.Error("the second turn of a session would pass for a whole output")
 	}
 }
 
