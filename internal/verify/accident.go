@@ -17,7 +17,7 @@ const (
 	// mismatch. That costs far more for each byte than hashing does.
 	maxRewrittenBytes = 256 << 10
 	// maxLayoutGrowth is how many times longer than an output another layout of it may be.
-	// Without a limit, indenting deeply nested JSON would take quadratic time.
+	// Indenting can otherwise add over a hundred bytes for each value.
 	maxLayoutGrowth = 8
 )
 
@@ -102,12 +102,13 @@ func explainJSON(content []byte, isSigned func([]byte) bool) string {
 }
 
 // layOut writes JSON again with other white space and a final newline, and changes none
-// of its tokens. It reports false if content is not JSON, or if it would grow too much.
+// of its tokens. It reports false if content is not JSON, is nested deeper than a
+// payload may be, or would grow too much.
 func layOut(content []byte, layout []jsontext.Options) (text []byte, ok bool) {
 	options := append([]jsontext.Options{jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true)}, layout...)
 	var out bytes.Buffer
 	decoder, encoder := jsontext.NewDecoder(bytes.NewBuffer(content), options...), jsontext.NewEncoder(&out, options...)
-	for encoder.OutputOffset() <= int64(maxLayoutGrowth*len(content)) {
+	for encoder.OutputOffset() <= int64(maxLayoutGrowth*len(content)) && encoder.StackDepth() <= receipt.MaxNesting {
 		token, err := decoder.ReadToken()
 		if err != nil {
 			return out.Bytes(), errors.Is(err, io.EOF)

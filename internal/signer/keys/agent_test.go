@@ -1,3 +1,5 @@
+//go:build external
+
 package keys_test
 
 import (
@@ -32,9 +34,9 @@ func startAgent(t *testing.T, socket string) (process *os.Process, stop func()) 
 	return agent.Process, stop
 }
 
-func TestSSHAgent(t *testing.T) {
-	path, public := sshKeygen(t, "")
-	login, _ := sshKeygen(t, "")
+func TestExternalSSHAgent(t *testing.T) {
+	path, public := newSSHKey(t, "")
+	login, _ := newSSHKey(t, "")
 	settings := keys.Settings{Key: "ssh-agent:" + path + ".pub", Timeout: time.Minute}
 	wantRefused(t, settings, "SSH_AUTH_SOCK")
 	socket := useAgentSocket(t)

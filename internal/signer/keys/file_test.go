@@ -8,7 +8,7 @@ import (
 
 func TestAPassphraseComesFromAFileOrElseAVariable(t *testing.T) {
 	const passphrase = " secret wörd "
-	path, public := sshKeygen(t, passphrase)
+	path, public := newSSHKey(t, passphrase)
 	t.Setenv(keys.PassphraseVariable, passphrase)
 	wantSigned(t, mustOpen(t, keys.Settings{Key: path}), public)
 

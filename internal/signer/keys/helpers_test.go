@@ -2,18 +2,19 @@ package keys_test
 
 import (
 	"crypto/ed25519"
-	"errors"
+	"encoding/pem"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/internal/signer/keys"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
@@ -25,7 +26,7 @@ func TestMain(m *testing.M) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	os.Exit(m.Run())
+	os.Exit(binarytest.Main(m, (*testing.M).Run))
 }
 
 func open(t *testing.T, settings keys.Settings) (*attest.Signer, error) {
@@ -64,35 +65,6 @@ func wantSigned(t *testing.T, signer *attest.Signer, public ed25519.PublicKey) {
 	}
 }
 
-func wantNoReceipt(t *testing.T, signer *attest.Signer, cause string) {
-	t.Helper()
-	if chain, err := signer.Sign(t.Context(), statement); chain != nil || !errors.Is(err, attest.ErrKeyFailed) || !strings.Contains(err.Error(), cause) {
-		t.Errorf("got %v, want no receipt and an error about %q", err, cause)
-	}
-}
-
-// wantNoReceiptWhileStopped freezes the process that holds the key, and then lets it go on.
-func wantNoReceiptWhileStopped(t *testing.T, signer *attest.Signer, process *os.Process) {
-	t.Helper()
-	if err := process.Signal(syscall.SIGSTOP); err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = process.Signal(syscall.SIGCONT) }()
-	if _, err := syscall.Wait4(process.Pid, nil, syscall.WUNTRACED, nil); err != nil {
-		t.Fatal(err)
-	}
-	wantNoReceipt(t, signer, "no answer within")
-}
-
-func run(t *testing.T, program string, args ...string) string {
-	t.Helper()
-	output, err := exec.Command(program, args...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%s: %v\n%s", program, err, output)
-	}
-	return string(output)
-}
-
 // start runs a server until the test ends or stop is called, and waits until it is ready.
 func start(t *testing.T, server *exec.Cmd, isReady func() bool) (stop func()) {
 	t.Helper()
@@ -121,10 +93,20 @@ func write(t *testing.T, content string) (path string) {
 	return path
 }
 
-func sshKeygen(t *testing.T, passphrase string) (path string, public ed25519.PublicKey) {
+// newSSHKey saves a new OpenSSH key, and its public key beside it. The passphrase may be empty.
+func newSSHKey(t *testing.T, passphrase string) (path string, public ed25519.PublicKey) {
 	t.Helper()
-	path = filepath.Join(t.TempDir(), "key")
-	run(t, "ssh-keygen", "-q", "-t", "ed25519", "-a", "1", "-N", passphrase, "-f", path)
-	parsed := must.Get(pubkey.Parse(string(must.Get(os.ReadFile(path + ".pub")))))
-	return path, parsed[:]
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	block := must.Get(ssh.MarshalPrivateKey(private, ""))
+	if passphrase != "" {
+		block = must.Get(ssh.MarshalPrivateKeyWithPassphrase(private, "", []byte(passphrase)))
+	}
+	path = write(t, string(pem.EncodeToMemory(block)))
+	if err := os.WriteFile(path+".pub", ssh.MarshalAuthorizedKey(must.Get(ssh.NewPublicKey(public))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path, public
 }

@@ -21,7 +21,7 @@ func TestAPassphraseIsAskedForOnTheTerminalWithoutEcho(t *testing.T) {
 		mustOpen(t, keys.Settings{Key: path})
 		return
 	}
-	path, _ := sshKeygen(t, "secret")
+	path, _ := newSSHKey(t, "secret")
 	command := func() *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
 		cmd.Env = append(os.Environ(), "TEST_LOCKED_KEY="+path)

@@ -1,4 +1,4 @@
-//go:build vault
+//go:build external
 
 package keys_test
 
@@ -43,7 +43,7 @@ func vaultPublicKey(t *testing.T, version int) ed25519.PublicKey {
 	return public[:]
 }
 
-func TestVault(t *testing.T) {
+func TestExternalVault(t *testing.T) {
 	process, stop := startVault(t)
 	settings := keys.Settings{Key: "vault:transit/acme@1", Timeout: time.Minute}
 	wantRefused(t, settings, "no such key or mount")
