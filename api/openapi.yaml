@@ -813,20 +813,20 @@ paths:
     head:
       operationId: readyStatus
       tags: [Service]
-      summary: Whether this replica gives verdicts, without a body
+      summary: Whether this replica can commit verdicts, without a body
       security: []
       responses:
-        "200": {description: The replica gives verdicts.}
+        "200": {description: The replica can commit verdicts.}
         "4XX": {description: The request is wrong.}
-        "503": {description: The replica gives no verdicts.}
+        "503": {description: The replica cannot commit verdicts.}
     get:
       operationId: ready
       tags: [Service]
-      summary: Whether this replica gives verdicts
+      summary: Whether this replica can commit verdicts
       security: []
       responses:
         "200":
-          description: The replica gives verdicts. If its status is `degraded`, they are not entering the log, and `log` says why.
+          description: The replica can commit verdicts. If its status is `degraded`, they are not entering the log, and `log` says why.
           content:
             application/json:
               schema: {type: object, required: [status], properties: {status: {type: string, enum: [ok, degraded]}, log: {type: string}}}

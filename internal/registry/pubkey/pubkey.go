@@ -104,7 +104,7 @@ func parseText(text string) (any, error) {
 
 // pemLineEnd matches a line end, whether real or written as an escape, and the indentation
 // of the next line.
-var pemLineEnd = regexp.MustCompile(`(\n|(\\r)?\\n)[ \t]*`)
+var pemLineEnd = regexp.MustCompile(`(\r\n?|\n|(\\r)?\\n)[ \t]*`)
 
 func parseHexOrBase64(text string) (any, error) {
 	raw, err := hex.DecodeString(text)

@@ -45,6 +45,7 @@ func formsOf(public ed25519.PublicKey) map[string]string {
 		"PEM":                   text,
 		"PEM indented":          "    " + strings.ReplaceAll(text, "\n", "\n    "),
 		"PEM with tabs":         "\t" + strings.ReplaceAll(text, "\n", "\r\n\t"),
+		"PEM with CR":           strings.ReplaceAll(text, "\n", "\r"),
 		"PEM with escapes":      strings.ReplaceAll(text, "\n", `\n`),
 		"PEM with CRLF escapes": strings.ReplaceAll(text, "\n", `\r\n`),
 		"DER":                   string(der),

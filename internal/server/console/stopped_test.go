@@ -62,12 +62,17 @@ func TestOnlyRoutesThatJudgeAreRefusedWhileVerdictsAreStopped(t *testing.T) {
 	}))
 
 	want := []string{
-		"GET /readyz", "HEAD /readyz",
+		"GET /readyz",
 		"POST /verify", "POST /verify/batch", "POST /receipts", "POST /inspect", "POST /inspect/batch",
 		"GET /receipts/{id}/history", "GET /receipts/{id}/replay",
 		"GET /receipts/{id}/compare/{other}", "POST /receipts/{id}/compare/{other}",
 		"POST /console/inspect", "GET /console/receipts/{id}", "GET /console/receipts/{id}/compare",
 		"POST /console/receipts/{id}/content", "POST /console/receipts/{id}/erase",
+	}
+	for _, route := range want {
+		if path, isGet := strings.CutPrefix(route, "GET "); isGet {
+			want = append(want, "HEAD "+path)
+		}
 	}
 	slices.Sort(refused)
 	slices.Sort(want)

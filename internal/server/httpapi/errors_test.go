@@ -1,11 +1,13 @@
 package httpapi_test
 
 import (
+	"bytes"
 	"io"
 	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -32,7 +34,8 @@ func newFaultySite(t *testing.T) *faultySite {
 	s.site = newSite(t, func(c *server.Config) {
 		c.Log = slog.New(slog.NewTextHandler(log, nil))
 		c.Now = func() time.Time {
-			if s.panicsOnce.Swap(false) {
+			// Background loops read the clock too, and a panic there would end the process.
+			if bytes.Contains(debug.Stack(), []byte("net/http")) && s.panicsOnce.Swap(false) {
 				panic("the clock is broken")
 			}
 			return time.Now()

@@ -34,6 +34,11 @@ func TestTheRouterAndTheDescriptionListTheSameRoutes(t *testing.T) {
 	}
 	server := Start(t)
 	served, described := routesOf(server.API.Handler()), routesOf(d.router)
+	for _, route := range described { // The description says once that every GET route answers HEAD.
+		if path, isGet := strings.CutPrefix(route, "GET "); isGet {
+			described = append(described, "HEAD "+path)
+		}
+	}
 	for _, route := range slices.Concat(served, described) {
 		if isServed, isDescribed := slices.Contains(served, route), slices.Contains(described, route); isServed != isDescribed {
 			t.Errorf("%s: served is %t, but described in api/openapi.yaml is %t", route, isServed, isDescribed)
