@@ -54,7 +54,7 @@ func (b *Bouncer) Start() {
 	if err != nil {
 		path = "/usr/sbin/pgbouncer" // off an ordinary user's PATH on Debian
 	}
-	b.process = start(b.t, filepath.Dir(b.config), path, b.config)
+	b.process = start(b.t, filepath.Dir(b.config), unprivileged(b.t, path, b.config))
 	Await(b.t, "PgBouncer to start", func() bool {
 		if b.process.ended() {
 			b.t.Fatalf("PgBouncer did not start:\n%s", b.process.log())

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -27,12 +28,18 @@ type Postgres struct {
 	t       testing.TB
 	dir     string
 	process *process
+	// settableClock is true if the server runs under libfaketime.
+	settableClock bool
 }
 
 // StartPostgres makes a server with these lines of configuration.
 func StartPostgres(t testing.TB, settings ...string) *Postgres {
 	t.Helper()
-	p := newPostgres(t)
+	return newPostgres(t).create(settings)
+}
+
+func (p *Postgres) create(settings []string) *Postgres {
+	p.t.Helper()
 	p.run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync", p.data())
 	p.configure("listen_addresses = '127.0.0.1'", "unix_socket_directories = ''", "dynamic_shared_memory_type = mmap", "wal_keep_size = 2GB")
 	p.configure(settings...)
@@ -74,7 +81,9 @@ func (p *Postgres) Start() {
 	p.t.Helper()
 	_, port, _ := net.SplitHostPort(p.Address)
 	for attempt := 1; ; attempt++ {
-		p.process = start(p.t, p.dir, p.program("postgres"), "-D", p.data(), "-p", port)
+		cmd := unprivileged(p.t, p.program("postgres"), "-D", p.data(), "-p", port)
+		cmd.Env = append(cmd.Env, p.clockEnvironment()...)
+		p.process = start(p.t, p.dir, cmd)
 		Await(p.t, "PostgreSQL to start", func() bool { return p.process.ended() || p.Holds("true") })
 		// It refuses to start while backends that were killed still hold its memory.
 		if !p.process.ended() {
@@ -129,6 +138,7 @@ func (p *Postgres) Await(condition string) {
 func (p *Postgres) Standby(through string) *Postgres {
 	p.t.Helper()
 	standby := newPostgres(p.t)
+	standby.settableClock = p.settableClock
 	standby.run("pg_basebackup", "--dbname="+URL(through), "--pgdata="+standby.data(), "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
 	standby.configure("wal_retrieve_retry_interval = 100ms")
 	standby.Start()
@@ -156,4 +166,16 @@ func (p *Postgres) Promote() {
 	p.Exec("ALTER SYSTEM RESET synchronous_standby_names")
 	p.Exec("SELECT pg_reload_conf(), pg_promote(false)")
 	p.Await("NOT pg_is_in_recovery()")
+}
+
+// Demote shuts a primary down cleanly, which sends its standby all of its commits. It then starts
+// it again as a standby of the server at an address.
+func (p *Postgres) Demote(follow string) {
+	p.t.Helper()
+	p.Exec("ALTER SYSTEM SET primary_conninfo = '" + URL(follow) + "'")
+	must(p.t, p.process.Signal(syscall.SIGINT))
+	Await(p.t, "PostgreSQL to shut down", p.process.ended)
+	must(p.t, os.WriteFile(filepath.Join(p.data(), "standby.signal"), nil, 0o644))
+	p.configure("wal_retrieve_retry_interval = 100ms")
+	p.Start()
 }

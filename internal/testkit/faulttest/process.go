@@ -75,12 +75,11 @@ type process struct {
 }
 
 // start runs a server that logs into dir, and that SIGQUIT ends at once.
-func start(t testing.TB, dir, path string, args ...string) *process {
+func start(t testing.TB, dir string, cmd *exec.Cmd) *process {
 	t.Helper()
 	log, err := os.CreateTemp(dir, "log-")
 	must(t, err)
 	defer log.Close()
-	cmd := unprivileged(t, path, args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	must(t, cmd.Start())
 	p := &process{cmd.Process, log.Name(), make(chan struct{})}
