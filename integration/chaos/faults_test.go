@@ -3,7 +3,9 @@
 package chaos
 
 import (
+	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"syscall"
 	"time"
 
@@ -38,7 +40,9 @@ var faults = []fault{
 	{name: "connections stalled", inject: func(n *nemesis) { n.briefly(n.victim().wire.Stall()) }},
 	{name: "connections silently dead", inject: func(n *nemesis) { n.briefly(n.victim().wire.Vanish()) }},
 	{name: "commits landed but reported failed", inject: (*nemesis).loseCommits},
-	{name: "clock jumped", inject: (*nemesis).jumpClock},
+	{name: "replica's clock jumped", inject: (*nemesis).jumpClock},
+	{name: "database's clock jumped", inject: (*nemesis).jumpDatabaseClock},
+	{name: "switchover", inject: (*nemesis).switchOver, after: func(s *site) { s.primary.Synchronise() }},
 	// The audit lists only the first 100 findings of a kind.
 	{name: "rows forged", inject: (*nemesis).forgeRows, limit: 40},
 	// Each new standby is a copy of the whole database, which grows.
@@ -97,6 +101,38 @@ func (n *nemesis) failOver() {
 	n.primary, n.standby = n.standby, nil
 	n.primary.Promote()
 	for _, wire := range n.toPrimary {
+		wire.Redirect(n.primary.Address)
+	}
+}
+
+// jumpDatabaseClock puts the database's clock past the expiry of every receipt, for long enough
+// that a sweep would take several steps.
+func (n *nemesis) jumpDatabaseClock() {
+	n.primary.SetClock(40 * 24 * time.Hour)
+	time.Sleep(3 * time.Second)
+	n.primary.SetClock(0)
+	if !n.primary.Holds(fmt.Sprintf("pruned_before < to_timestamp(%d) FROM replay_bounds", time.Now().Unix()+1)) {
+		n.t.Fatal("the database's clock moved the prune floor into the future")
+	}
+}
+
+// switchOver makes the primary and its standby change places. The replicas get the chance to
+// reconnect to the old primary first. Replica 0's path to it is never cut, so that replica has to
+// find the new primary by itself.
+func (n *nemesis) switchOver() {
+	n.replication = faulttest.NewWire(n.t, n.standby.Address)
+	n.primary.Demote(n.replication.Address)
+	for range 5 {
+		time.Sleep(100 * time.Millisecond)
+		if status, _ := n.replicas[0].send("", "GET", "/readyz", nil); status != http.StatusServiceUnavailable {
+			n.t.Errorf("while both servers were standbys, /readyz answered %d", status)
+		}
+	}
+	n.primary, n.standby = n.standby, n.primary
+	n.primary.Promote()
+	n.toPrimary[0], n.toStandby = n.toStandby, n.toPrimary[0]
+	n.replicas[0].wire = n.toPrimary[0]
+	for _, wire := range n.toPrimary[1:] {
 		wire.Redirect(n.primary.Address)
 	}
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestReplicasBehindPgBouncerMigrateAndShareARevocation(t *testing.T) {
-	url := faulttest.URL(faulttest.StartBouncer(t, faulttest.StartPostgres(t).Address).Address) + faulttest.ExecMode
+	url := faulttest.URL(faulttest.StartBouncer(t, faulttest.StartPostgres(t).Address).Address)
 	first := binarytest.Serve(t, t.TempDir(), "--database-url", url)
 	second := binarytest.Serve(t, t.TempDir(), "--database-url", url, "--log-key-file", first.DataDir.Path("log-key"))
 	issuer := New(1, time.Now())

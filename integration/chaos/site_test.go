@@ -32,6 +32,8 @@ import (
 //	replica 0 ── wire ────────────────────────┐
 //	replica 1 ── wire ────────────────────────┼─ primary ── wire ── standby
 //	replica 2 ── wire ── PgBouncer ── wire ───┘
+//
+// Replica 0's URL names a second host, whose wire leads to the standby.
 type site struct {
 	t          *testing.T
 	adminToken string
@@ -42,6 +44,7 @@ type site struct {
 	replication      *faulttest.Wire
 	bouncer          *faulttest.Bouncer
 	toPrimary        []*faulttest.Wire
+	toStandby        *faulttest.Wire
 }
 
 // skewed is the replica whose clock can be set, which the shipped program's cannot.
@@ -60,16 +63,18 @@ type replica struct {
 func newSite(t *testing.T, programs [3]string) *site {
 	s := newEmptySite(t)
 	// The two defaults are hostile ones. The small log keeps crash recovery short.
-	s.primary = faulttest.StartPostgres(t, "synchronous_commit = off", "default_transaction_isolation = 'repeatable read'",
+	s.primary = faulttest.StartPostgresWithClock(t, "synchronous_commit = off", "default_transaction_isolation = 'repeatable read'",
 		"max_connections = 300", "shared_buffers = 256MB", "max_wal_size = 256MB")
 	for range programs {
 		s.toPrimary = append(s.toPrimary, faulttest.NewWire(t, s.primary.Address))
 	}
+	s.toStandby = faulttest.NewWire(t, s.primary.Address)
+	s.toStandby.Cut() // until there is a standby
 	s.bouncer = faulttest.StartBouncer(t, s.toPrimary[2].Address)
 	for i, wire := range []*faulttest.Wire{s.toPrimary[0], s.toPrimary[1], faulttest.NewWire(t, s.bouncer.Address)} {
 		url := faulttest.URL(wire.Address)
-		if i == 2 {
-			url += faulttest.ExecMode
+		if i == 0 {
+			url = faulttest.URL(wire.Address + "," + s.toStandby.Address)
 		}
 		s.addReplica(programs[i], "VERIFIERD_DATABASE_URL="+url).wire = wire
 	}
@@ -106,6 +111,7 @@ func (s *site) command(r *replica, args ...string) *exec.Cmd {
 func (s *site) buildStandby() {
 	s.replication = faulttest.NewWire(s.t, s.primary.Address)
 	s.standby = s.primary.Standby(s.replication.Address)
+	s.toStandby.Redirect(s.standby.Address)
 	s.primary.Synchronise()
 }
 

@@ -19,7 +19,7 @@ func TestRaisingTheFloorHoldsBackAReplicaThatIsRunning(t *testing.T) {
 	retain(s.Admin, "/verify", sign(t, s.Admin.Pin("acme"), attest.Statement{CreatedAt: longAgo()}))
 	must.Get(owner.Exec(t.Context(), "UPDATE contents SET kept_at = $1", longAgo()))
 
-	dropper := retention.Dropper{Pool: role, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
+	dropper := retention.Dropper{Pool: role, Clock: trustedClock(t, role), Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
 	pass := func(floor time.Duration, wantNotices, wantKept int) {
 		t.Helper()
 		must.Do(retention.SetFloor(t.Context(), owner, floor))
@@ -49,7 +49,7 @@ func TestRaisingTheFloorStopsADropThatIsUnderWay(t *testing.T) {
 		INSERT INTO retention_notices VALUES (now() - interval '13h', now() - interval '91 days');
 		CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE retention_floor SET keep_for = NULL; RETURN NULL; END $$;
 		CREATE TRIGGER hold AFTER DELETE ON contents EXECUTE FUNCTION hold()`))
-	dropper := retention.Dropper{Pool: owner, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
+	dropper := retention.Dropper{Pool: owner, Clock: trustedClock(t, owner), Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
 	eventually(t, "the first step", func() bool {
 		_ = dropper.Pass(t.Context()) // the database refuses its later steps
 		return count(t, owner, "contents") < 500

@@ -49,7 +49,7 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 	must.Get(owner.Exec(t.Context(), `REVOKE DELETE ON log_queue FROM "`+roleName+`"`)) // which stalls the log
 	s.Another(func(c *server.Config) { c.Retention = 90 * day })
 	eventually(t, "the announcement", func() bool { return count(t, owner, "retention_notices") == 1 })
-	dropper := retention.Dropper{Pool: role, Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
+	dropper := retention.Dropper{Pool: role, Clock: trustedClock(t, role), Registry: s.API.Registry, Translog: s.API.Translog, Keep: 90 * day}
 	announced := func(ago time.Duration) {
 		must.Get(owner.Exec(t.Context(), "UPDATE retention_notices SET announced_at = $1", time.Now().Add(-ago)))
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/must"
@@ -33,7 +34,7 @@ func count(t *testing.T, db *pgxpool.Pool, query string) (n int) {
 	return n
 }
 
-// A lagging replica is an hour behind the database. Its pruning is held until resume.
+// A lagging replica is an hour behind the database. It therefore prunes nothing itself.
 type lagging struct {
 	*servertest.Server
 	db     *pgxpool.Pool
@@ -44,13 +45,18 @@ func anHourAgo() time.Time { return time.Now().Add(-time.Hour) }
 
 func startLagging(t *testing.T) lagging {
 	s := servertest.Start(t, func(c *server.Config) { c.Now = anHourAgo })
-	l := lagging{s, connect(t, s), s.Admin.Pin("acme")}
-	must.Get(l.db.Exec(t.Context(), "DELETE FROM replay_sweeps"))
-	return l
+	return lagging{s, connect(t, s), s.Admin.Pin("acme")}
 }
 
-func (l lagging) resume(t *testing.T) {
-	must.Get(l.db.Exec(t.Context(), "INSERT INTO replay_sweeps (name) SELECT unnest($1::text[])", replaystore.Tables[:]))
+// startPruning adds a replica whose clock is right.
+func (l lagging) startPruning() {
+	l.Another(func(c *server.Config) { c.Now = nil })
+}
+
+func newPruner(t *testing.T, db *pgxpool.Pool) *replaystore.Pruner {
+	trusted := clock.New(db, nil, slog.Default())
+	must.Do(trusted.Update(t.Context()))
+	return replaystore.NewPruner(db, trusted, slog.Default())
 }
 
 // lapsed signs a receipt that has expired by the database's clock, but not by the replica's.
@@ -74,7 +80,7 @@ func TestAReplicaWhoseClockIsBehindAcceptsNothingTwice(t *testing.T) {
 	old, live := l.lapsed(t, attest.Statement{}), sign(t, l.signer, attest.Statement{CreatedAt: anHourAgo()})
 	l.want(t, old, "")
 	l.want(t, live, "")
-	l.resume(t)
+	l.startPruning()
 	await(t, "only the live receipt's nonce and leaf are left", func() bool { return count(t, l.db, claims) == 2 })
 
 	l.want(t, live, api.NonceReplayed)
@@ -105,7 +111,7 @@ func TestChildrenCountUntilTheirParentExpires(t *testing.T) {
 	parent := sign(t, l.signer, attest.Statement{CreatedAt: anHourAgo(), MaxChildren: new(int64(1))})
 	l.want(t, l.lapsed(t, attest.Statement{Parent: parent}), "")
 	l.want(t, l.lapsed(t, attest.Statement{Parent: l.lapsed(t, attest.Statement{MaxChildren: new(int64(1))})}), "")
-	l.resume(t)
+	l.startPruning()
 	await(t, "only the live parent's nonce, child and count are left", func() bool {
 		return count(t, l.db, claims) == 2 && count(t, l.db, "SELECT count(*) FROM replay_positions") == 1
 	})
@@ -116,7 +122,7 @@ func TestASessionOutlivesItsSegments(t *testing.T) {
 	l := startLagging(t)
 	opening := func() *attest.Segment { return &attest.Segment{SessionID: "chat"} }
 	l.want(t, l.lapsed(t, attest.Statement{Segment: opening()}), "")
-	l.resume(t)
+	l.startPruning()
 	await(t, "the segment's state is pruned, and positions are swept", func() bool {
 		return count(t, l.db, claims) == 0 && count(t, l.db, "SELECT count(sweeper) FROM replay_sweeps") == 2
 	})
@@ -137,7 +143,7 @@ func TestManyExpiriesGoInSmallStepsThatWaitForNobody(t *testing.T) {
 	defer func() { _ = verdict.Rollback(t.Context()) }()
 	must.Get(verdict.Exec(t.Context(), "SELECT FROM replay_claims WHERE key = md5('1')::uuid FOR UPDATE"))
 
-	pruner := replaystore.NewPruner(db, slog.Default())
+	pruner := newPruner(t, db)
 	for range 15 { // more than one pass
 		if step := must.Get(pruner.Step(t.Context(), "replay_claims")); step.Deleted > 4000 {
 			t.Fatalf("one step deleted %d rows", step.Deleted)
@@ -150,7 +156,7 @@ func TestManyExpiriesGoInSmallStepsThatWaitForNobody(t *testing.T) {
 
 func TestOneReplicaSweepsAndTheNextCarriesOn(t *testing.T) {
 	db := filled(t, 15_000)
-	first, second := replaystore.NewPruner(db, slog.Default()), replaystore.NewPruner(db, slog.Default())
+	first, second := newPruner(t, db), newPruner(t, db)
 	must.Get(first.Step(t.Context(), "replay_claims"))
 	const page = "SELECT page FROM replay_sweeps WHERE name = 'replay_claims'"
 	reached := count(t, db, page)
@@ -167,7 +173,7 @@ func TestOneReplicaSweepsAndTheNextCarriesOn(t *testing.T) {
 func TestTheFloorIsCommittedBeforeARowGoes(t *testing.T) {
 	db := filled(t, 100)
 	must.Get(db.Exec(t.Context(), "CREATE TRIGGER crash BEFORE DELETE ON replay_claims EXECUTE FUNCTION refuse_change()"))
-	if _, err := replaystore.NewPruner(db, slog.Default()).Step(t.Context(), "replay_claims"); err == nil {
+	if _, err := newPruner(t, db).Step(t.Context(), "replay_claims"); err == nil {
 		t.Fatal("the deletion did not fail")
 	}
 	if below := count(t, db, claims+", replay_bounds WHERE expires_at < pruned_before"); below != 90 {

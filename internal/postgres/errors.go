@@ -13,14 +13,17 @@ import (
 	"github.com/jackc/puddle/v2"
 )
 
+// readOnlyState is the SQLSTATE with which a standby refuses a write.
+const readOnlyState = "25006"
+
 // transientStates lists the SQLSTATE classes and codes of failures that may pass.
 var transientStates = []string{
-	"08",    // connection exception, which is also how PgBouncer reports its own failures
-	"40",    // transaction rollback, such as a deadlock
-	"53",    // insufficient resources, such as a full disk
-	"57",    // operator intervention, such as a shutdown or a cancelled statement
-	"58",    // system error, such as failed I/O
-	"25006", // read_only_sql_transaction: the server is a standby
+	"08", // connection exception, which is also how PgBouncer reports its own failures
+	"40", // transaction rollback, such as a deadlock
+	"53", // insufficient resources, such as a full disk
+	"57", // operator intervention, such as a shutdown or a cancelled statement
+	"58", // system error, such as failed I/O
+	readOnlyState,
 	"25P03", // idle_in_transaction_session_timeout
 	"25P04", // transaction_timeout
 	"55P03", // lock_not_available

@@ -36,6 +36,7 @@ var replicaPrivileges = map[string]string{
 	"replay_positions":  changes,
 	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // a replica may not move the restore fence
 	"replay_sweeps":     "SELECT, UPDATE",
+	"trusted_time":      "SELECT, UPDATE (reached)",
 	"retention_floor":   "SELECT",
 	"retention_notices": appends,
 	"search_queue":      appendsAndDeletes,

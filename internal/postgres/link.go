@@ -39,7 +39,7 @@ func NewLink(url string, log *slog.Logger) *Link {
 	return &Link{url: strings.TrimSpace(url), log: log, opened: time.Now()}
 }
 
-// Connect opens a pool as the function Connect does, and lets Watch close its connections.
+// Connect opens a pool as ConnectWritable does, and lets Watch close its connections.
 func (l *Link) Connect(ctx context.Context, maxConns int32) (*pgxpool.Pool, error) {
 	config, err := l.config(maxConns)
 	if err != nil {
@@ -53,6 +53,7 @@ func (l *Link) config(maxConns int32) (*pgxpool.Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	requireWritable(config)
 	dial := config.ConnConfig.DialFunc
 	config.ConnConfig.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		// Give up early and dial again, because the kernel's own retries grow further and further
@@ -93,7 +94,8 @@ func (l *Link) Watch(ctx context.Context) {
 			}
 		}
 		// Even a refusal shows that the server is there.
-		if _, refused := errors.AsType[*pgconn.PgError](err); err == nil || refused || ctx.Err() != nil {
+		_, refused := errors.AsType[*pgconn.PgError](err)
+		if err == nil || refused || errors.Is(err, errReadOnly) || ctx.Err() != nil {
 			alarm.Stop()
 		}
 		select {

@@ -21,6 +21,9 @@ const OldestMajor = 15
 // Migrate brings the schema up to date in one transaction, so a failure leaves it as it was.
 // Several replicas may call it at the same time. If the schema is current, it only reads.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
+	if err := refuseForeign(ctx, pool); err != nil {
+		return err
+	}
 	err := migrateFrom(ctx, pool, migrations.Files)
 	if hasState(err, "42501") { // insufficient_privilege
 		return fmt.Errorf("%w: as the database's owner, run `verifierd migrate --grant` with this role's name", err)
@@ -28,9 +31,29 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	return err
 }
 
-// RefuseNewer fails if the schema is newer than this program knows. It is for commands that use
-// the schema without migrating it.
+// refuseForeign fails if schema_migrations belongs to another program, since many tools use that
+// name. Ours is always committed together with registry_events.
+func refuseForeign(ctx context.Context, db Querier) error {
+	var foreign bool
+	err := db.QueryRow(ctx, `SELECT EXISTS (
+		SELECT FROM pg_class AS versions WHERE relname = 'schema_migrations' AND pg_table_is_visible(oid)
+		AND NOT EXISTS (SELECT FROM pg_class WHERE relname = 'registry_events' AND relnamespace = versions.relnamespace))`).Scan(&foreign)
+	if err != nil {
+		return fmt.Errorf("look for the table schema_migrations: %w", err)
+	}
+	if foreign {
+		return errors.New("this database's table schema_migrations belongs to another program: give verifierd a database of its own, " +
+			"or a schema of its own that is the only one in its role's search_path")
+	}
+	return nil
+}
+
+// RefuseNewer fails if the schema is newer than this program knows, or is another program's. It is
+// for commands that use the schema without migrating it.
 func RefuseNewer(ctx context.Context, pool *pgxpool.Pool) error {
+	if err := refuseForeign(ctx, pool); err != nil {
+		return err
+	}
 	src, latest, err := readMigrations(migrations.Files)
 	if err != nil {
 		return err

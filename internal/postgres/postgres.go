@@ -30,6 +30,7 @@ var errMalformedURL = errors.New("the database URL is malformed: write postgres:
 
 // Connect opens a pool and checks that the database answers. The pool holds up
 // to maxConns connections, unless the URL sets pool_max_conns or maxConns is 0.
+// The server may be read-only, so use ConnectWritable for work that writes.
 func Connect(ctx context.Context, url string, maxConns int32) (*pgxpool.Pool, error) {
 	config, err := poolConfig(strings.TrimSpace(url), maxConns)
 	if err != nil {
@@ -38,7 +39,39 @@ func Connect(ctx context.Context, url string, maxConns int32) (*pgxpool.Pool, er
 	return openPool(ctx, config)
 }
 
+// ConnectWritable is like Connect, but passes over the URL's hosts that are read-only.
+func ConnectWritable(ctx context.Context, url string, maxConns int32) (*pgxpool.Pool, error) {
+	config, err := poolConfig(strings.TrimSpace(url), maxConns)
+	if err != nil {
+		return nil, err
+	}
+	requireWritable(config)
+	return openPool(ctx, config)
+}
+
+var errReadOnly = errors.New("the server is read-only, like a standby: the database URL must name the primary among its hosts")
+
+// requireWritable overrides the URL's target_session_attrs, since no other value could work.
+func requireWritable(config *pgxpool.Config) {
+	config.ConnConfig.ValidateConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		err := pgconn.ValidateConnectTargetSessionAttrsReadWrite(ctx, conn)
+		if errors.Is(err, pgconn.ErrReadOnlyConnection) {
+			return errReadOnly
+		}
+		return err
+	}
+}
+
 func openPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error) {
+	if !isGiven(config, "default_query_exec_mode") {
+		kept, err := keepsPreparedStatements(ctx, config.ConnConfig)
+		if err != nil {
+			return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
+		}
+		if !kept {
+			config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeExec
+		}
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
@@ -48,6 +81,13 @@ func openPool(ctx context.Context, config *pgxpool.Config) (*pgxpool.Pool, error
 		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
 	return pool, nil
+}
+
+// isGiven reports whether the URL sets one of pgx's own parameters. pgx removes those as it parses,
+// so only a plain parse shows them.
+func isGiven(config *pgxpool.Config, parameter string) bool {
+	plain, err := pgconn.ParseConfig(config.ConnString())
+	return err == nil && plain.RuntimeParams[parameter] != ""
 }
 
 func poolConfig(dsn string, maxConns int32) (*pgxpool.Config, error) {
@@ -61,18 +101,21 @@ func poolConfig(dsn string, maxConns int32) (*pgxpool.Config, error) {
 	if strings.Contains(conn.Database, "@") || strings.Contains(conn.Host, "@") && !strings.HasPrefix(conn.Host, "/") {
 		return nil, errMalformedURL
 	}
-	// pgxpool removes its own parameters, so only a plain parse shows whether one was given.
-	plain, err := pgconn.ParseConfig(dsn)
-	if err != nil {
-		return nil, errMalformedURL
-	}
-	if _, given := plain.RuntimeParams["pool_max_conns"]; !given && maxConns > 0 {
+	if maxConns > 0 && !isGiven(config, "pool_max_conns") {
 		config.MaxConns = maxConns
 	}
 	if conn.ConnectTimeout == 0 {
 		conn.ConnectTimeout = connectTimeout
 	}
 	conn.OnNotice = noteCancelledWait
+	keepsConnection := conn.OnPgError
+	conn.OnPgError = func(pgConn *pgconn.PgConn, refusal *pgconn.PgError) bool {
+		if hasState(refusal, "26000", "42P05") { // a prepared statement is missing, or exists already
+			refusal.Message += ": " + poolerAdvice
+		}
+		// A server that has turned read-only may stay so, and a new connection can find the primary.
+		return refusal.Code != readOnlyState && keepsConnection(pgConn, refusal)
+	}
 	// PgBouncer accepts this startup parameter and few others. Any other
 	// setting belongs in SET LOCAL.
 	if conn.RuntimeParams["application_name"] == "" {

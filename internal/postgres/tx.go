@@ -112,6 +112,15 @@ func (tx *Tx) Barrier() {
 	tx.Queue("DELETE FROM commit_barriers")
 }
 
+// CheckCommit commits a write that changes nothing. It fails if the server is read-only or cannot
+// write, and waits for the synchronous standby as any commit does.
+func CheckCommit(ctx context.Context, pool *pgxpool.Pool) error {
+	return Transact(ctx, pool, func(tx *Tx) error {
+		tx.Barrier()
+		return nil
+	})
+}
+
 // EvictStalled ends the transactions that hold an advisory lock and have waited for their client
 // for longer than age. PostgreSQL's idle timeout does not cover a client that was cut off in the
 // middle of a message.

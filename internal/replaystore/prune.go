@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 )
 
 const (
@@ -26,17 +27,18 @@ const (
 // Tables lists the tables that are pruned.
 var Tables = [...]string{"replay_claims", "replay_positions"}
 
-// Pruner deletes expired replay state, going by the database's clock. Every replica runs one,
+// Pruner deletes expired replay state, going by the trusted time. Every replica runs one,
 // but only one at a time sweeps each table.
 type Pruner struct {
-	pool *pgxpool.Pool
-	log  *slog.Logger
-	id   pgtype.UUID
+	pool  *pgxpool.Pool
+	clock *clock.Clock
+	log   *slog.Logger
+	id    pgtype.UUID
 }
 
 // NewPruner returns one replica's pruner.
-func NewPruner(pool *pgxpool.Pool, log *slog.Logger) *Pruner {
-	return &Pruner{pool: pool, log: log, id: postgres.UUID(uuid.New())}
+func NewPruner(pool *pgxpool.Pool, trusted *clock.Clock, log *slog.Logger) *Pruner {
+	return &Pruner{pool: pool, clock: trusted, log: log, id: postgres.UUID(uuid.New())}
 }
 
 // Run sweeps every table until ctx ends. It logs errors and keeps trying.
@@ -66,7 +68,7 @@ func (p *Pruner) sweep(ctx context.Context, table string) {
 }
 
 // A Step is the result of sweeping one range of a table's pages. It is zero if another replica
-// is sweeping the table.
+// is sweeping the table, or if this one has no trusted time.
 type Step struct {
 	Deleted, TablePages int64
 	pages               pageRange
@@ -87,7 +89,11 @@ const inPages = " WHERE ctid >= $1::text::tid AND ctid < $2::text::tid"
 func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error { return p.raiseFloor(ctx, tx, table, &step) })
+	now := p.clock.Latest().Trusted
+	if now.IsZero() {
+		return step, nil // A replica whose clock agrees with the database's will take over.
+	}
+	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error { return p.raiseFloor(ctx, tx, table, now, &step) })
 	if err != nil {
 		return step, fmt.Errorf("raise the prune floor: %w", err)
 	}
@@ -96,10 +102,11 @@ func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) 
 	}
 	err = postgres.Transact(ctx, p.pool, func(tx *postgres.Tx) error {
 		// A row that a verdict has locked is left for the next pass, so pruning never waits.
+		// A floor that is in the future must not take live rows with it.
 		tx.Queue(`WITH deleted AS (DELETE FROM `+table+` WHERE ctid = ANY (ARRAY (
-				SELECT ctid FROM `+table+inPages+` AND expires_at < (SELECT pruned_before FROM replay_bounds WHERE only_row)
+				SELECT ctid FROM `+table+inPages+` AND expires_at < (SELECT least(pruned_before, $3::timestamptz) FROM replay_bounds WHERE only_row)
 				FOR UPDATE SKIP LOCKED)) RETURNING 1)
-			SELECT count(*) FROM deleted`, step.pages.from, step.pages.to,
+			SELECT count(*) FROM deleted`, step.pages.from, step.pages.to, now,
 		).QueryRow(func(row pgx.Row) error { return row.Scan(&step.Deleted) })
 		return nil
 	})
@@ -110,9 +117,9 @@ func (p *Pruner) Step(ctx context.Context, table string) (step Step, err error) 
 }
 
 // raiseFloor claims the next range of pages, and raises the prune floor to just after the
-// expired rows in it. It does not raise the floor to the current time: if the clock jumped
-// years ahead and back again, every new receipt would then count as expired.
-func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, step *Step) error {
+// expired rows in it. It does not raise the floor all the way to now, so that the floor
+// stays as low as it safely can.
+func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, now time.Time, step *Step) error {
 	db, err := tx.Querier(ctx)
 	if err != nil {
 		return err
@@ -133,7 +140,7 @@ func (p *Pruner) raiseFloor(ctx context.Context, tx *postgres.Tx, table string, 
 	}
 	step.pages = pageRange{fmt.Sprintf("(%d,0)", page), fmt.Sprintf("(%d,0)", page+stepPages)}
 	var last pgtype.Timestamptz
-	err = db.QueryRow(ctx, "SELECT max(expires_at) FROM "+table+inPages+" AND expires_at < now()", step.pages.from, step.pages.to).Scan(&last)
+	err = db.QueryRow(ctx, "SELECT max(expires_at) FROM "+table+inPages+" AND expires_at < $3::timestamptz", step.pages.from, step.pages.to, now).Scan(&last)
 	if err != nil || !last.Valid {
 		return err
 	}
@@ -150,4 +157,12 @@ func Floor(ctx context.Context, db postgres.Querier) (floor time.Time, err error
 		return time.Time{}, fmt.Errorf("read the prune floor: %w", err)
 	}
 	return floor, nil
+}
+
+// LowerFloor queues the statement that lowers the prune floor, and that raises the restore fence to
+// make up for it. The fence must be later than the creation of every leaf whose accept has been
+// pruned. The fence that results is stored in *raised. Only the owner of the tables may do this.
+func LowerFloor(tx *postgres.Tx, floor, fence time.Time, raised *time.Time) {
+	tx.Queue(`UPDATE replay_bounds SET pruned_before = $1::timestamptz, restored_at = greatest(restored_at, $2::timestamptz)
+		WHERE only_row RETURNING restored_at`, floor, fence).QueryRow(func(row pgx.Row) error { return row.Scan(raised) })
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"testing"
 
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 )
 
@@ -12,7 +13,11 @@ func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
 
 func TestAPassEndsThoughTheTableGrowsFasterThanItIsSwept(t *testing.T) {
 	pool := pgtest.Pool(t)
-	pruner := NewPruner(pool, slog.New(slog.DiscardHandler))
+	trusted := clock.New(pool, nil, slog.Default())
+	if err := trusted.Update(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	pruner := NewPruner(pool, trusted, slog.New(slog.DiscardHandler))
 	exec := func(sql string) {
 		t.Helper()
 		if _, err := pool.Exec(t.Context(), sql); err != nil {

@@ -31,6 +31,10 @@ import (
 // must roll back, call Reservation.Release, and run the transaction again.
 var ErrRetry = errkind.Unavailable.Errorf("replay state expired while it was being read")
 
+// hasExpired is the SQL condition that a claim has expired both by the database's clock and by the
+// replica's, which is $2. One clock that is ahead therefore cannot free an idempotency key.
+const hasExpired = "expires_at <= least(now(), $2::timestamptz)"
+
 // Reservation is the replay state that one transaction has locked.
 type Reservation struct {
 	state       *verify.State
@@ -114,7 +118,7 @@ func (r *Reservation) Load(ctx context.Context, tx *postgres.Tx) (*verify.State,
 	}
 	// This must be a separate statement. The insert's snapshot does not include a row that was
 	// committed while the insert waited for it.
-	tx.Queue("SELECT key, value, expires_at <= now() FROM replay_claims WHERE key = ANY($1::uuid[])", keyArray(held)).Query(r.readStored)
+	tx.Queue("SELECT key, value, "+hasExpired+" FROM replay_claims WHERE key = ANY($1::uuid[])", keyArray(held), time.Now()).Query(r.readStored)
 	if err := tx.Flush(ctx); err != nil {
 		return nil, fmt.Errorf("read existing replay claims: %w", err)
 	}
@@ -144,7 +148,7 @@ func (r *Reservation) readStored(rows pgx.Rows) error {
 // transaction, because inside it would take locks out of order.
 func (r *Reservation) Release(ctx context.Context, db postgres.Querier) error {
 	for _, key := range r.lapsed {
-		if _, err := db.Exec(ctx, "DELETE FROM replay_claims WHERE key = $1 AND expires_at <= now()", postgres.UUID(key)); err != nil {
+		if _, err := db.Exec(ctx, "DELETE FROM replay_claims WHERE key = $1 AND "+hasExpired, postgres.UUID(key), time.Now()); err != nil {
 			return fmt.Errorf("delete an expired idempotency key: %w", err)
 		}
 	}

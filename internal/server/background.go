@@ -5,6 +5,9 @@ import (
 	"os"
 	"runtime/debug"
 	"time"
+
+	"github.com/verifierd/verifierd/internal/postgres/clock"
+	"github.com/verifierd/verifierd/internal/replaystore"
 )
 
 const (
@@ -50,6 +53,24 @@ func (r *Replica) reportForgedRows(ctx context.Context) {
 	defer cancel()
 	if err := r.API.Registry.ReportForgedRows(bounded); err != nil && ctx.Err() == nil {
 		r.config.Log.Warn("could not look for forged registry rows", "error", err)
+	}
+}
+
+func (r *Replica) updateClock(ctx context.Context) {
+	if err := r.clock.Update(ctx); err != nil && ctx.Err() == nil {
+		r.config.Log.Warn("could not compare this replica's clock with the database's", "error", err)
+	}
+}
+
+// checkPruneFloor raises the alarm if the prune floor is in the future.
+func (r *Replica) checkPruneFloor(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	floor, err := replaystore.Floor(bounded, r.pools[backgroundPool])
+	// updateClock reports both a database that does not answer and a clock that is wrong.
+	if err == nil && !r.clock.Latest().Disagree && time.Until(floor) > clock.Tolerance {
+		r.config.Log.Error("the prune floor is in the future, so valid receipts are rejected as expired: "+
+			"check the clocks, and then run `verifierd reset-clock`", "floor", floor)
 	}
 }
 

@@ -65,6 +65,9 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 		func() bool {
 			return continuity.IsStop(r.API.Translog.LastError()) || r.API.Registry.Cached().AwaitsConfirmation()
 		})
+	flag("verifierd_clocks_disagree", "1 while this replica's clock and the database's disagree.", func() bool { return r.clock.Latest().Disagree })
+	gauge("verifierd_trusted_time_lag_seconds", "How far the time that pruning and retention go by is behind the clocks.",
+		func() int64 { return int64(r.clock.Latest().Lag.Seconds()) })
 	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
 	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)
 	queried("verifierd_prune_floor_timestamp_seconds", "Replay state that expired before this time may be gone.",

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/internal/replaystore"
@@ -55,6 +57,7 @@ type Replica struct {
 	config  *Config
 	pools   map[string]*pgxpool.Pool
 	closers []func()
+	clock   *clock.Clock
 }
 
 // Open migrates the database at config.DatabaseURL, and starts a replica on it. The caller
@@ -79,18 +82,23 @@ func (r *Replica) open(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	r.clock = clock.New(r.pools[backgroundPool], r.config.Now, r.config.Log)
+	r.updateClock(ctx)
+	r.inBackground(everySecond(r.updateClock))
+	r.checkPruneFloor(ctx)
+	r.inBackground(every(time.Minute, r.checkPruneFloor))
 	if keep := r.config.Retention; keep > 0 {
 		if err := retention.Claim(ctx, r.pools[backgroundPool], keep, r.config.Log); err != nil {
 			return err
 		}
-		dropper := &retention.Dropper{Pool: r.pools[backgroundPool], Registry: keys, Translog: merkle, Keep: keep, Log: r.config.Log}
+		dropper := &retention.Dropper{Pool: r.pools[backgroundPool], Registry: keys, Translog: merkle, Clock: r.clock, Keep: keep, Log: r.config.Log}
 		r.inBackground(dropper.Run)
 	}
 	r.startAPI(merkle, keys)
 
 	indexer := &search.Indexer{Pool: r.pools[backgroundPool], Log: r.config.Log, Sizes: search.DefaultSizes}
 	r.inBackground(indexer.Run)
-	r.inBackground(replaystore.NewPruner(r.pools[backgroundPool], r.config.Log).Run)
+	r.inBackground(replaystore.NewPruner(r.pools[backgroundPool], r.clock, r.config.Log).Run)
 	r.inBackground(everySecond(r.evictStalled))
 	r.inBackground(every(forgedRowsInterval, r.reportForgedRows))
 

@@ -19,8 +19,14 @@ func quietLog() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
-// withDatabase connects to the database, whether or not a server is running on it.
+// withDatabase connects to the database, whether or not a server is running on it. It is for
+// work that only reads, so a standby will do.
 func (s *storage) withDatabase(ctx context.Context, use func(*pgxpool.Pool) error) error {
+	return s.connect(ctx, embedded.Attach, postgres.Connect, use)
+}
+
+// withWritableDatabase is like withDatabase, but connects only to a server that takes writes.
+func (s *storage) withWritableDatabase(ctx context.Context, use func(*pgxpool.Pool) error) error {
 	return s.openDatabase(ctx, embedded.Attach, use)
 }
 
@@ -37,7 +43,14 @@ func (s *storage) withKnownSchema(ctx context.Context, use func(*pgxpool.Pool) e
 
 type embeddedOpener func(context.Context, string, *slog.Logger) (*embedded.Server, error)
 
-func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use func(*pgxpool.Pool) error) (err error) {
+// openDatabase is like withWritableDatabase, but the caller says how to open an embedded database.
+func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use func(*pgxpool.Pool) error) error {
+	return s.connect(ctx, open, postgres.ConnectWritable, use)
+}
+
+type poolOpener func(ctx context.Context, url string, maxConns int32) (*pgxpool.Pool, error)
+
+func (s *storage) connect(ctx context.Context, open embeddedOpener, openPool poolOpener, use func(*pgxpool.Pool) error) (err error) {
 	url := s.databaseURL
 	if url == "" {
 		dir, dirErr := s.dir()
@@ -51,7 +64,7 @@ func (s *storage) openDatabase(ctx context.Context, open embeddedOpener, use fun
 		defer func() { err = errors.Join(err, database.Stop()) }()
 		url = database.URL()
 	}
-	pool, err := postgres.Connect(ctx, url, int32(audit.Workers()+2))
+	pool, err := openPool(ctx, url, int32(audit.Workers()+2))
 	if err != nil {
 		return err
 	}

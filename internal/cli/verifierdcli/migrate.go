@@ -36,7 +36,7 @@ can neither alter nor delete evidence. Repeat --grant at each upgrade, for new t
 			}
 			ctx := cmd.Context()
 			out := newPrinter(cmd)
-			return where.withDatabase(ctx, func(pool *pgxpool.Pool) error {
+			return where.withWritableDatabase(ctx, func(pool *pgxpool.Pool) error {
 				if err := backup.CheckFinished(ctx, pool); err != nil {
 					return err
 				}

@@ -31,7 +31,10 @@ Given a database URL and no data directory, it goes to standard output instead.`
 			if err != nil {
 				return err
 			}
-			return where.withKnownSchema(ctx, func(pool *pgxpool.Pool) error {
+			return where.withWritableDatabase(ctx, func(pool *pgxpool.Pool) error {
+				if err := postgres.RefuseNewer(ctx, pool); err != nil {
+					return err
+				}
 				keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
 				if err != nil {
 					return err

@@ -20,6 +20,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -43,6 +44,7 @@ type Dropper struct {
 	Pool     *pgxpool.Pool
 	Registry *registry.Registry
 	Translog *translog.Log
+	Clock    *clock.Clock
 	Keep     time.Duration
 	Log      *slog.Logger
 }
@@ -64,9 +66,15 @@ func pause(ctx context.Context, length time.Duration) {
 	}
 }
 
-// Pass drops what was announced long enough ago, and announces more if that is due.
+// Pass drops what was announced long enough ago, and announces more if that is due. It goes by the
+// trusted time, and does nothing while the clocks are in doubt.
 func (d *Dropper) Pass(ctx context.Context) error {
-	cutoff, ready, err := d.plan(ctx)
+	reading := d.Clock.Latest()
+	// While the trusted time catches up it runs fast, which would cut the grace short.
+	if reading.Trusted.IsZero() || reading.Lag > clock.MaxLag {
+		return nil
+	}
+	cutoff, ready, err := d.plan(ctx, reading.Trusted)
 	if err != nil {
 		return fmt.Errorf("finding old evidence: %w", err)
 	}
@@ -78,23 +86,21 @@ func (d *Dropper) Pass(ctx context.Context) error {
 	if cutoff.IsZero() {
 		return nil
 	}
-	return d.announce(ctx, cutoff)
+	return d.announce(ctx, cutoff, reading.Trusted.Add(reading.Lag))
 }
 
 // plan returns two times. Evidence from before cutoff is old enough to be announced, and evidence
 // from before ready may be deleted now. Either is zero if there is no such evidence. plan reads
 // the retention floor each time, because the owner may have raised it.
-func (d *Dropper) plan(ctx context.Context) (cutoff, ready time.Time, err error) {
+func (d *Dropper) plan(ctx context.Context, now time.Time) (cutoff, ready time.Time, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	var old, announced pgtype.Timestamptz
-	// The query takes the earlier of this replica's clock and the database's, so that one wrong
-	// clock drops nothing early.
 	err = d.Pool.QueryRow(ctx, `
-		SELECT cutoff, (SELECT max(least(drop_before, cutoff)) FROM retention_notices WHERE announced_at < now() - make_interval(secs => $3::float8))
-		FROM date_trunc('second', least(now(), $1::timestamptz) -
+		SELECT cutoff, (SELECT max(least(drop_before, cutoff)) FROM retention_notices WHERE announced_at < $1::timestamptz - make_interval(secs => $3::float8))
+		FROM date_trunc('second', $1::timestamptz -
 			(SELECT greatest(keep_for, make_interval(secs => $2::float8)) FROM retention_floor WHERE keep_for IS NOT NULL)) AS cutoff`,
-		time.Now(), d.Keep.Seconds(), grace.Seconds()).Scan(&old, &announced)
+		now, d.Keep.Seconds(), grace.Seconds()).Scan(&old, &announced)
 	if err != nil || !old.Valid || !announced.Valid {
 		return old.Time, time.Time{}, err
 	}
@@ -107,13 +113,13 @@ func (d *Dropper) plan(ctx context.Context) (cutoff, ready time.Time, err error)
 
 func idAt(t time.Time) pgtype.UUID { return postgres.UUID(ledger.FirstID(t)) }
 
-func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
+func (d *Dropper) announce(ctx context.Context, cutoff, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	isDue := func(db postgres.Querier) (due bool, err error) {
-		err = db.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM retention_notices WHERE announced_at > now() - make_interval(secs => $3::float8))
+		err = db.QueryRow(ctx, `SELECT NOT EXISTS (SELECT FROM retention_notices WHERE announced_at > $4::timestamptz - make_interval(secs => $3::float8))
 			AND ((SELECT id FROM verdicts ORDER BY id LIMIT 1) < $1::uuid OR (SELECT id FROM deposits ORDER BY id LIMIT 1) < $1::uuid
-				OR (SELECT min(kept_at) FROM contents) < $2::timestamptz) IS TRUE`, idAt(cutoff), cutoff, noticeInterval.Seconds()).Scan(&due)
+				OR (SELECT min(kept_at) FROM contents) < $2::timestamptz) IS TRUE`, idAt(cutoff), cutoff, noticeInterval.Seconds(), now).Scan(&due)
 		return due, err
 	}
 	// Ask first without the registry's lock, because verdicts wait while it is held.
@@ -132,7 +138,7 @@ func (d *Dropper) announce(ctx context.Context, cutoff time.Time) error {
 		if due, err := isDue(db); err != nil || !due {
 			return nil, err
 		}
-		tx.Queue("INSERT INTO retention_notices (drop_before) VALUES ($1::timestamptz)", cutoff)
+		tx.Queue("INSERT INTO retention_notices (announced_at, drop_before) VALUES ($1::timestamptz, $2::timestamptz)", now, cutoff)
 		return event, nil
 	})
 }

@@ -6,18 +6,21 @@ import (
 	"net/http"
 	"time"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func (a *API) healthRoutes() []route {
+	var probes singleflight.Group
+	ready := func(c *call) error { return a.ready(c, &probes) }
 	return []route{
 		{method: "GET", path: "/healthz", operation: access.Probe, handle: alive},
-		{method: "HEAD", path: "/healthz", operation: access.Probe, handle: alive},
-		{method: "GET", path: "/readyz", operation: access.Probe, handle: a.ready},
-		{method: "HEAD", path: "/readyz", operation: access.Probe, handle: a.ready},
+		{method: "GET", path: "/readyz", operation: access.Probe, handle: ready},
 		{method: "GET", path: "/openapi.yaml", operation: access.ReadPublic, handle: describe},
 	}
 }
@@ -29,11 +32,11 @@ type health struct {
 
 func alive(c *call) error { return c.reply(http.StatusOK, health{Status: "ok"}, nil) }
 
-// readyTimeout limits how long the readiness probe waits for the database.
-const readyTimeout = 5 * time.Second
+// readyTimeout limits how long the readiness probe waits for a read, and then for a commit.
+const readyTimeout = 3 * time.Second
 
 // ready reports whether this replica can give verdicts.
-func (a *API) ready(c *call) error {
+func (a *API) ready(c *call, probes *singleflight.Group) error {
 	ctx, cancel := context.WithTimeout(c.Context(), readyTimeout)
 	defer cancel()
 	snapshot, err := a.Registry.Fresh(ctx)
@@ -43,6 +46,16 @@ func (a *API) ready(c *call) error {
 	}
 	if snapshot.Stopped != nil {
 		return snapshot.Stopped
+	}
+	// Anyone may probe, so concurrent probes share one commit, which none of them can cancel.
+	_, err, _ = probes.Do("commit", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readyTimeout)
+		defer cancel()
+		return nil, postgres.CheckCommit(ctx, a.Service.Pool)
+	})
+	if err != nil {
+		a.Log.Warn("not ready", "error", err)
+		return errkind.Unavailable.Errorf("the database is not confirming commits: it may be read-only, full, or waiting for its synchronous standby")
 	}
 	// A log that cannot advance still gets a 200. It affects every replica, and a load
 	// balancer that took them all out of service would stop the verdicts too.
