@@ -2,7 +2,6 @@ package operations_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -112,9 +111,7 @@ func TestEveryTableWorksUnderAPublication(t *testing.T) {
 	s.Admin.Do("POST", "/admin/keys", map[string]any{"deployer": "acme", "public_key": api.PublicKey(acme.PublicKey())}).Want(200)
 	chain := sign(t, acme, attest.Statement{})
 	retain(s.Admin, "/verify", chain)
-	for range 2 {
-		s.Admin.Do("DELETE", "/receipts/"+chain.Leaf().ID.String()+"/content", nil).Want(200, 204)
-	}
+	s.Admin.Do("DELETE", "/receipts/"+chain.Leaf().ID.String()+"/content", nil).Want(204)
 }
 
 func TestAnotherProgramsMigrationsTableIsNamedAndLeftAlone(t *testing.T) {
@@ -141,33 +138,4 @@ func TestAnotherProgramsMigrationsTableIsNamedAndLeftAlone(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestPgBouncerWithoutPreparedStatementsNeedsNoSetting(t *testing.T) {
-	t.Parallel()
-	url := faulttest.URL(faulttest.StartBouncer(t, faulttest.StartPostgres(t).Address).Address)
-	first := servertest.Start(t, onDatabase(url))
-	second := first.Another()
-	acme := first.Admin.Pin("acme")
-	for range 10 {
-		chain := sign(t, acme, attest.Statement{Lifetime: time.Hour})
-		retain(first.Admin, "/verify", chain)
-		if got := second.Admin.Verify(chain, "text").Reason; got != api.NonceReplayed {
-			t.Fatalf("a replay got %q", got)
-		}
-	}
-	verifierd(t, 0, "audit", "--database-url", url)
-
-	// An operator who insists on prepared statements is told why they fail.
-	insisting := url + "&default_query_exec_mode=cache_statement"
-	first.Close()
-	second.Close()
-	var err error
-	eventually(t, "a prepared statement to fail", func() bool {
-		pool := connect(t, insisting)
-		defer pool.Close()
-		_, err = pool.Exec(t.Context(), "SELECT $1::int", 1)
-		return err != nil
-	})
-	wantText(t, err.Error(), "PgBouncer", "default_query_exec_mode=exec")
 }

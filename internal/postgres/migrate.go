@@ -28,7 +28,7 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	if hasState(err, "42501") { // insufficient_privilege
 		return fmt.Errorf("%w: as the database's owner, run `verifierd migrate --grant` with this role's name", err)
 	}
-	return err
+	return withPoolerAdvice(err)
 }
 
 // refuseForeign fails if schema_migrations belongs to another program, since many tools use that

@@ -8,8 +8,14 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// poolerAdvice explains the errors that a pooler causes when it loses track of prepared statements.
-const poolerAdvice = "behind PgBouncer, set max_prepared_statements above 0 (1.21 or later), or put default_query_exec_mode=exec in the database URL"
+// withPoolerAdvice adds the fix to an error that a pooler causes when it loses track of prepared
+// statements. That happens if the URL insists on them, or if the pooler changes under an open pool.
+func withPoolerAdvice(err error) error {
+	if !hasState(err, "26000", "42P05") { // a prepared statement is missing, or exists already
+		return err
+	}
+	return fmt.Errorf("%w: behind PgBouncer, set max_prepared_statements above 0 (1.21 or later), or put default_query_exec_mode=exec in the database URL", err)
+}
 
 // keepsPreparedStatements reports whether a statement that is prepared in one transaction can be
 // relied on in the next.

@@ -110,9 +110,6 @@ func poolConfig(dsn string, maxConns int32) (*pgxpool.Config, error) {
 	conn.OnNotice = noteCancelledWait
 	keepsConnection := conn.OnPgError
 	conn.OnPgError = func(pgConn *pgconn.PgConn, refusal *pgconn.PgError) bool {
-		if hasState(refusal, "26000", "42P05") { // a prepared statement is missing, or exists already
-			refusal.Message += ": " + poolerAdvice
-		}
 		// A server that has turned read-only may stay so, and a new connection can find the primary.
 		return refusal.Code != readOnlyState && keepsConnection(pgConn, refusal)
 	}

@@ -53,7 +53,7 @@ func Transact(ctx context.Context, pool *pgxpool.Pool, fn func(*Tx) error) error
 	if err != nil && conn.Conn().PgConn().TxStatus() != 'I' {
 		_, _ = conn.Exec(ctx, "ROLLBACK") // this only lets the pool reuse the connection
 	}
-	return err
+	return withPoolerAdvice(err)
 }
 
 // commit sends the queued statements and COMMIT. It fails unless the commit is durable.

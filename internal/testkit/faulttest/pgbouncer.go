@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// ExecMode is what a URL needs behind a PgBouncer older than 1.21.
+// ExecMode is the URL parameter that turns prepared statements off.
 const ExecMode = "&default_query_exec_mode=exec"
 
 const bouncerConfig = `[databases]
