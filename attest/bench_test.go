@@ -58,6 +58,7 @@ func BenchmarkGrowChain(b *testing.B) {
 
 func BenchmarkStreamSegment(b *testing.B) {
 	stream := must(beginTurn().Stream(ctx, attest.Statement{}, func(*attest.Chain, []byte) error { return nil }))
+	stream.SetGatherTime(0)
 	for b.Loop() {
 		must(stream.Write([]byte("a few tokens")))
 	}

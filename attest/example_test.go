@@ -20,18 +20,31 @@ func must[T any](value T, err error) T {
 func Example() {
 	ctx := context.Background()
 	acme, globex := must(attest.GenerateSigner("acme")), must(attest.GenerateSigner("globex"))
+	task := []byte("Write about tides.")
 
+	// The parent sends the delegation, as JSON, together with the task.
 	plan := must(acme.Sign(ctx, attest.Statement{System: "planner", Output: []byte("the plan")}))
-	text := must(globex.Sign(ctx, attest.Statement{
-		System: "writer", Output: []byte("the text"), Parent: plan, CoSigners: []attest.CoSigner{acme},
+	delegation := must(acme.Delegate(ctx, attest.Task{Parent: plan, Deployer: "globex", System: "writer", Output: task}))
+	message := must(delegation.MarshalJSON())
+
+	// The child seals it. Before it works, it has its verifier accept turn.Chain().
+	received := must(attest.ParseDelegation(message))
+	turn := must(globex.BeginDelegatedTurn(ctx, received, attest.ReceivedTask{System: "writer", Output: task}))
+	text := must(turn.Output(ctx, attest.Statement{Output: []byte("the text")}))
+
+	// The parent has its verifier accept the answer, and joins it.
+	final := must(acme.Sign(ctx, attest.Statement{
+		System: "editor", Output: []byte("the article"), Parent: plan,
+		Answers: []attest.Answer{{Delegation: delegation, Chain: text}},
 	}))
 
-	for _, r := range text.Bundle().Chain {
+	for _, r := range final.Bundle().AuxiliaryChains[0] {
 		fmt.Println(r.Deployer, r.SystemID, r.ChainProof.Design, r.ChainProof.CoSigners)
 	}
 	// Output:
 	// acme planner linked_list []
 	// globex writer signed_dag [acme globex]
+	// globex writer linked_list []
 }
 
 func ExampleParseChain() {
@@ -84,6 +97,7 @@ func ExampleSigner_Stream() {
 	stream := signer.Stream(context.Background(), attest.Statement{System: "writer"}, emit)
 	defer stream.Abort() // After an early return, the output must not look complete.
 
+	stream.SetGatherTime(0) // By default, writes that come close together share a segment.
 	must(fmt.Fprint(stream, "Hello, "))
 	must(fmt.Fprint(stream, "world."))
 	if err := stream.Close(); err != nil {

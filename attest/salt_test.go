@@ -2,6 +2,7 @@ package attest_test
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -54,22 +55,28 @@ func TestPromptsAndResultsAreSaltedAndOutputsAreNot(t *testing.T) {
 	}
 }
 
-func TestEachLineOfAStreamedPromptHasItsSaltBesideItsBundle(t *testing.T) {
+func TestEachLineOfAStreamedPromptHasItsSaltBesideItsReceipt(t *testing.T) {
 	var wire bytes.Buffer
 	stream := acme.Stream(ctx, attest.Statement{System: "agent", Event: &receipt.Event{Type: receipt.EventInput}}, attest.NDJSON(&wire))
+	stream.SetGatherTime(0)
 	must(stream.Write([]byte("yes")))
 	must(stream.Write([]byte("yes")))
 	hashes := map[receipt.Hash]bool{}
 	for text := range bytes.Lines(wire.Bytes()) {
 		var line struct {
-			Bundle *attest.Chain `json:"bundle"`
-			Output []byte        `json:"output_base64"`
-			Salt   *receipt.Salt `json:"output_salt"`
+			Bundle  *attest.Chain    `json:"bundle"`
+			Receipt *receipt.Receipt `json:"receipt"`
+			Output  []byte           `json:"output_base64"`
+			Salt    *receipt.Salt    `json:"output_salt"`
 		}
-		if err := json.Unmarshal(text, &line); err != nil || line.Salt == nil || line.Bundle.Leaf().OutputHash != saltedHash(line.Salt, line.Output) {
+		if err := json.Unmarshal(text, &line); err != nil || line.Salt == nil {
 			t.Fatalf("%s: %v", text, err)
 		}
-		hashes[line.Bundle.Leaf().OutputHash] = true
+		leaf := cmp.Or(line.Receipt, line.Bundle.Leaf())
+		if leaf.OutputHash != saltedHash(line.Salt, line.Output) {
+			t.Fatalf("the salt does not open %s", text)
+		}
+		hashes[leaf.OutputHash] = true
 	}
 	if len(hashes) != 2 {
 		t.Errorf("two equal segments have %d hashes", len(hashes))

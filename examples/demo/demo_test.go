@@ -67,7 +67,7 @@ func TestTheDemoRunsTwiceAndWhatItPrintsWorks(t *testing.T) {
 
 	output, err := demo().Output()
 	verdicts := regexp.MustCompile(`ACCEPTED|\w+ at receipt \d`).FindAllString(string(output), -1)
-	const want = "ACCEPTED, nonce_replayed at receipt 2, output_mismatch at receipt 2, parent_mismatch at receipt 2, cosignature_required at receipt 2, key_revoked at receipt 2"
+	const want = "ACCEPTED, nonce_replayed at receipt 4, output_mismatch at receipt 4, parent_mismatch at receipt 3, cosignature_required at receipt 3, key_revoked at receipt 3"
 	if err != nil || strings.Join(verdicts, ", ") != want {
 		t.Fatalf("got %v and\n%s", err, output)
 	}

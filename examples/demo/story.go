@@ -46,7 +46,7 @@ func runStory(ctx context.Context, service *service, files datadir.Dir) error {
 	fmt.Print("\nThree deployers pin a key each:\n\n")
 	acme, globex, initech := s.pin("acme"), s.pin("globex"), s.pin("initech")
 
-	fmt.Print("\nacme's planner delegates to globex's buyer, and that to initech's invoicer.\nEach parent co-signs its child. The consumer, billing, asks before it pays:\n\n")
+	fmt.Print("\nacme's planner delegates to globex's buyer, and that to initech's invoicer.\nEach parent co-signs its child's task. The consumer, billing, asks before it pays:\n\n")
 	plan := s.sign(acme, attest.Statement{System: "planner", Output: []byte("Buy 40 chairs.")})
 	order := s.delegate(plan, acme, globex, "buyer", "Order 7: 40 chairs.")
 	bill := func() *attest.Chain { return s.delegate(order, globex, initech, "invoicer", invoice) }
@@ -58,7 +58,7 @@ func runStory(ctx context.Context, service *service, files datadir.Dir) error {
 	otherOrder := s.delegate(plan, acme, globex, "buyer", "Order 8: 40 desks.")
 	if spliced := bill(); s.err == nil {
 		bundle := otherOrder.Bundle()
-		bundle.Chain = append(bundle.Chain, spliced.Leaf())
+		bundle.Chain = append(bundle.Chain, spliced.Bundle().Chain[order.Len():]...)
 		s.showBundle("The invoice spliced under another order", bundle, invoice, api.ParentMismatch)
 	}
 
@@ -125,8 +125,24 @@ func (s *story) sign(signer *attest.Signer, statement attest.Statement) (chain *
 	return chain
 }
 
-func (s *story) delegate(parent *attest.Chain, from, to *attest.Signer, system, output string) *attest.Chain {
-	return s.sign(to, attest.Statement{System: system, Output: []byte(output), Parent: parent, CoSigners: []attest.CoSigner{from}})
+// delegate has the parent hand a task to a system of another deployer, and returns the
+// chain that ends in that system's answer.
+func (s *story) delegate(parent *attest.Chain, from, to *attest.Signer, system, answer string) *attest.Chain {
+	if s.err != nil {
+		return nil
+	}
+	task := []byte("Act as the " + system + " for this purchase.")
+	delegation, err := from.Delegate(s.ctx, attest.Task{Parent: parent, Deployer: to.Deployer(), System: system, Output: task, Lifetime: lifetime})
+	if err != nil {
+		s.err = err
+		return nil
+	}
+	input, err := to.Seal(s.ctx, delegation, attest.ReceivedTask{System: system, Output: task})
+	if err != nil {
+		s.err = err
+		return nil
+	}
+	return s.sign(to, attest.Statement{Parent: input, Event: &receipt.Event{Type: receipt.EventOutput}, Output: []byte(answer)})
 }
 
 func (s *story) show(what string, chain *attest.Chain, output string, want api.Reason) {

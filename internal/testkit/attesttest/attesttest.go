@@ -28,6 +28,8 @@ func MisreadNumbers() []string {
 type Consumer struct {
 	// Name is the consumer's name, which a leaf's audience must include.
 	Name string
+	// Expect, if set, is what the consumer demands of each bundle.
+	Expect *api.Expect
 
 	facts verify.Facts
 	state *verify.State
@@ -42,9 +44,12 @@ func NewConsumer(signers ...*attest.Signer) *Consumer {
 	return c
 }
 
-// Pin trusts a key for a deployer.
-func (c *Consumer) Pin(deployer string, key ed25519.PublicKey) {
-	c.facts.Keys = append(c.facts.Keys, &api.Key{KeyID: receipt.KeyIDOf(key), Deployer: deployer, PublicKey: api.PublicKey(key), Status: api.StatusActive})
+// Pin trusts a key for a deployer. The caller may narrow the returned key's scope or
+// validity period.
+func (c *Consumer) Pin(deployer string, key ed25519.PublicKey) *api.Key {
+	pinned := &api.Key{KeyID: receipt.KeyIDOf(key), Deployer: deployer, PublicKey: api.PublicKey(key), Status: api.StatusActive}
+	c.facts.Keys = append(c.facts.Keys, pinned)
+	return pinned
 }
 
 // Accept encodes the chain as JSON and checks it as AcceptJSON does. It also gives
@@ -70,10 +75,10 @@ func (c *Consumer) accept(text []byte, output string, salt *receipt.Salt) error 
 	verifier := verify.Verifier{Limits: verify.DefaultLimits}
 	request := &verify.Request{
 		Bundle: bundle, Outputs: []verify.Output{verify.OutputOf(len(bundle.Chain)-1, []byte(output))},
-		Consumer: c.Name, Now: time.Now(),
+		Consumer: c.Name, Now: time.Now(), Expect: c.Expect,
 	}
 	request.Outputs[0].Salt = salt
-	if bundle.Chain.Leaf().Segment != nil { // A stream's reader asks for pieces in the same way.
+	if c.Expect == nil && bundle.Chain.Leaf().Segment != nil { // A stream's reader asks for pieces in the same way.
 		request.Expect = &api.Expect{BindingScope: new(receipt.PerNTokens)}
 	}
 	result := verifier.Judge(request, c.facts.Registry())
