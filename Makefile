@@ -56,6 +56,10 @@ chaos-short:
 lint:
 	$(GOLANGCI_LINT) run ./...
 
+.PHONY: api-check
+api-check:
+	cd api/check && npm ci && npm test
+
 # This builds the archives of a release in dist/, and publishes nothing.
 .PHONY: release-snapshot
 release-snapshot:
