@@ -33,7 +33,7 @@ var (
 	// Attest holds the ATTEST_ variables.
 	Attest = Environment{
 		prefix:     "ATTEST_",
-		neverEmpty: []string{"key", "older-key", "grant", "token-file", "tls-key", "partner-ca"},
+		neverEmpty: []string{"key", "older-key", "grant", "key-passphrase-file", "tokens", "token-file", "tls-key", "partner-ca"},
 		trimSpace:  true,
 	}
 )

@@ -80,7 +80,7 @@ func TestTheCookieIsOfNoUseElsewhere(t *testing.T) {
 	}
 	nobody.post("/console/sign-in", "token", "\uFEFF\""+s.Admin.Token+"\"\r\n").want(303)
 	nobody.post("/console/sign-in", "token", "vfd_wrong").want(403, "unknown, deleted or expired").lacks("vfd_wrong")
-	nobody.post("/console/sign-in", "token", s.Admin.Token, "padding", strings.Repeat("x", 5000)).want(400, "too large")
+	nobody.post("/console/sign-in", "token", s.Admin.Token, "padding", strings.Repeat("x", 5000)).want(413, "at most 4 KiB")
 }
 
 func TestSigningInKeepsALinkButNeverLeavesTheConsole(t *testing.T) {
