@@ -7,9 +7,8 @@ import (
 	"encoding/csv"
 	"io"
 	"net/url"
+	"regexp"
 	"strconv"
-	"strings"
-	"unicode"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
@@ -23,7 +22,10 @@ import (
 // the file invalid as both CSV and JSON, in case a proxy hides that the response was aborted.
 const brokenOff = `"the export broke off here, and is not complete`
 
-const csvHeader = "id,decided_at,consumer,accepted,reason,position,auxiliary,detail,receipts,root_deployer,deployer,system_id,key_id,receipt_id\n"
+// ByteOrderMark starts a CSV export. Without it, Excel reads the file in a legacy code page.
+const ByteOrderMark = "\uFEFF"
+
+const csvHeader = ByteOrderMark + "id,decided_at,consumer,accepted,reason,position,auxiliary,detail,receipts,root_deployer,deployer,system_id,key_id,receipt_id\n"
 
 // Export writes every verdict that matches the filters to w, newest first. It keeps one page
 // in memory, and holds no database connection while it writes. An invalid request fails before
@@ -118,11 +120,10 @@ func optionalID[ID interface {
 	return id.String()
 }
 
-// asText prefixes a cell with an apostrophe if a spreadsheet could run it as a formula. Some
-// spreadsheets skip leading spaces or accept full-width signs, so those count too.
-func asText(cell string) string {
-	if strings.IndexAny(cell, "\t\r\n") == 0 || strings.IndexAny(strings.TrimLeftFunc(cell, unicode.IsSpace), "=+-@＝＋－＠") == 0 {
-		return "'" + cell
-	}
-	return cell
-}
+// formulaStart matches where a spreadsheet could see a formula begin. One that splits on
+// semicolons or tabs ignores the quotes around a cell, so each of those and each line end can
+// start a new cell. Some spreadsheets skip spaces and quotes, or accept full-width signs.
+var formulaStart = regexp.MustCompile(`(^|[;\t\r\n])([\p{Z}\v\f\x{85}"]*[-=+@＝＋－＠])`)
+
+// asText puts an apostrophe before anything in a cell that a spreadsheet could run as a formula.
+func asText(cell string) string { return formulaStart.ReplaceAllString(cell, "${1}'${2}") }

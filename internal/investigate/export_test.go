@@ -21,7 +21,9 @@ import (
 
 func (c *casebook) exportCSV(query string) [][]string {
 	c.t.Helper()
-	records, err := csv.NewReader(bytes.NewReader(c.responder.Do("GET", "/verdicts?format=csv"+query, nil).Want(http.StatusOK).Body)).ReadAll()
+	body, marked := bytes.CutPrefix(c.responder.Do("GET", "/verdicts?format=csv"+query, nil).Want(http.StatusOK).Body, []byte{0xEF, 0xBB, 0xBF})
+	c.equal(marked, true)
+	records, err := csv.NewReader(bytes.NewReader(body)).ReadAll()
 	c.check(err)
 	return records
 }
@@ -57,6 +59,12 @@ func TestCSVKeepsTextAsText(t *testing.T) {
 		c.equal([]string{row["consumer"], row["deployer"], row["root_deployer"]}, []string{want, want, want})
 		c.equal([]string{row["id"], row["accepted"], row["reason"], row["position"]}, []string{verdict.ID.String(), "true", "", ""})
 	}
+}
+
+func TestCSVKeepsTextAsTextWhateverItIsSplitOn(t *testing.T) {
+	c := openCasebook(t)
+	c.storeRejections(1, "a;=1;\t+1\n-1; @A1;\"=1\";\u00a0＝1;b-c", nil)
+	c.equal(c.exportCSV("")[1][7], "a;'=1;\t'+1\n'-1;' @A1;'\"=1\";'\u00a0＝1;b-c")
 }
 
 type writerFunc func([]byte)

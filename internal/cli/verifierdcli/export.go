@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -54,7 +56,7 @@ func copyCSV(out io.Writer, body io.Reader) error {
 	records := csv.NewReader(io.TeeReader(body, &last))
 	writer := csv.NewWriter(out)
 	defer writer.Flush()
-	for {
+	for line := 0; ; line++ {
 		record, err := records.Read()
 		switch {
 		case errors.Is(err, io.EOF) && last == '\n':
@@ -66,6 +68,10 @@ func copyCSV(out io.Writer, body io.Reader) error {
 		}
 		for i, cell := range record {
 			record[i] = textfile.Safe(cell)
+			// Excel needs the mark that starts the file, which Safe would escape.
+			if rest, marked := strings.CutPrefix(cell, investigate.ByteOrderMark); marked && line == 0 && i == 0 {
+				record[i] = investigate.ByteOrderMark + textfile.Safe(rest)
+			}
 		}
 		if err := writer.Write(record); err != nil {
 			return err
