@@ -67,6 +67,12 @@ func (a *auditor) checkTallies(ctx context.Context) error {
 		previous *tally // nil at the first tally of a key
 		members  int64  // distinct ones under this key so far
 	)
+	// A co-signed receipt has two quotas, so one verdict can exceed both.
+	type excess struct {
+		kind    byte
+		verdict uuid.UUID
+	}
+	reported := map[excess]bool{}
 	return a.tallies.each(func(t tally) error {
 		if previous == nil || t.kind != first.kind || t.key != first.key {
 			first = t
@@ -81,10 +87,12 @@ func (a *auditor) checkTallies(ctx context.Context) error {
 		switch {
 		case t.kind == verdictTally:
 			a.checkPresence(t, members == 1, repeated)
-		case repeated || members <= t.limit:
+		case repeated || members <= t.limit || reported[excess{t.kind, t.verdict}]:
 		case t.kind == leafTally:
+			reported[excess{t.kind, t.verdict}] = true
 			a.findings.add(AcceptedTwice, t.verdict, "its consumer had accepted the same leaf in verdict %s", first.verdict)
 		default:
+			reported[excess{t.kind, t.verdict}] = true
 			a.findings.add(FanoutExceeded, t.verdict, "a parent in this chain allows %d children, but accepted chains give it more, such as that of verdict %s", t.limit, first.verdict)
 		}
 		return ctx.Err()

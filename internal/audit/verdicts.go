@@ -114,8 +114,12 @@ func (a *auditor) checkRevocations(logged *loggedVerdict, d *ledger.Decoded) {
 }
 
 func (a *auditor) tallyQuotas(d *ledger.Decoded) error {
-	leaf, children := a.verifier.Spend(evidence.Request(d), d.ID, "").Quotas()
-	err := a.tallies.add(tally{kind: leafTally, key: leaf.Key, member: leaf.Member, verdict: d.ID, limit: leaf.Limit})
+	spend := a.verifier.Spend(evidence.Request(d), d.ID, "")
+	var err error
+	for _, leaf := range spend.LeafQuotas() {
+		err = errors.Join(err, a.tallies.add(tally{kind: leafTally, key: leaf.Key, member: leaf.Member, verdict: d.ID, limit: leaf.Limit}))
+	}
+	_, children := spend.Quotas()
 	for _, child := range children {
 		err = errors.Join(err, a.tallies.add(tally{
 			kind: childTally, key: child.Key, member: child.Member, segment: child.Segment, verdict: d.ID, limit: child.Limit,
