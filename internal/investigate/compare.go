@@ -16,7 +16,7 @@ import (
 // Salted hashes differ even for equal bytes. Such steps are compared through the outputs that
 // the caller supplies, or through retained content that the caller may read. If there is
 // neither, the result says that it cannot tell.
-func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, left, right receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
+func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, leftID, rightID receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
 	if err := auth.Responders.Authorize(caller); err != nil {
 		return api.Comparison{}, err
 	}
@@ -25,24 +25,28 @@ func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, le
 	}
 	var leftTrace, rightTrace *trace
 	digests := plainDigests{}
-	err := inv.withReader(ctx, func(rd *reader) (err error) {
-		leftTrace, err = rd.trace(left)
+	err := inv.withReader(ctx, caller, func(rd *reader) error {
+		left, err := rd.trace(leftID)
 		if err != nil {
 			return err
 		}
-		rightTrace, err = rd.trace(right)
+		right, err := rd.trace(rightID)
 		if err != nil {
 			return err
 		}
-		salted := slices.DeleteFunc(slices.Concat(leftTrace.steps, rightTrace.steps), func(step *api.TraceStep) bool { return !step.OutputSalted })
+		salted := slices.DeleteFunc(slices.Concat(left.steps, right.steps), func(step *api.TraceStep) bool { return !step.OutputSalted })
 		if err := digests.addSupplied(salted, supplied); err != nil {
 			return err
 		}
 		// A responder may not read content. Comparing against it would let them test guesses.
-		if !auth.Admins.Allows(caller) {
-			return nil
+		if auth.Admins.Allows(caller) {
+			if err := digests.addRetained(rd, caller, salted); err != nil {
+				return err
+			}
 		}
-		return digests.addRetained(rd, caller, salted)
+		// Only now, so that an attempt that has to wait for memory keeps none.
+		leftTrace, rightTrace = left, right
+		return nil
 	})
 	if err != nil {
 		return api.Comparison{}, err

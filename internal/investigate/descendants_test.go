@@ -83,6 +83,8 @@ func TestDescendantsMatchTheGraph(t *testing.T) {
 		for _, origin := range chains {
 			want := slices.DeleteFunc(c.leaves(chains...), func(id receipt.Hash) bool { return !slices.Contains(sources[id], origin.Leaf().ID) })
 			got := c.descendants(origin.Leaf(), 3)
+			c.equal(c.descendants(origin.Leaf(), 1), got)
+			c.equal(c.descendants(origin.Leaf(), 100), got)
 			if len(got) != len(want) || slices.ContainsFunc(want, func(id receipt.Hash) bool { return !slices.Contains(got, id) }) {
 				t.Fatalf("seed %d: got %.4x, want %.4x", seed, got, want)
 			}

@@ -18,6 +18,8 @@ const (
 	// fewPartialDeposits is the most partial deposits that are worth reading one by one, to
 	// learn whether they derive from the origin.
 	fewPartialDeposits = 2000
+	// fewRecentDeposits is the same for the deposits that can affect one page.
+	fewRecentDeposits = 256
 	// maxReached bounds the receipts that a descent tracks, and therefore its memory.
 	maxReached = 200_000
 )
@@ -33,10 +35,13 @@ type descent struct {
 	firstHolders map[receipt.Hash]uuid.UUID // caches each receipt's oldest holder, since bundles repeat their ancestors
 }
 
-// followPartialDeposits adds to d.reached every descendant that is in a bundle which does not
-// contain the origin.
-func (d *descent) followPartialDeposits() error {
-	queue, err := d.startingPoints()
+// followPartialDeposits adds to d.reached every descendant that is in a partial deposit of this
+// period. It may add others.
+func (d *descent) followPartialDeposits(period search.Query) error {
+	queue, only, err := d.startingPointsOf(period)
+	if err == nil && only == nil {
+		queue, err = d.startingPoints()
+	}
 	if err != nil {
 		return err
 	}
@@ -50,6 +55,7 @@ func (d *descent) followPartialDeposits() error {
 		if err != nil {
 			return err
 		}
+		next = slices.DeleteFunc(next, func(id uuid.UUID) bool { return only != nil && !only[id] })
 		queue = append(queue[1:], next...)
 		if len(d.reached) > maxReached || len(queue) > maxReached {
 			return errTooManyDescendants
@@ -72,6 +78,42 @@ func (d *descent) naming(ids []receipt.Hash) (deposits []uuid.UUID, err error) {
 		}
 	}
 	return deposits, nil
+}
+
+// startingPointsOf is like startingPoints for the partial deposits of one period. It also
+// returns the only deposits that need to be followed: those of the period, and the partial
+// deposits that lead to them. That set is nil if the period has no start, or if it would be
+// larger than fewRecentDeposits.
+func (d *descent) startingPointsOf(period search.Query) (points []uuid.UUID, only map[uuid.UUID]bool, err error) {
+	if period.From == uuid.Nil {
+		return nil, nil, nil
+	}
+	period.Terms = []search.Term{search.Partial}
+	deposits, err := firstIDs(d.view.Find(d.ctx, period), fewRecentDeposits+1)
+	if err != nil {
+		return nil, nil, err
+	}
+	only = map[uuid.UUID]bool{}
+	for _, id := range deposits {
+		only[id] = true
+	}
+	for i := 0; i < len(deposits); i++ {
+		if len(deposits) > fewRecentDeposits {
+			return nil, nil, nil
+		}
+		above, err := d.holdersOfSources(deposits[i], search.Partial)
+		if err != nil {
+			return nil, nil, err
+		}
+		for _, id := range above {
+			if !only[id] {
+				only[id] = true
+				deposits = append(deposits, id)
+			}
+		}
+	}
+	points, err = d.holdersBelow(deposits)
+	return append(points, deposits...), only, err
 }
 
 // startingPoints returns holders from which every partial deposit that derives from the origin
@@ -105,28 +147,36 @@ func (d *descent) startingPoints() ([]uuid.UUID, error) {
 // that receipt and the origin, if there is one.
 func (d *descent) holdersBelow(deposits []uuid.UUID) (holders []uuid.UUID, err error) {
 	for _, id := range deposits {
-		d.trimCache()
-		bundle, err := d.read(id)
+		found, err := d.holdersOfSources(id, search.Holding(d.origin))
 		if err != nil {
 			return nil, err
 		}
-		if bundle == nil {
-			continue
+		holders = append(holders, found...)
+	}
+	return holders, nil
+}
+
+// holdersOfSources returns, for each receipt that a deposit refers to, a holder of that receipt
+// which also has the term, if there is one.
+func (d *descent) holdersOfSources(deposit uuid.UUID, term search.Term) (holders []uuid.UUID, err error) {
+	d.trimCache()
+	bundle, err := d.read(deposit)
+	if err != nil || bundle == nil {
+		return nil, err
+	}
+	var named []receipt.Hash
+	if parent := parentOf(bundle.Chain, 0); parent != nil {
+		named = append(named, *parent)
+	}
+	for _, r := range bundle.Chain {
+		named = append(named, r.DependsOn...)
+	}
+	for _, source := range named {
+		found, err := firstIDs(d.having(search.Holding(source), term), 1)
+		if err != nil {
+			return nil, err
 		}
-		var named []receipt.Hash
-		if parent := parentOf(bundle.Chain, 0); parent != nil {
-			named = append(named, *parent)
-		}
-		for _, r := range bundle.Chain {
-			named = append(named, r.DependsOn...)
-		}
-		for _, source := range named {
-			found, err := firstIDs(d.having(search.Holding(source), search.Holding(d.origin)), 1)
-			if err != nil {
-				return nil, err
-			}
-			holders = append(holders, found...)
-		}
+		holders = append(holders, found...)
 	}
 	return holders, nil
 }
@@ -190,6 +240,9 @@ func (rd *reader) brokenEdges(chain receipt.Chain, deposited time.Time) (map[rec
 	}
 	broken := map[receipt.Hash]bool{}
 	for position, earlier := range rd.verifier.Review(&t.Bundle, rd.registry.AsOf(then), then) {
+		if earlier.Refusal != nil {
+			return nil, earlier.Refusal
+		}
 		broken[t.Chain[position].ID] = !earlier.Linked && !t.findings[position].Linked
 	}
 	return broken, nil

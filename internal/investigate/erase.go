@@ -23,14 +23,14 @@ func (inv *Investigator) Erase(ctx context.Context, caller *auth.Principal, id r
 	ctx, cancel := context.WithTimeout(ctx, inv.TimeLimit)
 	defer cancel()
 	erase := func(tx *postgres.Tx) error {
-		removed := ledger.Erase(tx, caller, id)
+		erased := ledger.Erase(tx, caller, id)
 		if err := tx.Flush(ctx); err != nil {
 			return fmt.Errorf("erase the content of receipt %s: %w", id, err)
 		}
-		if *removed == 0 {
+		if erased.Copies == 0 {
 			return errkind.NotFound.Errorf("nothing was erased: no content of receipt %s is retained for this caller. It was never retained, was erased already, or is another consumer's", id)
 		}
-		return inv.Registry.JournalErasure(ctx, tx, caller, id)
+		return inv.Registry.JournalErasure(ctx, tx, caller, id, *erased.LatestKeptAt)
 	}
 	if auth.Admins.Allows(caller) {
 		return inv.Registry.Note(ctx, registry.By(caller), api.ContentErasedAction, id.String(), erase)

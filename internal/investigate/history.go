@@ -13,8 +13,10 @@ import (
 
 // Receipt returns a receipt from an accepted chain or a deposit, or errkind.NotFound. Any
 // caller that knows the id may read it.
-func (inv *Investigator) Receipt(ctx context.Context, _ *auth.Principal, id receipt.Hash) (stored api.StoredReceipt, err error) {
-	err = inv.withReader(ctx, func(rd *reader) error {
+func (inv *Investigator) Receipt(ctx context.Context, caller *auth.Principal, id receipt.Hash) (stored api.StoredReceipt, err error) {
+	ctx, release := context.WithCancel(ctx)
+	defer release() // The result is a small copy.
+	err = inv.withReader(ctx, caller, func(rd *reader) error {
 		stored, err = rd.stored(id)
 		return err
 	})
@@ -39,11 +41,11 @@ func (rd *reader) stored(id receipt.Hash) (api.StoredReceipt, error) {
 // History returns up to limit receipts, from id towards its root, each checked again against
 // the current registry. Any caller that knows the id may read it. A receipt that is not stored
 // is errkind.NotFound.
-func (inv *Investigator) History(ctx context.Context, _ *auth.Principal, id receipt.Hash, limit int) (history api.History, err error) {
+func (inv *Investigator) History(ctx context.Context, caller *auth.Principal, id receipt.Hash, limit int) (history api.History, err error) {
 	if limit < 1 || limit > api.MaxHistoryDepth {
 		return history, errkind.Invalid.Errorf("limit must be from 1 to %d", api.MaxHistoryDepth)
 	}
-	err = inv.withReader(ctx, func(rd *reader) error {
+	err = inv.withReader(ctx, caller, func(rd *reader) error {
 		history, err = rd.history(id, limit)
 		return err
 	})

@@ -6,6 +6,9 @@
 // whose role does not allow a query gets errkind.Forbidden, and a query that exceeds the time
 // limit gets errkind.Unavailable.
 //
+// A query that reads a lot reserves memory until its context ends, so give each query a context
+// that ends when its result is no longer needed.
+//
 // History, Replay and Compare say whether receipts are valid. They must not be called while
 // verdicts are stopped, because the registry may then lack revocations. The server checks this.
 package investigate

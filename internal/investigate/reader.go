@@ -10,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
@@ -28,11 +29,13 @@ var maxCachedBytes = 4 * api.MaxBodyBytes
 type reader struct {
 	ctx      context.Context
 	view     *search.View
+	meter    *meter
+	macs     ledger.Authenticator
 	verifier *verify.Verifier
 	registry *registry.Snapshot
 	now      time.Time
 
-	bundles map[uuid.UUID]*receipt.Bundle // by holder; nil for a row that was deleted
+	bundles map[uuid.UUID]*receipt.Bundle // by holder; nil for a row that was deleted or is forged
 	links   map[receipt.Hash]*link
 	size    int
 	keys    map[string][]*api.Key
@@ -48,16 +51,19 @@ type link struct {
 	bundles   []*receipt.Bundle // the bundles that contain it and have auxiliary chains
 }
 
-// withReader runs a query with a new reader, a fresh registry and one database snapshot.
-func (inv *Investigator) withReader(ctx context.Context, query func(*reader) error) error {
-	snapshot, err := inv.freshRegistry(ctx)
-	if err != nil {
-		return err
-	}
-	return inv.read(ctx, func(ctx context.Context, view *search.View) error {
-		return query(&reader{
-			ctx: ctx, view: view, verifier: inv.Verifier, registry: snapshot, now: inv.Now(),
-			bundles: map[uuid.UUID]*receipt.Bundle{}, links: map[receipt.Hash]*link{}, keys: map[string][]*api.Key{},
+// withReader runs a query with a new reader, a fresh registry and one database snapshot. The
+// query may be run more than once: see metered.
+func (inv *Investigator) withReader(ctx context.Context, caller *auth.Principal, query func(*reader) error) error {
+	return inv.metered(ctx, caller, func(m *meter) error {
+		snapshot, err := inv.freshRegistry(ctx)
+		if err != nil {
+			return err
+		}
+		return inv.read(ctx, func(ctx context.Context, view *search.View) error {
+			return query(&reader{
+				ctx: ctx, view: view, meter: m, macs: inv.Registry, verifier: inv.Verifier, registry: snapshot, now: inv.Now(),
+				bundles: map[uuid.UUID]*receipt.Bundle{}, links: map[receipt.Hash]*link{}, keys: map[string][]*api.Key{},
+			})
 		})
 	})
 }
@@ -76,33 +82,36 @@ func (rd *reader) trimCache() {
 	}
 }
 
-// read returns the bundle of a verdict or deposit, or nil if its row was deleted, and records
-// a link for each of its receipts.
+// read returns the bundle of a verdict or deposit, or nil if its row was deleted or is forged,
+// and records a link for each of its receipts.
 func (rd *reader) read(id uuid.UUID) (*receipt.Bundle, error) {
 	if bundle, ok := rd.bundles[id]; ok {
 		return bundle, rd.ctx.Err()
 	}
-	text, err := ledger.BundleOf(rd.ctx, rd.view.DB, id)
-	if err != nil || text == nil {
+	stored, err := ledger.BundleOf(rd.ctx, rd.view.DB, rd.macs, id)
+	if err != nil || stored == nil {
 		rd.bundles[id] = nil
 		return nil, err
 	}
-	return rd.add(id, text)
+	return rd.add(stored)
 }
 
-func (rd *reader) add(id uuid.UUID, text []byte) (*receipt.Bundle, error) {
+func (rd *reader) add(stored *ledger.StoredBundle) (*receipt.Bundle, error) {
 	if rd.size > maxCachedBytes {
 		return nil, errkind.Unprocessable.Errorf("the bundles that hold this history exceed %d MiB: ask for fewer of its receipts", maxCachedBytes>>20)
 	}
-	bundle, err := receipt.ParseBundle(text)
-	if err != nil {
-		return nil, errkind.Damaged.Errorf("the receipts of %s are damaged: %v", id, err)
+	if err := rd.meter.charge(stored.Size()); err != nil {
+		return nil, err
 	}
-	rd.bundles[id] = bundle
-	rd.size += len(text)
+	bundle, err := stored.Parse()
+	if err != nil {
+		return nil, err
+	}
+	rd.bundles[stored.ID] = bundle
+	rd.size += stored.Size()
 	for _, chain := range bundle.Chains() {
 		for position := range chain {
-			rd.note(id, bundle, chain, position)
+			rd.note(stored.ID, bundle, chain, position)
 		}
 	}
 	return bundle, nil
@@ -181,7 +190,7 @@ func (rd *reader) readDeposits(leaf receipt.Hash, count int) error {
 		if count <= 0 || rd.bundles[deposit.ID] != nil {
 			break
 		}
-		bundle, err := rd.add(deposit.ID, deposit.Bundle)
+		bundle, err := rd.add(&deposit)
 		if err != nil {
 			return err
 		}

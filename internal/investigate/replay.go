@@ -20,7 +20,7 @@ func (inv *Investigator) Replay(ctx context.Context, caller *auth.Principal, id 
 	if err := auth.Consumers.Authorize(caller); err != nil {
 		return replay, err
 	}
-	err = inv.withReader(ctx, func(rd *reader) error {
+	err = inv.withReader(ctx, caller, func(rd *reader) error {
 		replay, err = rd.replay(caller, id)
 		return err
 	})
@@ -43,6 +43,9 @@ func (rd *reader) replay(caller *auth.Principal, id receipt.Hash) (replay api.Re
 	output, retained := own[id]
 	if !retained {
 		return replay, errkind.NotFound.Errorf("no content of receipt %s is retained for this caller: it is kept only when a request sets retain, and may have been erased", id)
+	}
+	if err := rd.meter.charge(len(output.Bytes)); err != nil {
+		return replay, err
 	}
 	t, err := rd.trail(id, api.MaxHistoryDepth)
 	if err != nil {
@@ -88,6 +91,9 @@ func (rd *reader) contentsThatFit(caller *auth.Principal, ids []receipt.Hash) (m
 			chosen = append(chosen, id)
 			bytesLeft -= size
 		}
+	}
+	if err := rd.meter.charge(api.MaxReplayBytes - bytesLeft); err != nil {
+		return nil, nil, err
 	}
 	contents, err := ledger.RetainedContents(rd.ctx, rd.view.DB, caller, chosen)
 	return contents, sizes, err

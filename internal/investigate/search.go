@@ -64,19 +64,31 @@ func (inv *Investigator) Deposits(ctx context.Context, caller *auth.Principal, f
 // decoding.
 func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging,
 	decode func(*ledger.Row) (T, error),
-) (api.Page[T], error) {
-	rows, err := inv.list(ctx, l, caller, filters, paging)
-	if err != nil {
-		return api.Page[T]{}, err
-	}
-	page := api.Page[T]{Items: make([]T, len(rows.Items)), NextCursor: rows.NextCursor}
-	for i := range rows.Items {
-		page.Items[i], err = decode(&rows.Items[i])
+) (page api.Page[T], err error) {
+	ctx, release := context.WithCancel(ctx)
+	defer release() // Decoding is what takes the memory, since a deposit's whole bundle is parsed.
+	err = inv.metered(ctx, caller, func(m *meter) error {
+		rows, err := inv.list(ctx, l, caller, filters, paging)
 		if err != nil {
-			return api.Page[T]{}, err
+			return err
 		}
-	}
-	return page, nil
+		items := make([]T, len(rows.Items))
+		for i := range rows.Items {
+			// Rows are decoded one at a time, so only a large one needs a reservation.
+			if size := len(rows.Items[i].Body); size > smallRead {
+				if err := m.charge(size); err != nil {
+					return err
+				}
+			}
+			items[i], err = decode(&rows.Items[i])
+			if err != nil {
+				return err
+			}
+		}
+		page = api.Page[T]{Items: items, NextCursor: rows.NextCursor}
+		return nil
+	})
+	return page, err
 }
 
 func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging) (page api.Page[ledger.Row], err error) {

@@ -85,6 +85,8 @@ func (c *casebook) storeRejections(count int, detail string, keep func(i int, ro
 		documents = append(documents, search.OfVerdict(verdict.ID, verdict.Consumer, bundle, result))
 		row, err := ledger.Encode(&verdict, ledger.Inputs{}, bundle, result)
 		c.check(err)
+		row.Answer, err = json.Marshal(&verdict) // with its whole detail, which Encode abridges
+		c.check(err)
 		if keep == nil || keep(i, &row) {
 			rows, ids = append(rows, &row), append(ids, verdict.ID)
 		}

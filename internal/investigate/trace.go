@@ -118,6 +118,10 @@ func (t *tracer) visit(id receipt.Hash) error {
 	if len(t.visited) > api.MaxTraceSteps {
 		return errkind.Unprocessable.Errorf("the trace of receipt %s has more than %d steps: compare receipts nearer to the start", t.leaf, api.MaxTraceSteps)
 	}
+	// Steps keep their bundles in memory, even once the reader's cache has dropped them.
+	if limit := 2 * maxCachedBytes; t.reader.meter.used > limit {
+		return errkind.Unprocessable.Errorf("the bundles that hold these traces exceed %d MiB: compare receipts nearer to the start", limit>>20)
+	}
 	r := found.envelopes[0] // they differ only in their signatures
 	var sources []receipt.Hash
 	if found.parent != nil {

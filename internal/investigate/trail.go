@@ -45,22 +45,31 @@ func (rd *reader) trail(id receipt.Hash, length int) (*trail, error) {
 		return nil, noReceipt(id)
 	}
 	slices.Reverse(t.links)
-	rd.review(t)
+	if err := rd.review(t); err != nil {
+		return nil, err
+	}
 	before := rd.size
 	if err := rd.readAlternatives(t); err != nil {
 		return nil, err
 	}
 	if rd.size > before {
-		rd.review(t)
+		if err := rd.review(t); err != nil {
+			return nil, err
+		}
 	}
 	return t, rd.ctx.Err()
 }
 
-// review assembles the trail's bundle from the envelopes read so far, and checks it.
-func (rd *reader) review(t *trail) {
-	t.Chain = rd.chooseEnvelopes(t.links)
+// review assembles the trail's bundle from the envelopes read so far, and checks it. It fails
+// if the checks cost too much to finish.
+func (rd *reader) review(t *trail) (err error) {
+	t.Chain, err = rd.chooseEnvelopes(t.links)
+	if err != nil {
+		return err
+	}
 	t.AuxiliaryChains = branchesFor(t.Chain, t.links)
 	t.findings = rd.verifier.Review(&t.Bundle, rd.registry, rd.now)
+	return t.findings[0].Refusal
 }
 
 // alternativesRead bounds the bundles that are read in search of a better envelope for one
@@ -121,7 +130,7 @@ func (rd *reader) keysOf(deployer string) []*api.Key {
 // chooseEnvelopes picks one envelope for each link, so that the chain has the fewest faults. A
 // co-signature is valid for only one key of the parent and one of the child, so the choices
 // depend on each other, and are made by dynamic programming along the chain.
-func (rd *reader) chooseEnvelopes(links []*link) receipt.Chain {
+func (rd *reader) chooseEnvelopes(links []*link) (receipt.Chain, error) {
 	type choice struct {
 		envelope *receipt.Receipt
 		cost     int // the cost of the best chain that ends with this envelope
@@ -138,7 +147,11 @@ func (rd *reader) chooseEnvelopes(links []*link) receipt.Chain {
 			for _, before := range previous {
 				way := &choice{envelope, before.cost, before}
 				if len(previous) > 1 || len(l.envelopes) > 1 {
-					way.cost += rd.cost(before.envelope, envelope)
+					cost, err := rd.cost(before.envelope, envelope)
+					if err != nil {
+						return nil, err
+					}
+					way.cost += cost
 				}
 				ways = append(ways, way)
 			}
@@ -150,21 +163,21 @@ func (rd *reader) chooseEnvelopes(links []*link) receipt.Chain {
 	for position, c := len(links)-1, cheapest(previous); position >= 0; position, c = position-1, c.before {
 		chain[position] = c.envelope
 	}
-	return chain
+	return chain, nil
 }
 
 // cost rates a pair of envelopes, and lower is better. A revoked key costs less than a broken
 // link, because a broken link would blame an honest child for an envelope that a thief signed.
-func (rd *reader) cost(parent, child *receipt.Receipt) int {
+func (rd *reader) cost(parent, child *receipt.Receipt) (int, error) {
 	pair := receipt.Chain{parent, child}
 	if parent == nil {
 		pair = pair[1:]
 	}
 	switch finding := rd.verifier.Review(&receipt.Bundle{Chain: pair}, rd.registry, rd.now)[len(pair)-1]; {
 	case !finding.Linked:
-		return 2
+		return 2, finding.Refusal
 	case finding.Reason == api.KeyRevoked:
-		return 1
+		return 1, nil
 	}
-	return 0
+	return 0, nil
 }

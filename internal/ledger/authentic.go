@@ -5,6 +5,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
@@ -29,4 +30,32 @@ func (v *Verdict) macFields() [][]byte {
 // now refuses such rows.
 func isAuthentic(macs Authenticator, mac []byte, fields [][]byte) bool {
 	return mac == nil || macs.Authentic(mac, rowauth.Verdict, fields...)
+}
+
+// authenticate reports whether the row is authentic, and remembers whether it has a MAC.
+func (v *Verdict) authenticate(macs Authenticator, mac []byte) bool {
+	v.hasMAC = mac != nil
+	return isAuthentic(macs, mac, v.macFields())
+}
+
+// CheckReceipts returns errkind.Damaged if the receipts of a row from Read are not those that
+// its MAC vouches for.
+func (v *Verdict) CheckReceipts() error {
+	if !v.hasMAC {
+		return nil // Nothing here vouches for an older release's row. Its leaf in the log does.
+	}
+	_, err := v.decodeChecked()
+	return err
+}
+
+// decodeChecked is like Decode, but also requires the receipts to be those that the inputs record.
+func (v *Verdict) decodeChecked() (*Decoded, error) {
+	decoded, err := v.Decode()
+	if err != nil {
+		return nil, err
+	}
+	if !decoded.hasRecordedReceipts() {
+		return nil, errkind.Damaged.Errorf("verdict %s is damaged: its stored receipts are not those that it was given on", v.ID)
+	}
+	return decoded, nil
 }

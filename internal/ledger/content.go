@@ -2,78 +2,15 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"time"
 
-	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// BundleOf returns the JSON bundle of a verdict or a deposit, or nil if there is no such row.
-// A bundle that cannot be unpacked is errkind.Damaged.
-func BundleOf(ctx context.Context, db postgres.Querier, id uuid.UUID) (bundle []byte, err error) {
-	var packed bool
-	err = db.QueryRow(ctx, `SELECT bundle, false FROM deposits WHERE id = $1::uuid
-		UNION ALL SELECT bundle, true FROM verdicts WHERE id = $1::uuid LIMIT 1`, postgres.UUID(id)).Scan(&bundle, &packed)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the receipts of %s: %w", id, err)
-	}
-	if !packed {
-		return bundle, nil
-	}
-	bundle, err = Packed(bundle).JSON()
-	if err != nil {
-		return nil, errkind.Damaged.Errorf("verdict %s is damaged: %v", id, err)
-	}
-	return bundle, nil
-}
-
-// StoredBundle is the id and the JSON bundle of one deposit.
-type StoredBundle struct {
-	ID     uuid.UUID
-	Bundle []byte
-}
-
-// trailBytes is the total size at which DepositsUpFrom stops, because its caller may need only
-// the first few deposits.
-const trailBytes = 1 << 20
-
-// DepositsUpFrom follows a chain of deposits towards its root. It returns the oldest deposit
-// whose leaf is this receipt, then the oldest whose leaf is that deposit's parent, and so on.
-// It stops at limit deposits or at about trailBytes.
-func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash, limit int) ([]StoredBundle, error) {
-	rows, _ := db.Query(ctx, `WITH RECURSIVE trail (step, size, parent, id, bundle) AS (
-			SELECT 0, 0, $1::bytea, NULL::uuid, NULL::bytea
-			UNION ALL
-			SELECT step + 1, size + octet_length(above.bundle), above.parent, above.id, above.bundle
-			FROM trail, LATERAL (SELECT parent, id, bundle FROM deposits WHERE leaf = trail.parent ORDER BY leaf, id LIMIT 1) AS above
-			WHERE step < $2::integer AND size < $3::integer
-		) SELECT id, bundle FROM trail WHERE step > 0 ORDER BY step`, leaf[:], limit, trailBytes)
-	deposits, err := pgx.CollectRows(rows, pgx.RowToStructByPos[StoredBundle])
-	if err != nil {
-		return nil, fmt.Errorf("read the deposits that lead to receipt %s: %w", leaf, err)
-	}
-	return deposits, nil
-}
-
-// Has reports whether a verdict or a deposit with this id is stored.
-func Has(ctx context.Context, db postgres.Querier, id uuid.UUID) (has bool, err error) {
-	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM verdicts WHERE id = $1::uuid)
-		OR EXISTS (SELECT FROM deposits WHERE id = $1::uuid)`, postgres.UUID(id)).Scan(&has)
-	if err != nil {
-		return false, fmt.Errorf("look for verdict or deposit %s: %w", id, err)
-	}
-	return has, nil
-}
 
 // callersCopies is the SQL condition for the retained content that a caller may see: a
 // consumer's own copies, or every copy for an admin.
@@ -134,15 +71,20 @@ func queryCopies(ctx context.Context, db postgres.Querier, caller *auth.Principa
 	return rows
 }
 
+// Erased says what an erasure removed.
+type Erased struct {
+	Copies int64
+	// LatestKeptAt is when the newest of the copies was retained. It is nil if there were none.
+	LatestKeptAt *time.Time
+}
+
 // Erase queues the removal of the caller's copies of a receipt's content, with
-// their salts. The count of removed copies is set once tx is flushed or committed.
-func Erase(tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) (removed *int64) {
-	removed = new(int64)
-	tx.Queue("DELETE FROM contents WHERE receipt_id = $1::bytea AND "+callersCopies, id[:], caller.Name, auth.Admins.Allows(caller)).
-		Exec(func(tag pgconn.CommandTag) error {
-			*removed = tag.RowsAffected()
-			return nil
-		})
+// their salts. The result is set once tx is flushed or committed.
+func Erase(tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) *Erased {
+	erased := new(Erased)
+	tx.Queue(`WITH erased AS (DELETE FROM contents WHERE receipt_id = $1::bytea AND `+callersCopies+` RETURNING kept_at)
+		SELECT count(*), max(kept_at) FROM erased`, id[:], caller.Name, auth.Admins.Allows(caller)).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&erased.Copies, &erased.LatestKeptAt) })
 	tx.Barrier()
-	return removed
+	return erased
 }

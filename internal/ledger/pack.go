@@ -90,20 +90,37 @@ func (b *packBuffers) pack(valid []byte) Packed {
 	return packed
 }
 
+// split returns the two parts of a value that is not empty, and the length of its text.
+func (p Packed) split() (raw, compressed []byte, textBytes int, err error) {
+	size, header := binary.Uvarint(p)
+	if header <= 0 || size > uint64(len(p)-header) {
+		return nil, nil, 0, errPacking
+	}
+	raw, compressed = p[header:header+int(size)], p[header+int(size):]
+	// A damaged length must not allocate gigabytes. The limit is well above a request's,
+	// because evidence files add indentation.
+	textBytes, err = s2.DecodedLen(compressed)
+	if err != nil || textBytes > 16*api.MaxBodyBytes {
+		return nil, nil, 0, errPacking
+	}
+	return raw, compressed, textBytes, nil
+}
+
+// size returns the length of what JSON returns, without unpacking it.
+func (p Packed) size() int {
+	// A value that cannot be split has no JSON, and is reported when it is unpacked.
+	raw, _, textBytes, _ := p.split()
+	return textBytes + len(raw)/hexBytes*(hexRun-1)
+}
+
 // JSON returns the bytes that were packed, or an errkind.Damaged error.
 func (p Packed) JSON() ([]byte, error) {
 	if len(p) == 0 {
 		return nil, nil
 	}
-	size, header := binary.Uvarint(p)
-	if header <= 0 || size > uint64(len(p)-header) {
-		return nil, errPacking
-	}
-	raw, compressed := p[header:header+int(size)], p[header+int(size):]
-	// A damaged length must not allocate gigabytes. The limit is well above a request's,
-	// because evidence files add indentation.
-	if length, err := s2.DecodedLen(compressed); err != nil || length > 16*api.MaxBodyBytes {
-		return nil, errPacking
+	raw, compressed, _, err := p.split()
+	if err != nil {
+		return nil, err
 	}
 	text, err := s2.Decode(nil, compressed)
 	if err != nil || hexBytes*bytes.Count(text, []byte{hexMark}) != len(raw) {

@@ -98,19 +98,34 @@ func Retain(tx *postgres.Tx, contents []Content) {
 			salts[i] = salt[:]
 		}
 	}
-	tx.Queue(`INSERT INTO contents (receipt_id, owner, content, salt)
-		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[])
-		ON CONFLICT (receipt_id, owner) DO UPDATE SET kept_at = greatest(contents.kept_at, now())`, ids, owners, bodies, salts)
+	// kept_at takes the later of the two clocks, so that one that is behind cannot get content
+	// dropped early.
+	tx.Queue(`INSERT INTO contents (receipt_id, owner, content, salt, kept_at)
+		SELECT unnest($1::bytea[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[]), greatest(now(), $5::timestamptz)
+		ON CONFLICT (receipt_id, owner) DO UPDATE SET kept_at = greatest(contents.kept_at, excluded.kept_at)`,
+		ids, owners, bodies, salts, time.Now())
 }
 
 // getTimeout bounds the wait for a database that does not answer.
 const getTimeout = 10 * time.Second
 
-// Get reads one verdict. It returns the same errkind.NotFound error if the verdict does not
-// exist, if its MAC is invalid, or if the caller is a consumer and the verdict is another's,
-// so that a consumer cannot probe for other consumers' verdicts. It returns errkind.Damaged if
-// the row's receipts are not those that its MAC vouches for.
+// Get is Read followed by CheckReceipts.
 func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
+	v, err := Read(ctx, db, macs, caller, id)
+	if err != nil {
+		return nil, err
+	}
+	if err := v.CheckReceipts(); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Read reads one verdict without parsing it. The caller must call CheckReceipts before it uses
+// the receipts. Read returns the same errkind.NotFound error if the verdict does not exist, if
+// its MAC is invalid, or if the caller is a consumer and the verdict is another's, so that a
+// consumer cannot probe for other consumers' verdicts.
+func Read(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
 	v := &Verdict{ID: id}
@@ -120,19 +135,9 @@ func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *a
 	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
 		return nil, fmt.Errorf("read verdict %s: %w", id, err)
 	}
-	found := err == nil && isAuthentic(macs, mac, v.macFields())
+	found := err == nil && v.authenticate(macs, mac)
 	if !found || !auth.Responders.Allows(caller) && caller.Name != v.Consumer {
 		return nil, errkind.NotFound.Errorf("there is no verdict %s", id)
-	}
-	if mac == nil {
-		return v, nil // Nothing here vouches for an older release's row. Its leaf in the log does.
-	}
-	decoded, err := v.Decode()
-	if err != nil {
-		return nil, err
-	}
-	if !decoded.hasRecordedReceipts() {
-		return nil, errkind.Damaged.Errorf("verdict %s is damaged: its stored receipts are not those that it was given on", id)
 	}
 	return v, nil
 }

@@ -20,10 +20,6 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// MaxRejectedBytes bounds the receipts that are stored with a rejection. Anyone with a token
-// can cause rejections, and could otherwise fill the disk quickly.
-const MaxRejectedBytes = 256 << 10
-
 // maxCanonicalBytes bounds the size of a malformed receipt that Digest canonicalizes, since
 // that takes many times its size in memory. A receipt that is small enough to be stored is
 // under this bound however its JSON is written.
@@ -36,7 +32,13 @@ type Verdict struct {
 	Answer   []byte // an api.Verdict
 	Inputs   []byte // an Inputs
 	Bundle   Packed // a receipt.Bundle; empty if not even the failing receipt was kept
+
+	// hasMAC means that the row was read with a valid MAC.
+	hasMAC bool
 }
+
+// Size returns about how many bytes of JSON the row holds, without unpacking it.
+func (v *Verdict) Size() int { return len(v.Answer) + len(v.Inputs) + v.Bundle.size() }
 
 // Inputs records what the stateless checks read, apart from the consumer and the time, which
 // are in the verdict. With it, an audit can judge the request again. The members must stay in
@@ -55,7 +57,7 @@ type Inputs struct {
 	// ReceiptsSHA256 is the Digest of the bundle that was presented.
 	ReceiptsSHA256  receipt.Hash `json:"receipts_sha256"`
 	RegistryVersion int64        `json:"registry_version"`
-	// RemnantSHA256 is set if the bundle was too large to keep, and is the Digest of what was kept.
+	// RemnantSHA256 is set if the request was too large to keep, and is the Digest of what was kept.
 	RemnantSHA256 *receipt.Hash `json:"remnant_sha256,omitzero"`
 	// RulesVersion is absent from verdicts of verify.RulesV1. Read it through Rules.
 	RulesVersion verify.Rules     `json:"rules_version,omitzero"`
@@ -65,23 +67,22 @@ type Inputs struct {
 // Rules returns the version of the rules that gave the verdict.
 func (in *Inputs) Rules() verify.Rules { return cmp.Or(in.RulesVersion, verify.RulesV1) }
 
-// Encode builds the row for a verdict, and fills in the receipt digests of inputs. If a
-// rejected bundle is larger than MaxRejectedBytes, the row keeps at most the receipt that
-// failed.
+// Encode builds the row for a verdict, and fills in the receipt digests of inputs. A rejection
+// is abridged, so answer the caller with the row's Answer. If its bundle or its inputs are too
+// large, the row keeps at most the receipt that failed.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
 	buffers := packPool.Get().(*packBuffers)
 	defer buffers.release()
 	buffers.whole = bundle.AppendJSON(buffers.whole[:0])
 	kept := buffers.whole
 	inputs.ReceiptsSHA256 = Digest(bundle)
-	if !result.Valid && len(kept) > MaxRejectedBytes {
-		remnant := &receipt.Bundle{}
-		kept = nil
-		if failed := result.Failed(bundle); len(failed.JSON()) <= MaxRejectedBytes {
-			remnant.Chain = receipt.Chain{failed}
-			kept = remnant.AppendJSON(nil)
+	if !result.Valid {
+		answer = abridged(*answer)
+		if inputs.shrink() || len(kept) > MaxRejectedBytes {
+			var remnant *receipt.Bundle
+			remnant, kept = remnantOf(result.Failed(bundle))
+			inputs.RemnantSHA256 = new(Digest(remnant))
 		}
-		inputs.RemnantSHA256 = new(Digest(remnant))
 	}
 	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: buffers.pack(kept)}
 	row.Answer, err = json.Marshal(answer)
@@ -106,20 +107,24 @@ func Digest(bundle *receipt.Bundle) receipt.Hash {
 				buf = append(append(append(append(buf, 'r'), r.ID[:]...), r.KeyID[:]...), r.Signature[:]...)
 				continue
 			}
-			// The receipt is malformed, but it parsed as JSON. Neither step below can fail,
-			// and neither needs to look for duplicate names.
-			value := jsontext.Value(r.JSON())
-			trusted := jsontext.AllowDuplicateNames(true)
-			_ = value.Compact(trusted)
-			if len(value) <= maxCanonicalBytes {
-				value = jsonnumber.Shorten(value) // Otherwise a long number could be misread, and share another's digest.
-				_ = value.Canonicalize(trusted)
-			}
-			sum := sha256.Sum256(value)
+			sum := malformedDigest(r)
 			buf = append(append(buf, 'm'), sum[:]...)
 		}
 	}
 	return receipt.Sum(buf)
+}
+
+func malformedDigest(r *receipt.Receipt) [sha256.Size]byte {
+	// The receipt is malformed, but it parsed as JSON. Neither step below can fail,
+	// and neither needs to look for duplicate names.
+	value := jsontext.Value(r.JSON())
+	trusted := jsontext.AllowDuplicateNames(true)
+	_ = value.Compact(trusted)
+	if len(value) <= maxCanonicalBytes {
+		value = jsonnumber.Shorten(value) // Otherwise a long number could be misread, and share another's digest.
+		_ = value.Canonicalize(trusted)
+	}
+	return sha256.Sum256(value)
 }
 
 // Decoded is a stored verdict, parsed.

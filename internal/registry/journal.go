@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"fmt"
+	"time"
 	"sync"
 
 	"github.com/google/uuid"
@@ -109,12 +110,15 @@ func (s *Snapshot) journalEntry(event *api.Event, tokenSHA256 receipt.Hash) jour
 // JournalErasure journals that a caller is erasing a receipt's content. Call it
 // before the transaction commits: afterwards a retry would find nothing to
 // erase, and could not make up for a failed write.
-func (r *Registry) JournalErasure(ctx context.Context, tx *postgres.Tx, caller *auth.Principal, id receipt.Hash) error {
+//
+// A restore repeats an erasure only for content that was kept before it. The erasure is
+// therefore dated no earlier than keptAt, which a clock that was ahead may have set.
+func (r *Registry) JournalErasure(ctx context.Context, tx *postgres.Tx, caller *auth.Principal, id receipt.Hash, keptAt time.Time) error {
 	erasure := &journal.Erasure{ReceiptID: id}
 	if caller.Role != api.RoleAdmin {
 		erasure.Owner = caller.Name
 	}
-	tx.Queue("SELECT clock_timestamp()").QueryRow(func(row pgx.Row) error { return row.Scan(&erasure.At) })
+	tx.Queue("SELECT greatest(clock_timestamp(), $1::timestamptz)", keptAt).QueryRow(func(row pgx.Row) error { return row.Scan(&erasure.At) })
 	if err := tx.Flush(ctx); err != nil {
 		return fmt.Errorf("reading the database's clock: %w", err)
 	}

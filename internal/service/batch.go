@@ -134,7 +134,7 @@ func markReplayed(stored []byte) ([]byte, error) {
 	return json.Marshal(&verdict)
 }
 
-// InspectBatch calls Inspect on each line, and yields the results in order, one chunk at a
+// InspectBatch calls InspectOne on each line, and yields the results in order, one chunk at a
 // time.
 func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snapshot *registry.Snapshot, lines [][]byte) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
@@ -155,7 +155,10 @@ func (s *Service) inspectLine(snapshot *registry.Snapshot, line []byte) LineResu
 	if err != nil {
 		return LineResult{Err: err}
 	}
-	report := s.Inspect(snapshot, sub)
+	report, err := s.InspectOne(snapshot, sub)
+	if err != nil {
+		return LineResult{Err: err}
+	}
 	encoded, err := json.Marshal(&report)
 	return LineResult{Answer: Answer{Accepted: report.Valid, Reason: report.Reason, JSON: encoded}, Err: err}
 }

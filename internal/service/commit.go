@@ -161,6 +161,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 		if err := s.conclude(d, state); err != nil {
 			return nil, err
 		}
+		s.chargeRejection(d, now)
 	}
 	return decided, nil
 }

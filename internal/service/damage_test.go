@@ -56,3 +56,17 @@ func TestAVerdictIsNotServedWithAnothersReceiptsOrInputs(t *testing.T) {
 	copyColumn("inputs")
 	s.billing.Do("GET", path, nil).Want(404)
 }
+
+func TestAHistoryIsNotReadFromAForgedVerdict(t *testing.T) {
+	s := newSite(t)
+	leaf := s.sign(nil)
+	verdict := s.want(accepted, s.billing.Do("POST", "/verify", leaf.Request()))
+	other := s.want(accepted, s.billing.Do("POST", "/verify", s.sign(leaf).Request()))
+	s.tamper("UPDATE verdicts SET bundle = (SELECT bundle FROM verdicts WHERE id = $2) WHERE id = $1", postgres.UUID(verdict.ID), postgres.UUID(other.ID))
+	path := "/receipts/" + leaf.ID + "/history"
+	s.billing.Do("GET", path, nil).Want(500)
+	s.tamper("UPDATE verdicts SET consumer = 'forger' WHERE id = $1", postgres.UUID(verdict.ID))
+	s.billing.Do("GET", path, nil).Want(200)
+	s.tamper("UPDATE verdicts SET consumer = 'forger' WHERE id = $1", postgres.UUID(other.ID))
+	s.billing.Do("GET", path, nil).Want(404)
+}

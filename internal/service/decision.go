@@ -31,10 +31,15 @@ type decision struct {
 	facts    receipt.Hash
 	spend    *verify.Spend // nil if the stateless checks failed
 	judged   *record       // what to store, unless the replay check changes the result
+	refusal  error         // set, in place of judged, if the checks cost too much to finish
 
 	// Service.conclude sets these fields, once for each attempt to commit.
 	outcome verify.Outcome
-	final   *record // nil if the idempotency key was used before, so that no new verdict is stored
+	final   *record // nil if the idempotency key was used before, or if refusal or unstored is set
+
+	// Service.chargeRejection sets these fields.
+	charged  bool       // so that a transaction that is tried again does not charge twice
+	unstored api.Reason // the reason for a rejection that was over the consumer's budget
 }
 
 // A record is a result, encoded for storing and for answering. Most records are made before
@@ -72,6 +77,12 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 	d.snapshot = snapshot
 	d.facts = verify.FactsFor(d.request.Bundle, snapshot).Digest()
 	d.spend = nil
+	d.judged = nil
+	// A refusal goes to the commit like any result, which checks that the registry was current.
+	d.refusal = result.Refusal
+	if d.refusal != nil {
+		return nil
+	}
 	if result.Valid {
 		d.spend = s.Verifier.Spend(&d.request, d.id, d.idempotencyKey)
 		if d.retain {
@@ -189,13 +200,14 @@ func (s *Service) earlierAccept(ctx context.Context, caller *auth.Principal, d *
 	if err != nil {
 		return Answer{}, err
 	}
-	var first api.Verdict
-	if err := json.Unmarshal(row.Answer, &first); err != nil {
-		return Answer{}, errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
+	first, err := row.Decode()
+	if err != nil {
+		return Answer{}, err
 	}
 	leaf := d.request.Bundle.Chain.Leaf().ID
-	sameLeaf := len(first.Chain) > 0 && first.Chain[len(first.Chain)-1].ReceiptID == leaf
-	if !first.Accepted || first.Consumer != caller.Name || !sameLeaf {
+	// A retry may bring the same co-signed draft, sealed under another of the child's keys.
+	sameLeaf := first.Accepted && verify.SameLeaf(first.Bundle.Chain, d.request.Bundle.Chain)
+	if !sameLeaf || first.Consumer != caller.Name {
 		s.Log.Error("replay state names a verdict that did not accept its leaf: the database was altered or damaged", "verdict", row.ID, "receipt", leaf)
 		return Answer{}, errkind.Damaged.Errorf("the replay state of receipt %s is damaged: it names a verdict that did not accept it", leaf)
 	}
@@ -205,11 +217,18 @@ func (s *Service) earlierAccept(ctx context.Context, caller *auth.Principal, d *
 // answer returns what to tell the caller. It must be called only after the decision has
 // committed.
 func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
+	if d.refusal != nil {
+		return Answer{}, d.refusal
+	}
 	switch d.outcome.Kind {
 	case verify.KeyReused:
 		return Answer{}, errkind.Conflict.Errorf("this consumer already accepted another output under the idempotency key %q: each output needs its own", d.idempotencyKey)
 	case verify.Retried:
 		return s.earlierAccept(ctx, caller, d)
+	}
+	if d.unstored != "" {
+		s.Telemetry.UnstoredRejection(d.unstored)
+		return Answer{}, overBudget(d.unstored)
 	}
 	if d.final.verdict != nil {
 		s.Telemetry.Verdict(d.final.result.Reason)

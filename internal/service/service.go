@@ -8,6 +8,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -55,6 +56,7 @@ type Service struct {
 	Verifier *verify.Verifier
 
 	clock      ledger.Clock
+	budget     *rejectionBudget
 	cpu        *cpuSlots
 	queue      *queue
 	committers sync.WaitGroup
@@ -68,6 +70,7 @@ func Start(config Config) *Service {
 	s := &Service{Config: config, cpu: newCPUSlots(runtime.GOMAXPROCS(0))}
 	s.queue = newQueue(s.cpu.contended)
 	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
+	s.budget = newRejectionBudget(cmp.Or(config.RejectionBudget, DefaultRejectionBudget))
 	s.clock.Now = config.Now
 	for range Committers {
 		s.committers.Go(s.runCommitter)
@@ -95,7 +98,8 @@ type Answer struct {
 }
 
 // Submit decides a verification or a deposit, and returns once the result is durable. A
-// rejection is an Answer, not an error. After a database or network error the commit may or
+// rejection is an Answer, not an error, unless the consumer is over its budget for stored
+// rejections, which is errkind.OverBudget. After a database or network error the commit may or
 // may not have happened, and a retry with the same idempotency key is safe.
 func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submission.Submission) (Answer, error) {
 	d := s.newDecision(caller, sub)
@@ -151,13 +155,19 @@ func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions 
 	return errkind.Unavailable.Errorf("the keys of this chain keep changing: nothing was spent, so try again")
 }
 
-// Inspect runs the stateless checks against snapshot, which the caller should have read fresh.
-// It records nothing and spends nothing.
+// Inspect is InspectOne without its error.
 func (s *Service) Inspect(snapshot *registry.Snapshot, sub *submission.Submission) api.Report {
+	report, _ := s.InspectOne(snapshot, sub)
+	return report
+}
+
+// InspectOne runs the stateless checks against snapshot, which the caller should have read
+// fresh. It records nothing and spends nothing. It fails if the checks cost too much to finish.
+func (s *Service) InspectOne(snapshot *registry.Snapshot, sub *submission.Submission) (api.Report, error) {
 	request := verify.Request{Purpose: verify.Inspect, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: s.Now().UTC()}
 	if sub.At != nil {
 		request.Now = *sub.At
 	}
 	result := s.Verifier.Judge(&request, snapshot)
-	return result.Report(sub.Bundle)
+	return result.Report(sub.Bundle), result.Refusal
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/service"
 	"github.com/verifierd/verifierd/internal/verify"
 )
 
@@ -20,6 +21,7 @@ func newServe() *cobra.Command {
 		where               storage
 		requireURL          bool
 		logLevel, logFormat string
+		rejectionMiB        uint32
 	)
 	cmd := &cobra.Command{
 		Use:   "serve",
@@ -39,6 +41,10 @@ admin-token in the data directory.`,
 			if config.Limits.Leeway < 0 || config.Limits.MaxLifetime <= 0 {
 				return errors.New("--leeway must not be negative, and --max-lifetime must be positive")
 			}
+			if rejectionMiB == 0 {
+				return errors.New("--rejection-budget-mib must be at least 1")
+			}
+			config.RejectionBudget = int64(rejectionMiB) << 20
 			if err := retention.Check(config.Retention, config.Limits); err != nil {
 				return err
 			}
@@ -71,6 +77,8 @@ admin-token in the data directory.`,
 	flags.DurationVar(&config.Limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "how far a signer's clock may run ahead")
 	flags.DurationVar(&config.Limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "maximum time for which a receipt may be valid")
 	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
+	flags.Uint32Var(&rejectionMiB, "rejection-budget-mib", service.DefaultRejectionBudget>>20,
+		"MiB of rejections that each consumer may store in an hour; past it they get 429 and are only counted")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	setting.Verifierd.BindAll(cmd)

@@ -10,7 +10,12 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-const termBytes = 8
+const (
+	termBytes = 8
+	// maxRejectedTerms bounds the terms of a rejection, apart from those of its leaf and of the
+	// receipt that failed. It is enough for about a hundred receipts.
+	maxRejectedTerms = 512
+)
 
 // Hit is a verdict or deposit that matches a query. Retention may already have deleted its row
 // from the ledger.
@@ -57,12 +62,20 @@ func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.R
 	terms := make(termList, 0, 512).with(everything).with(kindTerms[hit.Kind])
 	terms = terms.withName(Consumer, consumer, "").withName(Reason, string(result.Reason), "")
 	previous := new(receipt.Receipt)
+	overLimit := func() bool { return hit.Kind == Rejected && len(terms) > maxRejectedTerms*termBytes }
 	for r := range bundle.Receipts() {
+		if overLimit() {
+			break
+		}
 		terms = terms.withReceipt(r, previous)
 		previous = r
 	}
 	for _, witness := range result.Witnesses {
 		terms = terms.withID(KeyID, witness.KeyID[:])
+	}
+	if overLimit() {
+		none := new(receipt.Receipt)
+		terms = terms[:maxRejectedTerms*termBytes].withReceipt(result.Failed(bundle), none).withReceipt(bundle.Chain.Leaf(), none)
 	}
 	if hit.Kind == Deposit {
 		terms = terms.withOutsideReceipts(bundle)

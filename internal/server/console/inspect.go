@@ -35,11 +35,17 @@ func inspect(v *visit) error {
 	var f *finding
 	v.api.Service.Compute(v.r.Context(), v.Caller, "judge", func() {
 		var sub *submission.Submission
-		if sub, err = v.submission(pasted, output); err == nil {
-			report := v.api.Service.Inspect(v.admitted.Snapshot, sub)
-			skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true}
-			f = v.finding(report, sub.Bundle, failedLocation(&report), 0, skipped)
+		sub, err = v.submission(pasted, output)
+		if err != nil {
+			return
 		}
+		var report api.Report
+		report, err = v.api.Service.InspectOne(v.admitted.Snapshot, sub)
+		if err != nil {
+			return
+		}
+		skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true}
+		f = v.finding(report, sub.Bundle, failedLocation(&report), 0, skipped)
 	})
 	if err != nil {
 		return err

@@ -35,6 +35,14 @@ func showReceipt(v *visit) (err error) {
 	}
 	ctx := v.r.Context()
 	var page receiptPage
+	// The history comes last, because it holds its memory until the page has been sent.
+	if v.MayInvestigate() {
+		paging := registry.Paging{Limit: descendantsShown, Cursor: v.Query.Get("cursor")}
+		page.Descendants, err = v.api.Investigator.Descendants(ctx, v.Caller, id, paging)
+		if err != nil {
+			return err
+		}
+	}
 	page.History, err = v.api.Investigator.History(ctx, v.Caller, id, api.DefaultHistoryDepth)
 	if err != nil {
 		return err
@@ -56,13 +64,6 @@ func showReceipt(v *visit) (err error) {
 	page.Timeline.Claimed = page.Broken != nil
 	if len(g.main) == api.DefaultHistoryDepth && !page.History.Complete {
 		page.Above = g.main[0]
-	}
-	if v.MayInvestigate() {
-		paging := registry.Paging{Limit: descendantsShown, Cursor: v.Query.Get("cursor")}
-		page.Descendants, err = v.api.Investigator.Descendants(ctx, v.Caller, id, paging)
-		if err != nil {
-			return err
-		}
 	}
 	if v.MayReadContent() {
 		sizes, err := ledger.ContentSizes(ctx, v.api.Reads, v.Caller, []receipt.Hash{id})

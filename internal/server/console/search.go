@@ -63,7 +63,7 @@ func search(v *visit) error {
 	}
 	text := strings.TrimSpace(v.Query.Get("q"))
 	if id, err := uuid.Parse(text); err == nil {
-		if _, err := ledger.Get(v.r.Context(), v.api.Reads, v.api.Registry, v.Caller, id); err == nil {
+		if _, err := ledger.Read(v.r.Context(), v.api.Reads, v.api.Registry, v.Caller, id); err == nil {
 			return v.redirect(link("/verdicts/" + id.String()))
 		} else if !hasStatus(err, http.StatusNotFound) {
 			return err

@@ -24,7 +24,7 @@ func showVerdict(v *visit) error {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
-	stored, err := ledger.Get(v.r.Context(), v.api.Reads, v.api.Registry, v.Caller, id)
+	stored, err := v.api.Investigator.Verdict(v.r.Context(), v.Caller, id)
 	if err != nil {
 		return err
 	}

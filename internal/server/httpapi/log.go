@@ -8,7 +8,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/internal/audit/evidence"
-	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -72,12 +71,12 @@ func (a *API) getEvidence(c *call) error {
 // SendEvidence sends the evidence file of a verdict that the caller may see. If it
 // returns an error, it has sent nothing.
 func (a *API) SendEvidence(w http.ResponseWriter, r *access.Request, id uuid.UUID) error {
-	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
-	defer cancel()
-	row, err := ledger.Get(ctx, a.Reads, a.Registry, r.Caller, id)
+	row, err := a.Investigator.Verdict(r.Context(), r.Caller, id)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout)
+	defer cancel()
 	inclusion, err := a.Translog.ProveVerdict(ctx, a.Reads, row.ID)
 	if err != nil {
 		return err
@@ -86,5 +85,6 @@ func (a *API) SendEvidence(w http.ResponseWriter, r *access.Request, id uuid.UUI
 	if err != nil {
 		return translog.Damaged(err)
 	}
-	return sendJSON(w, http.StatusOK, file)
+	streamJSON(w, file)
+	return nil
 }

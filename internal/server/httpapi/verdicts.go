@@ -1,11 +1,8 @@
 package httpapi
 
 import (
-	"net/http"
-
 	"github.com/google/uuid"
 
-	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/server/access"
 )
 
@@ -20,7 +17,7 @@ func (a *API) getVerdict(c *call) error {
 	if err := c.pathID("id", &id); err != nil {
 		return err
 	}
-	row, err := ledger.Get(c.Context(), a.Reads, a.Registry, c.Caller, id)
+	row, err := a.Investigator.Verdict(c.Context(), c.Caller, id)
 	if err != nil {
 		return err
 	}
@@ -28,5 +25,5 @@ func (a *API) getVerdict(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(http.StatusOK, decoded.Stored(), nil)
+	return c.stream(decoded.Stored(), nil)
 }
