@@ -174,19 +174,21 @@ func (r *Replica) openLogAndRegistry(ctx context.Context) (*translog.Log, *regis
 // startAPI starts the service that gives verdicts, and sets r.API.
 func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 	verifier := service.Start(service.Config{
-		Pool:      r.pools[commitPool],
-		Registry:  keys,
-		Limits:    r.config.Limits,
-		Log:       r.config.Log,
-		Now:       r.config.Now,
-		Telemetry: r.config.Telemetry,
+		Pool:            r.pools[commitPool],
+		Registry:        keys,
+		Limits:          r.config.Limits,
+		RejectionBudget: r.config.RejectionBudget,
+		Log:             r.config.Log,
+		Now:             r.config.Now,
+		Telemetry:       r.config.Telemetry,
 	})
 	r.closers = append(r.closers, verifier.Stop)
+	gate := admission.New(r.config.Admission)
 	r.API = &httpapi.API{
 		Control: access.Control{
 			// Sessions use the registry's pool, so that slow searches cannot keep an admin from revoking a key.
 			Auth: &authn.Authenticator{Registry: keys, Pool: r.pools[registryPool], Alarm: merkle.Keyring.Alarm, Now: verifier.Now},
-			Gate: admission.New(r.config.Admission),
+			Gate: gate,
 		},
 		Telemetry: r.config.Telemetry,
 		Service:   verifier,
@@ -195,6 +197,7 @@ func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 			Pool:      r.pools[readPool],
 			Registry:  keys,
 			TimeLimit: investigate.DefaultTimeLimit,
+			Memory:    gate,
 			Verifier:  verifier.Verifier,
 			Now:       verifier.Now,
 		},
