@@ -47,7 +47,7 @@ func (c *Chain) checkLifecycle(draft *receipt.Draft) error {
 	var instances map[string]bool // Built on first use, since few composites need it.
 	earlier := lineage.Earlier{
 		HasInstance: func(id string) bool {
-			if c.isSource(id, draft.DependsOn) {
+			if c.isParentOrJoined(id, draft.DependsOn) {
 				return true
 			}
 			if instances == nil {
@@ -60,10 +60,10 @@ func (c *Chain) checkLifecycle(draft *receipt.Draft) error {
 	return lineage.CheckLifecycle(&draft.Payload, c.parent.Leaf(), earlier, lineage.DefaultLeeway)
 }
 
-// isSource reports whether the instance is that of the parent of c, or of one of the
-// chains that c has just joined. Those are a composite's default constituents, and
-// finding them needs no walk through the ancestors.
-func (c *Chain) isSource(instance string, joined []receipt.Hash) bool {
+// isParentOrJoined reports whether the instance is that of the parent of c, or of one
+// of the chains that c has just joined. Those are a composite's default constituents,
+// and finding them needs no walk through the ancestors.
+func (c *Chain) isParentOrJoined(instance string, joined []receipt.Hash) bool {
 	if c.parent != nil && c.parent.leaf.InstanceID == instance {
 		return true
 	}
