@@ -57,9 +57,6 @@ func (inv *Investigator) metered(ctx context.Context, caller *auth.Principal, qu
 }
 
 func (inv *Investigator) reserving(ctx context.Context, caller *auth.Principal, m *meter, query func(*meter) error) error {
-	if inv.Memory == nil {
-		return query(m)
-	}
 	release, err := inv.Memory.HoldEvidence(ctx, caller.Name, int64(m.allowed))
 	if err != nil {
 		return err
