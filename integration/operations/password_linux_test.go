@@ -47,7 +47,7 @@ func TestBackupAndRestoreKeepAPasswordToThemselves(t *testing.T) {
 		cmd := binarytest.Command(t, "verifierd", append(args, "--data-dir", string(s.Config.DataDir))...)
 		cmd.Env, cmd.Stdout, cmd.Stderr = append(cmd.Env, variable), &printed, &printed
 		must.Do(cmd.Start())
-		database.Await("EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'pg_%' AND wait_event_type = 'Lock')")
+		database.Await("EXISTS (SELECT FROM pg_stat_activity WHERE application_name IN ('pg_dump', 'psql') AND wait_event_type = 'Lock')")
 		var arguments []byte
 		for _, children := range must.Get(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", cmd.Process.Pid))) {
 			for pid := range bytes.FieldsSeq(must.Get(os.ReadFile(children))) {

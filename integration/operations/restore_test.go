@@ -41,7 +41,7 @@ func TestTheRunbook(t *testing.T) {
 	const readID = "RESTORE_ID=$(verifierd confirm-restore | sed -n 's/^Then run: verifierd confirm-restore //p')\n"
 	const revokeUnknown = "verifierd keys revoke 0123456789abcdef --reason stolen\n"
 	runbook := steps[0] + strings.ReplaceAll(steps[1], "127.0.0.1:8080", "127.0.0.1:0") + revokeUnknown + readID + steps[2]
-	wantText(t, shell(runbook+"kill $!; wait"), "NOT CONFIRMED", "revoked key of globex", "active key of initech", "is now barred",
+	wantText(t, shell(runbook+"kill $!; wait"), "NOT CONFIRMED", "revoked key of globex", "active key of initech, for any system and any tenant", "is now barred",
 		"The restore is confirmed", "had reached at least 7. Until then its key was "+formerKey.String(), "CLEAN")
 
 	restored := binarytest.Serve(t, filepath.Join(dir, "new"), "--leeway", "0s")

@@ -54,7 +54,8 @@ type Config struct {
 }
 
 // Run serves until ctx ends, and then waits for the requests in flight. It returns an
-// error if the server cannot start, or if a listener or the embedded database fails.
+// error if the server cannot start, if a listener fails, or if the embedded database
+// dies and cannot be restarted.
 func Run(ctx context.Context, config Config) (err error) {
 	// These come first, so that a bad certificate or a port in use is reported before anything has started.
 	certificate, err := loadCertificate(&config)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -92,9 +93,18 @@ func (f *restoreFlags) fence(cmd *cobra.Command, open embeddedOpener, fence fenc
 	if err != nil {
 		return err
 	}
-	return f.openDatabase(cmd.Context(), open, func(pool *pgxpool.Pool) error {
+	var server *embedded.Server // stays nil if there is a database URL
+	openAndKeep := func(ctx context.Context, dir string, log *slog.Logger) (_ *embedded.Server, err error) {
+		server, err = open(ctx, dir, log)
+		return server, err
+	}
+	return f.openDatabase(cmd.Context(), openAndKeep, func(pool *pgxpool.Pool) error {
 		config.Pool = pool
 		fenced, err := fence(cmd.Context(), config, journalFiles...)
+		if server != nil && errors.Is(err, backup.ErrNotLoaded) {
+			// An empty cluster would tie the next attempt to this version of PostgreSQL.
+			return errors.Join(err, server.Discard())
+		}
 		if err != nil {
 			return err
 		}

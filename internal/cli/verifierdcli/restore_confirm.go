@@ -66,7 +66,8 @@ func showUnconfirmedRestore(s *session) error {
 func describeApplied(event *api.Event) string {
 	switch {
 	case event.Key != nil:
-		return fmt.Sprintf("%s key of %s", event.Key.Status, event.Key.Deployer)
+		key := event.Key
+		return fmt.Sprintf("%s key of %s, for %s and %s", key.Status, key.Deployer, describeScope("system", key.SystemID), describeScope("tenant", key.TenantID))
 	case event.Deployer != nil:
 		settings := event.Deployer
 		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(settings.Suspended), yesNo(settings.MayRoot), yesNo(settings.RequireConsent))
@@ -74,6 +75,14 @@ func describeApplied(event *api.Event) string {
 		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
 	}
 	return "-"
+}
+
+// describeScope names the system or tenant that a key is limited to, if there is one.
+func describeScope(kind string, id *string) string {
+	if id == nil {
+		return "any " + kind
+	}
+	return fmt.Sprintf("%s %q", kind, *id)
 }
 
 func describeRecovery(recovery *api.Recovery) []string {

@@ -68,6 +68,8 @@ func newRoot() *cobra.Command {
 		newEvidence(),
 		newAudit(),
 		newMigrate(),
+		newResetClock(),
+		newUpgradeDatabase(),
 		newBackup(),
 		newRestore(),
 		newRestored(),

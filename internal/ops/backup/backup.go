@@ -2,21 +2,17 @@
 package backup
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 	"github.com/verifierd/verifierd/internal/translog"
 )
@@ -32,6 +28,10 @@ func Write(ctx context.Context, pool *pgxpool.Pool, keyFile, path string) error 
 		return errors.Join(err, fmt.Errorf("%s exists, and a backup replaces nothing: name a new directory", path))
 	}
 	if err := CheckFinished(ctx, pool); err != nil {
+		return err
+	}
+	// A newer schema may have tables that this program would take for another program's.
+	if err := postgres.RefuseNewer(ctx, pool); err != nil {
 		return err
 	}
 	key, err := translog.ReadKey(ctx, pool)
@@ -51,7 +51,7 @@ func Write(ctx context.Context, pool *pgxpool.Pool, keyFile, path string) error 
 			return err
 		}
 	}
-	if err := runClient(ctx, pool, "pg_dump", "--format=custom", "--file="+filepath.Join(partial, dumpFile)); err != nil {
+	if err := writeDump(ctx, pool, filepath.Join(partial, dumpFile)); err != nil {
 		return err
 	}
 	if err := os.Rename(partial, path); err != nil {
@@ -68,43 +68,30 @@ func copyKey(from, to string) error {
 	return datadir.Dir(filepath.Dir(to)).Write(filepath.Base(to), text)
 }
 
-// runClient runs one of PostgreSQL's programs on the pool's database.
-func runClient(ctx context.Context, pool *pgxpool.Pool, name string, args ...string) error {
+// writeDump dumps the database without other programs' tables, and checks that a restore can select
+// verifierd's objects from the result. It prefers the server's own version of pg_dump, whose
+// format the most versions of pg_restore can read.
+func writeDump(ctx context.Context, pool *pgxpool.Pool, path string) error {
 	var major int
 	if err := pool.QueryRow(ctx, "SELECT current_setting('server_version_num')::int / 10000").Scan(&major); err != nil {
 		return fmt.Errorf("reading the version of PostgreSQL: %w", err)
 	}
-	program, err := embedded.ClientProgram(name, major)
+	program, err := embedded.OldestClient("pg_dump", major)
 	if err != nil {
 		return err
 	}
-	target, err := forLibpq(pool.Config().ConnString())
+	exclusions, err := excludeOtherTables(ctx, pool)
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, program, append([]string{"--no-password", "--dbname=" + target}, args...)...)
-	cmd.Env = append(os.Environ(), "PGPASSWORD="+pool.Config().ConnConfig.Password)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s failed (%w)\n%s", name, err, bytes.TrimSpace(output))
+	cmd, err := clientCommand(ctx, pool, program,
+		append(exclusions, "--format=custom", "--no-blobs", "--no-publications", "--no-subscriptions", "--file="+path)...)
+	if err != nil {
+		return err
 	}
-	return nil
-}
-
-// forLibpq returns a database URL for PostgreSQL's own programs. It removes the parameters that
-// only pgx understands. It also removes passwords, because other users can read a command line.
-func forLibpq(connection string) (string, error) {
-	u, err := url.Parse(connection)
-	if err != nil || !strings.HasPrefix(u.Scheme, "postgres") {
-		return "", errors.New("give the database as a URL: postgres://USER:PASSWORD@HOST:PORT/DATABASE")
+	if err := run(cmd); err != nil {
+		return err
 	}
-	if u.User != nil {
-		u.User = url.User(u.User.Username())
-	}
-	u.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(parameter string) bool {
-		name, _, _ := strings.Cut(parameter, "=")
-		name, _ = url.QueryUnescape(name)
-		return strings.HasPrefix(name, "pool_") || strings.HasSuffix(name, "password") ||
-			strings.HasSuffix(name, "_cache_capacity") || name == "default_query_exec_mode"
-	}), "&")
-	return u.String(), nil
+	_, _, err = selectEntries(ctx, pool, path)
+	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/registry/journal"
@@ -35,11 +36,19 @@ type Fenced struct {
 // A loss that was recorded under the former name then no longer stops any replica, but verdicts
 // wait until an admin confirms the restore.
 func Fence(ctx context.Context, config translog.Config, journalFiles ...string) (*Fenced, error) {
+	// A clock that is far ahead would fence every receipt until that time came.
+	now, err := clock.Agreed(ctx, config.Pool, time.Now)
+	if err != nil {
+		return nil, err
+	}
 	former, err := translog.ReadKey(ctx, config.Pool)
 	if err != nil {
 		return nil, err
 	}
 	if err := postgres.Migrate(ctx, config.Pool); err != nil {
+		return nil, err
+	}
+	if err := advanceSequences(ctx, config.Pool); err != nil {
 		return nil, err
 	}
 	f := &Fenced{FormerKey: former.String()}
@@ -77,6 +86,7 @@ func Fence(ctx context.Context, config translog.Config, journalFiles ...string) 
 		// replay in.
 		tx.Queue("UPDATE replay_bounds SET restored_at = greatest(restored_at, clock_timestamp(), $1::timestamptz) RETURNING restored_at", time.Now()).
 			QueryRow(func(row pgx.Row) error { return row.Scan(&f.At) })
+		clock.Confirm(tx, now) // or pruning would lag by the backup's age
 		continuity.AdoptDatabase(tx)
 		tx.Queue("DELETE FROM console_sessions") // their users may have signed out since the backup
 		tx.Queue("DROP TABLE IF EXISTS " + unfinished)

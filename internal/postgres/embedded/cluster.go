@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// run starts PostgreSQL. The caller holds the lock on s.home.
+// run starts PostgreSQL, and keeps it running until Stop. The caller holds the lock on s.home.
 func (s *Server) run(ctx context.Context, log *slog.Logger) error {
 	major, err := clusterMajor(s.dataPath())
 	if err != nil {
@@ -24,8 +24,24 @@ func (s *Server) run(ctx context.Context, log *slog.Logger) error {
 	}
 	programs, err := findOrDownload(ctx, user, major, log)
 	if err != nil {
+		return adviseUpgrade(err, user, major)
+	}
+	s.removeScratch()
+	if major == anyMajor {
+		log.Info("creating the database", "dir", s.dataPath(), "programs", programs)
+		if err := s.create(ctx, user, programs, log); err != nil {
+			return err
+		}
+	}
+	if err := s.boot(ctx, user, programs, log); err != nil {
 		return err
 	}
+	s.supervise(user, programs, log)
+	return nil
+}
+
+// boot starts PostgreSQL on the existing cluster, and returns once it accepts connections.
+func (s *Server) boot(ctx context.Context, user account, programs string, log *slog.Logger) error {
 	if err := os.MkdirAll(s.runPath(), 0o700); err != nil {
 		return err
 	}
@@ -41,12 +57,6 @@ func (s *Server) run(ctx context.Context, log *slog.Logger) error {
 	}
 	if err := poll(ctx, func() (bool, error) { return tryLock(run) }); err != nil {
 		return fmt.Errorf("wait for the previous PostgreSQL to stop: %w", err)
-	}
-	if major == anyMajor {
-		log.Info("creating the database", "dir", s.dataPath(), "programs", programs)
-		if err := s.initialise(ctx, user, programs, log); err != nil {
-			return err
-		}
 	}
 	if err := s.launch(user, programs, run, log); err != nil {
 		return err
@@ -77,47 +87,49 @@ func clusterMajor(dir string) (int, error) {
 	return major, nil
 }
 
-// initialise builds the cluster under another name, so that a crash never
-// leaves half of one in place.
-func (s *Server) initialise(ctx context.Context, user account, programs string, log *slog.Logger) error {
-	const prefix = "initdb-"
-	abandoned, _ := fs.Glob(os.DirFS(s.home), prefix+"*")
-	for _, name := range abandoned {
-		_ = os.RemoveAll(filepath.Join(s.home, name)) // it never held data, and is only clutter
-	}
-	path, err := os.MkdirTemp(s.home, prefix)
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(path)
-	dir, err := user.adopt(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
+// scratchPrefix starts the names of the temporary directories in s.home. None of them ever holds
+// the only copy of any data.
+const scratchPrefix = "scratch-"
 
-	cmd := user.command(filepath.Join(programs, "initdb"), "--username="+superuser, "--encoding=UTF8", "--locale=C",
-		"--auth-local=trust", "--auth-host=reject", "--data-checksums", "--no-instructions")
-	cmd.Args = append(cmd.Args, "--pgdata="+passDir(cmd, dir))
-	initdb, err := spawn(cmd, log)
+// removeScratch removes the temporary directories, including those that a crash left behind.
+func (s *Server) removeScratch() {
+	names, _ := fs.Glob(os.DirFS(s.home), scratchPrefix+"*")
+	for _, name := range names {
+		_ = os.RemoveAll(filepath.Join(s.home, name)) // the next start tries again
+	}
+}
+
+// create builds the cluster under another name, so that a crash never leaves half of one in place.
+func (s *Server) create(ctx context.Context, user account, programs string, log *slog.Logger) error {
+	defer s.removeScratch()
+	path, err := s.initScratchCluster(ctx, user, programs, log)
 	if err != nil {
 		return err
-	}
-	select {
-	case <-ctx.Done():
-		_ = initdb.interrupt()
-		return context.Cause(ctx)
-	case <-initdb.done:
-	}
-	if initdb.err != nil {
-		return initdb.err
 	}
 	if err := os.Rename(path, s.dataPath()); err != nil {
 		return err
 	}
+	s.created = true
 	dataDir := filepath.Dir(s.home)
 	_ = syncPath(filepath.Dir(dataDir)) // not ours, so perhaps not readable
 	return errors.Join(syncPath(s.home), syncPath(dataDir))
+}
+
+// initScratchCluster makes an empty cluster in a temporary directory, and returns its path.
+func (s *Server) initScratchCluster(ctx context.Context, user account, programs string, log *slog.Logger) (string, error) {
+	path, err := os.MkdirTemp(s.home, scratchPrefix)
+	if err != nil {
+		return "", err
+	}
+	dir, err := user.adopt(path)
+	if err != nil {
+		return "", err
+	}
+	defer dir.Close()
+	cmd := user.command(filepath.Join(programs, "initdb"), "--username="+superuser, "--encoding=UTF8", "--locale=C",
+		"--auth-local=trust", "--auth-host=reject", "--data-checksums", "--no-instructions")
+	cmd.Args = append(cmd.Args, "--pgdata="+passDir(cmd, dir))
+	return path, runToEnd(ctx, cmd, log)
 }
 
 func (s *Server) launch(user account, programs string, run *os.File, log *slog.Logger) error {

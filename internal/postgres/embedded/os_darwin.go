@@ -41,6 +41,12 @@ func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), er
 	return shortAlias(passDir(cmd, dir))
 }
 
+// workIn makes an open directory a child's working directory.
+func workIn(cmd *exec.Cmd, dir *os.File) { cmd.Dir = dir.Name() }
+
+// exchange swaps two directories in one atomic step.
+func exchange(a, b string) error { return unix.RenamexNp(a, b, unix.RENAME_SWAP) }
+
 // memoryBytes is the machine's memory, and 0 if unknown.
 func memoryBytes() uint64 {
 	total, _ := unix.SysctlUint64("hw.memsize")

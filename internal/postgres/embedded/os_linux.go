@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // startTied starts a child that shuts down when the calling thread ends.
@@ -23,6 +25,17 @@ func passDir(cmd *exec.Cmd, dir *os.File) string {
 
 func passSocketDir(cmd *exec.Cmd, dir *os.File) (name string, release func(), err error) {
 	return passDir(cmd, dir), func() {}, nil
+}
+
+// workIn makes an open directory a child's working directory. The child changes to it before its
+// descriptors are renumbered, and needs no right to the directories above.
+func workIn(cmd *exec.Cmd, dir *os.File) {
+	cmd.Dir = "/proc/self/fd/" + strconv.Itoa(int(dir.Fd()))
+}
+
+// exchange swaps two directories in one atomic step.
+func exchange(a, b string) error {
+	return unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE)
 }
 
 // memoryBytes is the machine's memory or the container's limit, and 0 if unknown.

@@ -1,9 +1,12 @@
 package embedded
 
 import (
+	"archive/tar"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -29,5 +32,24 @@ func TestOnlyTheServersAccountReachesItsFiles(t *testing.T) {
 			equal(t, reaches(otherDaemon, path), false)
 		}
 		equal(t, reaches(user, cwd+"/.."), false)
+	}
+}
+
+func TestNamesWhatTheDownloadedBuildLacks(t *testing.T) {
+	path, err := Program("postgres")
+	check(t, err)
+	program, err := os.ReadFile(path)
+	check(t, err)
+	for want, rename := range map[string]*strings.Replacer{
+		"it needs the library lix":  strings.NewReplacer("\x00lib", "\x00lix"),
+		"it needs a dynamic loader": strings.NewReplacer("/ld-linux", "/no-linux"),
+	} {
+		t.Run(want, func(t *testing.T) {
+			// This is a real server, which asks for something that no machine has.
+			archive := archiveOf(t, entry{tar.TypeReg, "pg/bin/postgres", rename.Replace(string(program))})
+			bareMachine(t, archive, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(archive) })
+			_, err := Start(t.Context(), t.TempDir(), quiet)
+			fails(t, err, want)
+		})
 	}
 }

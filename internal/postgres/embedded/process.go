@@ -56,6 +56,21 @@ func spawn(cmd *exec.Cmd, log *slog.Logger) (*process, error) {
 	return p, nil
 }
 
+// runToEnd runs a program and waits for it. It interrupts the program if ctx ends first.
+func runToEnd(ctx context.Context, cmd *exec.Cmd, log *slog.Logger) error {
+	p, err := spawn(cmd, log)
+	if err != nil {
+		return err
+	}
+	select {
+	case <-ctx.Done():
+		_ = p.interrupt()
+		return context.Cause(ctx)
+	case <-p.done:
+		return p.err
+	}
+}
+
 // interrupt asks for PostgreSQL's fast shutdown, and waits for it.
 func (p *process) interrupt() error {
 	_ = p.cmd.Process.Signal(os.Interrupt) // fails only if it has already ended

@@ -25,6 +25,8 @@ var installPatterns = []string{
 	"/usr/lib/postgresql/*/bin",         // Debian, Ubuntu
 	"/usr/pgsql-*/bin",                  // RHEL
 	"/usr/libexec/postgresql*",          // Alpine
+	"/usr/lib64/pgsql/postgresql-*/bin", // Fedora's previous version
+	"/opt/pgsql-*/bin",                  // Arch's previous version
 	"/opt/homebrew/opt/postgresql*/bin", // Homebrew
 	"/usr/local/opt/postgresql*/bin",
 	"/home/linuxbrew/.linuxbrew/opt/postgresql*/bin",
@@ -35,22 +37,6 @@ var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 // Program returns the path of a program such as pg_dump, from the installation
 // that a new embedded server would use. It downloads nothing.
 func Program(name string) (string, error) { return program(name, anyMajor) }
-
-// ClientProgram returns the path of a program such as pg_dump, to use with any
-// server of this major version. It prefers that version's own.
-func ClientProgram(name string, major int) (path string, err error) {
-	path, err = program(name, major)
-	if err != nil {
-		path, err = exec.LookPath(name)
-	}
-	if err != nil {
-		path, err = Program(name)
-	}
-	if err != nil {
-		return "", fmt.Errorf("%s was not found: install the client programs of PostgreSQL %d, and put them on PATH", name, major)
-	}
-	return path, nil
-}
 
 // Program returns the path of a program whose version matches this server's.
 func (s *Server) Program(name string) (string, error) {
@@ -86,12 +72,14 @@ func findOrDownload(ctx context.Context, user account, major int, log *slog.Logg
 
 // find returns the directory of the newest installation that the account can
 // run, or of the given major version.
-func find(user account, major int) (string, error) {
+func find(user account, major int) (string, error) { return findAmong(candidates(), user, major) }
+
+func findAmong(dirs []string, user account, major int) (string, error) {
 	var best string
 	var unusable strings.Builder
 	bestMajor := postgres.OldestMajor - 1
-	for _, dir := range candidates() {
-		found, err := installedMajor(user, dir)
+	for _, dir := range dirs {
+		found, err := programMajor(user, filepath.Join(dir, "postgres"))
 		switch {
 		case err != nil:
 			fmt.Fprintf(&unusable, "\n  %s: %v", dir, err)
@@ -118,6 +106,11 @@ func candidates() []string {
 		dir, _ = filepath.Abs(dir)
 		return []string{dir}
 	}
+	return installations()
+}
+
+// installations lists the bin directories on this machine, whatever binVariable says.
+func installations() []string {
 	var dirs []string
 	if path, err := exec.LookPath("postgres"); err == nil {
 		if path, err := filepath.EvalSymlinks(path); err == nil {
@@ -131,17 +124,33 @@ func candidates() []string {
 	return append(dirs, downloaded()...)
 }
 
-func installedMajor(user account, dir string) (int, error) {
-	output, err := user.command(filepath.Join(dir, "postgres"), "--version").CombinedOutput()
+// programMajor runs one of PostgreSQL's programs to learn its major version.
+func programMajor(user account, path string) (int, error) {
+	output, err := user.command(path, "--version").CombinedOutput()
 	if errors.Is(err, os.ErrPermission) && user.Credential != nil {
 		return 0, fmt.Errorf("user %d, who stands in for root, cannot run it: %w", user.Uid, err)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%w %s", err, strings.TrimSpace(string(output)))
+		return 0, explainFailureToRun(path, err, strings.TrimSpace(string(output)))
 	}
 	match := versionPattern.FindSubmatch(output)
 	if match == nil {
-		return 0, errors.New("its postgres prints no version")
+		return 0, fmt.Errorf("its %s prints no version", filepath.Base(path))
 	}
 	return strconv.Atoi(string(match[1]))
+}
+
+// missingLibraryPattern matches how the dynamic loaders of glibc, musl and macOS name a library,
+// or a version of one, that they cannot find.
+var missingLibraryPattern = regexp.MustCompile("(?:loading shared libraries: |loading shared library |Library not loaded: |: version `)([^\\s:']+)")
+
+func explainFailureToRun(path string, err error, output string) error {
+	if match := missingLibraryPattern.FindStringSubmatch(output); match != nil {
+		return fmt.Errorf("it needs the library %s, which this machine lacks: install that, or your system's own PostgreSQL package", match[1])
+	}
+	// The kernel reports a missing dynamic loader as if the program itself were missing.
+	if _, statErr := os.Stat(path); statErr == nil && errors.Is(err, os.ErrNotExist) {
+		return errors.New("it needs a dynamic loader that this machine lacks, such as glibc's on Alpine or NixOS: install your system's own PostgreSQL package")
+	}
+	return fmt.Errorf("%w %s", err, output)
 }

@@ -3,9 +3,11 @@
 //	postgres/       only its owner may enter; locked by the verifierd that runs the server
 //	postgres/data/  the cluster
 //	postgres/run/   the socket; locked by the server's processes until the last one ends
+//	postgres/scratch-*/  a cluster that is being created or upgraded; removed at each start
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,9 +39,13 @@ var ErrInUse = errors.New("in use by another verifierd")
 type Server struct {
 	home    string
 	url     string
-	process *process // nil when another verifierd runs it
-	release []func()
-	stop    func() error
+	created bool // this process made the cluster
+	// process and supervisor are nil when another verifierd runs the server. While the supervisor
+	// runs, only it uses process and release.
+	process    *process
+	supervisor *supervisor
+	release    []func()
+	stop       func() error
 }
 
 // Start runs the server of dataDir, creating it on first use, and returns once
@@ -49,15 +55,7 @@ func Start(ctx context.Context, dataDir string, log *slog.Logger) (*Server, erro
 		if err := os.MkdirAll(s.home, 0o700); err != nil {
 			return err
 		}
-		giveUp := time.Now().Add(ownerGrace)
-		err := poll(ctx, func() (bool, error) {
-			owned, err := s.own()
-			if err == nil && !owned && time.Now().After(giveUp) {
-				err = fmt.Errorf("%w: stop that one, or choose another data directory", ErrInUse)
-			}
-			return owned, err
-		})
-		if err != nil {
+		if err := s.mustOwn(ctx); err != nil {
 			return err
 		}
 		return s.run(ctx, log)
@@ -68,9 +66,7 @@ func Start(ctx context.Context, dataDir string, log *slog.Logger) (*Server, erro
 // Unlike Start, it never creates one.
 func Attach(ctx context.Context, dataDir string, log *slog.Logger) (*Server, error) {
 	return open(dataDir, func(s *Server) error {
-		if _, err := os.Stat(s.dataPath()); errors.Is(err, fs.ErrNotExist) {
-			return errors.New("there is no database here: check the directory, or run `verifierd serve` to create one")
-		} else if err != nil {
+		if err := s.checkExists(); err != nil {
 			return err
 		}
 		return poll(ctx, func() (bool, error) {
@@ -111,25 +107,69 @@ func (s *Server) URL() string { return s.url }
 // it. If PostgreSQL had already failed, the error says how.
 func (s *Server) Stop() error { return s.stop() }
 
-// Done is closed when a PostgreSQL that this process started has exited.
+// Done is closed when a PostgreSQL that this process started has ended for good: after Stop, or
+// because it died and could not be started again.
 func (s *Server) Done() <-chan struct{} {
-	if s.process == nil {
+	if s.supervisor == nil {
 		return nil
 	}
-	return s.process.done
+	return s.supervisor.done
+}
+
+// Discard is like Stop, but also removes the database if this Server created it. It is for a
+// caller that has stored nothing there. A database that existed before is never removed.
+func (s *Server) Discard() error {
+	if !s.created {
+		return s.Stop()
+	}
+	_ = s.stopPostgres() // how it ended no longer matters
+	// The rename keeps a crash from leaving half a cluster in place.
+	err := os.Rename(s.dataPath(), filepath.Join(s.home, scratchPrefix+"discarded"))
+	s.removeScratch()
+	return errors.Join(err, s.Stop())
 }
 
 func (s *Server) dataPath() string { return filepath.Join(s.home, "data") }
 func (s *Server) runPath() string  { return filepath.Join(s.home, "run") }
 
-func (s *Server) shutDown() (err error) {
-	if s.process != nil {
-		err = s.process.interrupt()
+func (s *Server) checkExists() error {
+	_, err := os.Stat(s.dataPath())
+	if errors.Is(err, fs.ErrNotExist) {
+		return errors.New("there is no database here: check the directory, or run `verifierd serve` to create one")
 	}
+	return err
+}
+
+func (s *Server) shutDown() error {
+	err := s.stopPostgres()
 	for _, release := range s.release {
 		release()
 	}
 	return err
+}
+
+// stopPostgres stops the server, but keeps the lock on s.home.
+func (s *Server) stopPostgres() error {
+	var restartErr error
+	if s.supervisor != nil {
+		restartErr = s.supervisor.stop()
+	}
+	if s.process == nil {
+		return restartErr
+	}
+	return cmp.Or(restartErr, s.process.interrupt())
+}
+
+// mustOwn is like own, but fails with ErrInUse if another process runs the server.
+func (s *Server) mustOwn(ctx context.Context) error {
+	giveUp := time.Now().Add(ownerGrace)
+	return poll(ctx, func() (bool, error) {
+		owned, err := s.own()
+		if err == nil && !owned && time.Now().After(giveUp) {
+			err = fmt.Errorf("%w: stop that one, or choose another data directory", ErrInUse)
+		}
+		return owned, err
+	})
 }
 
 // own tries to become the one process that runs this server.

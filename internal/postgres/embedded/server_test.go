@@ -208,14 +208,60 @@ func TestMissesCtrlCAndStopsWithAKilledParent(t *testing.T) {
 	equal(t, query(t, start(t, dir).URL(), "SELECT count(*) FROM rounds"), "3")
 }
 
+func TestRestartsAPostgreSQLThatDies(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	server := start(t, dir)
+	query(t, server.URL(), "CREATE TABLE kept AS SELECT 1")
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGQUIT} {
+		const started = "SELECT pg_postmaster_start_time()::text"
+		before := query(t, server.URL(), started)
+		check(t, syscall.Kill(postmasterPID(t, dir), signal))
+		check(t, poll(t.Context(), func() (bool, error) {
+			select {
+			case <-server.Done():
+				return false, errors.Join(errors.New("it was not restarted"), server.Stop())
+			default:
+			}
+			conn, err := pgx.Connect(t.Context(), server.URL())
+			if err != nil {
+				return false, nil
+			}
+			defer conn.Close(t.Context())
+			var now string
+			return conn.QueryRow(t.Context(), started).Scan(&now) == nil && now != before, nil
+		}))
+		equal(t, query(t, server.URL(), "TABLE kept"), "1")
+	}
+
+	// A database that has gone is not replaced by an empty one.
+	pid := postmasterPID(t, dir)
+	check(t, os.Rename(server.dataPath(), server.dataPath()+".away"))
+	check(t, syscall.Kill(pid, syscall.SIGKILL))
+	<-server.Done()
+	fails(t, server.Stop(), "killed")
+	fails(t, server.checkExists(), "no database here")
+}
+
+func TestDiscardsOnlyADatabaseThatItCreated(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	server := start(t, dir)
+	check(t, server.Discard())
+	fails(t, server.checkExists(), "no database here")
+	check(t, start(t, dir).Stop())
+	check(t, start(t, dir).Discard())
+	check(t, server.checkExists())
+}
+
 func TestRecoversFromAKilledPostgreSQL(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	server := start(t, dir)
 	query(t, server.URL(), "CREATE TABLE kept AS SELECT 1")
+	check(t, server.supervisor.stop()) // as if verifierd had died too
 	pid := postmasterPID(t, dir)
 	check(t, syscall.Kill(pid, syscall.SIGKILL))
-	<-server.Done()
 	fails(t, server.Stop(), "killed")
 
 	// After a reboot, the id in the lock file may belong to another of the account's processes.
