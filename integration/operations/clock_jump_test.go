@@ -38,7 +38,7 @@ func TestExternalAWrongClockPrunesNothingAndDropsNothing(t *testing.T) {
 				offset   atomic.Int64
 				warnings logBuffer
 			)
-			s := servertest.Start(t, onDatabase(faulttest.URL(database.Address)), warnings.attach, func(c *server.Config) {
+			s := servertest.Start(t, on(faulttest.URL(database.Address)), warnings.attach, func(c *server.Config) {
 				c.Retention = 90 * day
 				c.Now = func() time.Time { return time.Now().Add(time.Duration(offset.Load())) }
 			})
@@ -80,7 +80,7 @@ func TestExternalAWrongClockPrunesNothingAndDropsNothing(t *testing.T) {
 func TestExternalAWrongDatabaseClockHarmsNoRetryAndNoContent(t *testing.T) {
 	t.Parallel()
 	database := faulttest.StartPostgresWithClock(t)
-	s := servertest.Start(t, onDatabase(faulttest.URL(database.Address)))
+	s := servertest.Start(t, on(faulttest.URL(database.Address)))
 	acme := s.Admin.Pin("acme")
 	request := api.Request{Bundle: sign(t, acme, attest.Statement{}).Bundle(), Output: new("text")}
 	s.Admin.Do("POST", "/verify", request, "Idempotency-Key", "order-1").Want(200)

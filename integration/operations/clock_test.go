@@ -33,7 +33,7 @@ func TestResetClockLowersTheFloorAndLetsNoSpentOutputInAgain(t *testing.T) {
 			at := func(offset time.Duration) func(*server.Config) {
 				return func(c *server.Config) { c.Now = func() time.Time { return time.Now().Add(offset) } }
 			}
-			s := servertest.Start(t, onDatabase(roleURL), at(ahead), func(c *server.Config) { c.Limits.Leeway = 0 })
+			s := servertest.Start(t, on(roleURL), at(ahead), func(c *server.Config) { c.Limits.Leeway = 0 })
 			acme := s.Admin.Pin("acme")
 			signAt := func(offset time.Duration) *attest.Chain {
 				return sign(t, acme, attest.Statement{CreatedAt: time.Now().Add(offset), Lifetime: time.Hour})

@@ -8,16 +8,11 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/postgres"
-	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/faulttest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
-
-func onDatabase(url string) func(*server.Config) {
-	return func(c *server.Config) { c.DatabaseURL = url }
-}
 
 // awaitAccept presents new leaves until the replica accepts one.
 func awaitAccept(t *testing.T, s *servertest.Server, signer *attest.Signer) {
@@ -34,7 +29,7 @@ func TestAReplicaFollowsASwitchover(t *testing.T) {
 	second := first.Standby(first.Address)
 	first.Synchronise()
 	url := faulttest.URL(first.Address + "," + second.Address)
-	s := servertest.Start(t, onDatabase(url))
+	s := servertest.Start(t, on(url))
 	acme := s.Admin.Pin("acme")
 	spent := sign(t, acme, attest.Statement{})
 	retain(s.Admin, "/verify", spent)
@@ -77,7 +72,7 @@ func TestAReplicaIsNotReadyWhileCommitsWaitForAStandby(t *testing.T) {
 	replication := faulttest.NewWire(t, primary.Address)
 	primary.Standby(replication.Address)
 	primary.Synchronise()
-	s := servertest.Start(t, onDatabase(faulttest.URL(primary.Address)))
+	s := servertest.Start(t, on(faulttest.URL(primary.Address)))
 	s.Admin.Do("GET", "/readyz", nil).Want(200)
 	mend := replication.Cut()
 	status := s.Admin.Do("GET", "/readyz", nil).Status
@@ -93,7 +88,7 @@ func TestEveryTableWorksUnderAPublication(t *testing.T) {
 	url := pgtest.URL(t)
 	db := connect(t, url)
 	must.Get(db.Exec(t.Context(), "CREATE PUBLICATION everything FOR ALL TABLES"))
-	s := servertest.Start(t, onDatabase(url))
+	s := servertest.Start(t, on(url))
 
 	// PostgreSQL checks for a replica identity when it starts a statement, even one that it only explains.
 	rows, _ := db.Query(t.Context(), "SELECT tablename::text FROM pg_publication_tables")
@@ -131,7 +126,7 @@ func TestAnotherProgramsMigrationsTableIsNamedAndLeftAlone(t *testing.T) {
 			}
 
 			must.Get(db.Exec(t.Context(), "CREATE SCHEMA verifierd"))
-			s := servertest.Start(t, onDatabase(url+"&search_path=verifierd"))
+			s := servertest.Start(t, on(url+"&search_path=verifierd"))
 			retain(s.Admin, "/verify", sign(t, s.Admin.Pin("acme"), attest.Statement{}))
 			if count(t, db, "(TABLE public.schema_migrations INTERSECT SELECT "+columns+") AS kept") != 1 {
 				t.Error("the other program's table was changed")

@@ -16,7 +16,7 @@ import (
 func TestExternalPgBouncerWithoutPreparedStatementsNeedsNoSetting(t *testing.T) {
 	t.Parallel()
 	url := faulttest.URL(faulttest.StartBouncer(t, faulttest.StartPostgres(t).Address).Address)
-	first := servertest.Start(t, onDatabase(url))
+	first := servertest.Start(t, on(url))
 	second := first.Another()
 	acme := first.Admin.Pin("acme")
 	for range 10 {
