@@ -1,7 +1,6 @@
 package attestcli
 
 import (
-	"crypto"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -14,28 +13,23 @@ import (
 	"github.com/verifierd/verifierd/internal/cli/connection"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/signer/sidecar"
-	"github.com/verifierd/verifierd/internal/textfile"
 )
 
 // An identity holds the flags that say who signs, and which partners may be asked for
 // consent.
 type identity struct {
-	deployer, key  string
-	olderKeys      []string
+	signingKeys
 	addresses, cas []string
 	timeout        time.Duration
 }
 
 func (i *identity) addFlags(cmd *cobra.Command) {
+	i.addKeyFlags(cmd)
 	flags := cmd.Flags()
-	flags.StringVar(&i.key, "key", "", "`FILE` with the Ed25519 private key, as PKCS#8 PEM or OpenSSH")
-	flags.StringVar(&i.deployer, "deployer", "", "`NAME` that the key is pinned for")
-	flags.StringArrayVar(&i.olderKeys, "older-key", nil, "`FILE` with an earlier key, to co-sign under its receipts; repeatable")
 	flags.StringArrayVar(&i.addresses, "partner", nil, "`DEPLOYER=URL` at which a parent co-signs; repeatable")
 	flags.StringArrayVar(&i.cas, "partner-ca", nil, "`DEPLOYER=FILE` with the PEM certificates to trust for that partner, in place of the system's")
 	flags.DurationVar(&i.timeout, "partner-timeout", attest.DefaultPartnerTimeout, "how long to wait for a partner")
-	setting.Require(cmd, "key", "deployer")
-	setting.Attest.Bind(cmd, "key", "deployer", "older-key", "partner", "partner-ca", "partner-timeout")
+	setting.Attest.Bind(cmd, "partner", "partner-ca", "partner-timeout")
 }
 
 func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
@@ -45,21 +39,6 @@ func (i *identity) load() (*attest.Signer, sidecar.Partners, error) {
 	}
 	partners, err := i.partners()
 	return signer, partners, err
-}
-
-func (i *identity) signer() (*attest.Signer, error) {
-	current, err := textfile.ParseSetting(setting.Attest.Name("key"), i.key, attest.ParsePrivateKey)
-	if err != nil {
-		return nil, err
-	}
-	older := make([]crypto.Signer, len(i.olderKeys))
-	for n, path := range i.olderKeys {
-		older[n], err = textfile.ParseSetting(setting.Attest.Name("older-key"), path, attest.ParsePrivateKey)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return attest.NewSigner(i.deployer, current, older...)
 }
 
 // partners builds a client for each --partner. Its errors quote no deployer's name,

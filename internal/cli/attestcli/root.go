@@ -24,7 +24,8 @@ const (
 )
 
 // Main runs the command and returns its exit code: 0 on success, 1 if a parent refused
-// consent or the service rejected a chain, and 2 for any other failure.
+// consent, the service rejected a chain or a health check failed, and 2 for any other
+// failure.
 func Main() int {
 	err := textfile.RefusePrivateKeys(os.Args...)
 	if err == nil {
@@ -35,7 +36,7 @@ func Main() int {
 	}
 	// Several invalid settings are reported together, and an error is printed as one line.
 	fmt.Fprintln(os.Stderr, "attest:", textfile.Safe(strings.ReplaceAll(err.Error(), "\n", "; ")))
-	if _, rejected := errors.AsType[*client.Rejection](err); rejected || errors.Is(err, attest.ErrRefused) || errors.Is(err, errInvalidParent) {
+	if _, rejected := errors.AsType[*client.Rejection](err); rejected || errors.Is(err, attest.ErrRefused) || errors.Is(err, errInvalidParent) || errors.Is(err, errUnhealthy) {
 		return exitRefused
 	}
 	return exitFailed
@@ -64,7 +65,7 @@ rejected a chain, and 2 for any other failure.`,
 		},
 	}
 	root.SetFlagErrorFunc(setting.FlagError)
-	root.AddCommand(newKeygen(), newSign(), newServe(), newGrant(), newMCP())
+	root.AddCommand(newKeygen(), newSign(), newDelegate(), newAccept(), newServe(), newHealth(), newGrant(), newMCP())
 	return root
 }
 

@@ -4,15 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
-	"github.com/verifierd/verifierd/internal/cli/digest"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/signer/sidecar"
 	"github.com/verifierd/verifierd/internal/textfile"
@@ -21,22 +18,24 @@ import (
 
 type signOptions struct {
 	identity
-	statement                         attest.Statement
-	output, parent, attributes, grant string
-	joins                             []string
-	parentID                          *receipt.Hash
-	deposit                           bool
+	statement                   attest.Statement
+	output                      content
+	parent, attributes, grant   string
+	joins, answers, delegations []string
+	parentID                    *receipt.Hash
+	deposit, closeTurn          bool
 }
 
 func newSign() *cobra.Command {
 	var o signOptions
 	cmd := &cobra.Command{
-		Use:   "sign --key FILE --deployer NAME --system NAME --output FILE",
+		Use:   "sign --key KEY --deployer NAME --system NAME --output FILE",
 		Short: "Sign an output, and print its bundle",
 		Long: `Sign what an agent released, and print the bundle to hand on with it.
 
 The output is hashed byte for byte, so a consumer must get exactly those bytes.
-Under another deployer's receipt, signing needs a grant from that deployer and
+To work for another deployer, begin with attest accept, and answer with --close-turn.
+Without a delegation, signing under another deployer's receipt needs its grant and
 the address of its sidecar. One FILE may be - for standard input.
 --parent-id and --deposit call $VERIFIERD_URL with $VERIFIERD_TOKEN. If
 $VERIFIERD_CA_FILE is set, its certificates are trusted instead of the system's.`,
@@ -51,19 +50,19 @@ $VERIFIERD_CA_FILE is set, its certificates are trusted instead of the system's.
 	st := &o.statement
 	flags.SortFlags = false
 	flags.StringVar(&st.System, "system", "", "`NAME` of the agent")
-	flags.StringVar(&o.output, "output", "", "`FILE` with the bytes that the agent released")
-	flags.Func("output-sha256", "SHA-256 of the output in `HEX`, instead of --output", hashInto(&st.OutputHash))
+	o.output.addFlags(cmd, "output", "`FILE` with the bytes that the agent released")
 	flags.StringVar(&o.parent, "parent", "", "bundle `FILE` to extend")
 	flags.Func("parent-id", "`ID` of a receipt to fetch from verifierd and extend", hashInto(&o.parentID))
 	flags.BoolVar(&o.deposit, "deposit", false, "send the bundle, but not the output, to verifierd as evidence")
-	flags.StringArrayVar(&o.joins, "join", nil, "bundle `FILE` of a branch or an answer that this output used; repeatable")
+	flags.StringArrayVar(&o.joins, "join", nil, "bundle `FILE` of a branch that this output used; repeatable")
+	flags.StringArrayVar(&o.answers, "answer", nil, "bundle `FILE` of a child's answer that this output used; repeatable")
+	flags.StringArrayVar(&o.delegations, "answer-to", nil, "`FILE` with the delegation whose turn that answer must close; one for each --answer")
+	flags.BoolVar(&o.closeTurn, "close-turn", false, "sign the output of the parent's open turn, such as one that attest accept began")
 	flags.StringVar(&o.grant, "grant", "", "the parent's `GRANT`; other users can see a flag, so prefer the variable")
 	o.addFlags(cmd)
 	o.addPayloadFlags(cmd)
 	setting.Require(cmd, "system")
 	setting.Attest.Bind(cmd, "grant")
-	cmd.MarkFlagsOneRequired("output", "output-sha256")
-	cmd.MarkFlagsMutuallyExclusive("output", "output-sha256")
 	cmd.MarkFlagsMutuallyExclusive("parent", "parent-id")
 	return cmd
 }
@@ -74,10 +73,7 @@ func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
 	flags.StringVar(&st.Instance, "instance", "", "`NAME` of this run of the agent (default random)")
 	flags.DurationVar(&st.Lifetime, "lifetime", attest.DefaultLifetime, "how long the receipt is valid")
 	flags.StringArrayVar(&st.Audience, "audience", nil, "`NAME` of a consumer that may accept the output; repeatable (default any)")
-	flags.StringVar(&st.Context.RequestID, "request-id", "", "`NAME` of the request served")
-	flags.StringVar(&st.Context.TraceID, "trace-id", "", "`NAME` of its trace")
-	flags.StringVar(&st.Context.TenantID, "tenant-id", "", "`NAME` of its tenant")
-	flags.StringVar(&st.Context.ActorID, "actor-id", "", "`NAME` of the actor who made the request")
+	addContextFlags(cmd, &st.Context)
 	flags.StringVar(&o.attributes, "attributes", "", "`FILE` with a JSON object to sign in clear")
 	st.MaxChildren = flags.Int64("max-children", 0, "maximum number of children of the receipt (default no limit)")
 	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
@@ -95,11 +91,12 @@ func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
 		[]receipt.Version{receipt.V2JCS, receipt.V2}, setting.Into(&st.Version))
 }
 
-func hashInto(target **receipt.Hash) func(string) error {
-	return func(text string) error {
-		*target = new(receipt.Hash)
-		return (*target).UnmarshalText([]byte(text))
-	}
+func addContextFlags(cmd *cobra.Command, into *receipt.Context) {
+	flags := cmd.Flags()
+	flags.StringVar(&into.RequestID, "request-id", "", "`NAME` of the request served")
+	flags.StringVar(&into.TraceID, "trace-id", "", "`NAME` of its trace")
+	flags.StringVar(&into.TenantID, "tenant-id", "", "`NAME` of its tenant")
+	flags.StringVar(&into.ActorID, "actor-id", "", "`NAME` of the actor who made the request")
 }
 
 func (o *signOptions) run(cmd *cobra.Command) error {
@@ -110,9 +107,18 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	if st.Lifetime <= 0 {
 		return errors.New("--lifetime must be positive")
 	}
-	files := slices.Concat([]string{o.key, o.output, o.parent, o.attributes}, o.joins, o.olderKeys)
-	if first := slices.Index(files, "-"); first >= 0 && slices.Contains(files[first+1:], "-") {
-		return errors.New("only one file can be standard input")
+	if o.closeTurn {
+		st.Event = &receipt.Event{Type: receipt.EventOutput}
+		if !cmd.Flags().Changed("lifetime") {
+			st.Lifetime = 0 // The turn's input gives the default.
+		}
+	}
+	if len(o.answers) != len(o.delegations) {
+		return errors.New("each --answer needs one --answer-to, in the same order")
+	}
+	files := []string{o.output.file, o.output.jsonFile, o.parent, o.attributes}
+	if err := checkOneStandardInput(o.keyFiles(), files, o.joins, o.answers, o.delegations); err != nil {
+		return err
 	}
 	signer, partners, err := o.load()
 	if err != nil {
@@ -134,7 +140,7 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	chain, bundle, err := signWithGrant(cmd.Context(), signer, partners, *st, o.grant)
+	chain, _, err := signWithGrant(cmd.Context(), signer, partners, *st, o.grant)
 	if err != nil {
 		return err
 	}
@@ -143,8 +149,7 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 			return err
 		}
 	}
-	_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s\n", escapeNonASCII(bundle))
-	return err
+	return printJSON(cmd, chain)
 }
 
 // signWithGrant signs a statement, and returns the extended chain and its JSON. If grant
@@ -179,6 +184,17 @@ func (o *signOptions) readFiles() (err error) {
 			return err
 		}
 	}
+	st.Answers = make([]attest.Answer, len(o.answers))
+	for i, path := range o.answers {
+		st.Answers[i].Chain, err = readChain(path)
+		if err != nil {
+			return err
+		}
+		st.Answers[i].Delegation, err = parseFile(o.delegations[i], attest.ParseDelegation)
+		if err != nil {
+			return err
+		}
+	}
 	if o.attributes != "" {
 		st.Attributes, err = textfile.Read(o.attributes)
 		if err != nil {
@@ -188,39 +204,21 @@ func (o *signOptions) readFiles() (err error) {
 			return fmt.Errorf("%s: %w", o.attributes, err)
 		}
 	}
-	if o.output != "" {
-		sum, err := digest.File(o.output)
-		if err != nil {
-			return err
-		}
-		st.OutputHash = &sum
-	}
-	return nil
+	st.OutputHash, err = o.output.hash()
+	return err
 }
 
-func readChain(path string) (*attest.Chain, error) {
+func readChain(path string) (*attest.Chain, error) { return parseFile(path, attest.ParseChain) }
+
+// parseFile reads and parses a text file, and names it in a parser's error.
+func parseFile[T any](path string, parse func([]byte) (*T, error)) (*T, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
 	}
-	chain, err := attest.ParseChain(text)
+	parsed, err := parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	return chain, nil
-}
-
-// escapeNonASCII rewrites JSON as pure ASCII. Its meaning does not change, so the
-// signatures stay valid. The result cannot control a terminal, and survives a shell that
-// re-encodes redirected output.
-func escapeNonASCII(compactJSON []byte) []byte {
-	escaped := make([]byte, 0, len(compactJSON))
-	for _, unit := range utf16.Encode([]rune(string(compactJSON))) {
-		if unit < 0x7F {
-			escaped = append(escaped, byte(unit))
-		} else {
-			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
-		}
-	}
-	return escaped
+	return parsed, nil
 }

@@ -3,7 +3,6 @@ package sidecar
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 
@@ -12,43 +11,10 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/internal/strictjson"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// handle returns a handler that decodes a JSON request of at most limit bytes, calls
-// serve, and writes its answer as JSON or its error as a problem document.
-func handle[Request, Answer any](s *Sidecar, limit int64, serve func(context.Context, *Request) (Answer, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		request := new(Request)
-		if err := readJSON(w, r, limit, request); err != nil {
-			s.fail(w, r, err)
-			return
-		}
-		answer, err := serve(r.Context(), request)
-		if err != nil {
-			s.fail(w, r, err)
-			return
-		}
-		writeJSON(w, http.StatusOK, "application/json", answer)
-	}
-}
-
-// readJSON decodes a request body of at most limit bytes, as strictly as verifierd does.
-func readJSON(w http.ResponseWriter, r *http.Request, limit int64, request any) error {
-	tooLarge := api.Problemf(http.StatusRequestEntityTooLarge, "the body may have at most %d bytes", limit)
-	if r.ContentLength > limit {
-		return tooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	if _, isOverLimit := errors.AsType[*http.MaxBytesError](err); isOverLimit {
-		return tooLarge
-	}
-	if err != nil {
-		return fmt.Errorf("read the body: %w", err)
-	}
-	return strictjson.Unmarshal(body, request)
-}
 
 func writeJSON(w http.ResponseWriter, status int, contentType string, value any) {
 	w.Header().Set("Content-Type", contentType)
@@ -63,12 +29,15 @@ func writeJSON(w http.ResponseWriter, status int, contentType string, value any)
 // statusOf maps an error to an HTTP status. Signing does I/O only with the key and
 // the partner, so any other failure is caused by the request.
 func statusOf(err error) int {
+	if known, ok := errkind.Of(err); ok && known.Kind == errkind.TooLarge {
+		return http.StatusRequestEntityTooLarge
+	}
 	switch {
 	case errors.Is(err, attest.ErrRefused), errors.Is(err, attest.ErrConsentRequired):
 		return http.StatusForbidden
 	case errors.Is(err, receipt.ErrTooManyReceipts):
 		return http.StatusRequestEntityTooLarge
-	case errors.Is(err, attest.ErrKeyFailed), errors.Is(err, attest.ErrTooManyGrants):
+	case errors.Is(err, attest.ErrKeyFailed), errors.Is(err, attest.ErrTooManyGrants), errors.Is(err, admission.ErrShed):
 		return http.StatusServiceUnavailable
 	case errors.Is(err, attest.ErrPartnerFailed) && errors.Is(err, context.DeadlineExceeded):
 		return http.StatusGatewayTimeout
@@ -92,6 +61,9 @@ func (s *Sidecar) fail(w http.ResponseWriter, r *http.Request, err error) {
 	}
 	if errors.Is(err, attest.ErrKeyFailed) {
 		problem.Detail = attest.ErrKeyFailed.Error() // Partners must not see a key service's own error.
+	}
+	if errors.Is(err, admission.ErrShed) {
+		w.Header().Set("Retry-After", "1")
 	}
 	writeJSON(w, problem.Status, "application/problem+json", problem)
 }

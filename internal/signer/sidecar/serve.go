@@ -11,20 +11,30 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/reload"
 )
 
 const (
-	// MaxPartnerTimeout is the longest that a partner's timeout may be. The server's own
-	// timeouts allow for it, so that a request that waited can still be answered.
+	// MaxPartnerTimeout is the longest that a partner's timeout may be.
 	MaxPartnerTimeout = time.Minute
 
-	headerTimeout  = 5 * time.Second
-	readTimeout    = 30 * time.Second
-	requestTimeout = readTimeout + MaxPartnerTimeout + 5*time.Second
+	headerTimeout = 5 * time.Second
+	// progressTimeout is how long a peer may take to send or read each chunk of a body.
+	progressTimeout = 10 * time.Second
+	// readTimeout limits a body that no handler reads.
+	readTimeout = 30 * time.Second
+	// drainTimeout lets a request that waits for a partner be answered before a stop.
+	drainTimeout = readTimeout + MaxPartnerTimeout + 5*time.Second
 	// idleTimeout is longer than the idle timeout of a partner's client, so that the
 	// client is the one to close a connection.
 	idleTimeout    = 2 * time.Minute
 	maxHeaderBytes = 16 << 10
+	// maxConnections limits each listener.
+	maxConnections = 2048
+
+	reloadInterval = time.Second
 )
 
 // resolve resolves a listen address. It replaces the resolver's error, which quotes
@@ -61,25 +71,32 @@ func ListenLocal(address string) (net.Listener, error) {
 	return net.Listen("tcp", loopback)
 }
 
-// ListenPartners opens the partner listener, which speaks only TLS.
-func ListenPartners(address string, certificate tls.Certificate) (net.Listener, error) {
+// Listen opens the partner listener or the metrics listener, which may have any address.
+func Listen(address string) (net.Listener, error) {
 	resolved, err := resolve(address)
 	if err != nil {
 		return nil, err
 	}
-	return tls.Listen("tcp", resolved.String(), &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12})
+	return net.Listen("tcp", resolved.String())
+}
+
+// Listeners are the TCP listeners that a sidecar serves. Only Local is required.
+type Listeners struct {
+	Local, Metrics, Partners net.Listener
+	// Certificate is required with Partners, which speaks only TLS.
+	Certificate *reload.Certificate
 }
 
 // Serve handles requests until ctx is done or a listener fails, and then waits for
-// the requests in flight to finish. The partner listener may be nil.
-func (s *Sidecar) Serve(ctx context.Context, local, partners net.Listener) error {
+// the requests in flight to finish. Meanwhile it reloads the tokens and the certificate.
+func (s *Sidecar) Serve(ctx context.Context, listeners Listeners) error {
 	group, ctx := errgroup.WithContext(ctx)
 	start := func(listener net.Listener, handler http.Handler) {
 		server := &http.Server{
 			Handler:           handler,
+			ConnContext:       admission.ConnContext,
 			ReadHeaderTimeout: headerTimeout,
 			ReadTimeout:       readTimeout,
-			WriteTimeout:      requestTimeout,
 			IdleTimeout:       idleTimeout,
 			MaxHeaderBytes:    maxHeaderBytes,
 			ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelInfo),
@@ -92,14 +109,45 @@ func (s *Sidecar) Serve(ctx context.Context, local, partners net.Listener) error
 		})
 		group.Go(func() error {
 			<-ctx.Done()
-			drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+			drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
 			defer cancel()
 			return server.Shutdown(drain)
 		})
 	}
-	start(local, s.LocalHandler())
-	if partners != nil {
-		start(partners, s.PartnerHandler())
+	start(limited(listeners.Local), s.LocalHandler())
+	if listeners.Metrics != nil {
+		start(limited(listeners.Metrics), s.MetricsHandler())
 	}
+	if listeners.Partners != nil {
+		config := &tls.Config{GetCertificate: listeners.Certificate.Get, MinVersion: tls.VersionTLS12}
+		start(tls.NewListener(limited(listeners.Partners), config), s.PartnerHandler())
+	}
+	group.Go(func() error {
+		s.reloadFiles(ctx, listeners.Certificate)
+		return nil
+	})
 	return group.Wait()
+}
+
+func limited(listener net.Listener) net.Listener {
+	return &admission.Listener{Listener: listener, MaxConnections: maxConnections, WriteTimeout: progressTimeout}
+}
+
+// reloadFiles rereads the tokens, and the certificate if there is one, until ctx is done.
+func (s *Sidecar) reloadFiles(ctx context.Context, certificate *reload.Certificate) {
+	for ticks := time.Tick(reloadInterval); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+		changed, err := s.tokens.Reload()
+		s.metrics.noteReload("tokens", err)
+		if changed {
+			s.log.Info("reloaded the tokens", "count", len(s.tokens.Current().byHash))
+		}
+		if certificate != nil {
+			s.metrics.noteReload("certificate", certificate.Reload())
+		}
+	}
 }

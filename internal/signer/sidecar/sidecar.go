@@ -1,46 +1,49 @@
 // Package sidecar serves a signer over HTTP, so that agents in any language can
 // issue receipts.
 //
-// It has two handlers, for two listeners. The local one signs receipts and issues
-// grants for the deployer's own agents. The partner one only redeems grants, so it
-// can be opened to other deployers without exposing the first.
+// It has three handlers, for three listeners. The local one signs receipts, delegations
+// and grants for the deployer's own agents. The partner one only redeems grants, and the
+// metrics one only reports, so each can be opened without exposing the first.
 package sidecar
 
 import (
-	"crypto/subtle"
+	"cmp"
+	_ "embed" // for the OpenAPI description
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
-	"strings"
 
 	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/receipt"
+	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/reload"
 )
 
-const (
-	// MinTokenLength is the length of the shortest token that is allowed, so that a
-	// token cannot be guessed.
-	MinTokenLength = 32
+// DefaultCacheBytes is the memory for recent chains, unless [Config] gives another amount.
+const DefaultCacheBytes = 64 << 20
 
-	// maxLocalBytes limits a local request's body. It equals a verifier's limit.
-	maxLocalBytes = 16 << 20
-	// maxPartnerBytes limits a partner's request body. It fits the largest draft with
-	// indentation, and no more, because the body is read before its grant is checked.
-	maxPartnerBytes = 4 * receipt.MaxPayloadBytes
-)
+// OpenAPI describes the sidecar's routes.
+//
+//go:embed openapi.yaml
+var OpenAPI string
 
-// Config holds the settings for [New]. Only Partners may be left out.
+// Config holds the settings for [New]. Partners and CacheBytes may be left out.
 type Config struct {
 	Signer *attest.Signer
-	// Token is the bearer token that callers of the local handler must send.
-	Token string
-	// Partners are the only servers that the sidecar sends requests to.
+	// Tokens returns the tokens that callers of the local handler may send. [Sidecar.Serve]
+	// calls it again each second, and keeps the last good result.
+	Tokens func() (*Tokens, error)
+	// Partners are the only other sidecars that this one sends requests to.
 	Partners Partners
-	Log      *slog.Logger
+	// CacheBytes limits the memory of the chains that requests can name by a receipt id.
+	CacheBytes int64
+	Log        *slog.Logger
 }
 
 // Partners are the deployers that can be asked for consent, by name.
@@ -59,47 +62,74 @@ func (p Partners) Consent(parent *attest.Chain, grant string) ([]attest.CoSigner
 	return []attest.CoSigner{p[deployer].WithGrant(grant)}, nil
 }
 
-// Sidecar signs for one deployer. Its only state is the grants that it issued.
+// Sidecar signs for one deployer. Its only state is the grants that it issued, and a
+// cache of recent chains.
 type Sidecar struct {
-	signer    *attest.Signer
-	partners  Partners
-	grants    *attest.Grants
-	tokenHash receipt.Hash
-	log       *slog.Logger
+	signer   *attest.Signer
+	partners Partners
+	grants   *attest.Grants
+	tokens   *reload.Value[Tokens]
+	cache    *chainCache
+	metrics  *metrics
+	log      *slog.Logger
+
+	localGate, partnerGate, answerGate *admission.Gate
 }
 
-// New returns a sidecar that has issued no grants. It returns an error if the token
-// is too short, or has characters that cannot be sent in a header.
+// New returns a sidecar that has issued no grants. It returns an error if the tokens
+// cannot be read.
 func New(config Config) (*Sidecar, error) {
-	if len(config.Token) < MinTokenLength || strings.ContainsFunc(config.Token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return nil, fmt.Errorf("the token must be %d or more ASCII characters, without spaces", MinTokenLength)
+	tokens, err := reload.New("tokens", config.Tokens, (*Tokens).Equal, config.Log)
+	if err != nil {
+		return nil, err
 	}
-	return &Sidecar{
-		signer:    config.Signer,
-		partners:  config.Partners,
-		grants:    attest.NewGrants(config.Signer, attest.DefaultGrantCapacity),
-		tokenHash: receipt.Sum([]byte(config.Token)),
-		log:       config.Log,
-	}, nil
+	s := &Sidecar{
+		signer:      config.Signer,
+		partners:    config.Partners,
+		grants:      attest.NewGrants(config.Signer, attest.DefaultGrantCapacity),
+		tokens:      tokens,
+		cache:       newChainCache(cmp.Or(config.CacheBytes, DefaultCacheBytes)),
+		log:         config.Log,
+		localGate:   admission.New(localLimits),
+		partnerGate: admission.New(partnerLimits),
+		answerGate:  admission.New(answerLimits),
+	}
+	s.metrics = newMetrics(s)
+	return s, nil
 }
 
 // LocalHandler serves the deployer's own agents.
 func (s *Sidecar) LocalHandler() http.Handler {
 	router := s.newRouter()
-	router.With(s.requireToken).Post("/sign", handle(s, maxLocalBytes, s.sign))
-	router.With(s.requireToken).Post("/grants", handle(s, maxLocalBytes, s.grant))
+	router.Get("/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = io.WriteString(w, OpenAPI) // If this fails, the caller has disconnected.
+	})
+	observed := router.With(s.metrics.observe)
+	observed.Post("/sign", forAgents(s, s.sign))
+	observed.Post("/delegations", forAgents(s, s.delegate))
+	observed.Post("/grants", forAgents(s, s.grant))
 	return router
 }
 
 // PartnerHandler serves other deployers' sidecars, whose credential is a grant.
 func (s *Sidecar) PartnerHandler() http.Handler {
 	router := s.newRouter()
-	router.Post("/cosign", handle(s, maxPartnerBytes, s.cosign))
+	router.With(s.metrics.observe).Post("/cosign", forPartners(s, s.cosign))
 	return router
 }
 
+// MetricsHandler serves Prometheus and health probes, which send no credential.
+func (s *Sidecar) MetricsHandler() http.Handler {
+	router := s.newRouter()
+	router.Method(http.MethodGet, "/metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	return router
+}
+
+// newRouter returns a router with the health check, which every listener answers.
 func (s *Sidecar) newRouter() *chi.Mux {
 	router := chi.NewRouter()
+	router.Use(middleware.GetHead)
 	router.Get("/healthz", func(w http.ResponseWriter, _ *http.Request) {
 		writeJSON(w, http.StatusOK, "application/json", map[string]string{"status": "ok"})
 	})
@@ -108,24 +138,11 @@ func (s *Sidecar) newRouter() *chi.Mux {
 	})
 	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
 		allowed := http.MethodPost
-		if r.URL.Path == "/healthz" {
-			allowed = http.MethodGet
+		if router.Match(chi.NewRouteContext(), http.MethodGet, r.URL.Path) {
+			allowed = "GET, HEAD"
 		}
 		w.Header().Set("Allow", allowed)
 		s.fail(w, r, api.Problemf(http.StatusMethodNotAllowed, "this route takes %s", allowed))
 	})
 	return router
-}
-
-func (s *Sidecar) requireToken(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-		hash := receipt.Sum([]byte(token))
-		if !strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(hash[:], s.tokenHash[:]) != 1 {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			s.fail(w, r, api.Problemf(http.StatusUnauthorized, "send the sidecar's token as Authorization: Bearer <token>"))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }

@@ -1,207 +1,112 @@
 package sidecar
 
 import (
-	"context"
-	"encoding/base64"
-	"errors"
 	"fmt"
-	"math"
-	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
+	"slices"
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// signRequest is the body of POST /sign. A member that goes into the payload has the
-// same name as it has there.
-type signRequest struct {
-	Output       *string       `json:"output"`
-	OutputBase64 *string       `json:"output_base64"`
-	OutputSHA256 *receipt.Hash `json:"output_sha256"`
-
-	Parent *attest.Chain   `json:"parent"`
-	Joins  []*attest.Chain `json:"joins"`
-	Grant  string          `json:"grant"`
-
-	Event   *eventRequest   `json:"event"`
-	Segment *segmentRequest `json:"segment"`
-
-	SystemID        string            `json:"system_id"`
-	InstanceID      string            `json:"instance_id"`
-	Design          receipt.Design    `json:"design"`
-	SchemaVersion   receipt.Version   `json:"schema_version"`
-	BindingScope    receipt.Scope     `json:"binding_scope"`
-	LifetimeSeconds *int64            `json:"lifetime_seconds"`
-	Lifecycle       receipt.Lifecycle `json:"lifecycle"`
-	Context         receipt.Context   `json:"context"`
-	Audience        []string          `json:"audience"`
-	Attributes      *jsontext.Value   `json:"attributes"`
-	MaxChildren     *int64            `json:"max_children"`
-	Certifications  []string          `json:"certifications"`
-	IncidentCount   int64             `json:"incident_count"`
-	PrevTurnHash    *receipt.Hash     `json:"prev_turn_hash"`
-}
-
-type eventRequest struct {
-	receipt.Event
-	// LatencyMS takes the place of the event's own member while decoding.
-	LatencyMS      *payloadNumber `json:"latency_ms"`
-	ClearArguments []string       `json:"clear_arguments"`
-}
-
-// A payloadNumber is a float that is read under a payload's rules, which refuse a
-// number that would be misread or rounded. That must happen while decoding,
-// because a float64 no longer shows what the caller wrote.
-type payloadNumber float64
-
-func (n *payloadNumber) UnmarshalJSON(text []byte) error {
-	canonical, err := receipt.Canonical(text, receipt.V2JCS)
-	if err != nil {
-		return err
-	}
-	return json.Unmarshal(canonical, (*float64)(n))
-}
-
-type segmentRequest struct {
-	SessionID string        `json:"session_id"`
-	After     *attest.Chain `json:"after"`
-	Final     bool          `json:"final"`
-}
-
-type signAnswer struct {
-	Bundle        *attest.Chain `json:"bundle"`
-	ReceiptID     receipt.Hash  `json:"receipt_id"`
-	CallID        string        `json:"call_id,omitzero"`
-	ArgumentsSalt attest.Salt   `json:"arguments_salt,omitzero"`
-	OutputSalt    *receipt.Salt `json:"output_salt,omitzero"`
-}
-
 // sign serves POST /sign.
-func (s *Sidecar) sign(ctx context.Context, request *signRequest) (signAnswer, error) {
-	var answer signAnswer
+func (s *Sidecar) sign(c *call, request *signRequest) (signAnswer, error) {
+	if request.Delegation != nil {
+		return s.seal(c, request)
+	}
 	statement, err := request.statement()
 	if err != nil {
 		return signAnswer{}, err
 	}
+	statement.Approve = c.caller.mayActAs
+	var argumentsSalt attest.Salt
 	if request.Event != nil {
-		statement.Event, answer.ArgumentsSalt, err = request.Event.concealed()
+		statement.Event, argumentsSalt, err = request.Event.concealed()
 		if err != nil {
+			return signAnswer{}, err
+		}
+	}
+	if err := s.addChains(c, request, &statement); err != nil {
+		return signAnswer{}, err
+	}
+	if request.wantsBundle() {
+		if err := s.reserveBundle(c, chainsOf(&statement)...); err != nil {
 			return signAnswer{}, err
 		}
 	}
 	if request.Grant != "" {
-		statement.CoSigners, err = s.partners.Consent(request.Parent, request.Grant)
+		statement.CoSigners, err = s.partners.Consent(statement.Parent, request.Grant)
 		if err != nil {
 			return signAnswer{}, err
 		}
 	}
-	answer.Bundle, err = s.signer.Sign(ctx, statement)
+	chain, err := s.signer.Sign(c, statement)
 	if err != nil {
 		return signAnswer{}, err
 	}
-	leaf := answer.Bundle.Leaf()
-	answer.ReceiptID = leaf.ID
-	answer.OutputSalt = answer.Bundle.OutputSalt()
-	if leaf.Event != nil {
-		answer.CallID = leaf.Event.CallID
+	if request.Parent != nil { // Further children can then name it by its id.
+		s.cache.put(c.caller, request.Parent)
 	}
-	s.log.Info("signed", "receipt_id", leaf.ID, "system_id", leaf.SystemID)
+	answer := s.signed(c, request, chain)
+	answer.ArgumentsSalt = argumentsSalt
 	return answer, nil
 }
 
-// statement returns the request as a statement, without its event and co-signers.
-func (r *signRequest) statement() (attest.Statement, error) {
-	lifetime, err := lifetimeOf(r.LifetimeSeconds)
-	if err != nil {
-		return attest.Statement{}, err
+// signed caches and logs a chain that has just been signed, and returns the answer for it.
+func (s *Sidecar) signed(c *call, request *signRequest, chain *attest.Chain) signAnswer {
+	s.cache.put(c.caller, chain)
+	leaf := chain.Leaf()
+	s.log.Info("signed", "receipt_id", leaf.ID, "system_id", leaf.SystemID, "caller", c.caller.name)
+	answer := signAnswer{Receipt: leaf, ReceiptID: leaf.ID, OutputSalt: chain.OutputSalt()}
+	if request.wantsBundle() {
+		answer.Bundle = chain
 	}
-	outputHash, err := r.outputHash()
-	if err != nil {
-		return attest.Statement{}, err
+	if leaf.Event != nil {
+		answer.CallID = leaf.Event.CallID
 	}
-	statement := attest.Statement{
-		System:         r.SystemID,
-		Instance:       r.InstanceID,
-		OutputHash:     outputHash,
-		Parent:         r.Parent,
-		Joins:          r.Joins,
-		Design:         r.Design,
-		Version:        r.SchemaVersion,
-		Scope:          r.BindingScope,
-		Lifetime:       lifetime,
-		Lifecycle:      r.Lifecycle,
-		Segment:        (*attest.Segment)(r.Segment),
-		Context:        r.Context,
-		Audience:       r.Audience,
-		MaxChildren:    r.MaxChildren,
-		Certifications: r.Certifications,
-		IncidentCount:  r.IncidentCount,
-		PrevTurnHash:   r.PrevTurnHash,
-	}
-	if r.Attributes != nil {
-		statement.Attributes = *r.Attributes
-	}
-	return statement, nil
+	return answer
 }
 
-// outputHash returns the SHA-256 of the output, whichever form it was given in.
-// It returns nil for a tool call that gives none.
-func (r *signRequest) outputHash() (*receipt.Hash, error) {
-	var given []receipt.Hash
-	if r.Output != nil {
-		given = append(given, receipt.Sum([]byte(*r.Output)))
+// addChains gives a statement the chains that it builds on, from the request or the cache.
+func (s *Sidecar) addChains(c *call, request *signRequest, statement *attest.Statement) (err error) {
+	statement.Parent, err = s.sentOrCached(c, "parent", request.Parent, request.ParentReceiptID)
+	if err != nil {
+		return err
 	}
-	if r.OutputBase64 != nil {
-		output, err := base64.StdEncoding.DecodeString(*r.OutputBase64)
+	if segment := request.Segment; segment != nil {
+		after, err := s.sentOrCached(c, "segment.after", segment.After, segment.AfterReceiptID)
 		if err != nil {
-			return nil, fmt.Errorf("output_base64: %w", err)
+			return err
 		}
-		given = append(given, receipt.Sum(output))
+		statement.Segment = &attest.Segment{SessionID: segment.SessionID, After: after, Final: segment.Final}
 	}
-	if r.OutputSHA256 != nil {
-		given = append(given, *r.OutputSHA256)
+	if len(request.Joins)+len(request.JoinReceiptIDs)+len(request.Answers) > receipt.MaxReceipts {
+		return receipt.ErrTooManyReceipts
 	}
-	switch {
-	case len(given) == 1:
-		return &given[0], nil
-	case len(given) == 0 && r.Event != nil && r.Event.Type == receipt.EventToolCall:
-		return nil, nil // A tool call needs no output.
+	statement.Joins = request.Joins
+	for _, id := range request.JoinReceiptIDs {
+		joined, err := s.cached(c, id, "the joined receipt", "joins")
+		if err != nil {
+			return err
+		}
+		statement.Joins = append(statement.Joins, joined)
 	}
-	return nil, errors.New("give exactly one of output, output_base64 and output_sha256")
+	for i, answer := range request.Answers {
+		if answer.Delegation == nil || answer.Bundle == nil {
+			return fmt.Errorf("answers.%d needs both the delegation and the bundle that answers it", i)
+		}
+		statement.Answers = append(statement.Answers, attest.Answer{Delegation: answer.Delegation, Chain: answer.Bundle})
+	}
+	return nil
 }
 
-// concealed returns the event with a tool call's arguments replaced by salted
-// hashes, and the salt. If the caller sent arguments_hash, the event is unchanged
-// and the salt is zero.
-func (r *eventRequest) concealed() (*receipt.Event, attest.Salt, error) {
-	event := r.Event
-	event.LatencyMS = (*float64)(r.LatencyMS)
-	if event.Type != receipt.EventToolCall || event.ArgumentsHash != nil {
-		if len(r.ClearArguments) > 0 {
-			return nil, attest.Salt{}, errors.New("event.clear_arguments goes only with the arguments of a tool_call")
-		}
-		return &event, attest.Salt{}, nil
+// chainsOf lists the chains that a statement builds on. Some may be nil.
+func chainsOf(statement *attest.Statement) []*attest.Chain {
+	chains := append(slices.Clone(statement.Joins), statement.Parent)
+	if statement.Segment != nil {
+		chains = append(chains, statement.Segment.After)
 	}
-	hidden, salt, err := attest.ToolCall{Arguments: event.Arguments, Clear: r.ClearArguments}.Event()
-	if err != nil {
-		return nil, salt, fmt.Errorf("event.%w", err)
+	for _, answer := range statement.Answers {
+		chains = append(chains, answer.Chain)
 	}
-	event.Arguments = hidden.Arguments
-	event.ArgumentsHash = hidden.ArgumentsHash
-	return &event, salt, nil
-}
-
-// lifetimeOf converts lifetime_seconds to a duration. An absent member gives zero,
-// which selects the default, so an explicit 0 is refused.
-func lifetimeOf(seconds *int64) (time.Duration, error) {
-	if seconds == nil {
-		return 0, nil
-	}
-	if *seconds < 1 || *seconds > math.MaxInt32 {
-		return 0, fmt.Errorf("lifetime_seconds must be from 1 to %d", math.MaxInt32)
-	}
-	return time.Duration(*seconds) * time.Second, nil
+	return chains
 }

@@ -29,6 +29,8 @@ func TestOutputForms(t *testing.T) {
 		`{"system_id":"a","output":"é\r\n"}`:                                            "é\r\n",
 		"\uFEFF{\r\n\"system_id\":\"a\",\"output\":\"\"}\r\n":                           "",
 		`{"system_id":"a","output_base64":"/w\nA=","schema_version":"v2"}`:              "\xff\x00",
+		`{"system_id":"a","output_json":{"b": 1.0e2, "a": ["\u00e9", null]}}`:           `{"a":["é",null],"b":100}`,
+		`{"system_id":"a","output_json":""}`:                                            `""`,
 		`{"system_id":"a","output":"x","parent":null,"attributes":null}`:                "x",
 		`{"system_id":"a","output_sha256":"` + receipt.Sum([]byte("x")).String() + `"}`: "x",
 	} {
@@ -72,6 +74,12 @@ func TestBadRequests(t *testing.T) {
 		`{"output_base64":"!"}`:                     "output_base64",
 		ok + `"output":"b"}`:                        "duplicate",
 		ok + `"output_base64":""}`:                  "exactly one of output",
+		ok + `"output_json":1}`:                     "exactly one of output",
+		`{"output_json":null}`:                      "output_json is null",
+		`{"output_json":{"a":1,"a":2}}`:             "duplicate",
+		`{"output_json":[9007199254740993]}`:        "would be rounded",
+		ok + `"answers":[{}]}`:                      "answers.0 needs both",
+		ok + `"delegation":{}}`:                     "delegation",
 		ok + `"Audience":["b"]}`:                    `unknown member "Audience"`,
 		ok + `"deployer":"globex"}`:                 `unknown member "deployer"`,
 		ok + `"context":{"tenant":"t"}}`:            `unknown member "context.tenant"`,
@@ -98,7 +106,7 @@ func TestBadRequests(t *testing.T) {
 }
 
 func TestBodyLimits(t *testing.T) {
-	server := must.Get(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)}))
+	server := must.Get(sidecar.New(sidecar.Config{Signer: acme, Tokens: oneToken, Log: slog.New(slog.DiscardHandler)}))
 	for route, c := range map[string]struct {
 		handler http.Handler
 		limit   int
@@ -118,7 +126,9 @@ func FuzzSign(f *testing.F) {
 	parent := string(must.Get(must.Get(acme.BeginTurn(f.Context(), attest.Statement{System: "a"})).Chain().MarshalJSON()))
 	f.Add(`{"system_id":"a","output":"","lifecycle":{"event":"reload"},"segment":{},"parent":` + parent + `}`)
 	f.Add(`{"output":"","event":{"type":"output"},"attributes":{"a":1.0},"joins":[` + parent + `],"parent":` + parent + `}`)
-	handler := must.Get(sidecar.New(sidecar.Config{Signer: acme, Token: token, Log: slog.New(slog.DiscardHandler)})).LocalHandler()
+	task := attest.Task{Parent: must.Get(globex.Sign(f.Context(), attest.Statement{System: "b"})), Deployer: "acme", System: "a"}
+	f.Add(`{"output":"","bundle":false,"delegation":` + string(must.Get(json.Marshal(must.Get(globex.Delegate(f.Context(), task))))) + `}`)
+	handler := must.Get(sidecar.New(sidecar.Config{Signer: acme, Tokens: oneToken, Log: slog.New(slog.DiscardHandler)})).LocalHandler()
 	f.Fuzz(func(t *testing.T, body string) {
 		request, response := httptest.NewRequest("POST", "/sign", strings.NewReader(body)), httptest.NewRecorder()
 		request.Header.Set("Authorization", "Bearer "+token)
@@ -127,7 +137,10 @@ func FuzzSign(f *testing.F) {
 		if err := json.Unmarshal(response.Body.Bytes(), &a); err != nil || response.Code >= 500 {
 			t.Fatalf("%d %s: %v", response.Code, response.Body, err)
 		}
-		if _, err := attest.ParseChain(a.Bundle); (err == nil) != (response.Code == 200) {
+		if _, err := receipt.Parse(a.Receipt); (err == nil) != (response.Code == 200) {
+			t.Fatalf("%d %s: %v", response.Code, response.Body, err)
+		}
+		if _, err := attest.ParseChain(a.Bundle); a.Bundle != nil && err != nil {
 			t.Fatalf("%d %s: %v", response.Code, response.Body, err)
 		}
 	})
@@ -135,11 +148,12 @@ func FuzzSign(f *testing.F) {
 
 func TestListenersAreApart(t *testing.T) {
 	s := start(t, acme, nil)
-	for _, route := range []string{"/sign", "/grants"} {
+	for _, route := range []string{"/sign", "/delegations", "/grants"} {
 		for _, authorization := range []string{"", "Bearer", "Bearer " + token + "x", "Basic " + token} {
 			send("POST", s.local+route, authorization, nil).wantProblem(t, 401, "token")
 		}
 		send("POST", s.public+route, "Bearer "+token, nil).wantProblem(t, 404, "no such route")
+		send("POST", s.metrics+route, "Bearer "+token, nil).wantProblem(t, 404, "no such route")
 		send("GET", s.local+route, "Bearer "+token, nil).wantProblem(t, 405, "POST")
 	}
 	s.post("/cosign", "{}").wantProblem(t, 404, "no such route")

@@ -1,0 +1,134 @@
+package attestcli
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/textfile"
+)
+
+type delegateOptions struct {
+	signingKeys
+	task    attest.Task
+	content content
+	parent  string
+}
+
+func newDelegate() *cobra.Command {
+	var o delegateOptions
+	cmd := &cobra.Command{
+		Use:   "delegate --key KEY --deployer NAME --parent FILE --to DEPLOYER --system NAME --task FILE",
+		Short: "Hand a task to another deployer, and print the delegation",
+		Long: `Write the child's input receipt for a task, co-sign it, and print the delegation.
+
+Send it to the child with exactly the task's bytes, and keep a copy for
+attest sign --answer-to. The child signs it with attest accept, and never calls back.`,
+		Example: "  attest delegate --key acme.key --deployer acme --parent plan.json --to globex --system writer --task task.txt > delegation.json",
+		Args:    setting.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&o.parent, "parent", "", "bundle `FILE` whose leaf delegates")
+	flags.StringVar(&o.task.Deployer, "to", "", "the child's `DEPLOYER`")
+	flags.StringVar(&o.task.System, "system", "", "`NAME` of the child's agent")
+	o.content.addFlags(cmd, "task", "`FILE` with the bytes of the task")
+	flags.DurationVar(&o.task.Lifetime, "lifetime", attest.DefaultLifetime, "how long the whole task may take; never past the parent's expiry")
+	addContextFlags(cmd, &o.task.Context)
+	o.addKeyFlags(cmd)
+	setting.Require(cmd, "parent", "to", "system")
+	return cmd
+}
+
+func (o *delegateOptions) run(cmd *cobra.Command) error {
+	if o.task.Lifetime <= 0 {
+		return errors.New("--lifetime must be positive")
+	}
+	if err := checkOneStandardInput(o.keyFiles(), []string{o.parent, o.content.file, o.content.jsonFile}); err != nil {
+		return err
+	}
+	signer, err := o.signer()
+	if err != nil {
+		return err
+	}
+	o.task.Parent, err = readChain(o.parent)
+	if err != nil {
+		return err
+	}
+	o.task.OutputHash, err = o.content.hash()
+	if err != nil {
+		return err
+	}
+	delegation, err := signer.Delegate(cmd.Context(), o.task)
+	if err != nil {
+		return err
+	}
+	return printJSON(cmd, delegation)
+}
+
+type acceptOptions struct {
+	signingKeys
+	task                 attest.ReceivedTask
+	content              content
+	delegation, saltFile string
+}
+
+func newAccept() *cobra.Command {
+	var o acceptOptions
+	cmd := &cobra.Command{
+		Use:   "accept --key KEY --deployer NAME --delegation FILE --task FILE",
+		Short: "Sign the input of a task that was delegated to you, and print its bundle",
+		Long: `Check a delegation against the task that came with it, sign the input receipt that
+it holds, and print the bundle. A tenant or an actor is signed only if you repeat it.
+
+This does not show that the parent is genuine, or that the task is new. Have your
+verifier accept the bundle before you work on the task. Then answer with
+attest sign --parent input.json --close-turn.`,
+		Example: "  attest accept --key globex.key --deployer globex --delegation delegation.json --task task.txt --salt-out salt.txt > input.json",
+		Args:    setting.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&o.delegation, "delegation", "", "`FILE` with the delegation")
+	o.content.addFlags(cmd, "task", "`FILE` with the bytes of the task that you received")
+	flags.StringVar(&o.task.System, "system", "", "`NAME` of the agent that the task must be for (default any)")
+	flags.StringVar(&o.saltFile, "salt-out", "", "new `FILE` for the task's salt, which a verifier needs with the task")
+	addContextFlags(cmd, &o.task.Context)
+	o.addKeyFlags(cmd)
+	o.addRotationFlag(cmd)
+	setting.Require(cmd, "delegation")
+	return cmd
+}
+
+func (o *acceptOptions) run(cmd *cobra.Command) error {
+	if err := checkOneStandardInput(o.keyFiles(), []string{o.delegation, o.content.file, o.content.jsonFile}); err != nil {
+		return err
+	}
+	signer, err := o.signer()
+	if err != nil {
+		return err
+	}
+	delegation, err := parseFile(o.delegation, attest.ParseDelegation)
+	if err != nil {
+		return err
+	}
+	o.task.OutputHash, err = o.content.hash()
+	if err != nil {
+		return err
+	}
+	input, err := signer.Seal(cmd.Context(), delegation, o.task)
+	if err != nil {
+		return err
+	}
+	if o.saltFile != "" {
+		if err := createFile(o.saltFile, fmt.Appendf(nil, "%x\n", input.OutputSalt()[:]), 0o600); err != nil {
+			return fmt.Errorf("--salt-out: %w", textfile.WithoutPath(err))
+		}
+	}
+	return printJSON(cmd, input)
+}
