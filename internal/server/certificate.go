@@ -27,7 +27,9 @@ func loadCertificate(config *Config) (*certificate, error) {
 	if config.TLSCertFile == "" {
 		return nil, nil
 	}
-	files, err := reload.LoadCertificate(config.TLSCertFile, config.TLSKeyFile, config.Log)
+	chain := reload.File{Setting: "--tls-cert", Path: config.TLSCertFile}
+	key := reload.File{Setting: "--tls-key", Path: config.TLSKeyFile}
+	files, err := reload.LoadCertificate(chain, key, config.Log)
 	if err != nil {
 		return nil, err
 	}

@@ -128,7 +128,9 @@ func (o *serveOptions) openListeners(log *slog.Logger) (listeners sidecar.Listen
 		urls = append(urls, "metrics_url", "http://"+listeners.Metrics.Addr().String())
 	}
 	if o.partnerListen != "" {
-		listeners.Certificate, err = reload.LoadCertificate(o.tlsCert, o.tlsKey, log)
+		chain := reload.File{Setting: setting.Attest.Name("tls-cert"), Path: o.tlsCert}
+		key := reload.File{Setting: setting.Attest.Name("tls-key"), Path: o.tlsKey}
+		listeners.Certificate, err = reload.LoadCertificate(chain, key, log)
 		if err != nil {
 			return listeners, nil, err
 		}

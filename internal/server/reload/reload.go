@@ -60,8 +60,12 @@ type Certificate struct {
 	value *Value[tls.Certificate]
 }
 
-// LoadCertificate reads the files that --tls-cert and --tls-key name.
-func LoadCertificate(certFile, keyFile string, log *slog.Logger) (*Certificate, error) {
+// A File is a path, and the setting that gave it. Errors name only the setting, because a
+// key may have been given in place of its path.
+type File struct{ Setting, Path string }
+
+// LoadCertificate reads a PEM certificate chain and its private key.
+func LoadCertificate(certFile, keyFile File, log *slog.Logger) (*Certificate, error) {
 	read := func() (*tls.Certificate, error) { return readKeyPair(certFile, keyFile) }
 	same := func(a, b *tls.Certificate) bool { return a.Leaf.Equal(b.Leaf) }
 	value, err := New("TLS certificate", read, same, log)
@@ -71,18 +75,18 @@ func LoadCertificate(certFile, keyFile string, log *slog.Logger) (*Certificate, 
 	return &Certificate{value: value}, nil
 }
 
-func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
-	chain, err := textfile.ReadSetting("--tls-cert", certFile)
+func readKeyPair(certFile, keyFile File) (*tls.Certificate, error) {
+	chain, err := textfile.ReadSetting(certFile.Setting, certFile.Path)
 	if err != nil {
 		return nil, err
 	}
-	key, err := textfile.ReadSetting("--tls-key", keyFile)
+	key, err := textfile.ReadSetting(keyFile.Setting, keyFile.Path)
 	if err != nil {
 		return nil, err
 	}
 	pair, err := tls.X509KeyPair(chain, key)
 	if err != nil {
-		return nil, fmt.Errorf("--tls-cert and --tls-key must be a PEM certificate and its unencrypted key: %w", err)
+		return nil, fmt.Errorf("%s and %s must be a PEM certificate and its unencrypted key: %w", certFile.Setting, keyFile.Setting, err)
 	}
 	return &pair, nil
 }

@@ -80,7 +80,7 @@ func startWith(t testing.TB, publicAddress string, config sidecar.Config) *runni
 		Local:       must.Get(sidecar.ListenLocal("127.0.0.1:0")),
 		Metrics:     must.Get(sidecar.Listen("127.0.0.1:0")),
 		Partners:    must.Get(sidecar.Listen(publicAddress)),
-		Certificate: must.Get(reload.LoadCertificate(r.certificateFile, r.keyFile, config.Log)),
+		Certificate: must.Get(reload.LoadCertificate(reload.File{Path: r.certificateFile}, reload.File{Path: r.keyFile}, config.Log)),
 	}
 	r.local = "http://" + listeners.Local.Addr().String()
 	r.metrics = "http://" + listeners.Metrics.Addr().String()
