@@ -28,6 +28,13 @@ func (s *Sidecar) sign(c *call, request *signRequest) (signAnswer, error) {
 	if err := s.addChains(c, request, &statement); err != nil {
 		return signAnswer{}, err
 	}
+	// The deployer consents to any child of its own receipt, so only the token's limits keep
+	// one tenant's agent out of another's turn.
+	if parent := statement.Parent.Leaf(); parent != nil && parent.Deployer == s.signer.Deployer() && parent.Context.TenantID != "" {
+		if err := c.caller.mayActFor(parent.Context.TenantID); err != nil {
+			return signAnswer{}, err
+		}
+	}
 	if request.wantsBundle() {
 		if err := s.reserveBundle(c, chainsOf(&statement)...); err != nil {
 			return signAnswer{}, err
