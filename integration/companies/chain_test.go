@@ -25,12 +25,8 @@ func TestHonestChainOfThreeCompanies(t *testing.T) {
 
 	verdict := consumer.Verify(text, "The moon pulls the sea.")
 	wantAccepted(t, verdict)
-	var links []string
-	for _, link := range verdict.Chain {
-		links = append(links, link.Deployer+" "+string(link.Consent))
-	}
-	if want := []string{"acme root", "globex cosigned", "initech cosigned"}; !slices.Equal(links, want) {
-		t.Errorf("the chain is %q, want %q", links, want)
+	if want := []string{"acme root", "globex cosigned", "initech cosigned"}; !slices.Equal(links(verdict), want) {
+		t.Errorf("the chain is %q, want %q", links(verdict), want)
 	}
 
 	// The answer comes home with no second handshake.
@@ -39,9 +35,7 @@ func TestHonestChainOfThreeCompanies(t *testing.T) {
 
 	// A parent that is down gives an error, and no weaker receipt.
 	unused := acme.grant(t, plan, "globex", "")
-	if err := acme.sidecar.Stop(); err != nil {
-		t.Errorf("the sidecar did not stop cleanly: %v", err)
-	}
+	acme.stop(t)
 	globex.post(t, "/sign", signing("researcher", "Too late.", plan, unused), http.StatusBadGateway)
 
 	for _, c := range []*company{acme, globex, initech} {

@@ -1,7 +1,7 @@
 //go:build image
 
-// Package image tests the container image and compose.yaml. `make test-image` builds
-// the image, and starts the engine that these tests call.
+// Package image tests the container images and compose.yaml. `make test-image` builds
+// the images, and starts the engine that these tests call.
 package image
 
 import (
@@ -28,7 +28,7 @@ const patience = 2 * time.Minute
 var image = os.Getenv("VERIFIERD_TEST_IMAGE")
 
 func TestMain(m *testing.M) {
-	if image == "" || os.Getenv("CONTAINER_HOST") == "" || os.Getenv("DOCKER_HOST") == "" {
+	if image == "" || attestImage == "" || os.Getenv("CONTAINER_HOST") == "" || os.Getenv("DOCKER_HOST") == "" {
 		fmt.Fprintln(os.Stderr, "run these tests with `make test-image`")
 		os.Exit(1)
 	}

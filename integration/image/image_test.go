@@ -18,7 +18,9 @@ import (
 
 const maxImageBytes = 40 << 20
 
-func TestTheImageIsSmallAndNotRoot(t *testing.T) {
+func TestTheImageIsSmallAndNotRoot(t *testing.T) { wantSmallAndNotRoot(t, image) }
+
+func wantSmallAndNotRoot(t *testing.T, image string) {
 	user, size, _ := strings.Cut(must(t, "podman", "image", "inspect", "--format={{.Config.User}} {{.Size}}", image), " ")
 	t.Logf("the image has %s bytes", size)
 	if bytes, err := strconv.Atoi(size); err != nil || bytes > maxImageBytes || user != "65532:65532" {
