@@ -8,3 +8,7 @@ apis:
     root: ../openapi.yaml
     x-openapi-ts:
       output: generated/verifier.ts
+  sidecar:
+    root: ../../internal/signer/sidecar/openapi.yaml
+    x-openapi-ts:
+      output: generated/sidecar.ts
