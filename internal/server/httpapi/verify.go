@@ -63,8 +63,8 @@ func (a *API) inspect(c *call) error {
 		return err
 	}
 	var report api.Report
-	a.Service.Compute(c.Context(), c.Caller, "judge", func() { report = a.Service.Inspect(c.Snapshot, sub) })
-	return c.reply(http.StatusOK, report, nil)
+	a.Service.Compute(c.Context(), c.Caller, "judge", func() { report, err = a.Service.InspectOne(c.Snapshot, sub) })
+	return c.reply(http.StatusOK, report, err)
 }
 
 // submission reads and parses a request, and applies its Idempotency-Key header.
