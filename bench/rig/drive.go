@@ -132,7 +132,8 @@ func (s *sender) run(next *atomic.Int64) error {
 		if err = cmp.Or(err, s.checkAnswer(status)); err != nil {
 			return err
 		}
-		s.answered, i = append(s.answered, took), int(next.Add(1))-1
+		s.answered = append(s.answered, took)
+		i = int(next.Add(1)) - 1
 	}
 	return nil
 }
@@ -146,7 +147,8 @@ func (s *sender) checkAnswer(status int) error {
 
 func (s *sender) post(body []byte) (status int, took time.Duration, err error) {
 	if s.conn == nil {
-		if s.conn, err = net.Dial("tcp", s.host); err != nil {
+		s.conn, err = net.Dial("tcp", s.host)
+		if err != nil {
 			return 0, 0, err
 		}
 		s.reader = bufio.NewReader(s.conn)
@@ -162,7 +164,8 @@ func (s *sender) post(body []byte) (status int, took time.Duration, err error) {
 	}
 	s.answer.Reset()
 	_, err = s.answer.ReadFrom(response.Body)
-	if s.last = time.Now(); response.Close {
+	s.last = time.Now()
+	if response.Close {
 		defer s.hangUp()
 	}
 	return response.StatusCode, s.last.Sub(start), errors.Join(err, response.Body.Close())

@@ -88,19 +88,22 @@ func (o *offering) send(s *sender, body []byte, due time.Time) {
 	}
 	status, _, err := s.post(body)
 	must.Do(err)
-	shed, counted := status == http.StatusServiceUnavailable, s.last.After(o.from) && s.last.Before(o.until)
+	shed := status == http.StatusServiceUnavailable
+	counted := s.last.After(o.from) && s.last.Before(o.until)
 	if !shed {
 		must.Do(s.checkAnswer(status))
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.idle = append(o.idle, s); shed {
+	o.idle = append(o.idle, s)
+	if shed {
 		o.Bodies = append(o.Bodies, body)
 	}
 	switch {
 	case counted && shed:
 		o.m.Shed = append(o.m.Shed, s.last.Sub(due))
 	case counted:
-		o.m.Answered, o.m.Verdicts = append(o.m.Answered, s.last.Sub(due)), o.m.Verdicts+o.Lines
+		o.m.Answered = append(o.m.Answered, s.last.Sub(due))
+		o.m.Verdicts += o.Lines
 	}
 }

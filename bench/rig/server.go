@@ -43,7 +43,8 @@ func Start(binary string, dir datadir.Dir, flags ...string) (*Server, error) {
 			return nil, fmt.Errorf("the server did not start: %w", err)
 		case <-time.After(50 * time.Millisecond):
 		}
-		if s.URL, _ = dir.Announced(); s.URL != "" {
+		s.URL, _ = dir.Announced() // empty until the server is listening
+		if s.URL != "" {
 			var err error
 			s.Token, err = dir.Read(datadir.AdminToken)
 			return s, err
@@ -64,7 +65,8 @@ func (s *Server) Stop() error {
 func (s *Server) Call(method, path string, body any, out io.Writer) (err error) {
 	var sent []byte
 	if body != nil {
-		if sent, err = json.Marshal(body); err != nil {
+		sent, err = json.Marshal(body)
+		if err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,8 @@ func (b *bench) grow() []row {
 	fill(b.ctx, b.pool, must.Get(keyring.Keys(b.ctx, b.pool)).Current(), b.start, stored, b.size)
 	for busy, quiet := false, 0; quiet < 10; quiet++ { // wait until the indexer has been idle for a second
 		time.Sleep(100 * time.Millisecond)
-		if b.query("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND backend_xid IS NOT NULL)", &busy); busy {
+		b.query("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE backend_type = 'client backend' AND backend_xid IS NOT NULL)", &busy)
+		if busy {
 			quiet = 0
 		}
 	}

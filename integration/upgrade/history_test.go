@@ -94,9 +94,9 @@ func (r *recorder) recordChains(acme, globex *Key) {
 	r.probe("its nonce stays bound", "billing", r.sign(acme, nil, Set("nonce", root.Payload["nonce"])).Request(), api.NonceConflict, "")
 
 	r.recordAccept("a v2 Merkle chain", r.issuer.Sign(acme, r.sign(acme, nil, V2), receipt.Merkle, longLived, V2))
-	witnessed := r.sign(globex, root, CoSignedBy(acme, globex, r.pin("notary")))
-	r.recordAccept("a third-party co-signer", witnessed)
-	r.read("billing", "/receipts/"+witnessed.ID+"/history", 200)
+	coSigned := r.sign(globex, root, CoSignedBy(acme, globex, r.pin("notary")))
+	r.recordAccept("a third-party co-signer", coSigned)
+	r.read("billing", "/receipts/"+coSigned.ID+"/history", 200)
 	r.read("on-call", "/receipts/"+root.ID+"/descendants", 200)
 
 	keyed := r.sign(acme, nil).Request(Object{"idempotency_key": "order-1"})

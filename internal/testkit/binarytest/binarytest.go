@@ -33,17 +33,23 @@ var (
 //
 // or with (*testing.M).Run where no database is needed.
 func Main(m *testing.M, run func(*testing.M) int) int {
-	var err error
-	if checkout, err = os.Getwd(); err == nil {
-		binDir, err = os.MkdirTemp("", "binarytest-")
-	}
-	if err == nil {
-		defer func() { _ = os.RemoveAll(binDir) }()
-		err = os.Chmod(binDir, 0o755) // for tests that run a program as another user
-	}
-	if err != nil {
+	fail := func(err error) int {
 		fmt.Fprintln(os.Stderr, "binarytest:", err)
 		return 1
+	}
+	var err error
+	checkout, err = os.Getwd()
+	if err != nil {
+		return fail(err)
+	}
+	binDir, err = os.MkdirTemp("", "binarytest-")
+	if err != nil {
+		return fail(err)
+	}
+	defer func() { _ = os.RemoveAll(binDir) }()
+	// Some tests run a program as another user.
+	if err := os.Chmod(binDir, 0o755); err != nil {
+		return fail(err)
 	}
 	return statetest.Main(func() int { return run(m) })
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
-// patience only keeps a broken test from hanging, so it allows for a busy machine.
-const patience = 3 * time.Minute
+// hangTimeout only keeps a broken test from hanging, so it allows for a busy machine.
+const hangTimeout = 3 * time.Minute
 
 var listening = regexp.MustCompile(`listening"?[ ,]"?url"?[=:]"?(https?://[^\s"]+)`)
 
@@ -58,7 +58,8 @@ func Start(t testing.TB, cmd *exec.Cmd, dataDir string) *Server {
 		close(s.exited)
 	}()
 	t.Cleanup(func() {
-		if _ = s.Stop(); t.Failed() {
+		_ = s.Stop()
+		if t.Failed() {
 			t.Logf("the server's log:\n%s", s.Log())
 		}
 	})
@@ -80,7 +81,7 @@ func (s *Server) Log() string {
 // AwaitLog waits until the log matches, and returns the match and its groups.
 func (s *Server) AwaitLog(pattern *regexp.Regexp) []string {
 	s.t.Helper()
-	for giveUp, last := time.After(patience), false; ; {
+	for giveUp, last := time.After(hangTimeout), false; ; {
 		if match := pattern.FindStringSubmatch(s.Log()); match != nil {
 			return match
 		} else if last {
@@ -96,7 +97,7 @@ func (s *Server) AwaitLog(pattern *regexp.Regexp) []string {
 	}
 }
 
-// Stop sends SIGTERM, and is then Wait.
+// Stop sends SIGTERM, waits for the server to exit, and returns what Wait returns.
 func (s *Server) Stop() error {
 	_ = s.Process.Signal(syscall.SIGTERM) // it may have ended already
 	return s.Wait()
@@ -104,7 +105,7 @@ func (s *Server) Stop() error {
 
 // Wait returns nil once the server has exited with status 0.
 func (s *Server) Wait() error {
-	timer := time.AfterFunc(patience, func() { _ = s.Process.Kill() })
+	timer := time.AfterFunc(hangTimeout, func() { _ = s.Process.Kill() })
 	defer timer.Stop()
 	<-s.exited
 	return s.exit
