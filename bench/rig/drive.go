@@ -124,12 +124,13 @@ func (s *sender) run(next *atomic.Int64) error {
 		status, took, err := s.post(s.Bodies[i])
 		if err == nil && status == http.StatusServiceUnavailable && s.Retry > 0 {
 			s.shed = append(s.shed, took)
-			if time.Sleep(s.Retry); int(next.Load()) >= len(s.Bodies) {
+			time.Sleep(s.Retry)
+			if int(next.Load()) >= len(s.Bodies) {
 				return nil
 			}
 			continue
 		}
-		if err = cmp.Or(err, s.checkAnswer(status)); err != nil {
+		if err := cmp.Or(err, s.checkAnswer(status)); err != nil {
 			return err
 		}
 		s.answered = append(s.answered, took)
