@@ -108,6 +108,9 @@ type Segment struct {
 
 func (p *Payload) decode(value field) {
 	members := value.object()
+	if members.node == nil {
+		return // A chain of tiny values must not cost a whole decoding for each.
+	}
 	p.SchemaVersion = oneOf(members.need("schema_version"), V2JCS, V2)
 	p.Deployer = members.need("deployer").name()
 	p.SystemID = members.need("system_id").name()
