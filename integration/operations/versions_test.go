@@ -142,5 +142,5 @@ func killAt(t *testing.T, cmd *exec.Cmd, dir fs.FS, pattern string) {
 		}
 	}
 	_ = cmd.Process.Kill() // it may have just ended
-	<-ended
+	t.Logf("at %s: %v", pattern, <-ended)
 }
