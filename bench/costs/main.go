@@ -57,7 +57,8 @@ func run(binary string, measure func(*bench)) {
 func (b *bench) send(token, method, path string, body []byte) int {
 	request := must.Get(http.NewRequest(method, b.URL+path, bytes.NewReader(body)))
 	request.Header.Set("Authorization", "Bearer "+token)
-	response := must.Get(http.DefaultClient.Do(request))
+	response, err := http.DefaultClient.Do(request)
+	must.Do(err)
 	defer response.Body.Close()
 	must.Get(io.Copy(io.Discard, response.Body))
 	return response.StatusCode
