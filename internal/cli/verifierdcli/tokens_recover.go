@@ -18,7 +18,7 @@ func newTokensRecover() *cobra.Command {
 		Short: "Create an admin token directly in the database, when you have none",
 		Long: `Create an admin token directly in the database, when you have none. The server may keep running.
 This needs the log key, because replicas reject rows that were written without it.
-This is recorded in the registry's events and the log. The lost token works until you delete it.
+This is recorded in the registry's events and the log. A lost token works until you delete it.
 
 The secret is saved as admin-token in the data directory, where local commands find it.
 Given a database URL and no data directory, it goes to standard output instead.`,
@@ -50,6 +50,11 @@ Given a database URL and no data directory, it goes to standard output instead.`
 				if err != nil {
 					return err
 				}
+				advice := "find the lost one with `verifierd tokens list`, and delete it"
+				if keys.Cached().AwaitsConfirmation() {
+					advice = "use it to review the restore with `verifierd confirm-restore`"
+				}
+				_ = printer{out: cmd.ErrOrStderr()}.linef("created admin token %s; %s", token.ID, advice)
 				return deliverToken(cmd, &where.storage, &token)
 			})
 		},
@@ -62,7 +67,6 @@ Given a database URL and no data directory, it goes to standard output instead.`
 // instead if no directory applies or saving fails, so that the token is never lost.
 func deliverToken(cmd *cobra.Command, where *storage, token *api.NewToken) error {
 	notes := printer{out: cmd.ErrOrStderr()}
-	_ = notes.linef("created admin token %s; find the lost one with `verifierd tokens list`, and delete it", token.ID)
 	if where.dataDir == "" && where.databaseURL != "" { // the default directory may be another server's
 		return newPrinter(cmd).lines(token.Secret)
 	}
