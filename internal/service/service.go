@@ -155,12 +155,6 @@ func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions 
 	return errkind.Unavailable.Errorf("the keys of this chain keep changing: nothing was spent, so try again")
 }
 
-// Inspect is InspectOne without its error.
-func (s *Service) Inspect(snapshot *registry.Snapshot, sub *submission.Submission) api.Report {
-	report, _ := s.InspectOne(snapshot, sub)
-	return report
-}
-
 // InspectOne runs the stateless checks against snapshot, which the caller should have read
 // fresh. It records nothing and spends nothing. It fails if the checks cost too much to finish.
 func (s *Service) InspectOne(snapshot *registry.Snapshot, sub *submission.Submission) (api.Report, error) {
