@@ -2,6 +2,7 @@ package companies_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
@@ -25,27 +27,25 @@ const (
 )
 
 // largeBodies makes each kind of request that is near the sidecar's limit.
-var largeBodies = map[string]func(testing.TB, *company) object{
-	"output": func(testing.TB, *company) object {
+var largeBodies = map[string]func() object{
+	"output": func() object {
 		return object{"system_id": "a", "output": strings.Repeat("x", largeBytes)}
 	},
-	"output_json": func(testing.TB, *company) object {
+	"output_json": func() object {
 		members := map[int]int{}
 		for i := range largeBytes / 12 {
 			members[i] = 0
 		}
 		return object{"system_id": "a", "output_json": members}
 	},
-	"parent": func(t testing.TB, c *company) object {
+	"parent": func() object {
 		const receiptBytes = 60 << 10
-		request := object{"system_id": "a", "output": "", "attributes": object{"filler": strings.Repeat("x", receiptBytes-1024)}}
-		var last answer
-		for left := largeBytes / receiptBytes; left > 0; left-- {
-			request["bundle"] = left == 1
-			last = c.post(t, "/sign", request, http.StatusOK)
-			request["parent_receipt_id"] = last.ReceiptID
+		signer := must.Get(attest.GenerateSigner("acme"))
+		statement := attest.Statement{System: "a", Attributes: must.Get(json.Marshal(object{"filler": strings.Repeat("x", receiptBytes-1024)}))}
+		for range largeBytes / receiptBytes {
+			statement.Parent = must.Get(signer.Sign(context.Background(), statement))
 		}
-		return object{"system_id": "a", "output": "", "parent": last.Bundle}
+		return object{"system_id": "a", "output": "", "parent": statement.Parent}
 	},
 }
 
@@ -54,7 +54,7 @@ var largeBodies = map[string]func(testing.TB, *company) object{
 func flood(t testing.TB, kind string) (signed, peakMiB int) {
 	c := newCompany(t, "acme")
 	c.serve(t, nil)
-	body := must.Get(json.Marshal(largeBodies[kind](t, c)))
+	body := must.Get(json.Marshal(largeBodies[kind]()))
 	statuses := make([]int, largeRequests)
 	var senders sync.WaitGroup
 	for i := range statuses {

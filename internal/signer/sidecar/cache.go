@@ -53,7 +53,12 @@ func (c *chainCache) put(owner *caller, chain *attest.Chain) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Adding comes before removing, so that shared ancestors are not counted all over again.
+	before := c.memory.Bytes()
 	c.memory.Add(chain)
+	if c.memory.Bytes()-before > c.capacity { // Evicting every other chain would not make it fit.
+		c.memory.Remove(chain)
+		return
+	}
 	if replaced := c.index[key]; replaced != nil {
 		c.remove(replaced)
 	}

@@ -104,9 +104,10 @@ func TestAnEvictedChainIsSentWholeOnce(t *testing.T) {
 	s.post("/sign", byID).ok(t)
 	s.post("/sign", object{"event": object{"type": "output"}, "output": "done", "parent_receipt_id": next.ReceiptID, "bundle": true}).wantAccepted(t, "done")
 
-	// A chain that is larger than the whole cache is signed, and is not kept.
+	// A chain that is larger than the whole cache is signed, is not kept, and evicts nothing.
 	large := s.post("/sign", object{"system_id": "a", "output": "", "attributes": object{"filler": strings.Repeat("x", 60_000)}}).ok(t)
 	s.post("/sign", object{"system_id": "a", "output": "", "parent_receipt_id": large.ReceiptID}).wantProblem(t, 404, "cache")
+	s.post("/sign", byID).ok(t)
 }
 
 // BenchmarkStep measures one tool call over HTTP, as step N of a turn. It includes the
