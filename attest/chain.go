@@ -144,6 +144,27 @@ func (c *Chain) Leaf() *receipt.Receipt {
 	return c.leaf
 }
 
+// Parent returns the chain without its leaf, or nil for a root or a nil chain.
+func (c *Chain) Parent() *Chain {
+	if c == nil {
+		return nil
+	}
+	return c.parent
+}
+
+// OpenInput returns the input of the turn that an instance has open at the chain's
+// leaf, or nil if it has none or the chain is nil.
+func (c *Chain) OpenInput(deployer, instance string) *receipt.Receipt {
+	if c == nil {
+		return nil
+	}
+	turn := c.turns.ofInstance(deployer, instance)
+	if turn == nil {
+		return nil
+	}
+	return turn.input
+}
+
 // Len returns the number of receipts from root to leaf.
 func (c *Chain) Len() int {
 	if c == nil {

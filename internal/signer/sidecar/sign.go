@@ -17,7 +17,6 @@ func (s *Sidecar) sign(c *call, request *signRequest) (signAnswer, error) {
 	if err != nil {
 		return signAnswer{}, err
 	}
-	statement.Approve = c.caller.mayActAs
 	var argumentsSalt attest.Salt
 	if request.Event != nil {
 		statement.Event, argumentsSalt, err = request.Event.concealed()
@@ -28,13 +27,8 @@ func (s *Sidecar) sign(c *call, request *signRequest) (signAnswer, error) {
 	if err := s.addChains(c, request, &statement); err != nil {
 		return signAnswer{}, err
 	}
-	// The deployer consents to any child of its own receipt, so only the token's limits keep
-	// one tenant's agent out of another's turn.
-	if parent := statement.Parent.Leaf(); parent != nil && parent.Deployer == s.signer.Deployer() && parent.Context.TenantID != "" {
-		if err := c.caller.mayActFor(parent.Context.TenantID); err != nil {
-			return signAnswer{}, err
-		}
-	}
+	parent := parentOf(&statement)
+	statement.Approve = func(payload *receipt.Payload) error { return c.caller.mayExtend(parent, payload) }
 	if request.wantsBundle() {
 		if err := s.reserveBundle(c, chainsOf(&statement)...); err != nil {
 			return signAnswer{}, err
@@ -104,6 +98,15 @@ func (s *Sidecar) addChains(c *call, request *signRequest, statement *attest.Sta
 		statement.Answers = append(statement.Answers, attest.Answer{Delegation: answer.Delegation, Chain: answer.Bundle})
 	}
 	return nil
+}
+
+// parentOf returns the chain that a statement extends, or nil for a root. A later segment
+// need not name it, and then has the parent of the segment before.
+func parentOf(statement *attest.Statement) *attest.Chain {
+	if statement.Parent == nil && statement.Segment != nil {
+		return statement.Segment.After.Parent()
+	}
+	return statement.Parent
 }
 
 // chainsOf lists the chains that a statement builds on. Some may be nil.

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
@@ -155,6 +156,24 @@ func (c *caller) mayActAs(payload *receipt.Payload) error {
 		return api.Problemf(http.StatusForbidden, "the token %q may not act as the system %.256q", c.name, payload.SystemID)
 	}
 	return c.mayActFor(payload.Context.TenantID)
+}
+
+// mayExtend is like mayActAs, for a child of parent, which is nil for a root. A deployer
+// consents to any child of its own receipts, so only this check keeps an agent out of
+// another tenant's chain, and out of another system's turn.
+func (c *caller) mayExtend(parent *attest.Chain, payload *receipt.Payload) error {
+	if err := c.mayActAs(payload); err != nil {
+		return err
+	}
+	if leaf := parent.Leaf(); leaf != nil && leaf.Deployer == payload.Deployer && leaf.Context.TenantID != "" {
+		if err := c.mayActFor(leaf.Context.TenantID); err != nil {
+			return err
+		}
+	}
+	if input := parent.OpenInput(payload.Deployer, payload.InstanceID); input != nil {
+		return c.mayActAs(&input.Payload)
+	}
+	return nil
 }
 
 // mayActFor returns a 403 problem unless the token allows the tenant.

@@ -4,6 +4,7 @@ import (
 	"crypto"
 	"crypto/ed25519"
 	"io"
+	"maps"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -109,6 +110,23 @@ func TestATokensLimitsHoldOnEveryRoute(t *testing.T) {
 	wantRefused("a child of another tenant's receipt", request{"/sign", object{
 		"parent": turn("desk", "t2"), "system_id": "desk", "output": "", "context": tenant("t1"),
 	}}, `the tenant "t2"`)
+
+	asDesk := func(members object) object {
+		maps.Copy(members, object{"system_id": "desk", "output": "", "context": tenant("t1")})
+		return members
+	}
+	firstSegment := s.post("/sign", asDesk(object{"parent": turn("desk", "t2"), "segment": object{}})).ok(t).Bundle
+	wantRefused("a later segment under another tenant's receipt",
+		request{"/sign", asDesk(object{"segment": object{"after": firstSegment}})}, `the tenant "t2"`)
+
+	for _, c := range []struct{ system, tenant, cause string }{{"payer", "t1", `the system "payer"`}, {"desk", "t2", `the tenant "t2"`}} {
+		input := s.post("/sign", object{"system_id": c.system, "instance_id": "run-1", "output": "", "context": tenant(c.tenant), "event": object{"type": "input"}}).ok(t)
+		// The leaf has no tenant, so only the turn's input shows whose turn this is.
+		helper := s.post("/sign", object{"parent": input.Bundle, "system_id": "helper", "output": ""}).ok(t).Bundle
+		desk.post("/sign", asDesk(object{"parent": helper, "event": object{"type": "input"}})).ok(t)
+		wantRefused("a step of another's turn",
+			request{"/sign", asDesk(object{"parent": helper, "instance_id": "run-1", "event": closing})}, c.cause)
+	}
 }
 
 func TestTokensAreReloadedAndABadFileChangesNothing(t *testing.T) {
