@@ -104,28 +104,25 @@ func explainDER(der []byte) error {
 
 // parsePEM reads the one private key in text, and ignores any certificates beside it.
 func parsePEM(text string, passphrase []byte) (any, error) {
+	// Count the BEGIN and END lines, because pem.Decode silently skips a damaged key.
+	if strings.Count(text, "PRIVATE KEY-----") > 2 {
+		return nil, errSeveralKeys
+	}
 	lines := strings.Split(strings.NewReplacer(`\r`, "", `\n`, "\n").Replace(text), "\n")
 	for i, line := range lines {
 		lines[i] = strings.Trim(line, " \t\r\"'")
 	}
-	var keys []*pem.Block
 	noKey := errNotAKey
 	for block, rest := pem.Decode([]byte(strings.Join(lines, "\n"))); block != nil; block, rest = pem.Decode(rest) {
-		if strings.HasSuffix(block.Type, "PRIVATE KEY") {
-			keys = append(keys, block)
-		} else {
-			noKey = explainDER(block.Bytes)
+		switch {
+		case block.Type == "ENCRYPTED PRIVATE KEY":
+			return nil, errors.New("the key is PKCS#8 with a passphrase, but only an OpenSSH key may have one: decrypt it with openssl pkey")
+		case strings.HasSuffix(block.Type, "PRIVATE KEY"):
+			return decryptPEM(pem.EncodeToMemory(block), passphrase)
 		}
+		noKey = explainDER(block.Bytes)
 	}
-	switch {
-	case len(keys) == 0:
-		return nil, noKey
-	case len(keys) > 1:
-		return nil, errSeveralKeys
-	case keys[0].Type == "ENCRYPTED PRIVATE KEY":
-		return nil, errors.New("the key is PKCS#8 with a passphrase, but only an OpenSSH key may have one: decrypt it with openssl pkey")
-	}
-	return decryptPEM(pem.EncodeToMemory(keys[0]), passphrase)
+	return nil, noKey
 }
 
 func decryptPEM(block, passphrase []byte) (any, error) {

@@ -68,6 +68,8 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 		string(ssh.MarshalAuthorizedKey(must(ssh.NewPublicKey(key.Public())))): "a public key",
 		strings.Replace(jwk, `"d"`, `"kid"`, 1):                                "a public key",
 		text + text:                                                            "several keys",
+		strings.Replace(text, "\n", "\n!", 1) + text:                           "several keys",
+		strings.TrimSpace(text) + text:                                         "several keys",
 		`{"keys":[` + jwk + "," + jwk + "]}":                                   "several keys",
 		pemOf("ENCRYPTED PRIVATE KEY", der):                                    "openssl pkey",
 		pemOf("secret PRIVATE KEY", der):                                       "not an Ed25519 private key",

@@ -20,6 +20,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/internal/cli/connection"
+	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
 )
 
@@ -38,10 +39,10 @@ type vault struct {
 	version         int
 }
 
-func newVault(setting, reference string) (*vault, error) {
+func newVault(keySetting, reference string) (*vault, error) {
 	parts := vaultReference.FindStringSubmatch(reference)
 	if parts == nil {
-		return nil, fmt.Errorf("%s must name a Vault key and its version as vault:MOUNT/NAME@VERSION, such as vault:transit/acme@1", setting)
+		return nil, fmt.Errorf("%s must name a Vault key and its version as vault:MOUNT/NAME@VERSION, such as vault:transit/acme@1", keySetting)
 	}
 	mount, name := parts[1], parts[2]
 	version, _ := strconv.Atoi(parts[3]) // cannot fail on nine digits
@@ -81,19 +82,14 @@ func vaultAddress() (*url.URL, error) {
 
 // vaultToken reads the token for each request, so that Vault Agent can replace its file.
 func vaultToken() (string, error) {
-	token := os.Getenv("VAULT_TOKEN")
-	if path := os.Getenv("VAULT_TOKEN_FILE"); path != "" {
-		text, err := textfile.ReadSetting("VAULT_TOKEN_FILE", path)
-		if err != nil {
-			return "", err
-		}
-		token = string(text)
+	if path, isSet := os.LookupEnv("VAULT_TOKEN_FILE"); isSet {
+		return textfile.ParseSetting("VAULT_TOKEN_FILE", path, func(text []byte) (string, error) { return textfile.ParseToken(string(text)) })
 	}
-	token = strings.TrimSpace(token)
-	if token == "" {
+	token, err := setting.Credential("VAULT_TOKEN")
+	if token == "" && err == nil {
 		return "", errors.New("there is no Vault token: set VAULT_TOKEN, or name a file that holds one in VAULT_TOKEN_FILE")
 	}
-	return token, nil
+	return token, err
 }
 
 func (v *vault) publicKey(ctx context.Context) (ed25519.PublicKey, error) {

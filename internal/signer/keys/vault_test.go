@@ -24,6 +24,26 @@ func TestVaultSettingsAreCheckedBeforeAnyRequest(t *testing.T) {
 	}
 }
 
+func TestAVaultTokenIsReadLikeAnyOther(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if token := r.Header.Get("X-Vault-Token"); token != "secret" {
+			t.Errorf("Vault got the token %q", token)
+		}
+		w.WriteHeader(http.StatusNotFound)
+	}))
+	defer server.Close()
+	settings := keys.Settings{Key: "vault:transit/acme@1"}
+	t.Setenv("VAULT_ADDR", server.URL)
+	t.Setenv("VAULT_TOKEN", `"secret"`)
+	wantRefused(t, settings, "no such key")
+	t.Setenv("VAULT_TOKEN_FILE", write(t, "'secret'\r\n"))
+	wantRefused(t, settings, "no such key")
+
+	// A file name that failed to load must not fall back on the other token.
+	t.Setenv("VAULT_TOKEN_FILE", "")
+	wantRefused(t, settings, "VAULT_TOKEN_FILE")
+}
+
 func TestAVaultRedirectIsNotFollowed(t *testing.T) {
 	elsewhere := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") }))
 	defer elsewhere.Close()
