@@ -1,14 +1,18 @@
 package attestcli
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/textfile"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 type delegateOptions struct {
@@ -97,7 +101,7 @@ attest sign --parent input.json --close-turn.`,
 	flags.StringVar(&o.delegation, "delegation", "", "`FILE` with the delegation")
 	o.content.addFlags(cmd, "task", "`FILE` with the bytes of the task that you received")
 	flags.StringVar(&o.task.System, "system", "", "`NAME` of the agent that the task must be for (default any)")
-	flags.StringVar(&o.saltFile, "salt-out", "", "new `FILE` for the task's salt, which a verifier needs with the task")
+	flags.StringVar(&o.saltFile, "salt-out", "", "`FILE` to create with the task's salt, which a verifier needs with the task")
 	addContextFlags(cmd, &o.task.Context)
 	o.addKeyFlags(cmd)
 	o.addRotationFlag(cmd)
@@ -126,9 +130,26 @@ func (o *acceptOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	if o.saltFile != "" {
-		if err := createFile(o.saltFile, fmt.Appendf(nil, "%x\n", input.OutputSalt()[:]), 0o600); err != nil {
+		if err := saveSalt(o.saltFile, input.OutputSalt()); err != nil {
 			return fmt.Errorf("--salt-out: %w", textfile.WithoutPath(err))
 		}
 	}
 	return printJSON(cmd, input)
+}
+
+// saveSalt never replaces a file. It succeeds if the file already holds this salt, so that
+// a delegation can be accepted again after a crash.
+func saveSalt(path string, salt *receipt.Salt) error {
+	text := fmt.Appendf(nil, "%x\n", salt[:])
+	err := createFile(path, text, 0o600)
+	if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	// Reading a pipe or a terminal would block.
+	if info, statErr := os.Stat(path); statErr == nil && info.Size() == int64(len(text)) {
+		if saved, _ := os.ReadFile(path); bytes.Equal(saved, text) {
+			return nil
+		}
+	}
+	return errors.New("the file exists, and does not hold this task's salt")
 }
