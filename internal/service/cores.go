@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	// yieldInterval is how much computing may pass before goroutines that wait for the network get to run.
-	yieldInterval = 2 * time.Millisecond
+	// These bound how much computing may pass before goroutines that wait for the network get to run.
+	minYieldInterval = 2 * time.Millisecond
+	maxYieldInterval = 40 * time.Millisecond
 	// contentionThreshold is the number of waiting steps that keeps every core busy for a whole commit.
 	contentionThreshold = 32
 )
@@ -20,7 +21,7 @@ const (
 // every request that has arrived.
 type cpuSlots struct {
 	waiting    atomic.Int64 // steps that wait for a slot
-	sinceYield atomic.Int64 // nanoseconds of computing since the last yieldToNetwork
+	untilYield atomic.Int64 // nanoseconds of computing left before the next yieldToNetwork
 
 	mu      sync.Mutex
 	free    int
@@ -40,12 +41,22 @@ func (c *cpuSlots) contended() bool { return c.waiting.Load() >= contentionThres
 func (c *cpuSlots) run(caller string, compute func()) {
 	c.acquire(caller)
 	defer c.release()
-	if elapsed := c.sinceYield.Load(); elapsed > int64(yieldInterval) && c.sinceYield.CompareAndSwap(elapsed, 0) {
-		yieldToNetwork()
-	}
+	c.yieldIfDue()
 	start := time.Now()
 	compute()
-	c.sinceYield.Add(int64(time.Since(start)))
+	c.untilYield.Add(-int64(time.Since(start)))
+}
+
+// yieldIfDue lets ready connections run, and then gives computing as long as they took.
+// Under a flood they are mostly requests to refuse, which would otherwise get all of the CPU.
+func (c *cpuSlots) yieldIfDue() {
+	left := c.untilYield.Load()
+	if left >= 0 || !c.untilYield.CompareAndSwap(left, int64(minYieldInterval)) {
+		return
+	}
+	start := time.Now()
+	yieldToNetwork()
+	c.untilYield.Store(int64(min(max(time.Since(start), minYieldInterval), maxYieldInterval)))
 }
 
 func (c *cpuSlots) acquire(caller string) {

@@ -49,7 +49,7 @@ func TestReadyConnectionsAreServedBetweenSteps(t *testing.T) {
 	slots := newCPUSlots(1)
 	for range steps {
 		must.Get(client.Write([]byte{0}))
-		slots.sinceYield.Store(int64(2 * yieldInterval))
+		slots.untilYield.Store(-1)
 		slots.run("a", func() {})
 	}
 	if served.Load() < steps/2 {
