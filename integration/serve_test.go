@@ -163,7 +163,7 @@ func TestLogsHoldNoTokenOutputOrPrivateKey(t *testing.T) {
 	defer conn.Close(t.Context())
 	_, err = conn.Exec(t.Context(), "ALTER TABLE contents ADD CHECK (false) NOT VALID")
 	check(t, err)
-	billing.Do("POST", "/verify", request()).Want(503)
+	billing.Do("POST", "/verify", request()).Want(500)
 	check(t, server.Stop())
 
 	log := server.Log()

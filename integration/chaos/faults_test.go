@@ -59,9 +59,9 @@ func (n *nemesis) victim() *replica { return n.replicas[n.IntN(len(n.replicas))]
 
 func (n *nemesis) aWhile() { time.Sleep(time.Duration(100+n.IntN(700)) * time.Millisecond) }
 
-func (n *nemesis) briefly(mend func()) {
+func (n *nemesis) briefly(repair func()) {
 	n.aWhile()
-	mend()
+	repair()
 }
 
 func (n *nemesis) restart(replicas ...*replica) {
@@ -72,9 +72,9 @@ func (n *nemesis) restart(replicas ...*replica) {
 func (n *nemesis) loseCommits() {
 	wire := n.victim().wire
 	faulttest.Await(n.t, "a commit to lose", func() bool {
-		mend := wire.LoseCommits()
+		repair := wire.LoseCommits()
 		time.Sleep(400 * time.Millisecond)
-		return mend() > 0
+		return repair() > 0
 	})
 }
 

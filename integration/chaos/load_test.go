@@ -158,7 +158,7 @@ func (a *author) rotateKeys(ctx context.Context) {
 
 // awaitService returns how long it takes until every replica has accepted a new leaf.
 func (a *author) awaitService() time.Duration {
-	const interval, patience = 100 * time.Millisecond, time.Minute
+	const interval, hangTimeout = 100 * time.Millisecond, time.Minute
 	start, served := time.Now(), make([]atomic.Int64, len(a.replicas))
 	for {
 		var slowest time.Duration
@@ -179,7 +179,7 @@ func (a *author) awaitService() time.Duration {
 		if !waiting {
 			return slowest
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > hangTimeout {
 			a.t.Fatal("a replica never served again")
 		}
 		if a.bouncer != nil {

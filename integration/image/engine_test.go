@@ -22,8 +22,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// patience only keeps a broken test from hanging, so it allows for a busy machine.
-const patience = 2 * time.Minute
+// hangTimeout only keeps a broken test from hanging, so it allows for a busy machine.
+const hangTimeout = 2 * time.Minute
 
 var image = os.Getenv("VERIFIERD_TEST_IMAGE")
 
@@ -36,7 +36,7 @@ func TestMain(m *testing.M) {
 }
 
 func try(program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), hangTimeout)
 	defer cancel()
 	output, err := exec.CommandContext(ctx, program, args...).CombinedOutput()
 	return strings.TrimSpace(string(output)), err
@@ -54,7 +54,7 @@ func must(t *testing.T, program string, args ...string) string {
 // await repeats a podman command until it succeeds and prints the text.
 func await(t *testing.T, text string, args ...string) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); ; time.Sleep(200 * time.Millisecond) {
+	for giveUp := time.Now().Add(hangTimeout); ; time.Sleep(200 * time.Millisecond) {
 		output, err := try("podman", args...)
 		if err == nil && strings.Contains(output, text) {
 			return

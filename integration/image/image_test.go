@@ -87,7 +87,7 @@ func beginVerify(t *testing.T, c *servertest.Caller, body []byte) (finish func()
 	request.Header = http.Header{"Authorization": {"Bearer " + c.Token}, "Expect": {"100-continue"}}
 	status := make(chan string, 1)
 	go func() {
-		response, err := (&http.Transport{ExpectContinueTimeout: patience}).RoundTrip(request)
+		response, err := (&http.Transport{ExpectContinueTimeout: hangTimeout}).RoundTrip(request)
 		if err != nil {
 			status <- err.Error()
 			return

@@ -74,9 +74,9 @@ func TestAReplicaIsNotReadyWhileCommitsWaitForAStandby(t *testing.T) {
 	primary.Synchronise()
 	s := servertest.Start(t, on(faulttest.URL(primary.Address)))
 	s.Admin.Do("GET", "/readyz", nil).Want(200)
-	mend := replication.Cut()
+	repair := replication.Cut()
 	status := s.Admin.Do("GET", "/readyz", nil).Status
-	mend()
+	repair()
 	if status != 503 {
 		t.Errorf("without its standby, /readyz answered %d", status)
 	}

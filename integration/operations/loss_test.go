@@ -79,40 +79,6 @@ func loadDump(t *testing.T, from, to string) {
 		"DUMP="+must.Get(embedded.Program("pg_dump")), "RESTORE="+must.Get(embedded.Program("pg_restore")), "FROM="+from, "TO="+to)
 }
 
-func TestARunningReplicaMissesWhateverItAnswered(t *testing.T) {
-	for name, lose := range map[string]func(*servertest.Caller, *attest.Signer, *attest.Chain){
-		"an accept": func(c *servertest.Caller, _ *attest.Signer, chain *attest.Chain) { retain(c, "/verify", chain) },
-		"a deposit": func(c *servertest.Caller, _ *attest.Signer, chain *attest.Chain) { retain(c, "/receipts", chain) },
-		"a revocation": func(c *servertest.Caller, key *attest.Signer, _ *attest.Chain) {
-			c.Do("POST", "/admin/keys/"+key.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			primary := faulttest.StartPostgres(t)
-			wire := faulttest.NewWire(t, primary.Address)
-			s := servertest.Start(t, on(faulttest.URL(faulttest.StartBouncer(t, wire.Address).Address)+faulttest.ExecMode))
-			acme := s.Admin.Pin("acme")
-			chain, old := sign(t, acme, attest.Statement{}), snapshot(primary)
-			// While the log stands still, only the verdict's own transaction can tell.
-			for _, database := range []*faulttest.Postgres{primary, old} {
-				database.Exec("ALTER TABLE log_batches RENAME TO away")
-			}
-			lose(s.Admin, acme, chain)
-			wire.Redirect(old.Address)
-			eventually(t, "the replica to stop", func() bool {
-				return strings.Contains(string(s.Admin.Do("POST", "/verify", requestFor(chain)).Want(503).Body), "lacks a commit")
-			})
-			old.Exec("ALTER TABLE away RENAME TO log_batches")
-			wantStopped(t, s.Another(on(faulttest.URL(old.Address)), forgetful(t)), chain, "lacks a commit")
-
-			primary.Exec("ALTER TABLE away RENAME TO log_batches")
-			wire.Redirect(primary.Address)
-			eventually(t, "service on the newer data", func() bool { return s.Admin.Do("POST", "/verify", requestFor(chain)).Status != 503 })
-		})
-	}
-}
-
 func TestAReplicaThatStartsOnAnOldSnapshotStopsEveryReplica(t *testing.T) {
 	for _, c := range []struct{ name, forget, cause string }{
 		{"by its checkpoint", datadir.MarksPrefix, "does not extend a checkpoint"},

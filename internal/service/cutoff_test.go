@@ -52,9 +52,9 @@ func TestARetrySettlesACommitThatLandedButWasReportedFailed(t *testing.T) {
 	leaf := s.sign(nil)
 	request := leaf.Request(Object{"idempotency_key": "order-1"})
 
-	mend := wire.LoseCommits()
+	repair := wire.LoseCommits()
 	s.billing.Do("POST", "/verify", request).Want(503)
-	if mend(); s.count("verdicts") != 1 {
+	if repair(); s.count("verdicts") != 1 {
 		t.Fatal("the commit did not land")
 	}
 	verdict := s.want(accepted, s.served(s.billing, "POST", "/verify", request))

@@ -45,7 +45,7 @@ func TestACommitCancelledWhileItWaitsForTheStandbyIsNotAnsweredUntilItIsThere(t 
 		func() *servertest.Reply { return revoke(s.Admin, leaked) },
 	}
 
-	mend := replication.Cut()
+	repair := replication.Cut()
 	for _, call := range calls {
 		for range 2 { // the second time, its work is already done
 			var reply *servertest.Reply
@@ -66,7 +66,7 @@ func TestACommitCancelledWhileItWaitsForTheStandbyIsNotAnsweredUntilItIsThere(t 
 		t.Fatal("the cancelled commits are not visible on the primary")
 	}
 
-	mend()
+	repair()
 	verdict := s.want(accepted, calls[0]())
 	calls[1]().Want(200)
 	primary.Kill()

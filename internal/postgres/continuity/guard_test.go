@@ -90,7 +90,7 @@ func TestDeletingOldMarkersLeavesOne(t *testing.T) {
 		}
 		f.must(f.guard.DeleteOldMarkers(t.Context(), f.pool))
 		if rows := f.exec("SELECT FROM commit_marks"); rows != 1 {
-			t.Errorf("%d marks are left", rows)
+			t.Errorf("%d markers are left", rows)
 		}
 	}
 }
@@ -104,7 +104,7 @@ func TestTheNextRunDeletesTheMarkersThatAStoppedOneLeft(t *testing.T) {
 	f.must(err)
 	f.must(next.DeleteOldMarkers(t.Context(), f.pool))
 	if rows := f.exec("SELECT FROM commit_marks"); rows != 1 {
-		t.Errorf("%d marks are left", rows)
+		t.Errorf("%d markers are left", rows)
 	}
 	f.must(f.commit(nil))
 }

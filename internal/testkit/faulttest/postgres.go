@@ -101,7 +101,7 @@ func (p *Postgres) Kill() { p.process.kill() }
 func (p *Postgres) Discard() { must(p.t, os.RemoveAll(p.dir)) }
 
 func (p *Postgres) connected(use func(context.Context, *pgx.Conn) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), hangTimeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, URL(p.Address))
 	if err != nil {

@@ -13,13 +13,13 @@ import (
 	processes "github.com/shirou/gopsutil/v4/process"
 )
 
-// patience only keeps a broken test from hanging, so it allows for a busy machine.
-const patience = 2 * time.Minute
+// hangTimeout only keeps a broken test from hanging, so it allows for a busy machine.
+const hangTimeout = 2 * time.Minute
 
 // Await polls until the condition holds.
 func Await(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(20 * time.Millisecond) {
+	for giveUp := time.Now().Add(hangTimeout); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(giveUp) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

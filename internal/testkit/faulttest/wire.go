@@ -42,8 +42,8 @@ func NewWire(t testing.TB, to string) *Wire {
 	return w
 }
 
-// Cut closes every connection, and refuses new ones until mend is called.
-func (w *Wire) Cut() (mend func()) {
+// Cut closes every connection, and refuses new ones until repair is called.
+func (w *Wire) Cut() (repair func()) {
 	w.proxy.Stop()
 	return func() { must(w.t, w.proxy.Start()) }
 }
@@ -53,23 +53,23 @@ func (w *Wire) Redirect(to string) {
 	must(w.t, w.proxy.Update(&toxiproxy.Proxy{Listen: w.Address, Upstream: to, Enabled: true}))
 }
 
-// Stall holds all bytes back, and delivers them once mend is called.
-func (w *Wire) Stall() (mend func()) {
+// Stall holds all bytes back, and delivers them once repair is called.
+func (w *Wire) Stall() (repair func()) {
 	w.stalled.Lock()
 	return w.stalled.Unlock
 }
 
 // Vanish is a host that loses power, or a firewall that forgets: connections
 // stay open at both ends, but never carry a byte again. Only those that are
-// made after mend is called work.
-func (w *Wire) Vanish() (mend func()) {
+// made after repair is called work.
+func (w *Wire) Vanish() (repair func()) {
 	w.era.Add(1)
 	return func() { w.era.Add(1) }
 }
 
 // LoseCommits closes each connection in place of delivering PostgreSQL's word
-// that a commit has landed. mend returns how often that happened.
-func (w *Wire) LoseCommits() (mend func() int64) {
+// that a commit has landed. repair returns how often that happened.
+func (w *Wire) LoseCommits() (repair func() int64) {
 	w.losingCommits.Store(true)
 	return func() int64 {
 		w.losingCommits.Store(false)
