@@ -75,7 +75,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		}
 		defer metrics.close()
 	}
-	tracer, stopTracing, err := telemetry.TracerFromEnvironment(ctx, config.Log)
+	tracer, stopTracing, err := telemetry.TracerFromEnvironment(ctx, "verifierd", config.Log)
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ var noSpan trace.Span = noop.Span{}
 // TracerFromEnvironment returns a tracer that exports to the collector in the standard
 // OTEL_ variables, or a nil tracer if they name none. Unless there is an error, the caller
 // must call stop before it exits, to send the remaining spans.
-func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
+func TracerFromEnvironment(ctx context.Context, serviceName string, log *slog.Logger) (tracer trace.Tracer, stop func(), err error) {
 	if os.Getenv("OTEL_EXPORTER_OTLP_ENDPOINT")+os.Getenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") == "" ||
 		strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true") || os.Getenv("OTEL_TRACES_EXPORTER") == "none" {
 		return nil, func() {}, nil
@@ -36,7 +36,7 @@ func TracerFromEnvironment(ctx context.Context, log *slog.Logger) (tracer trace.
 	}
 	report := func(err error) { log.Warn("tracing failed", "error", err) }
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(report))
-	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithAttributes(semconv.ServiceName("verifierd")), resource.WithFromEnv())
+	service, err := resource.New(ctx, resource.WithTelemetrySDK(), resource.WithAttributes(semconv.ServiceName(serviceName)), resource.WithFromEnv())
 	if err != nil {
 		// The resource has every attribute that could be read.
 		log.Warn("ignoring the malformed part of OTEL_RESOURCE_ATTRIBUTES", "error", err)

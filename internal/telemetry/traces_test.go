@@ -24,7 +24,7 @@ func TestAnEndpointThatIsNoURLIsRefused(t *testing.T) {
 		t.Run(variable, func(t *testing.T) {
 			for endpoint, good := range map[string]bool{collector.URL: true, collector.URL + "/\r\n": true, address: false, "grpc://" + address: false, "http://": false} {
 				t.Setenv(variable, endpoint)
-				_, stop, err := TracerFromEnvironment(t.Context(), slog.Default())
+				_, stop, err := TracerFromEnvironment(t.Context(), "verifierd", slog.Default())
 				if err == nil {
 					stop()
 				}
@@ -43,7 +43,7 @@ func TestMalformedResourceAttributesAreLeftOut(t *testing.T) {
 	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.URL)
 	t.Setenv("OTEL_RESOURCE_ATTRIBUTES", "team=payments,oops,")
 	var logged bytes.Buffer
-	tracer, stop, err := TracerFromEnvironment(t.Context(), slog.New(slog.NewTextHandler(&logged, nil)))
+	tracer, stop, err := TracerFromEnvironment(t.Context(), "verifierd", slog.New(slog.NewTextHandler(&logged, nil)))
 	if err != nil {
 		t.Fatal(err)
 	}

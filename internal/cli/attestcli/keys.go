@@ -20,6 +20,16 @@ type signingKeys struct {
 	olderKeys, rotations []string
 	passphraseFile       string
 	keyTimeout           time.Duration
+	// rename, if the settings came from a file, returns the file's name for a flag.
+	rename func(flag string) string
+}
+
+// name returns what errors call a flag's setting.
+func (k *signingKeys) name(flag string) string {
+	if k.rename != nil {
+		return k.rename(flag)
+	}
+	return setting.Attest.Name(flag)
 }
 
 func (k *signingKeys) addKeyFlags(cmd *cobra.Command) {
@@ -68,7 +78,7 @@ func (k *signingKeys) signer() (*attest.Signer, error) {
 }
 
 func (k *signingKeys) open(flag, key string) (crypto.Signer, error) {
-	settings := keys.Settings{Key: key, KeySetting: setting.Attest.Name(flag), PassphraseFile: k.passphraseFile, Timeout: k.keyTimeout}
+	settings := keys.Settings{Key: key, KeySetting: k.name(flag), PassphraseFile: k.passphraseFile, Timeout: k.keyTimeout}
 	return keys.Open(context.Background(), settings)
 }
 

@@ -2,17 +2,15 @@ package sidecar
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/server/httpserve"
 	"github.com/verifierd/verifierd/internal/server/reload"
 )
 
@@ -20,17 +18,9 @@ const (
 	// MaxPartnerTimeout is the longest that a partner's timeout may be.
 	MaxPartnerTimeout = time.Minute
 
-	headerTimeout = 5 * time.Second
-	// progressTimeout is how long a peer may take to send or read each chunk of a body.
-	progressTimeout = 10 * time.Second
-	// readTimeout limits a body that no handler reads.
-	readTimeout = 30 * time.Second
+	progressTimeout = httpserve.ProgressTimeout
 	// drainTimeout lets a request that waits for a partner be answered before a stop.
-	drainTimeout = readTimeout + MaxPartnerTimeout + 5*time.Second
-	// idleTimeout is longer than the idle timeout of a partner's client, so that the
-	// client is the one to close a connection.
-	idleTimeout    = 2 * time.Minute
-	maxHeaderBytes = 16 << 10
+	drainTimeout = httpserve.ReadTimeout + MaxPartnerTimeout + 5*time.Second
 	// maxConnections limits each listener.
 	maxConnections = 2048
 
@@ -90,47 +80,29 @@ type Listeners struct {
 // Serve handles requests until ctx is done or a listener fails, and then waits for
 // the requests in flight to finish. Meanwhile it reloads the tokens and the certificate.
 func (s *Sidecar) Serve(ctx context.Context, listeners Listeners) error {
-	group, ctx := errgroup.WithContext(ctx)
-	start := func(listener net.Listener, handler http.Handler) {
-		server := &http.Server{
-			Handler:           handler,
-			ConnContext:       admission.ConnContext,
-			ReadHeaderTimeout: headerTimeout,
-			ReadTimeout:       readTimeout,
-			IdleTimeout:       idleTimeout,
-			MaxHeaderBytes:    maxHeaderBytes,
-			ErrorLog:          slog.NewLogLogger(s.log.Handler(), slog.LevelInfo),
-		}
-		group.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				return err
-			}
-			return nil
-		})
-		group.Go(func() error {
-			<-ctx.Done()
-			drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-			defer cancel()
-			return server.Shutdown(drain)
-		})
+	if listeners.Partners != nil && listeners.Certificate == nil {
+		return errors.New("the partner listener needs a certificate")
 	}
-	start(limited(listeners.Local), s.LocalHandler())
+	group, ctx := errgroup.WithContext(ctx)
+	start := func(listener net.Listener, handler http.Handler, certificate *reload.Certificate) {
+		server := httpserve.Server{
+			Listener: listener, Handler: handler, Certificate: certificate,
+			MaxConnections: maxConnections, DrainTimeout: drainTimeout, Log: s.log,
+		}
+		group.Go(func() error { return server.Run(ctx) })
+	}
+	start(listeners.Local, s.LocalHandler(), nil)
 	if listeners.Metrics != nil {
-		start(limited(listeners.Metrics), s.MetricsHandler())
+		start(listeners.Metrics, s.MetricsHandler(), nil)
 	}
 	if listeners.Partners != nil {
-		config := &tls.Config{GetCertificate: listeners.Certificate.Get, MinVersion: tls.VersionTLS12}
-		start(tls.NewListener(limited(listeners.Partners), config), s.PartnerHandler())
+		start(listeners.Partners, s.PartnerHandler(), listeners.Certificate)
 	}
 	group.Go(func() error {
 		s.reloadFiles(ctx, listeners.Certificate)
 		return nil
 	})
 	return group.Wait()
-}
-
-func limited(listener net.Listener) net.Listener {
-	return &admission.Listener{Listener: listener, MaxConnections: maxConnections, WriteTimeout: progressTimeout}
 }
 
 // reloadFiles rereads the tokens, and the certificate if there is one, until ctx is done.

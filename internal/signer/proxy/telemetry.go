@@ -1,0 +1,101 @@
+package proxy
+
+import (
+	"context"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-chi/chi/v5/middleware"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
+	"go.opentelemetry.io/otel/trace"
+)
+
+// metrics are the proxy's Prometheus metrics. No label holds text that a caller supplied.
+type metrics struct {
+	registry  *prometheus.Registry
+	requests  *prometheus.CounterVec
+	durations *prometheus.HistogramVec
+	failures  *prometheus.CounterVec
+	verdicts  *prometheus.CounterVec
+}
+
+func newMetrics(p *Proxy) *metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(registry)
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "attest_proxy_open_turns", Help: "Turns that have had no answer yet."},
+		func() float64 { return float64(p.turns.count()) })
+	return &metrics{
+		registry: registry,
+		requests: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "attest_proxy_requests_total", Help: "Requests answered, by route and HTTP status.",
+		}, []string{"route", "status"}),
+		durations: add.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "attest_proxy_request_seconds", Help: "Time from a request's headers to the end of its response.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
+		}, []string{"route"}),
+		failures: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "attest_proxy_failures_total", Help: "Requests that ended in the protocol's error, by route and cause.",
+		}, []string{"route", "cause"}),
+		verdicts: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "attest_proxy_verdicts_total", Help: `Verifications, by the reason for rejection, "accepted" or "no_verdict".`,
+		}, []string{"route", "reason"}),
+	}
+}
+
+type routeKey struct{}
+
+func routeOf(ctx context.Context) string {
+	route, _ := ctx.Value(routeKey{}).(string)
+	return route
+}
+
+// observe counts, times and traces the requests of a route. parent returns the span that a
+// request's own is a child of.
+func (p *Proxy) observe(route string, parent func(http.Header) trace.SpanContext, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		began := time.Now()
+		ctx := trace.ContextWithSpanContext(context.WithValue(r.Context(), routeKey{}, route), parent(r.Header))
+		ctx, span := p.tracer.Start(ctx, route, trace.WithSpanKind(trace.SpanKindServer), trace.WithAttributes(semconv.HTTPRoute(route)))
+		recorder := middleware.NewWrapResponseWriter(w, r.ProtoMajor)
+		defer func() { // Deferring this records an aborted response too.
+			span.SetAttributes(semconv.HTTPResponseStatusCode(recorder.Status()))
+			span.End()
+			p.metrics.requests.WithLabelValues(route, strconv.Itoa(recorder.Status())).Inc()
+			p.metrics.durations.WithLabelValues(route).Observe(time.Since(began).Seconds())
+		}()
+		next.ServeHTTP(recorder, r.WithContext(ctx))
+	})
+}
+
+// spanOfCaller returns the span that a request's traceparent names, which is invalid if there
+// is none. It ignores tracestate, which is free text from the caller.
+func spanOfCaller(header http.Header) trace.SpanContext {
+	carrier := propagation.MapCarrier{"traceparent": header.Get("Traceparent")}
+	return trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), carrier))
+}
+
+// spanOfTurn returns the span that opened the turn of an agent's call. The call's own
+// traceparent is never used, because its trace id is the turn's secret.
+func (p *Proxy) spanOfTurn(header http.Header) trace.SpanContext {
+	t, err := p.turns.find(header)
+	if err != nil {
+		return trace.SpanContext{}
+	}
+	return t.span
+}
+
+// noteFailure counts and logs a request that ends in the protocol's error. The cause is a
+// label, so it must come from a fixed set, such as "no_turn".
+func (p *Proxy) noteFailure(ctx context.Context, cause string, err error) {
+	p.metrics.failures.WithLabelValues(routeOf(ctx), cause).Inc()
+	span := trace.SpanFromContext(ctx)
+	span.SetAttributes(semconv.ErrorTypeKey.String(cause))
+	span.SetStatus(codes.Error, "")
+	p.log.WarnContext(ctx, "request failed", "route", routeOf(ctx), "cause", cause, "error", err)
+}
