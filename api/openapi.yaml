@@ -974,7 +974,7 @@ components:
         at: {type: string, description: "For an inspection only: the RFC 3339 time to use in place of now."}
     Expect:
       type: object
-      description: What the consumer demands. The first three members are about the chain, `tenant_id` is about the whole main chain, `parent_deployer` is about the leaf's parent receipt, which a root lacks, and the others are about the leaf.
+      description: What the consumer demands. The first two members are about the chain, the next four are about the leaf's sources, `tenant_id` is about the whole main chain, `parent_deployer` is about the leaf's parent receipt, which a root lacks, and the others are about the leaf.
       additionalProperties: false
       properties:
         root_deployer: {$ref: "#/components/schemas/Name"}
@@ -990,6 +990,16 @@ components:
           minItems: 1
           maxItems: 4096
           items: {$ref: "#/components/schemas/Name"}
+        allowed_tools:
+          type: array
+          description: The tools that the sources' allowed calls may name. An empty list allows none.
+          maxItems: 4096
+          items: {$ref: "#/components/schemas/Name"}
+        max_hops:
+          type: integer
+          minimum: 0
+          description: The most changes of deployer between the root and any source. A joined chain with a root of its own counts on from the receipt that joined it.
+        max_chain_age_seconds: {type: number, minimum: 0, description: The greatest age of any source.}
         parent_deployer: {$ref: "#/components/schemas/Name"}
         deployer: {$ref: "#/components/schemas/Name"}
         system_id: {$ref: "#/components/schemas/Name"}
@@ -1075,10 +1085,28 @@ components:
             prev: {$ref: "#/components/schemas/HashOrNull"}
             final: {type: boolean}
         attributes: {type: object, additionalProperties: true, nullable: true}
+        terms: {$ref: "#/components/schemas/Terms"}
         output_salted:
           type: boolean
           nullable: true
           description: If true, `output_hash` is the SHA-256 of a salt followed by the SHA-256 of the bytes. Only an `input` or a `tool_result` may be salted.
+    Terms:
+      type: object
+      nullable: true
+      description: What a receipt demands of every receipt below it in a chain, and of whatever those join. An empty list allows nothing.
+      additionalProperties: false
+      properties:
+        allowed_deployers:
+          type: array
+          nullable: true
+          description: The deployers that may take part, beside the one that sets the terms.
+          items: {$ref: "#/components/schemas/Name"}
+        allowed_tools:
+          type: array
+          nullable: true
+          description: The tools that allowed calls may name.
+          items: {$ref: "#/components/schemas/Name"}
+        max_hops: {type: integer, minimum: 0, nullable: true, description: The most changes of deployer below the receipt that sets the terms.}
     BindingScope: {type: string, enum: [per_session, per_turn, per_tool_call, per_n_tokens]}
     Design: {type: string, enum: [linked_list, merkle, signed_dag]}
     ChainProof:
@@ -1153,8 +1181,8 @@ components:
       description: The first check that failed, in this order; null if none did.
       enum: [malformed_receipt, key_unknown, key_not_valid, key_out_of_scope, key_revoked, deployer_suspended, signature_invalid,
         not_yet_valid, expired, lifetime_exceeded, output_mismatch, depth_mismatch, parent_mismatch, commitment_mismatch,
-        root_not_allowed, cosignature_required, cosignature_invalid, lifecycle_invalid, lineage_invalid, audience_mismatch,
-        expectation_failed, nonce_duplicate, nonce_conflict, nonce_replayed, predates_restore, segment_out_of_order, fanout_exceeded, null]
+        root_not_allowed, cosignature_required, cosignature_invalid, lifecycle_invalid, lineage_invalid, terms_violated, audience_mismatch,
+        expectation_failed, policy_denied, nonce_duplicate, nonce_conflict, nonce_replayed, predates_restore, segment_out_of_order, fanout_exceeded, null]
     Position: {type: integer, minimum: 0, nullable: true, description: "The index of the receipt that failed, the root being 0."}
     Auxiliary: {type: integer, minimum: 0, description: "Present if `position` is in an auxiliary chain, and is that chain's index."}
     JoinedDeployers:

@@ -26,8 +26,10 @@ const (
 	CosignatureInvalid  Reason = "cosignature_invalid"
 	LifecycleInvalid    Reason = "lifecycle_invalid"
 	LineageInvalid      Reason = "lineage_invalid"
+	TermsViolated       Reason = "terms_violated"
 	AudienceMismatch    Reason = "audience_mismatch"
 	ExpectationFailed   Reason = "expectation_failed"
+	PolicyDenied        Reason = "policy_denied"
 	NonceDuplicate      Reason = "nonce_duplicate"
 	NonceConflict       Reason = "nonce_conflict"
 	NonceReplayed       Reason = "nonce_replayed"
@@ -81,8 +83,10 @@ var reasonTable = []struct {
 	{CosignatureInvalid, CheckCoSigners},
 	{LifecycleInvalid, CheckLifecycle},
 	{LineageInvalid, CheckLineage},
+	{TermsViolated, CheckLineage},
 	{AudienceMismatch, CheckExpectation},
 	{ExpectationFailed, CheckExpectation},
+	{PolicyDenied, CheckExpectation},
 	{NonceDuplicate, CheckNonce},
 	{NonceConflict, CheckReplay},
 	{NonceReplayed, CheckReplay},

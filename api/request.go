@@ -53,16 +53,24 @@ type Request struct {
 type Expect struct {
 	// AllowedDeployers must contain the deployer of every source. The sources are the main
 	// chain and every receipt that it reaches through parent links and depends_on.
-	AllowedDeployers []string       `json:"allowed_deployers,omitzero"`
-	BindingScope     *receipt.Scope `json:"binding_scope,omitzero"`
-	Deployer         *string        `json:"deployer,omitzero"`
+	AllowedDeployers []string `json:"allowed_deployers,omitzero"`
+	// AllowedTools must contain the tool of every allowed call among the sources. An empty
+	// list that is not nil allows no tool.
+	AllowedTools []string       `json:"allowed_tools,omitzero"`
+	BindingScope *receipt.Scope `json:"binding_scope,omitzero"`
+	Deployer     *string        `json:"deployer,omitzero"`
 	// Deployers lists all of the main chain's deployers in order, naming consecutive receipts
 	// of one deployer once. The deployer of a joined source must be in this list or in
 	// AllowedDeployers.
 	Deployers     []string           `json:"deployers,omitzero"`
 	Event         *receipt.EventType `json:"event,omitzero"`
 	MaxAgeSeconds *float64           `json:"max_age_seconds,omitzero"`
-	MaxDepth      *int               `json:"max_depth,omitzero"`
+	// MaxChainAgeSeconds bounds the age of every source, and MaxAgeSeconds only the leaf's.
+	MaxChainAgeSeconds *float64 `json:"max_chain_age_seconds,omitzero"`
+	MaxDepth           *int     `json:"max_depth,omitzero"`
+	// MaxHops bounds the changes of deployer between the root and any source. A joined chain
+	// with a root of its own counts on from the receipt that joined it.
+	MaxHops *int64 `json:"max_hops,omitzero"`
 	// ParentDeployer is the deployer of the leaf's parent receipt, so a root never meets it.
 	// On a delegated input it names who delegated the task.
 	ParentDeployer *string `json:"parent_deployer,omitzero"`
@@ -99,7 +107,7 @@ func (e *Expect) UnmarshalJSON(data []byte) error {
 }
 
 // Validate returns an error that names the member if no receipt could meet an expectation.
-// It also changes a MaxAgeSeconds of -0 to 0.
+// It also changes an age of -0 to 0.
 func (e *Expect) Validate() error {
 	names := []struct {
 		member string
@@ -121,6 +129,12 @@ func (e *Expect) Validate() error {
 	if err := checkDeployerList("allowed_deployers", e.AllowedDeployers); err != nil {
 		return err
 	}
+	if len(e.AllowedTools) > receipt.MaxReceipts {
+		return fmt.Errorf("allowed_tools must hold at most %d names", receipt.MaxReceipts)
+	}
+	if err := checkNames("allowed_tools", e.AllowedTools); err != nil {
+		return err
+	}
 	switch {
 	case e.BindingScope != nil && !slices.Contains(receipt.Scopes(), *e.BindingScope):
 		return fmt.Errorf("binding_scope must be one of %q", receipt.Scopes())
@@ -128,11 +142,21 @@ func (e *Expect) Validate() error {
 		return fmt.Errorf("event must be one of %q", receipt.EventTypes())
 	case e.MaxDepth != nil && (*e.MaxDepth < 0 || *e.MaxDepth >= 1<<53):
 		return errors.New("max_depth must be from 0 to 2^53-1")
-	case e.MaxAgeSeconds != nil && !(*e.MaxAgeSeconds >= 0):
-		return errors.New("max_age_seconds must not be negative")
+	case e.MaxHops != nil && (*e.MaxHops < 0 || *e.MaxHops >= 1<<53):
+		return errors.New("max_hops must be from 0 to 2^53-1")
 	}
-	if e.MaxAgeSeconds != nil && *e.MaxAgeSeconds == 0 {
-		*e.MaxAgeSeconds = 0 // drops the sign of -0, which has no canonical form
+	if err := normalizeAge("max_age_seconds", e.MaxAgeSeconds); err != nil {
+		return err
+	}
+	return normalizeAge("max_chain_age_seconds", e.MaxChainAgeSeconds)
+}
+
+func normalizeAge(member string, seconds *float64) error {
+	if seconds != nil && !(*seconds >= 0) {
+		return fmt.Errorf("%s must not be negative", member)
+	}
+	if seconds != nil && *seconds == 0 {
+		*seconds = 0 // drops the sign of -0, which has no canonical form
 	}
 	return nil
 }
@@ -142,8 +166,12 @@ func checkDeployerList(member string, deployers []string) error {
 	if deployers != nil && (len(deployers) == 0 || len(deployers) > receipt.MaxReceipts) {
 		return fmt.Errorf("%s must hold 1 to %d names", member, receipt.MaxReceipts)
 	}
-	for _, deployer := range deployers {
-		if err := receipt.CheckName(deployer); err != nil {
+	return checkNames(member, deployers)
+}
+
+func checkNames(member string, names []string) error {
+	for _, name := range names {
+		if err := receipt.CheckName(name); err != nil {
 			return fmt.Errorf("each of %s %w", member, err)
 		}
 	}

@@ -34,6 +34,11 @@ type Task struct {
 	// parent's. The tenant and the actor have no default, and the child must repeat them.
 	Context receipt.Context
 
+	// Terms go into the child's input, where both sides sign them, and bind all that
+	// follows it. Hops count from the child. If AllowedDeployers is set, the parent's
+	// deployer is added to it.
+	Terms *receipt.Terms
+
 	// Approve, if set, can refuse the child's input.
 	Approve ApproveFunc
 }
@@ -96,10 +101,23 @@ func (t *Task) input(salt receipt.Salt) (delegatedInput, error) {
 		expiresAt:  now.Add(min(cmp.Or(t.Lifetime, DefaultLifetime), t.Parent.expires.Sub(now))),
 		outputHash: salt.Hash(digest),
 		context:    t.Context,
+		terms:      t.termsForChild(),
 	}
 	input.context.RequestID = cmp.Or(t.Context.RequestID, t.Parent.leaf.Context.RequestID)
 	input.context.TraceID = cmp.Or(t.Context.TraceID, t.Parent.leaf.Context.TraceID)
 	return input, nil
+}
+
+// termsForChild returns the task's terms with the parent among the allowed deployers.
+// The child's input sets them, so they would otherwise shut the parent out.
+func (t *Task) termsForChild() *receipt.Terms {
+	parent := t.Parent.leaf.Deployer
+	if t.Terms == nil || t.Terms.AllowedDeployers == nil || slices.Contains(t.Terms.AllowedDeployers, parent) {
+		return t.Terms
+	}
+	terms := *t.Terms
+	terms.AllowedDeployers = append(slices.Clip(terms.AllowedDeployers), parent)
+	return &terms
 }
 
 // unsealedChain returns the extension of the parent that is to have the child's input

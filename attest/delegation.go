@@ -109,6 +109,7 @@ func parseDelegation(text []byte) (*Delegation, error) {
 		expiresAt:  sent.Draft.ExpiresAt,
 		outputHash: sent.Draft.OutputHash,
 		context:    sent.Draft.Context,
+		terms:      sent.Draft.Terms,
 	}
 	rebuilt, err := input.draft(sent.Bundle, *sent.Seed)
 	if err != nil {
@@ -159,6 +160,7 @@ type delegatedInput struct {
 	createdAt, expiresAt time.Time
 	outputHash           receipt.Hash // salted
 	context              receipt.Context
+	terms                *receipt.Terms // These only restrict what follows, so Seal accepts any.
 }
 
 // draft returns the input as a child of parent. The same arguments always give the
@@ -178,6 +180,7 @@ func (in delegatedInput) draft(parent *Chain, seed seed) (*receipt.Draft, error)
 		BindingScope:  receipt.PerTurn,
 		Lifecycle:     receipt.Lifecycle{Event: receipt.LifecycleNew},
 		Context:       in.context,
+		Terms:         in.terms,
 		Event:         &receipt.Event{Type: receipt.EventInput},
 	}
 	payload.ChainProof.CoSigners = slices.Compact([]string{parent.leaf.Deployer, in.deployer})

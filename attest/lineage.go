@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/verifierd/verifierd/internal/verify/lineage"
+	"github.com/verifierd/verifierd/internal/verify/persistent"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -18,16 +19,16 @@ import (
 type turnState struct {
 	input    *receipt.Receipt
 	progress lineage.Progress
-	calls    persistentMap[string, lineage.Call] // by call_id
+	calls    persistent.Map[string, lineage.Call] // by call_id
 }
 
 // after returns the turn as it is after a step, which it does not check.
 func (t turnState) after(step *receipt.Receipt) *turnState {
 	callID := step.Event.CallID
-	progress, call := t.progress.After(&step.Payload, t.calls.get(callID))
+	progress, call := t.progress.After(&step.Payload, t.calls.Get(callID))
 	t.progress = progress
 	if call.IsMade {
-		t.calls = t.calls.with(callID, call)
+		t.calls = t.calls.With(callID, call)
 	}
 	return &t
 }
@@ -35,10 +36,10 @@ func (t turnState) after(step *receipt.Receipt) *turnState {
 // openTurns indexes the turns that are open at one receipt of a chain. It is
 // immutable, and the zero value has none.
 type openTurns struct {
-	byInstance persistentMap[agentName, *turnState]
+	byInstance persistent.Map[agentName, *turnState]
 	// bySystem lists each system's turns, the one with the latest step first. The empty
 	// name stands for all of a deployer's systems.
-	bySystem persistentMap[agentName, *turnList]
+	bySystem persistent.Map[agentName, *turnList]
 }
 
 // agentName is the name of a system or an instance, with its deployer.
@@ -66,16 +67,16 @@ func (o openTurns) after(r *receipt.Receipt) openTurns {
 	default:
 		turn = turn.after(r)
 	}
-	o.byInstance = o.byInstance.with(agentName{r.Deployer, r.InstanceID}, turn)
+	o.byInstance = o.byInstance.With(agentName{r.Deployer, r.InstanceID}, turn)
 
 	for _, system := range []agentName{{r.Deployer, r.SystemID}, {r.Deployer, ""}} {
-		before := o.bySystem.get(system)
+		before := o.bySystem.Get(system)
 		list := o.skipClosed(before)
 		if turn != nil && (list == nil || list.input != turn.input) {
 			list = &turnList{input: turn.input, rest: list}
 		}
 		if list != before {
-			o.bySystem = o.bySystem.with(system, list)
+			o.bySystem = o.bySystem.With(system, list)
 		}
 	}
 	return o
@@ -93,12 +94,12 @@ func (o openTurns) skipClosed(list *turnList) *turnList {
 
 // ofInstance returns the instance's open turn, or nil.
 func (o openTurns) ofInstance(deployer, instance string) *turnState {
-	return o.byInstance.get(agentName{deployer, instance})
+	return o.byInstance.Get(agentName{deployer, instance})
 }
 
 // innermost returns the system's open turn that has the latest step, or nil.
 func (o openTurns) innermost(deployer, system string) *turnState {
-	list := o.skipClosed(o.bySystem.get(agentName{deployer, system}))
+	list := o.skipClosed(o.bySystem.Get(agentName{deployer, system}))
 	if list == nil {
 		return nil
 	}
@@ -142,7 +143,7 @@ func (st *Statement) continueTurn(turn *turnState) error {
 		return errors.New("each step of a turn must have the instance of its input")
 	}
 	st.Event = turn.withDefaults(*st.Event, st.now())
-	return turn.progress.Check(st.Event, st.Context.RequestID, turn.calls.get(st.Event.CallID))
+	return turn.progress.Check(st.Event, st.Context.RequestID, turn.calls.Get(st.Event.CallID))
 }
 
 // withDefaults returns a copy of the event with the members that the caller may
@@ -154,7 +155,7 @@ func (t *turnState) withDefaults(event receipt.Event, now time.Time) *receipt.Ev
 			event.CallID = rand.Text()
 		}
 	case receipt.EventToolResult:
-		if call := t.calls.get(event.CallID); call.IsMade && event.LatencyMS == nil {
+		if call := t.calls.Get(event.CallID); call.IsMade && event.LatencyMS == nil {
 			event.LatencyMS = new(max(0, float64(now.Sub(call.MadeAt).Microseconds())/1000))
 		}
 	case receipt.EventOutput:

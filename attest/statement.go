@@ -74,6 +74,9 @@ type Statement struct {
 	// Segment makes the receipt a piece of a stream.
 	Segment *Segment
 
+	// Terms bind every receipt below this one, and whatever those join.
+	Terms *receipt.Terms
+
 	// Approve, if set, can refuse the receipt once its defaults are filled in.
 	Approve ApproveFunc
 
@@ -166,6 +169,7 @@ func (st *Statement) payload(deployer string) (*receipt.Payload, error) {
 		Event:          st.Event,
 		Segment:        st.Segment.member(),
 		Attributes:     st.Attributes,
+		Terms:          st.Terms,
 	}
 	_, _ = rand.Read(p.Nonce[:]) // crypto/rand never returns an error.
 	if p.InstanceID == "" {

@@ -64,6 +64,7 @@ type Payload struct {
 	Event      *Event         `json:"event,omitzero"`
 	Segment    *Segment       `json:"segment,omitzero"`
 	Attributes jsontext.Value `json:"attributes,omitzero"`
+	Terms      *Terms         `json:"terms,omitzero"`
 	// OutputSalted means that OutputHash is the Salt.Hash of the content's digest.
 	OutputSalted bool `json:"output_salted,omitzero"`
 }
@@ -153,6 +154,7 @@ func (p *Payload) decodeExtensions(members field) {
 	p.Event = nullable(members.optional("event"), decodeEvent)
 	p.Segment = nullable(members.optional("segment"), decodeSegment)
 	p.Attributes = members.optional("attributes").anyObject()
+	p.Terms = nullable(members.optional("terms"), decodeTerms)
 	salted := members.optional("output_salted")
 	p.OutputSalted = salted.boolean()
 	if p.OutputSalted && !p.MayBeSalted() {

@@ -178,6 +178,7 @@ func (d *Decoded) parseBundle(packed Packed) error {
 	}
 	if d.Inputs.Rules() == verify.RulesV1 {
 		d.Bundle.RefuseMember("output_salted")
+		d.Bundle.RefuseMember("terms")
 	}
 	return nil
 }

@@ -1,6 +1,8 @@
 package verify
 
 import (
+	"cmp"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/receipt"
@@ -10,9 +12,16 @@ import (
 // instance. Each trace has its own turns, and a traceKey identifies it.
 type traceKey struct{ deployer, instance string }
 
-// checkLineage requires the receipt's event to be a valid next step of its turn, and
-// everything in its depends_on to come earlier in the bundle.
+// checkLineage requires the receipt's event to be a valid next step of its turn,
+// everything in its depends_on to come earlier in the bundle, and the terms of its
+// ancestors to hold.
 func (c *chain) checkLineage(position int) *fault {
+	// Both run, because a review goes on after a failure, and each keeps state for the
+	// next receipt.
+	return cmp.Or(c.checkStep(position), c.checkTerms(c.receipts[position]))
+}
+
+func (c *chain) checkStep(position int) *fault {
 	r := c.receipts[position]
 	if r.Event != nil {
 		if fault := c.advanceTrace(r); fault != nil {

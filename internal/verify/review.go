@@ -57,7 +57,7 @@ func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Ti
 		}
 		remaining := faultsWithoutRevocations[position]
 		intact := remaining == nil
-		linked := intact || remaining.reason == api.LineageInvalid || remaining.reason == api.NonceDuplicate
+		linked := intact || remaining.reason.Check() == api.CheckLineage || remaining.reason == api.NonceDuplicate
 		if intact && auxiliaryFault != nil && (f.reason == api.LineageInvalid || f.reason == api.LifecycleInvalid) {
 			f = faultf(auxiliaryFault.reason, "a branch that the receipt rests on no longer holds: %s", auxiliaryFault.detail)
 		}
@@ -70,7 +70,8 @@ func (v *Verifier) Review(bundle *receipt.Bundle, registry Registry, now time.Ti
 // fault in any auxiliary chain. Later receipts may refer only to the part of an
 // auxiliary chain that comes before its first fault.
 func (v *Verifier) faultsOf(request *Request, registry Registry) (faults []*fault, auxiliaryFault *fault, refusal error) {
-	j := &judgement{Verifier: v, Request: request, registry: registry, known: newKnownReceipts()}
+	j := v.newJudgement(request, registry)
+	j.known = newKnownReceipts()
 	for index, receipts := range request.Bundle.Chains() {
 		c := j.newChain(index, receipts)
 		for position, r := range receipts {

@@ -8,7 +8,7 @@ type Rules int
 const (
 	// RulesV1 produced the verdicts that record no version.
 	RulesV1 Rules = 1
-	// RulesV2 adds salted outputs, and applies expectations to joined sources and to the
+	// RulesV2 adds salted outputs and terms, and applies expectations to joined sources and to the
 	// tenants of ancestors. It rejects a piece of a stream unless the consumer asked for
 	// one, counts rival segments as separate children, and counts a co-signed draft as one
 	// receipt, whichever keys sealed it.

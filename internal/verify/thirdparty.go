@@ -41,7 +41,7 @@ func (c *chain) findThirdPartyKey(name string, r *receipt.Receipt, manifest []by
 		if !isAllowed && c.Purpose != review {
 			continue
 		}
-		if c.refusal() != nil {
+		if c.checkTrials() != nil {
 			return nil
 		}
 		var valid [1]bool
@@ -74,10 +74,10 @@ func (j *judgement) keysInTrialOrder(name string) []*api.Key {
 	return keys
 }
 
-// refusal returns ErrTooManyTrials once the limit has been passed. The limit never
+// checkTrials returns ErrTooManyTrials once the limit has been passed. The limit never
 // applies when a verdict is recomputed. That verdict may predate the limit, and the
 // count depends on the order of a registry's keys, which the verdict does not record.
-func (j *judgement) refusal() error {
+func (j *judgement) checkTrials() error {
 	if j.failedTrials > MaxFailedTrials && j.Rules == 0 {
 		return ErrTooManyTrials
 	}

@@ -75,11 +75,14 @@ func vectorFile(reason api.Reason) string {
 	return filepath.Join("..", "..", "testdata", "vectors", cmp.Or(string(reason), "accepted")+".ndjson")
 }
 
-func outcomes() []api.Reason { return append(api.Reasons(), "") }
+// outcomes leaves out policy_denied, since a vector has no policies.
+func outcomes() []api.Reason {
+	return append(slices.DeleteFunc(api.Reasons(), func(r api.Reason) bool { return r == api.PolicyDenied }), "")
+}
 
 func TestVectorsAreCurrent(t *testing.T) {
 	files := map[api.Reason][][]byte{}
-	for _, group := range []scenes{receiptScenes, edgeScenes, lineageScenes, sourceScenes, outputScenes, stateScenes} {
+	for _, group := range []scenes{receiptScenes, edgeScenes, lineageScenes, sourceScenes, termsScenes, outputScenes, stateScenes} {
 		for name, write := range group {
 			s := &scene{world: newWorld(vectorSeed)}
 			write(s)

@@ -110,7 +110,7 @@ type Verifier struct {
 // see [Verifier.Spend]. The caller must check the result's Refusal before it reports or
 // records a rejection.
 func (v *Verifier) Judge(request *Request, registry Registry) Result {
-	shared := &judgement{Verifier: v, Request: request, registry: registry}
+	shared := v.newJudgement(request, registry)
 	var c *chain
 	for index, receipts := range request.Bundle.Chains() {
 		if len(receipts) == 0 {
@@ -136,10 +136,27 @@ type judgement struct {
 	seen      int // the number of receipts in the chains begun so far
 	known     *knownReceipts
 	witnesses []Witness
+	subject   Subject
+	terms     *termsState // nil if the bundle has no terms
 
 	outputChecked  bool
 	thirdPartyKeys map[string][]*api.Key // by deployer, in the order in which to try them
 	failedTrials   int
+}
+
+func (v *Verifier) newJudgement(request *Request, registry Registry) *judgement {
+	return &judgement{
+		Verifier: v, Request: request, registry: registry,
+		subject: Subject{bundle: request.Bundle, now: request.Now}, terms: newTermsState(request),
+	}
+}
+
+// refusal returns an error once the request has passed a limit on the work of checking it.
+func (j *judgement) refusal() error {
+	if j.terms != nil && j.terms.budget.IsExceeded() {
+		return ErrTermsTooCostly
+	}
+	return j.checkTrials()
 }
 
 func (j *judgement) reject(f *fault, index, position int) Result {
@@ -164,6 +181,7 @@ type chain struct {
 	firstDepth int    // the depth of the first receipt, which is above 0 in a partial chain
 	ancestry   receipt.Ancestry
 	traces     map[traceKey]*lineage.Turn
+	node       *lineage.Node // of the latest receipt whose terms were checked
 	nonces     map[receipt.Nonce]int
 }
 

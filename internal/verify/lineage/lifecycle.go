@@ -1,5 +1,6 @@
 // Package lineage holds the rules that relate a receipt to the receipts before
-// it: what each lifecycle event requires, and the order of the steps in a turn.
+// it: what each lifecycle event requires, the order of the steps in a turn, and the
+// terms that ancestors set.
 //
 // The verifier rejects a receipt that breaks these rules, and the signer refuses
 // to issue one. Both call this package, so they cannot disagree. Stored verdicts

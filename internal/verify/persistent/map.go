@@ -1,13 +1,15 @@
-package attest
+// Package persistent has an immutable map, with which the branches of a chain share
+// their state.
+package persistent
 
 import "hash/maphash"
 
-// A persistentMap is an immutable map. Setting a key returns a new map that shares all
+// Map is an immutable map. Setting a key returns a new map that shares all
 // but O(log n) nodes with the old one. The zero value is empty.
 //
 // It is a digital search tree: each level uses the next two bits of a key's hash. The
 // hash is seeded at random, so a stranger cannot choose keys that make the tree deep.
-type persistentMap[K comparable, V any] struct{ root *mapNode[K, V] }
+type Map[K comparable, V any] struct{ root *mapNode[K, V] }
 
 type mapNode[K comparable, V any] struct {
 	key      K
@@ -17,8 +19,8 @@ type mapNode[K comparable, V any] struct {
 
 var mapSeed = maphash.MakeSeed()
 
-// get returns the key's value, or the zero value if it has none.
-func (m persistentMap[K, V]) get(key K) (value V) {
+// Get returns the key's value, or the zero value if it has none.
+func (m Map[K, V]) Get(key K) (value V) {
 	hash := maphash.Comparable(mapSeed, key)
 	for node := m.root; node != nil; hash /= 4 {
 		if node.key == key {
@@ -29,9 +31,9 @@ func (m persistentMap[K, V]) get(key K) (value V) {
 	return value
 }
 
-// with returns a copy of the map in which the key has this value.
-func (m persistentMap[K, V]) with(key K, value V) persistentMap[K, V] {
-	return persistentMap[K, V]{m.root.with(maphash.Comparable(mapSeed, key), key, value)}
+// With returns a copy of the map in which the key has this value.
+func (m Map[K, V]) With(key K, value V) Map[K, V] {
+	return Map[K, V]{m.root.with(maphash.Comparable(mapSeed, key), key, value)}
 }
 
 func (n *mapNode[K, V]) with(hash uint64, key K, value V) *mapNode[K, V] {
