@@ -2,12 +2,14 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -27,26 +29,28 @@ func AcceptFrom(ctx context.Context) *Accept {
 // Require returns middleware that verifies each request's body, which must be in the
 // format of [ParseMessage]. The handler runs only for an accept, and therefore at most
 // once for each output. Its body is exactly the signed bytes, which for output_json are
-// the RFC 8785 form. [AcceptFrom] gives it the verdict. The URL and the other headers are
-// not verified.
+// the RFC 8785 form. [AcceptFrom] gives it the verdict.
 //
-// The sender gets 400 or 413 for a bad body, 422 for a rejection, and 429 for a rejection
-// past the consumer's budget. If there is no verdict for another reason, the sender gets
-// 503 and the cause is logged to the default [slog.Logger].
+// If the leaf signs a [receipt.HTTPRequest], the method and the target must be the signed
+// ones, and the handler gets the signed content type. Otherwise the method and the URL are
+// not verified. The other headers never are.
+//
+// The sender gets 400 or 413 for a bad body, 403 for a request other than the signed one,
+// 422 for a rejection, and 429 for a rejection past the consumer's budget. If there is no
+// verdict for another reason, the sender gets 503 and the cause is logged to the default
+// [slog.Logger].
 func (c *Client) Require(policy Policy) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			message, problem := readMessage(w, r, policy.maxBytes())
+			if problem == nil {
+				r, problem = c.Admit(r, policy, message)
+			}
 			if problem != nil {
-				refuse(w, problem)
+				Refuse(w, problem)
 				return
 			}
-			accept, err := c.Verify(r.Context(), policy.Request(message))
-			if err != nil {
-				refuse(w, problemForSender(r.Context(), err))
-				return
-			}
-			next.ServeHTTP(w, verifiedRequest(r, accept, message.Output))
+			next.ServeHTTP(w, r)
 		})
 	}
 }
@@ -67,12 +71,50 @@ func readMessage(w http.ResponseWriter, r *http.Request, limit int) (*Message, *
 	if err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
+	return message, nil
+}
+
+// Admit does the work of [Client.Require] for a server that has read the message from r
+// itself. It returns either the request to act on, or the problem to give to [Refuse].
+func (c *Client) Admit(r *http.Request, policy Policy, message *Message) (*http.Request, *api.Problem) {
 	// A handler would mistake a segment for the whole output, so a segment is refused
 	// even if the policy expects its binding scope.
 	if message.Bundle.Chain.Leaf().IsPiece() {
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}
-	return message, nil
+	// This comes before the verdict, so that a misdirected message is not spent.
+	body, contentType, problem := signedBody(r, message)
+	if problem != nil {
+		return nil, problem
+	}
+	accept, err := c.Verify(r.Context(), policy.Request(message))
+	if err != nil {
+		return nil, problemForSender(r.Context(), err)
+	}
+	return verifiedRequest(r, accept, body, contentType), nil
+}
+
+// signedBody returns the body and the content type that the message gives to r. It refuses
+// a message that signs another request.
+func signedBody(r *http.Request, message *Message) (body []byte, contentType string, problem *api.Problem) {
+	const unknownType = "application/octet-stream"
+	signed, err := message.Bundle.Chain.Leaf().HTTPRequest()
+	if err != nil {
+		return nil, "", api.Problemf(http.StatusBadRequest, "%v", err)
+	}
+	if signed == nil {
+		return message.Output, unknownType, nil
+	}
+	// RequestURI is what the sender wrote, even after a router has stripped a prefix.
+	target := r.RequestURI
+	if !strings.HasPrefix(target, "/") {
+		target = r.URL.RequestURI()
+	}
+	body, ok := signed.Match(r.Method, target, message.Output)
+	if !ok {
+		return nil, "", api.Problemf(http.StatusForbidden, "the message signs another method, path or query than this request's, and they must match byte for byte")
+	}
+	return body, cmp.Or(signed.ContentType, unknownType), nil
 }
 
 // problemForSender converts an error from Verify into a response. It leaves out the
@@ -92,7 +134,8 @@ func problemForSender(ctx context.Context, err error) *api.Problem {
 	return api.Problemf(http.StatusServiceUnavailable, "the output could not be verified, and was not acted on")
 }
 
-func refuse(w http.ResponseWriter, problem *api.Problem) {
+// Refuse answers a request with a problem, as [Client.Require] does.
+func Refuse(w http.ResponseWriter, problem *api.Problem) {
 	if problem.Status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
 	}
@@ -104,7 +147,7 @@ func refuse(w http.ResponseWriter, problem *api.Problem) {
 
 // verifiedRequest returns a copy of r whose body is the verified output. It removes
 // everything that described the original body, or could change how the new one is read.
-func verifiedRequest(r *http.Request, accept *Accept, output []byte) *http.Request {
+func verifiedRequest(r *http.Request, accept *Accept, output []byte, contentType string) *http.Request {
 	r = r.Clone(context.WithValue(r.Context(), acceptKey{}, accept))
 	r.Body = io.NopCloser(bytes.NewReader(output))
 	r.ContentLength = int64(len(output))
@@ -115,7 +158,7 @@ func verifiedRequest(r *http.Request, accept *Accept, output []byte) *http.Reque
 	r.PostForm = nil
 	r.MultipartForm = nil
 	r.Header.Del("Content-Encoding")
-	r.Header.Set("Content-Type", "application/octet-stream")
+	r.Header.Set("Content-Type", contentType)
 	r.Header.Set("Content-Length", strconv.Itoa(len(output)))
 	r.Header.Set("Idempotency-Key", accept.ID.String())
 	return r

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
@@ -69,6 +70,17 @@ func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 // NewHTTPServer returns a server for the replica's handler, with the timeouts and
 // limits that production uses.
 func (r *Replica) NewHTTPServer() *http.Server { return newHTTPServer(r.Handler, r.config.Log) }
+
+// drain stops taking requests, and waits up to drainTimeout for those in flight.
+func (p *port) drain(ctx context.Context, log *slog.Logger) {
+	log.Info("draining")
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+	defer cancel()
+	if p.server.Shutdown(ctx) != nil {
+		log.Warn("some requests did not finish in time, and were cut off")
+		p.close()
+	}
+}
 
 // close closes the listener and every connection that is still open.
 func (p *port) close() {

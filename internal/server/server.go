@@ -115,8 +115,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		metrics.serve(newHTTPServer(replica.metricsHandler(public), config.Log), serveFailed)
 		config.Log.Info("serving metrics", "at", metrics.localURL()+"/metrics")
 	}
-	server := replica.NewHTTPServer()
-	public.serve(server, serveFailed)
+	public.serve(replica.NewHTTPServer(), serveFailed)
 	defer announce(&config, public.localURL())()
 
 	select {
@@ -124,13 +123,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	case <-databaseEnded: // The deferred Stop reports why.
 	case err = <-serveFailed:
 	}
-	config.Log.Info("draining")
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
-	defer cancel()
-	if server.Shutdown(drain) != nil {
-		config.Log.Warn("some requests did not finish in time, and were cut off")
-		public.close()
-	}
+	public.drain(ctx, config.Log)
 	return err
 }
 

@@ -27,6 +27,13 @@ var knownMethods = []string{
 	http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace,
 }
 
+// TraceRequest starts the span of a request that [Telemetry.Middleware] does not see. The
+// tracer may be nil. The caller must call end, with an empty route if none matched.
+func TraceRequest(tracer trace.Tracer, r *http.Request) (traced *http.Request, end func(route string, status int)) {
+	traced, span := (&Telemetry{tracer: tracer}).startRequest(r)
+	return traced, func(route string, status int) { endRequest(span, traced, route, status) }
+}
+
 // startRequest starts a span that follows the semantic conventions for HTTP servers.
 func (t *Telemetry) startRequest(r *http.Request) (*http.Request, trace.Span) {
 	if t.tracer == nil {

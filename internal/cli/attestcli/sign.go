@@ -22,6 +22,7 @@ type signOptions struct {
 	output                      content
 	parent, attributes, grant   string
 	joins, answers, delegations []string
+	httpRequest                 receipt.HTTPRequest
 	parentID                    *receipt.Hash
 	deposit, closeTurn          bool
 }
@@ -75,6 +76,10 @@ func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
 	flags.StringArrayVar(&st.Audience, "audience", nil, "`NAME` of a consumer that may accept the output; repeatable (default any)")
 	addContextFlags(cmd, &st.Context)
 	flags.StringVar(&o.attributes, "attributes", "", "`FILE` with a JSON object to sign in clear")
+	flags.StringVar(&o.httpRequest.Method, "http-method", "", "`METHOD` of the HTTP request in which a guard may take the output")
+	flags.StringVar(&o.httpRequest.Target, "http-target", "", "that request's `PATH` and query, such as /refunds?notify=1, which are signed in clear")
+	flags.StringVar(&o.httpRequest.ContentType, "http-content-type", "", "media `TYPE` that the guard gives to the output")
+	cmd.MarkFlagsRequiredTogether("http-method", "http-target")
 	st.MaxChildren = flags.Int64("max-children", 0, "maximum number of children of the receipt (default no limit)")
 	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
 	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "number of incidents to declare")
@@ -126,6 +131,12 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	}
 	if err := o.readFiles(); err != nil {
 		return err
+	}
+	if flags := cmd.Flags(); flags.Changed("http-method") || flags.Changed("http-content-type") {
+		st.Attributes, err = o.httpRequest.AddTo(st.Attributes)
+		if err != nil {
+			return fmt.Errorf("an --http flag is wrong: %w", err)
+		}
 	}
 	var service *client.Client
 	if o.deposit || o.parentID != nil {

@@ -61,6 +61,7 @@ func newRoot() *cobra.Command {
 		newHealth(),
 		newVerify(),
 		newInspect(),
+		newGuard(),
 		newKeys(),
 		newDeployers(),
 		newTokens(),

@@ -45,7 +45,24 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	fileFlag(cmd, &o.batch, "batch", "NDJSON `FILE` with one request on each line, in place of BUNDLE")
 	cmd.MarkFlagsMutuallyExclusive("output", "output-json", "output-sha256", "batch")
 
-	e := &o.expect
+	addExpectFlags(cmd, &o.expect)
+
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if err := o.expect.Validate(); err != nil {
+			return fmt.Errorf("an --expect flag is wrong: %w", err)
+		}
+		if o.salt != nil && o.output.path() == nil && o.digest == nil {
+			return errors.New("--output-salt needs --output, --output-json or --output-sha256; in a batch, each line has its own output_salt")
+		}
+		if o.batch != nil {
+			return exactly()(cmd, args)
+		}
+		return exactly("BUNDLE")(cmd, args)
+	}
+}
+
+// addExpectFlags adds the --expect flags, which fill in e.
+func addExpectFlags(cmd *cobra.Command, e *api.Expect) {
 	nameFlag(cmd, &e.RootDeployer, "expect-root-deployer", "`NAME` of the deployer that must have started the chain")
 	cmd.Flags().StringSliceVar(&e.Deployers, "expect-deployers", nil, "`NAMES` of all the chain's deployers in order, with commas between")
 	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
@@ -64,19 +81,6 @@ func (o *submitter) addFlags(cmd *cobra.Command) {
 	completeFlag(cmd, "expect-root-deployer", completeDeployers)
 	completeFlag(cmd, "expect-parent-deployer", completeDeployers)
 	completeFlag(cmd, "expect-deployer", completeDeployers)
-
-	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if err := e.Validate(); err != nil {
-			return fmt.Errorf("an --expect flag is wrong: %w", err)
-		}
-		if o.salt != nil && o.output.path() == nil && o.digest == nil {
-			return errors.New("--output-salt needs --output, --output-json or --output-sha256; in a batch, each line has its own output_salt")
-		}
-		if o.batch != nil {
-			return exactly()(cmd, args)
-		}
-		return exactly("BUNDLE")(cmd, args)
-	}
 }
 
 // request reads a bundle and its output.
