@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -28,6 +29,8 @@ type Chain struct {
 	outputSalt *receipt.Salt
 	// text is set only on a root that was parsed.
 	text *bundleText
+	// joins is set only by signing, and has the chains that the leaf depends on.
+	joins []*Chain
 
 	// These fields sum up the chain, leaf included, so that extending it needs no walk
 	// through its ancestors.
@@ -35,6 +38,7 @@ type Chain struct {
 	expires   time.Time // the earliest expiry in the bundle
 	ancestry  receipt.Ancestry
 	turns     openTurns
+	node      *lineage.Node
 
 	// signedBy caches which of this process's keys signed the leaf, once that is known.
 	signedBy atomic.Pointer[key]
@@ -65,27 +69,32 @@ func Resume(bundle *receipt.Bundle) (*Chain, error) {
 
 func resume(bundle *receipt.Bundle, text *bundleText) (*Chain, error) {
 	main := &Chain{text: text}
+	graph := lineage.Graph{}
 	for i, receipts := range bundle.AuxiliaryChains {
-		auxiliary, err := link(receipts, &Chain{text: text})
+		auxiliary, err := link(receipts, &Chain{text: text}, graph)
 		if err != nil {
 			return nil, fmt.Errorf("auxiliary chain %d, %w", i, err)
 		}
 		main.auxiliary = main.auxiliary.followedBy(auxiliary)
 		main.expireBy(auxiliary.expires)
 	}
-	return link(bundle.Chain, main)
+	return link(bundle.Chain, main, graph)
 }
 
 // link builds a Chain from receipts, checking that each follows the one before. The
-// root goes into next, which must not have a leaf yet.
-func link(receipts receipt.Chain, next *Chain) (*Chain, error) {
+// root goes into next, which must not have a leaf yet. The graph holds the bundle's
+// earlier receipts.
+func link(receipts receipt.Chain, next *Chain, graph lineage.Graph) (*Chain, error) {
 	if len(receipts) == 0 {
 		return nil, errors.New("the chain is empty")
 	}
+	var node *lineage.Node
 	for position, r := range receipts {
 		if err := checkLink(next.parent.Leaf(), r, &next.ancestry); err != nil {
 			return nil, fmt.Errorf("receipt %d: %w", position, err)
 		}
+		node, _ = graph.Add(r, node)
+		next.node = node
 		next.seal(r)
 		next = next.child()
 	}
@@ -106,6 +115,7 @@ func (c *Chain) child() *Chain {
 
 func (c *Chain) seal(leaf *receipt.Receipt) {
 	c.leaf = leaf
+	c.node.Seal(&leaf.Draft)
 	c.expireBy(leaf.ExpiresAt)
 	c.ancestry = c.ancestry.With(leaf.ID)
 	c.turns = c.turns.after(leaf)
@@ -202,7 +212,7 @@ func (c *Chain) UnmarshalJSON(bundle []byte) error {
 		return err
 	}
 	*c = Chain{
-		leaf: parsed.leaf, parent: parsed.parent, jump: parsed.jump, text: parsed.text,
+		leaf: parsed.leaf, parent: parsed.parent, jump: parsed.jump, text: parsed.text, node: parsed.node,
 		auxiliary: parsed.auxiliary, expires: parsed.expires, ancestry: parsed.ancestry, turns: parsed.turns,
 	}
 	return nil

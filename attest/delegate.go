@@ -47,8 +47,9 @@ type Task struct {
 // delegation with the task's bytes, and keep a copy to join the [Answer] with.
 //
 // It returns an error if the task is malformed, or if its parent has expired, allows no
-// children, or was not signed by one of this signer's keys. An error from the key
-// matches [ErrKeyFailed].
+// children, or was not signed by one of this signer's keys. It returns
+// [ErrTermsViolated] if the terms in the parent's chain do not allow this child. An error
+// from the key matches [ErrKeyFailed].
 func (s *Signer) Delegate(_ context.Context, task Task) (*Delegation, error) {
 	if task.Parent.Leaf() == nil {
 		return nil, errors.New("a delegation needs a parent")

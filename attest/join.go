@@ -14,6 +14,7 @@ func (c *Chain) join(branches []*Chain) (*Chain, error) {
 		return nil, errors.New("a parent or joined chain is empty")
 	}
 	next := c.child()
+	next.joins = slices.Clone(branches)
 	for _, branch := range branches {
 		if next.isTooLarge() {
 			break

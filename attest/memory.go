@@ -64,6 +64,9 @@ const (
 	listItemOverhead = 96
 	// auxiliaryOverhead covers one node of an auxiliaryList, and its entry in an account.
 	auxiliaryOverhead = 128
+	// indexEntryOverhead covers one entry of the index of sources that terms need across
+	// joins, with the nodes that were copied on the way to it.
+	indexEntryOverhead = 512
 )
 
 func (c *Chain) ownBytes() int {
@@ -72,9 +75,12 @@ func (c *Chain) ownBytes() int {
 	if r.Event != nil {
 		items += len(r.Event.References)
 	}
+	if r.Terms != nil {
+		items += len(r.Terms.AllowedDeployers) + len(r.Terms.AllowedTools)
+	}
 	// Beside its envelope and its signed bytes, a receipt keeps the text that it was
 	// decoded from, and a copy of its attributes and arguments.
-	return receiptOverhead + items*listItemOverhead + len(r.JSON()) + 4*len(r.SignedBytes())
+	return receiptOverhead + items*listItemOverhead + c.node.IndexGrowth()*indexEntryOverhead + len(r.JSON()) + 4*len(r.SignedBytes())
 }
 
 func (c *Chain) appendHeld(to []allocation) []allocation {
@@ -83,6 +89,9 @@ func (c *Chain) appendHeld(to []allocation) []allocation {
 	}
 	if c.auxiliary != nil {
 		to = append(to, c.auxiliary)
+	}
+	for _, branch := range c.joins {
+		to = append(to, branch)
 	}
 	if c.text != nil {
 		to = append(to, c.text)

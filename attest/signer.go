@@ -79,8 +79,9 @@ func (s *Signer) KeyID() receipt.KeyID { return s.current.id }
 //
 // It returns an error, and no receipt, if the statement is malformed or breaks a
 // lifecycle or turn rule, and [ErrWrongAnswer] if one of its Answers does not close
-// its delegated turn. Errors that concern consent or the key match
-// [ErrConsentRequired], [ErrRefused], [ErrPartnerFailed] or [ErrKeyFailed].
+// its delegated turn. A breach of an ancestor's terms is [ErrTermsViolated]. Errors that
+// concern consent or the key match [ErrConsentRequired], [ErrRefused], [ErrPartnerFailed]
+// or [ErrKeyFailed].
 func (s *Signer) Sign(ctx context.Context, statement Statement) (*Chain, error) {
 	if err := statement.continueStream(s.deployer); err != nil {
 		return nil, err

@@ -201,7 +201,7 @@ func (st *Statement) defaultScope() receipt.Scope {
 }
 
 // checkNextLeaf returns an error if no verifier could accept draft as the leaf of c,
-// which has no leaf yet.
+// which has no leaf yet. Otherwise c is ready to be sealed.
 func (c *Chain) checkNextLeaf(draft *receipt.Draft) error {
 	if err := c.checkUnexpired(draft.CreatedAt); err != nil {
 		return err
@@ -209,7 +209,10 @@ func (c *Chain) checkNextLeaf(draft *receipt.Draft) error {
 	if c.parent != nil && c.parent.leaf.MaxChildren != nil && *c.parent.leaf.MaxChildren == 0 {
 		return errors.New("the parent allows no children: its max_children is 0")
 	}
-	return c.checkLifecycle(draft)
+	if err := c.checkLifecycle(draft); err != nil {
+		return err
+	}
+	return c.placeUnderTerms(draft)
 }
 
 func (c *Chain) checkUnexpired(now time.Time) error {

@@ -16,7 +16,7 @@ type Segment struct {
 	SessionID string
 	// After is the previous segment, or nil for the first. All segments of a stream have
 	// the same parent, so After also supplies the defaults for the statement's Parent,
-	// Event and Design.
+	// Event, Design and Terms.
 	After *Chain
 	// Final marks the last segment.
 	Final bool
@@ -64,6 +64,8 @@ func (st *Statement) continueStream(deployer string) error {
 		return fmt.Errorf("this segment's binding_scope is %.64q, but the one before has %q: either all segments or none must be per_n_tokens", scope, before.BindingScope)
 	}
 	st.inherit(before)
+	// A child may attach to any segment, so each must carry the terms.
+	st.Terms = cmp.Or(st.Terms, before.Terms)
 	// Siblings share a parent, so an edge that needed consent once needs it each time.
 	st.Design = cmp.Or(st.Design, before.ChainProof.Design)
 	if deployer != before.Deployer || st.System != before.SystemID || st.Instance != before.InstanceID ||

@@ -20,6 +20,7 @@ type delegateOptions struct {
 	task    attest.Task
 	content content
 	parent  string
+	terms   termsFlags
 }
 
 func newDelegate() *cobra.Command {
@@ -30,7 +31,10 @@ func newDelegate() *cobra.Command {
 		Long: `Write the child's input receipt for a task, co-sign it, and print the delegation.
 
 Send it to the child with exactly the task's bytes, and keep a copy for
-attest sign --answer-to. The child signs it with attest accept, and never calls back.`,
+attest sign --answer-to. The child signs it with attest accept, and never calls back.
+
+--allowed-deployers, --allowed-tools and --max-hops are terms that bind the child and
+all below it. You and the child are always allowed, and hops count from the child.`,
 		Example: "  attest delegate --key acme.key --deployer acme --parent plan.json --to globex --system writer --task task.txt > delegation.json",
 		Args:    setting.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
@@ -42,6 +46,7 @@ attest sign --answer-to. The child signs it with attest accept, and never calls 
 	flags.StringVar(&o.task.System, "system", "", "`NAME` of the child's agent")
 	o.content.addFlags(cmd, "task", "`FILE` with the bytes of the task")
 	flags.DurationVar(&o.task.Lifetime, "lifetime", attest.DefaultLifetime, "how long the whole task may take; never past the parent's expiry")
+	o.terms.addFlags(cmd)
 	addContextFlags(cmd, &o.task.Context)
 	o.addKeyFlags(cmd)
 	setting.Require(cmd, "parent", "to", "system")
@@ -67,6 +72,7 @@ func (o *delegateOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	o.task.Terms = o.terms.terms()
 	delegation, err := signer.Delegate(cmd.Context(), o.task)
 	if err != nil {
 		return err

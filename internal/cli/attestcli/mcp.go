@@ -79,6 +79,7 @@ type certifyArguments struct {
 	RequestID       string          `json:"request_id,omitzero" jsonschema:"The request that this serves."`
 	TraceID         string          `json:"trace_id,omitzero"`
 	Audience        []string        `json:"audience,omitzero" jsonschema:"The only consumers that may accept the output."`
+	Terms           *receipt.Terms  `json:"terms,omitzero" jsonschema:"What all work that follows from this decision must keep to: the other deployers that may take part, the tools that may be called, and how often it may be passed to another deployer. An empty list allows nothing."`
 	Attributes      jsontext.Value  `json:"attributes,omitzero" jsonschema:"These are signed in clear and stored permanently, so include no secrets or personal data."`
 }
 
@@ -102,6 +103,7 @@ func (c *certifier) certify(ctx context.Context, in certifyArguments) (result mc
 		return result, err
 	}
 	st.Audience = in.Audience
+	st.Terms = in.Terms
 	st.Attributes = in.Attributes
 	st.Context.RequestID = in.RequestID
 	st.Context.TraceID = in.TraceID

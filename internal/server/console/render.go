@@ -35,6 +35,7 @@ var functions = template.FuncMap{
 	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt,
 	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
 	"leaf": last[api.Link], "last": last[receipt.Hash],
+	"isSet":   func(names []string) bool { return names != nil }, // An empty list is set, and allows nothing.
 	"stamp":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
 	"rfc3339": func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
 	"words":   func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },

@@ -20,6 +20,7 @@ type delegationRequest struct {
 	SystemID        string          `json:"system_id"`
 	LifetimeSeconds *int64          `json:"lifetime_seconds"`
 	Context         receipt.Context `json:"context"`
+	Terms           *receipt.Terms  `json:"terms"`
 }
 
 type delegationAnswer struct {
@@ -54,6 +55,7 @@ func (s *Sidecar) delegate(c *call, request *delegationRequest) (delegationAnswe
 		System:     request.SystemID,
 		OutputHash: taskHash,
 		Lifetime:   lifetime,
+		Terms:      request.Terms,
 		Context:    request.Context,
 	})
 	if err != nil {

@@ -121,7 +121,7 @@ components:
   responses:
     Refused:
       description: |
-        400: the request is not valid. 401: there is no valid token. 403: the token's limits forbid it, or consent is missing.
+        400: the request is not valid. 401: there is no valid token. 403: the token's limits or the chain's terms forbid it, or consent is missing.
         404: a receipt id is not in this token's cache, so send the whole bundle. 408: the body arrived too slowly.
         413: the request is over a limit. 415: the `Content-Encoding` is not supported.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
@@ -195,6 +195,17 @@ components:
         trace_id: {$ref: "#/components/schemas/Text"}
         tenant_id: {$ref: "#/components/schemas/Text"}
         actor_id: {$ref: "#/components/schemas/Text"}
+    Terms:
+      type: object
+      nullable: true
+      description: |
+        What every receipt below must keep to, with whatever those join. An empty list allows nothing.
+        In a delegation, the parent is added to `allowed_deployers`, and hops count from the child.
+      additionalProperties: false
+      properties:
+        allowed_deployers: {$ref: "#/components/schemas/Names"}
+        allowed_tools: {$ref: "#/components/schemas/Names"}
+        max_hops: {$ref: "#/components/schemas/Count"}
 
     SignRequest:
       type: object
@@ -231,6 +242,7 @@ components:
         audience: {$ref: "#/components/schemas/Names"}
         attributes: {type: object, nullable: true, additionalProperties: true}
         max_children: {$ref: "#/components/schemas/Count"}
+        terms: {$ref: "#/components/schemas/Terms"}
         certifications: {$ref: "#/components/schemas/Names"}
         incident_count: {$ref: "#/components/schemas/Count"}
         prev_turn_hash: {$ref: "#/components/schemas/OptionalHash"}
@@ -334,6 +346,7 @@ components:
         output_sha256: {$ref: "#/components/schemas/OptionalHash"}
         lifetime_seconds: {$ref: "#/components/schemas/Lifetime"}
         context: {$ref: "#/components/schemas/Context"}
+        terms: {$ref: "#/components/schemas/Terms"}
     DelegationAnswer:
       type: object
       additionalProperties: false

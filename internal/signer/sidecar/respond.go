@@ -13,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/verify/lineage"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -33,9 +34,9 @@ func statusOf(err error) int {
 		return http.StatusRequestEntityTooLarge
 	}
 	switch {
-	case errors.Is(err, attest.ErrRefused), errors.Is(err, attest.ErrConsentRequired):
+	case errors.Is(err, attest.ErrRefused), errors.Is(err, attest.ErrConsentRequired), errors.Is(err, attest.ErrTermsViolated):
 		return http.StatusForbidden
-	case errors.Is(err, receipt.ErrTooManyReceipts):
+	case errors.Is(err, receipt.ErrTooManyReceipts), errors.Is(err, lineage.ErrTooMuchWork):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, attest.ErrKeyFailed), errors.Is(err, attest.ErrTooManyGrants), errors.Is(err, admission.ErrShed):
 		return http.StatusServiceUnavailable

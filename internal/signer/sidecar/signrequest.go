@@ -46,6 +46,7 @@ type statementMembers struct {
 	Audience        []string          `json:"audience"`
 	Attributes      *jsontext.Value   `json:"attributes"`
 	MaxChildren     *int64            `json:"max_children"`
+	Terms           *receipt.Terms    `json:"terms"`
 	Certifications  []string          `json:"certifications"`
 	IncidentCount   int64             `json:"incident_count"`
 	PrevTurnHash    *receipt.Hash     `json:"prev_turn_hash"`
@@ -124,6 +125,7 @@ func (r *signRequest) statement() (attest.Statement, error) {
 		Context:        r.Context,
 		Audience:       r.Audience,
 		MaxChildren:    r.MaxChildren,
+		Terms:          r.Terms,
 		Certifications: r.Certifications,
 		IncidentCount:  r.IncidentCount,
 		PrevTurnHash:   r.PrevTurnHash,
