@@ -2,7 +2,6 @@
 MICROMAMBA ?= micromamba
 venv := $(CURDIR)/langgraph/.venv
 python_packages := langgraph/.venv/.installed
-npm_packages := edge/node_modules/.package-lock.json
 
 .PHONY: langgraph
 langgraph: $(python_packages)
@@ -20,12 +19,16 @@ check: langgraph edge
 	cd edge && npm run --silent lint
 
 .PHONY: edge-build
-edge-build: $(npm_packages)
+edge-build: edge/node_modules/.package-lock.json
 	cd edge && npm run --silent build
+
+.PHONY: agents-build
+agents-build: agents/node_modules/.package-lock.json
+	cd agents && npm run --silent build
 
 $(python_packages): langgraph/environment.yml
 	$(MICROMAMBA) create --yes --quiet --override-channels --channel conda-forge --prefix "$(venv)" --file $<
 	touch $@
 
-$(npm_packages): edge/package-lock.json
-	cd edge && npm ci --ignore-scripts
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --ignore-scripts

@@ -112,8 +112,8 @@ func (s slot) attach(value jsontext.Value, evidence *Evidence) (jsontext.Value, 
 	return s.write(value, &block{Evidence: *evidence})
 }
 
-// write puts the block in the slot as a string. An SDK passes a string on untouched,
-// whereas it may respell the numbers of an object, which some receipts do not survive.
+// write puts the block in the slot as a string, which any relay passes on untouched. From an
+// object it might drop a null, and so break a signature.
 func (s slot) write(value jsontext.Value, b *block) (jsontext.Value, error) {
 	if err := b.validate(); err != nil {
 		return nil, fmt.Errorf("attach the evidence: %w", err)

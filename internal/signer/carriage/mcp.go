@@ -38,7 +38,8 @@ func ParseCall(method string, params []byte) (*Call, *Evidence, error) {
 			return nil, nil, err
 		}
 	}
-	if call.canonical, err = receipt.CanonicalJSON(members.encode()); err != nil {
+	call.canonical, err = receipt.CanonicalJSON(members.encode())
+	if err != nil {
 		return nil, nil, err
 	}
 	if call.Arguments == nil {
@@ -51,7 +52,8 @@ func ParseCall(method string, params []byte) (*Call, *Evidence, error) {
 // empty arguments if they have none.
 func (c *Call) readTool(params object) error {
 	var err error
-	if c.Tool, err = unquote(params["name"]); err != nil || c.Tool == "" {
+	c.Tool, err = unquote(params["name"])
+	if err != nil || c.Tool == "" {
 		return errors.New("name: must be the tool's name")
 	}
 	arguments, err := parseObject(params["arguments"])
@@ -101,7 +103,8 @@ func ParseResult(result []byte) (*Result, *Evidence, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if members["isError"], err = (field{name: "isError", rule: flag}).read(object{"isError": members["isError"]}); err != nil {
+	members["isError"], err = field{name: "isError", rule: flag}.read(object{"isError": members["isError"]})
+	if err != nil {
 		return nil, nil, fmt.Errorf("isError: %w", err)
 	}
 	canonical, err := receipt.CanonicalJSON(members.encode())
@@ -126,7 +129,8 @@ func parseMCP(value jsontext.Value, meta rule) (object, *Evidence, error) {
 		return nil, nil, err
 	}
 	sent := members["_meta"]
-	if members["_meta"], err = meta(sent); err != nil {
+	members["_meta"], err = meta(sent)
+	if err != nil {
 		return nil, nil, fmt.Errorf("_meta: %w", err)
 	}
 	evidence, err := slot{MetaKey}.detach(sent)

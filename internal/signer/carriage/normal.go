@@ -44,7 +44,11 @@ func parseObject(value jsontext.Value) (object, error) {
 // encode writes the members that are not nil. Their values are already valid JSON, so it
 // does not scan them again.
 func (o object) encode() jsontext.Value {
-	text := []byte{'{'}
+	size := len("{}")
+	for name, value := range o {
+		size += len(name) + len(`"":,`) + len(value)
+	}
+	text := append(make([]byte, 0, size), '{')
 	for _, name := range slices.Sorted(maps.Keys(o)) {
 		if o[name] == nil {
 			continue
@@ -168,7 +172,8 @@ func (f field) read(members object) (jsontext.Value, error) {
 	var normal jsontext.Value
 	if !isAbsent(value) {
 		var err error
-		if normal, err = f.rule(value); err != nil {
+		normal, err = f.rule(value)
+		if err != nil {
 			return nil, err
 		}
 	}
