@@ -108,12 +108,8 @@ func parsePEM(text string, passphrase []byte) (any, error) {
 	if strings.Count(text, "PRIVATE KEY-----") > 2 {
 		return nil, errSeveralKeys
 	}
-	lines := strings.Split(strings.NewReplacer(`\r`, "", `\n`, "\n").Replace(text), "\n")
-	for i, line := range lines {
-		lines[i] = strings.Trim(line, " \t\r\"'")
-	}
 	noKey := errNotAKey
-	for block, rest := pem.Decode([]byte(strings.Join(lines, "\n"))); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(textfile.CleanPEM([]byte(text))); block != nil; block, rest = pem.Decode(rest) {
 		switch {
 		case block.Type == "ENCRYPTED PRIVATE KEY":
 			return nil, errors.New("the key is PKCS#8 with a passphrase, but only an OpenSSH key may have one: decrypt it with openssl pkey")

@@ -53,6 +53,7 @@ func TestKeyFilesAsPeopleSaveThem(t *testing.T) {
 		"a JWK":                 jwk,
 		"a JWK set":             "\uFEFF" + `{"keys": [` + jwk + "]}\r\n",
 		"indented":              "key: |\n    " + strings.ReplaceAll(text, "\n", "\r\n    "),
+		"CR line ends":          strings.ReplaceAll(text, "\n", "\r"),
 		"escaped":               strings.ReplaceAll(text, "\n", `\n`),
 		"escaped and quoted":    `"` + strings.ReplaceAll(text, "\n", `\r\n`) + `"`,
 		"after its certificate": pemOf("CERTIFICATE", certificate) + text,

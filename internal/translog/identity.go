@@ -155,7 +155,7 @@ func readKeyFile(path string) (ed25519.PrivateKey, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the log key (--log-key-file): %w", textfile.WithoutPath(err))
 	}
-	if block, _ := pem.Decode(text); block != nil {
+	if block, _ := pem.Decode(textfile.CleanPEM(text)); block != nil {
 		parsed, _ := x509.ParsePKCS8PrivateKey(block.Bytes)
 		if private, ok := parsed.(ed25519.PrivateKey); ok {
 			return private, nil

@@ -267,8 +267,12 @@ func TestOnlyTheLogsKeyStartsAReplica(t *testing.T) {
 	if _, err := os.Stat(dir.Path("none")); err == nil {
 		t.Error("a key was made for an existing log")
 	}
-	if f.KeyFile = dir.Path("windows"); f.open().Key.String() != key {
-		t.Error("the key changed")
+	must.Do(dir.Write("pasted", strings.ReplaceAll(string(must.Get(os.ReadFile(f.KeyFile))), "\n", `\n`)))
+	for _, name := range []string{"windows", "pasted"} {
+		f.KeyFile = dir.Path(name)
+		if f.open().Key.String() != key {
+			t.Errorf("%s: the key changed", name)
+		}
 	}
 
 	second := newFixture(t)

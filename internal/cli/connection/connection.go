@@ -53,7 +53,7 @@ func Open(cmd *cobra.Command, url, token string, options ...client.Option) (*cli
 func ReadCertificates(settingName, path string) (*x509.CertPool, error) {
 	return textfile.ParseSetting(settingName, path, func(text []byte) (*x509.CertPool, error) {
 		pool := x509.NewCertPool()
-		if !pool.AppendCertsFromPEM(text) {
+		if !pool.AppendCertsFromPEM(textfile.CleanPEM(text)) {
 			return nil, errors.New("the file holds no PEM certificate")
 		}
 		return pool, nil

@@ -10,7 +10,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/go-jose/go-jose/v4"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
 
@@ -84,7 +84,7 @@ func parseText(text string) (any, error) {
 	case strings.Count(text, "-----BEGIN") > 1:
 		return nil, errSeveral
 	}
-	if block, _ := pem.Decode([]byte(pemLineEnd.ReplaceAllString(text, "\n"))); block != nil {
+	if block, _ := pem.Decode(textfile.CleanPEM([]byte(text))); block != nil {
 		return parseDER(block.Bytes)
 	}
 	if key, _, _, rest, err := ssh.ParseAuthorizedKey([]byte(text)); err == nil {
@@ -101,10 +101,6 @@ func parseText(text string) (any, error) {
 	}
 	return parseHexOrBase64(text)
 }
-
-// pemLineEnd matches a line end, whether real or written as an escape, and the indentation
-// of the next line.
-var pemLineEnd = regexp.MustCompile(`(\r\n?|\n|(\\r)?\\n)[ \t]*`)
 
 func parseHexOrBase64(text string) (any, error) {
 	raw, err := hex.DecodeString(text)

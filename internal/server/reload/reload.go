@@ -84,7 +84,7 @@ func readKeyPair(certFile, keyFile File) (*tls.Certificate, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(chain, key)
+	pair, err := tls.X509KeyPair(textfile.CleanPEM(chain), textfile.CleanPEM(key))
 	if err != nil {
 		return nil, fmt.Errorf("%s and %s must be a PEM certificate and its unencrypted key: %w", certFile.Setting, keyFile.Setting, err)
 	}
