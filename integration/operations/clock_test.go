@@ -55,14 +55,38 @@ func TestResetClockLowersTheFloorAndLetsNoSpentOutputInAgain(t *testing.T) {
 			var warnings logBuffer
 			s.Another(at(0), warnings.attach).Close()
 			wantText(t, warnings.String(), "prune floor is in the future", "reset-clock")
-			want(s, signAt(ahead), api.Expired)
+			expired := s.Admin.Verify(signAt(ahead), "text")
+			wantText(t, string(expired.Reason)+": "+expired.Detail, "expired: ", "check the clocks")
 
-			wantText(t, verifierd(t, 2, "reset-clock", "--database-url", roleURL), "permission denied")
-			wantText(t, verifierd(t, 0, "reset-clock", "--database-url", ownerURL), "has been lowered")
+			dataDir := string(s.Config.DataDir)
+			wantText(t, verifierd(t, 2, "reset-clock", "--database-url", roleURL, "--data-dir", dataDir), "permission denied")
+			wantText(t, verifierd(t, 2, "reset-clock", "--database-url", ownerURL, "--data-dir", t.TempDir()), "needs the log key")
+			wantText(t, verifierd(t, 0, "reset-clock", "--database-url", ownerURL, "--data-dir", dataDir), "has been lowered")
 			want(s, spent, api.PredatesRestore)
 			pastFence := ahead + 2*clock.Tolerance
 			want(s.Another(at(pastFence)), signAt(pastFence), "")
 			wantCleanAudit(t, owner, audit.Options{})
 		})
+	}
+}
+
+func TestAForgedVerdictCannotMoveTheFenceThatResetClockSets(t *testing.T) {
+	t.Parallel()
+	ownerURL, roleURL := restricted(t)
+	s := servertest.Start(t, on(roleURL))
+
+	// The row is a real accept of a leaf that is dated in the future, but under another log key.
+	ahead := time.Now().Add(10 * day)
+	other := servertest.Start(t, func(c *server.Config) { c.Now = func() time.Time { return ahead } })
+	retain(other.Admin, "/verify", sign(t, other.Admin.Pin("acme"), attest.Statement{CreatedAt: ahead, Lifetime: time.Hour}))
+	var row string
+	must.Do(connect(t, other.Config.DatabaseURL).QueryRow(t.Context(), "SELECT to_json(verdicts)::text FROM verdicts").Scan(&row))
+	role := connect(t, roleURL)
+	must.Get(role.Exec(t.Context(), "INSERT INTO verdicts SELECT * FROM json_populate_record(NULL::verdicts, $1::text::json)", row))
+	must.Get(role.Exec(t.Context(), "UPDATE replay_bounds SET pruned_before = now() + '30 days'"))
+
+	wantText(t, verifierd(t, 0, "reset-clock", "--database-url", ownerURL, "--data-dir", string(s.Config.DataDir)), "has been lowered")
+	if count(t, role, "replay_bounds WHERE restored_at < now() + '1 minute'") != 1 {
+		t.Error("the fence is far in the future")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -78,6 +79,31 @@ func (s *StoredBundle) parse() (*receipt.Bundle, error) {
 		return nil, errors.New("the search index lists a rejection as an accept")
 	}
 	return new(decoded.Bundle), decoded.Bundle.Err()
+}
+
+// EachAcceptedLeaf calls use with the leaf of every accept that is dated from one time until
+// another. It passes over verdicts whose MAC is invalid, and fails on one that is damaged.
+func EachAcceptedLeaf(ctx context.Context, db postgres.Querier, macs Authenticator, from, until time.Time, use func(leaf *receipt.Receipt)) error {
+	var (
+		v   Verdict
+		mac []byte
+	)
+	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle, mac FROM verdicts WHERE id >= $1::uuid AND id < $2::uuid",
+		postgres.UUID(FirstID(from)), postgres.UUID(FirstID(until)))
+	_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&v.ID), &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &mac}, func() error {
+		if !v.authenticate(macs, mac) {
+			return nil
+		}
+		decoded, err := v.decodeChecked()
+		if err == nil && decoded.Accepted {
+			use(decoded.Bundle.Chain.Leaf())
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("read the verdicts from %s on: %w", from.UTC().Format(time.RFC3339), err)
+	}
+	return nil
 }
 
 // trailBytes is the total size at which DepositsUpFrom stops, because its caller may need only

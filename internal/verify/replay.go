@@ -284,7 +284,7 @@ func (s *Spend) checkLeaf(state *State, first string, sameKey bool) (refusal Out
 		return refusal, true
 	}
 	if !state.RestoredAt.IsZero() && chain.Leaf().CreatedAt.Before(state.RestoredAt.Add(s.limits.Leeway)) {
-		f := faultf(api.PredatesRestore, "the database was restored from a backup at %s, and an accept of this leaf may have been lost: have it signed anew", formatTime(state.RestoredAt))
+		f := faultf(api.PredatesRestore, "the database was restored, or its clock was reset, at %s, and an accept of this leaf may have been lost: have it signed anew", formatTime(state.RestoredAt))
 		return Outcome{Rejection: reject(f)}, true
 	}
 	if s.stream != nil {

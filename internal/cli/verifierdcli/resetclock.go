@@ -6,14 +6,13 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/spf13/cobra"
 
-	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/ops/clockreset"
 	"github.com/verifierd/verifierd/internal/postgres"
 )
 
 func newResetClock() *cobra.Command {
-	var where storage
+	var where logStorage
 	cmd := &cobra.Command{
 		Use:   "reset-clock",
 		Short: "Confirm that the clocks are right, and lower a prune floor that is in the future",
@@ -22,12 +21,16 @@ retention go by them at once. Check the time first, and run this as the database
 Replicas may keep running.
 
 If a wrong clock has left the prune floor in the future, this lowers it and sets the
-restore fence: outputs that were signed until now must be signed again.`,
-		Example: "  verifierd reset-clock --database-url postgres://owner@db/verifierd",
+restore fence: outputs that were signed until now must be signed again. That needs the log key.`,
+		Example: "  verifierd reset-clock --database-url postgres://owner@db/verifierd --log-key-file log-key",
 		Args:    exactly(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
 			out := newPrinter(cmd)
+			config, err := where.config()
+			if err != nil {
+				return err
+			}
 			return where.withWritableDatabase(ctx, func(pool *pgxpool.Pool) error {
 				if err := backup.CheckFinished(ctx, pool); err != nil {
 					return err
@@ -35,7 +38,8 @@ restore fence: outputs that were signed until now must be signed again.`,
 				if err := postgres.Migrate(ctx, pool); err != nil {
 					return err
 				}
-				result, err := clockreset.Reset(ctx, pool)
+				config.Pool = pool
+				result, err := clockreset.Reset(ctx, config)
 				if err != nil {
 					return err
 				}
@@ -49,6 +53,5 @@ restore fence: outputs that were signed until now must be signed again.`,
 		},
 	}
 	where.addFlags(cmd)
-	setting.Verifierd.BindAll(cmd)
 	return cmd
 }

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/replaystore"
+	"github.com/verifierd/verifierd/internal/translog"
+	"github.com/verifierd/verifierd/internal/translog/rowauth"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // Result reports what Reset did.
@@ -24,12 +24,13 @@ type Result struct {
 }
 
 // Reset makes the present time trusted. It fails unless this machine's clock agrees with the
-// database's. The pool must connect as the owner of the tables. Replicas may be running.
+// database's. config.Pool must connect as the owner of the tables. Replicas may be running.
 //
 // If the prune floor is in the future, Reset lowers it. The database has then forgotten accepts of
-// leaves that are still valid, just as after a restore, so Reset also sets the restore fence.
-func Reset(ctx context.Context, pool *pgxpool.Pool) (result Result, err error) {
-	err = postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
+// leaves that are still valid, just as after a restore, so Reset also sets the restore fence. Only
+// then does it need config.KeyFile.
+func Reset(ctx context.Context, config translog.Config) (result Result, err error) {
+	err = postgres.Transact(ctx, config.Pool, func(tx *postgres.Tx) error {
 		db, err := tx.Querier(ctx)
 		if err != nil {
 			return err
@@ -43,7 +44,7 @@ func Reset(ctx context.Context, pool *pgxpool.Pool) (result Result, err error) {
 		if err != nil || !floor.After(result.Now.Add(clock.Tolerance)) {
 			return err
 		}
-		fence, err := fenceFor(ctx, db, result.Now, floor)
+		fence, err := fenceFor(ctx, config, db, result.Now, floor)
 		if err != nil {
 			return err
 		}
@@ -59,24 +60,36 @@ func Reset(ctx context.Context, pool *pgxpool.Pool) (result Result, err error) {
 
 // fenceFor returns a time after the creation of every leaf whose accept may have been pruned. That
 // is the present, unless a replica whose clock was ahead accepted a leaf that is dated later.
-func fenceFor(ctx context.Context, db postgres.Querier, now, floor time.Time) (time.Time, error) {
+func fenceFor(ctx context.Context, config translog.Config, db postgres.Querier, now, floor time.Time) (time.Time, error) {
+	// Nothing lowers the fence, so a forged verdict must not be able to raise it.
+	keyring, err := translog.OpenKeyring(ctx, db, config.KeyFile, config.Log)
+	if err != nil {
+		return time.Time{}, fmt.Errorf("lowering the prune floor needs the log key: %w", err)
+	}
+	keys, err := keyring.Keys(ctx, db)
+	if err != nil {
+		return time.Time{}, err
+	}
 	fence := now.Add(clock.Tolerance) // now is the earlier of two clocks
 	// A verdict that was given after the floor accepted only leaves that outlive the floor.
-	rows, _ := db.Query(ctx, "SELECT id, answer, inputs, bundle FROM verdicts WHERE id >= $1::uuid AND id < $2::uuid",
-		postgres.UUID(ledger.FirstID(now)), postgres.UUID(ledger.FirstID(floor)))
-	var row ledger.Verdict
-	_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&row.ID), &row.Answer, &row.Inputs, (*[]byte)(&row.Bundle)}, func() error {
-		verdict, err := row.Decode()
-		if err != nil || !verdict.Accepted {
-			return err
-		}
-		if leaf := verdict.Bundle.Chain.Leaf(); leaf.ExpiresAt.Before(floor) && !leaf.CreatedAt.Before(fence) {
+	err = ledger.EachAcceptedLeaf(ctx, db, authenticator{keys, keyring.Alarm}, now, floor, func(leaf *receipt.Receipt) {
+		if leaf.ExpiresAt.Before(floor) && !leaf.CreatedAt.Before(fence) {
 			fence = leaf.CreatedAt.Add(time.Microsecond)
 		}
-		return nil
 	})
-	if err != nil {
-		return time.Time{}, fmt.Errorf("read the verdicts that are dated in the future: %w", err)
+	return fence, err
+}
+
+// An authenticator checks MACs without loading the registry.
+type authenticator struct {
+	keys  rowauth.Keys
+	alarm *rowauth.Alarm
+}
+
+func (a authenticator) Authentic(mac []byte, kind rowauth.Kind, fields ...[]byte) bool {
+	valid := a.keys.Valid(mac, kind, fields...)
+	if !valid {
+		a.alarm.Raise(kind, 1)
 	}
-	return fence, nil
+	return valid
 }
