@@ -22,17 +22,18 @@ type Inclusion struct {
 }
 
 // Evidence holds everything that is needed to recompute a verdict offline. The log's leaf
-// commits to Verdict and Inputs, and Inputs commits to the receipts, keys and deployers.
+// commits to Verdict and Inputs, and Inputs commits to the receipts, keys, deployers and policies.
 type Evidence struct {
 	// Verdict is the JSON of a [Verdict].
 	Verdict jsontext.Value `json:"verdict"`
-	// Inputs is what the checks read, besides receipts, keys and deployers.
-	Inputs          jsontext.Value  `json:"inputs"`
-	Receipts        receipt.Chain   `json:"receipts"`
-	AuxiliaryChains []receipt.Chain `json:"auxiliary_chains"`
-	Keys            []EvidenceKey   `json:"keys"`
-	Deployers       []Deployer      `json:"deployers"`
-	Log             Inclusion       `json:"log"`
+	// Inputs is what the checks read, besides receipts, keys, deployers and policies.
+	Inputs          jsontext.Value   `json:"inputs"`
+	Receipts        receipt.Chain    `json:"receipts"`
+	AuxiliaryChains []receipt.Chain  `json:"auxiliary_chains"`
+	Keys            []EvidenceKey    `json:"keys"`
+	Deployers       []Deployer       `json:"deployers"`
+	Policies        []EvidencePolicy `json:"policies,omitempty"`
+	Log             Inclusion        `json:"log"`
 }
 
 // EvidenceKey is a [Key] as it was at the time of the verdict, without the members that

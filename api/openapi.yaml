@@ -18,7 +18,7 @@ security:
   - token: []
 tags:
   - {name: Verify, description: Verdicts and inspections.}
-  - {name: Registry, description: "Keys, deployers and tokens."}
+  - {name: Registry, description: "Keys, deployers, policies and tokens."}
   - {name: Investigate, description: What was decided and deposited.}
   - {name: Log, description: The Merkle log of verdicts and registry changes.}
   - {name: Service, description: The state of this replica.}
@@ -319,6 +319,76 @@ paths:
                 reason: {type: string, maxLength: 2048, description: Kept with the event.}
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/policies:
+    get:
+      operationId: listPolicies
+      tags: [Registry]
+      summary: List policies
+      description: For responders.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, with the newest name first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Policy"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/policies/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/PolicyName"}}
+    get:
+      operationId: getPolicy
+      tags: [Registry]
+      summary: Read a policy
+      description: For responders.
+      responses:
+        "200":
+          description: The policy.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Policy"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    put:
+      operationId: putPolicy
+      tags: [Registry]
+      summary: Create a policy, or replace it whole
+      description: For admins. The policy holds on every replica once this returns. A rule that does not type-check is a 400 that gives the position.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Policy"}}}
+      responses:
+        "200":
+          description: The policy was replaced, or was the same already.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Policy"}}}
+        "201":
+          description: The policy is new.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Policy"}}}
+        "409":
+          description: A consumer would have too many policies.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    delete:
+      operationId: deletePolicy
+      tags: [Registry]
+      summary: Delete a policy
+      description: For admins.
+      responses:
+        "204": {description: No replica applies the policy any more.}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -1218,6 +1288,7 @@ components:
           description: One link for each receipt. In a rejection, links that are more than 16 from both ends and more than 3 from the failure are empty objects.
           items: {$ref: "#/components/schemas/Link"}
         joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
+        policy_failures: {$ref: "#/components/schemas/PolicyFailures"}
         replayed: {type: boolean, description: "Only in a line of a batch: true if this is an earlier accept, given again."}
         first_verdict_id: {type: string, format: uuid, description: "With `nonce_replayed`, the earlier accept."}
         segment:
@@ -1275,6 +1346,7 @@ components:
         detail: {type: string}
         chain: {type: array, items: {$ref: "#/components/schemas/Link"}}
         joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
+        policy_failures: {$ref: "#/components/schemas/PolicyFailures"}
         output_checked: {type: boolean, description: "Whether the leaf's output was checked. If not, `valid` says nothing about any bytes."}
 
     StoredReceipt:
@@ -1415,6 +1487,18 @@ components:
         auxiliary_chains: {type: array, items: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}}
         keys: {type: array, description: "The keys as they were when the verdict was given, with only the required members.", items: {$ref: "#/components/schemas/Key"}}
         deployers: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
+        policies:
+          type: array
+          description: The policies that applied to the consumer, in order of name, without their lists of consumers. Absent if there were none.
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, mode]
+            properties:
+              name: {$ref: "#/components/schemas/PolicyName"}
+              mode: {$ref: "#/components/schemas/PolicyMode"}
+              expect: {$ref: "#/components/schemas/Expect"}
+              rules: {$ref: "#/components/schemas/PolicyRules"}
         log:
           type: object
           additionalProperties: false
@@ -1465,6 +1549,41 @@ components:
         require_consent: {type: boolean, description: Whether an edge that leaves this deployer needs its co-signature. It starts as true.}
         may_root: {type: boolean, description: Whether it may start a chain. It starts as true.}
         suspended: {type: boolean, description: Whether all of its keys are stopped. It starts as false.}
+    PolicyName: {type: string, maxLength: 64, pattern: '^[A-Za-z0-9][A-Za-z0-9._-]*$'}
+    PolicyMode: {type: string, enum: [enforce, monitor], description: "A failure rejects the chain, or is only listed in the verdict."}
+    PolicyRules:
+      type: array
+      maxItems: 32
+      items:
+        type: object
+        additionalProperties: false
+        required: [name, cel]
+        properties:
+          name: {$ref: "#/components/schemas/PolicyName"}
+          cel: {type: string, minLength: 1, maxLength: 4096, description: "A CEL expression over `leaf`, `root`, `receipts`, `consumer` and `now`, which must be true."}
+    Policy:
+      type: object
+      description: What an admin requires of every chain that some consumers verify. Give either `consumers` or `all_consumers`.
+      additionalProperties: false
+      required: [mode]
+      properties:
+        name: {$ref: "#/components/schemas/PolicyName"}
+        consumers: {type: array, minItems: 1, maxItems: 1024, uniqueItems: true, items: {$ref: "#/components/schemas/Name"}}
+        all_consumers: {type: boolean}
+        mode: {$ref: "#/components/schemas/PolicyMode"}
+        expect: {$ref: "#/components/schemas/Expect"}
+        rules: {$ref: "#/components/schemas/PolicyRules"}
+    PolicyFailures:
+      type: array
+      description: What the chain failed in the caller's policies. Absent if it failed nothing, or if an earlier check rejected it.
+      items:
+        type: object
+        additionalProperties: false
+        required: [policy, rule, mode]
+        properties:
+          policy: {$ref: "#/components/schemas/PolicyName"}
+          rule: {type: string, description: "The name of a rule, or of a member of the policy's `expect`."}
+          mode: {$ref: "#/components/schemas/PolicyMode"}
     Role: {type: string, enum: [consumer, responder, admin]}
     Token:
       type: object
@@ -1505,7 +1624,7 @@ components:
         status: {type: string, enum: [revoked]}
     RegistryEvent:
       type: object
-      description: "`key`, `deployer` or `token` is the subject as the change left it."
+      description: "`key`, `deployer`, `policy` or `token` is the subject as the change left it."
       additionalProperties: false
       required: [id, version, at, actor, action, subject]
       properties:
@@ -1514,11 +1633,12 @@ components:
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
         action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
-          restore_confirmed, key_barred, authentication_began]}
+          restore_confirmed, key_barred, authentication_began, policy_set, policy_deleted]}
         recovery: {$ref: "#/components/schemas/Recovery"}
         reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The ids of the lost events that this event reapplies.}
         subject: {type: string}
         reason: {type: string}
         key: {$ref: "#/components/schemas/Key"}
         deployer: {$ref: "#/components/schemas/Deployer"}
+        policy: {$ref: "#/components/schemas/Policy"}
         token: {$ref: "#/components/schemas/Token"}

@@ -176,8 +176,8 @@ const (
 	AuthenticationBeganAction Action = "authentication_began"
 )
 
-// Event records who changed what in the registry, when and why. Key, Deployer or Token
-// holds the state of the subject after the change.
+// Event records who changed what in the registry, when and why. Key, Deployer, Policy or
+// Token holds the state of the subject after the change.
 type Event struct {
 	ID       uuid.UUID `json:"id"`
 	Version  int64     `json:"version"`
@@ -188,6 +188,7 @@ type Event struct {
 	Reason   string    `json:"reason,omitzero"`
 	Key      *Key      `json:"key,omitzero"`
 	Deployer *Deployer `json:"deployer,omitzero"`
+	Policy   *Policy   `json:"policy,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
 	// Reapplies lists the lost events that this one replaces, if it came from a journal.
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`

@@ -30,8 +30,11 @@ type Verdict struct {
 	// JoinedDeployers lists, in sorted order, the deployers of the sources outside the main
 	// chain. On a rejection they are unverified claims.
 	JoinedDeployers []string `json:"joined_deployers,omitempty"`
-	Position        *int     `json:"position"`
-	Reason          Reason   `json:"reason"`
+	// PolicyFailures lists what the chain failed in the consumer's policies. In an accept, all of
+	// them are in monitor mode. It is empty if an earlier check rejected the chain.
+	PolicyFailures []PolicyFailure `json:"policy_failures,omitempty"`
+	Position       *int            `json:"position"`
+	Reason         Reason          `json:"reason"`
 	// Replayed marks a line of a batch that repeats an earlier verdict under its
 	// idempotency key. It is never stored.
 	Replayed bool     `json:"replayed,omitzero"`
@@ -42,7 +45,7 @@ type Verdict struct {
 func (v *Verdict) Report() Report {
 	return Report{
 		Valid: v.Accepted, Reason: v.Reason, Position: v.Position, Auxiliary: v.Auxiliary, Detail: v.Detail,
-		Chain: v.Chain, JoinedDeployers: v.JoinedDeployers, OutputChecked: v.outputChecked(),
+		Chain: v.Chain, JoinedDeployers: v.JoinedDeployers, PolicyFailures: v.PolicyFailures, OutputChecked: v.outputChecked(),
 	}
 }
 
@@ -79,8 +82,9 @@ type Report struct {
 	Auxiliary *int   `json:"auxiliary,omitzero"`
 	Detail    string `json:"detail"`
 	Chain     []Link `json:"chain"`
-	// JoinedDeployers has the same meaning as in a Verdict.
-	JoinedDeployers []string `json:"joined_deployers,omitempty"`
+	// JoinedDeployers and PolicyFailures have the same meaning as in a Verdict.
+	JoinedDeployers []string        `json:"joined_deployers,omitempty"`
+	PolicyFailures  []PolicyFailure `json:"policy_failures,omitempty"`
 	// OutputChecked means that an output was compared with the leaf. If it is
 	// false, Valid says nothing about any bytes.
 	OutputChecked bool `json:"output_checked"`

@@ -103,7 +103,7 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 	verdict := api.Verdict{ID: id, Accepted: true, Consumer: "admin", DecidedAt: now, Chain: result.Report(chain.Bundle()).Chain}
 	row := must.Get(ledger.Encode(&verdict, ledger.Inputs{
 		Outputs: []verify.Output{verify.OutputOf(0, []byte(output))}, LeewaySeconds: 60, MaxLifetimeSeconds: 1e7, RegistryVersion: version,
-		FactsSHA256: verify.FactsFor(chain.Bundle(), must.Get(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
+		FactsSHA256: verify.FactsFor(&verify.Request{Bundle: chain.Bundle()}, must.Get(w.API.Registry.Fresh(w.Context())).At(version)).Digest(),
 	}, chain.Bundle(), &result))
 	must.Do(postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
 		slot := translog.NextSlot(tx)

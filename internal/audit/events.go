@@ -62,8 +62,11 @@ func (e *events) match(leaf translog.Leaf, version int64) (stored storedEvent, e
 	stored = rows[i]
 	e.unmatched[version] = slices.Delete(rows, i, i+1)
 	if snapshot := e.snapshot.Load(); stored.leaf != nil && version > snapshot.Version {
-		// The stateless checks read only keys and deployer settings.
-		record := &registry.Record{Event: api.Event{Version: version, Key: stored.Key, Deployer: stored.Deployer}}
+		// The stateless checks read only keys, deployer settings and policies.
+		record := &registry.Record{Event: api.Event{Version: version, Subject: stored.Subject, Key: stored.Key, Deployer: stored.Deployer, Policy: stored.Policy}}
+		if stored.Action == api.PolicyDeletedAction {
+			record.Action = stored.Action
+		}
 		e.snapshot.Store(snapshot.Extend([]*registry.Record{record}))
 	}
 	return stored, true

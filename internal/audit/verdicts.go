@@ -91,7 +91,7 @@ func (a *auditor) checkVerdict(logged *loggedVerdict, row *ledger.Verdict) error
 // The version that the verdict names may be older, if it gives the same facts.
 func (a *auditor) recompute(logged *loggedVerdict, d *ledger.Decoded) error {
 	snapshot := a.events.snapshot.Load()
-	if named := d.Inputs.RegistryVersion; named != logged.version && verify.FactsFor(&d.Bundle, snapshot.At(named)).Digest() != d.Inputs.FactsSHA256 {
+	if named := d.Inputs.RegistryVersion; named != logged.version && verify.FactsFor(evidence.Request(d), snapshot.At(named)).Digest() != d.Inputs.FactsSHA256 {
 		return evidence.ErrFacts
 	}
 	return evidence.Recompute(a.verifier, d, snapshot.At(logged.version))

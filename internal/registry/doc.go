@@ -1,5 +1,5 @@
-// Package registry keeps the pinned keys, the deployers' settings and the API
-// tokens, and hands out immutable snapshots of them.
+// Package registry keeps the pinned keys, the deployers' settings, the policies and
+// the API tokens, and hands out immutable snapshots of them.
 //
 // # Events and snapshots
 //
@@ -30,8 +30,8 @@
 // # A database that loses events
 //
 // If the database is rolled back under a running replica, that replica still
-// remembers the revocations, deleted tokens and suspensions, and writes them again
-// before it uses the registry. See rollback.go. While verdicts are stopped because
+// remembers the revocations, deleted tokens, suspensions and enforced policies, and
+// writes them again before it uses the registry. See rollback.go. While verdicts are stopped because
 // commits were lost, a token can only take access away. See stopped.go.
 //
 // Each replica also copies every event to a journal in its data directory. A

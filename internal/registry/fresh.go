@@ -73,7 +73,7 @@ func (r *Registry) readChecked(ctx context.Context) (*Snapshot, error) {
 		return nil, err
 	}
 	snapshot := unchanged()
-	if snapshot == nil || len(snapshot.lostRestrictions) > 0 {
+	if snapshot == nil || snapshot.lacksRestrictions() {
 		snapshot, err = r.catchUpAndReapply(ctx)
 	}
 	if err != nil || check.Err() == nil {

@@ -7,10 +7,11 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// history holds every state that each key, deployer and token has had. Snapshots share it, so a
+// history holds every state that each key, deployer, policy and token has had. Snapshots share it, so a
 // change costs the same with 100,000 keys as with one, and old verdicts can be judged again.
 //
 // Keys stay encoded until they are used, and their indexes hold no pointers. The garbage collector
@@ -23,6 +24,11 @@ type history struct {
 	tokens   versions[uuid.UUID, *api.Token]       // nil once deleted
 	secrets  versions[receipt.Hash, uuid.UUID]
 	barred   versions[string, bool] // by a key's id in hex
+
+	policies   versions[string, policyState]     // by name
+	policiesOf versions[string, []verify.Policy] // by consumer, or allConsumers; in order of name
+	// heldPolicyEvents has the ids of the events about policies, and of the lost ones that they replace.
+	heldPolicyEvents versions[uuid.UUID, bool]
 
 	// Only the journal needs these.
 	settingsEvents versions[string, uuid.UUID]       // the event that set each deployer's settings

@@ -100,11 +100,17 @@ func (r *Registry) surveyJournal(of *history) {
 // journalEntry returns the entry for one of the snapshot's events, or for an event of the change
 // that followed the snapshot.
 func (s *Snapshot) journalEntry(event *api.Event, tokenSHA256 receipt.Hash) journal.Entry {
-	entry := journal.Entry{Event: event, TokenSHA256: tokenSHA256}
+	return journal.Entry{Event: event, TokenSHA256: tokenSHA256, Replaces: s.replacedEvent(event)}
+}
+
+// replacedEvent returns the id of the previous event about the same deployer's settings or the
+// same policy, or uuid.Nil if there is none.
+func (s *Snapshot) replacedEvent(event *api.Event) uuid.UUID {
+	before := min(event.Version-1, s.Version)
 	if event.Deployer != nil {
-		entry.Replaces = s.settingsEvents.get(event.Deployer.Name, min(event.Version-1, s.Version))
+		return s.settingsEvents.get(event.Deployer.Name, before)
 	}
-	return entry
+	return s.policies.get(policySubject(event), before).event
 }
 
 // JournalErasure journals that a caller is erasing a receipt's content. Call it

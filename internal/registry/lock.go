@@ -45,7 +45,7 @@ func (r *Registry) Hold(tx *postgres.Tx) func(context.Context) (*Snapshot, error
 		switch {
 		case err != nil:
 			return nil, err
-		case len(snapshot.lostRestrictions) > 0:
+		case snapshot.lacksRestrictions():
 			return nil, ErrRolledBack
 		case snapshot.Stopped != nil:
 			return nil, snapshot.Stopped
@@ -126,7 +126,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			}
 			check.Mark()
 			c = &change{Snapshot: snapshot, tx: tx, now: time.Now().UTC().Truncate(time.Microsecond)}
-			if len(c.lostRestrictions) > 0 {
+			if c.lacksRestrictions() {
 				c.reapplyLostRestrictions()
 				return r.store(ctx, c, Service)
 			}
@@ -143,7 +143,7 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 		})
 		if err == nil {
 			r.logChange(c)
-			if len(c.lostRestrictions) > 0 {
+			if c.lacksRestrictions() {
 				continue // the plan has yet to run
 			}
 			// Read the change back, so that this replica remembers it if the database loses it.

@@ -14,8 +14,8 @@ import (
 
 // Journals may come from several replicas, and from histories that earlier
 // restores split. So their events are not replayed in order. Instead, all that
-// they say of one key, token or deployer is merged with what the database says,
-// and wherever they disagree the stricter state wins.
+// they say of one key, token, deployer or policy is merged with what the database
+// says, and wherever they disagree the stricter state wins.
 
 // reapply adds the events that bring the registry up to date with a journal's entries, which are oldest first.
 func (c *change) reapply(entries []journal.Entry) {
@@ -23,19 +23,26 @@ func (c *change) reapply(entries []journal.Entry) {
 	for _, group := range groupBy(lost, keySubject) {
 		c.reapplyKey(group)
 	}
-	superseded := map[uuid.UUID]bool{}
-	for _, entry := range lost {
-		superseded[entry.Replaces] = true
-		for _, id := range entry.Event.Reapplies {
-			superseded[id] = true
-		}
-	}
+	superseded := supersededBy(lost)
 	for _, group := range groupBy(lost, settingsSubject) {
 		c.reapplySettings(group, superseded)
 	}
 	for _, group := range groupBy(lost, tokenSubject) {
 		c.reapplyToken(group)
 	}
+	c.reapplyPolicies(lost)
+}
+
+// supersededBy returns the ids of the events that the entries' events were made in place of.
+func supersededBy(entries []journal.Entry) map[uuid.UUID]bool {
+	superseded := map[uuid.UUID]bool{}
+	for _, entry := range entries {
+		superseded[entry.Replaces] = true
+		for _, id := range entry.Event.Reapplies {
+			superseded[id] = true
+		}
+	}
+	return superseded
 }
 
 // lostEvents returns the entries whose events the registry neither holds nor has applied before.

@@ -10,8 +10,9 @@ import (
 )
 
 // A restore, or a failover to an asynchronous standby, can lose a restriction: a revocation, a
-// token's deletion or a deployer's suspension. A replica that saw the restriction refuses to use
-// the registry until it has written the restriction again, which then holds for every replica.
+// token's deletion, a deployer's suspension or an enforced policy. A replica that saw the
+// restriction refuses to use the registry until it has written the restriction again, which then
+// holds for every replica.
 //
 // A rolled-back registry does not by itself stop verdicts. A replica can see a change whose commit
 // was never confirmed, and even a synchronous standby may lack such a change. Package continuity
@@ -30,6 +31,7 @@ func (s *Snapshot) SameHistory(other *Snapshot) bool { return s.history == other
 func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 	next := Build(records)
 	next.lostRestrictions = slices.Clone(s.lostRestrictions)
+	next.lostPolicies = slices.Concat(s.lostPolicies, s.policyEntries())
 	suspended := map[string]bool{}
 	for _, at := range s.events {
 		event := s.event(at)
@@ -45,8 +47,12 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 	return next
 }
 
+// lacksRestrictions reports whether restrictions must be reapplied before the snapshot is used.
+func (s *Snapshot) lacksRestrictions() bool { return len(s.lostRestrictions)+len(s.lostPolicies) > 0 }
+
 // dropReappliedRestrictions forgets the lost restrictions that are in force again.
 func (s *Snapshot) dropReappliedRestrictions() {
+	s.lostPolicies = s.lostEnforcement(s.lostPolicies)
 	s.lostRestrictions = slices.DeleteFunc(slices.Clone(s.lostRestrictions), func(event *api.Event) bool {
 		switch event.Action {
 		case api.KeyRevokedAction:
@@ -68,6 +74,12 @@ func (r *Registry) ReapplyRevocations(ctx context.Context) error {
 
 // reapplyLostRestrictions adds an event for each restriction that the database has lost.
 func (c *change) reapplyLostRestrictions() {
+	c.reapplyPolicies(c.lostPolicies)
+	for _, record := range c.records {
+		if record.Reapplies != nil { // A recovered copy keeps its own reason.
+			record.Reason = reappliedReason
+		}
+	}
 	for _, lost := range c.lostRestrictions {
 		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Reason: reappliedReason}
 		if lost.Action == api.KeyBarredAction {
@@ -90,7 +102,7 @@ func (c *change) reapplyLostRestrictions() {
 func (r *Registry) catchUpAndReapply(ctx context.Context) (*Snapshot, error) {
 	for {
 		snapshot, _, err := r.catchUp(ctx, r.pool)
-		if err != nil || len(snapshot.lostRestrictions) == 0 {
+		if err != nil || !snapshot.lacksRestrictions() {
 			return snapshot, err
 		}
 		if err := r.ReapplyRevocations(ctx); err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/registry/journal"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -25,11 +26,12 @@ type Snapshot struct {
 
 	*history
 	// These only grow, so successive snapshots share them.
-	text      []byte // the events as JSON
-	events    []span
-	keyIDs    []receipt.KeyID
-	deployers []span // the event that first names each
-	tokenIDs  []uuid.UUID
+	text        []byte // the events as JSON
+	events      []span
+	keyIDs      []receipt.KeyID
+	deployers   []span // the event that first names each
+	tokenIDs    []uuid.UUID
+	policyNames []string
 
 	restores restores
 
@@ -43,6 +45,8 @@ type Snapshot struct {
 	// lostRestrictions are the revocations, token deletions and suspensions that a rollback
 	// removed, and that have not been reapplied yet.
 	lostRestrictions []*api.Event
+	// lostPolicies is the same for the events that left a policy enforced.
+	lostPolicies []journal.Entry
 }
 
 // Build returns the snapshot that results from these events, which are oldest first.
@@ -82,6 +86,7 @@ func (s *Snapshot) apply(record *Record) {
 		s.settings.set(settings.Name, s.Version, settings)
 		s.settingsEvents.set(settings.Name, s.Version, record.ID)
 	}
+	s.applyPolicyEvent(&record.Event)
 	s.applyRestoreEvent(&record.Event)
 	switch record.Action {
 	case api.TokenCreatedAction:
@@ -130,8 +135,8 @@ func mustConvert(err error) {
 	}
 }
 
-// At returns the keys and deployer settings as they stood at an earlier version. The result is for
-// lookups only: its lists are empty.
+// At returns the keys, deployer settings and policies as they stood at an earlier version. The
+// result is for lookups only: its lists are empty.
 func (s *Snapshot) At(version int64) *Snapshot {
 	return &Snapshot{Version: min(version, s.Version), history: s.history, text: s.text}
 }

@@ -16,6 +16,10 @@ func (c *change) onlyRestricts() bool {
 			if strictest(c.Deployer(after.Name), after) != after {
 				return false
 			}
+		case api.PolicySetAction:
+			if isEnforced(c.policy(record.Subject)) { // The new version may be the looser one.
+				return false
+			}
 		default:
 			return false
 		}

@@ -141,7 +141,7 @@ func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snap
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
 			s.inParallel(ctx, caller, results, func(i int) LineResult {
-				return s.inspectLine(snapshot, chunk[i])
+				return s.inspectLine(caller, snapshot, chunk[i])
 			})
 			if !yield(results) {
 				return
@@ -150,12 +150,12 @@ func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snap
 	}
 }
 
-func (s *Service) inspectLine(snapshot *registry.Snapshot, line []byte) LineResult {
+func (s *Service) inspectLine(caller *auth.Principal, snapshot *registry.Snapshot, line []byte) LineResult {
 	sub, err := submission.Parse(line, verify.Inspect)
 	if err != nil {
 		return LineResult{Err: err}
 	}
-	report, err := s.InspectOne(snapshot, sub)
+	report, err := s.InspectOne(caller, snapshot, sub)
 	if err != nil {
 		return LineResult{Err: err}
 	}

@@ -32,8 +32,8 @@ const (
 	maxAttempts = 4
 )
 
-// errStale means that a key or deployer setting changed after the job was judged, and that
-// none of the job was committed. Service.decide handles it, so callers never see it.
+// errStale means that a key, deployer setting or policy changed after the job was judged, and
+// that none of the job was committed. Service.decide handles it, so callers never see it.
 var errStale = errors.New("the registry changed")
 
 func (s *Service) runCommitter() {

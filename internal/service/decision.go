@@ -75,7 +75,7 @@ func (d *decision) fill(sub *submission.Submission) {
 func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 	result := s.Verifier.Judge(&d.request, snapshot)
 	d.snapshot = snapshot
-	d.facts = verify.FactsFor(d.request.Bundle, snapshot).Digest()
+	d.facts = verify.FactsFor(&d.request, snapshot).Digest()
 	d.spend = nil
 	d.judged = nil
 	// A refusal goes to the commit like any result, which checks that the registry was current.
@@ -94,15 +94,15 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 }
 
 // holdsIn reports whether judging against snapshot would give the same result. It compares
-// only the keys and deployer settings that the bundle depends on, so unrelated changes delay
-// nobody.
+// only the keys, deployer settings and policies that the request depends on, so unrelated
+// changes delay nobody.
 func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
 	if d.snapshot.Epoch == snapshot.Epoch {
 		return true
 	}
 	// The verdict records its registry version. After a rollback, the same version number can
 	// stand for different contents, so the two snapshots must share a history.
-	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(d.request.Bundle, snapshot).Digest()
+	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(&d.request, snapshot).Digest()
 }
 
 // conclude runs the replay check, and sets the record to store and to answer with.
@@ -125,6 +125,7 @@ func (s *Service) conclude(d *decision, state *verify.State) (err error) {
 	case verify.Rejected:
 		result := d.outcome.Rejection
 		result.Witnesses = d.judged.result.Witnesses
+		result.PolicyFailures = d.judged.result.PolicyFailures
 		d.final, err = s.encode(d, &d.request, result, d.outcome.FirstVerdict)
 	}
 	return err
@@ -140,7 +141,7 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 	verdict := api.Verdict{
 		ID: d.id, Accepted: report.Valid, Reason: report.Reason, Position: report.Position, Auxiliary: report.Auxiliary,
 		Detail: report.Detail, Chain: report.Chain, DecidedAt: request.Now, Consumer: request.Consumer, FirstVerdictID: firstVerdict,
-		JoinedDeployers: report.JoinedDeployers,
+		JoinedDeployers: report.JoinedDeployers, PolicyFailures: report.PolicyFailures,
 	}
 	if leaf := request.Bundle.Chain.Leaf(); leaf.Err() == nil && leaf.Segment != nil {
 		verdict.Segment = &api.Segment{SessionID: leaf.Segment.SessionID, Index: leaf.Segment.Index, Final: leaf.Segment.Final}
@@ -232,6 +233,7 @@ func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decisio
 	}
 	if d.final.verdict != nil {
 		s.Telemetry.Verdict(d.final.result.Reason)
+		s.Telemetry.PolicyFailures(d.final.result.PolicyFailures)
 	}
 	return Answer{Accepted: d.outcome.Kind == verify.Accepted, JSON: d.final.answer, Reason: d.final.result.Reason}, nil
 }

@@ -134,8 +134,8 @@ func (s *Service) judgeAll(ctx context.Context, caller *auth.Principal, decision
 	return err
 }
 
-// maxJudgements bounds how many times a request is judged again because a key or deployer
-// setting that it depends on changed before it could commit.
+// maxJudgements bounds how many times a request is judged again because a key, deployer
+// setting or policy that it depends on changed before it could commit.
 const maxJudgements = 8
 
 // decide commits judged decisions in order. If the registry changed in the meantime, it judges
@@ -152,13 +152,16 @@ func (s *Service) decide(ctx context.Context, caller *auth.Principal, decisions 
 			return err
 		}
 	}
-	return errkind.Unavailable.Errorf("the keys of this chain keep changing: nothing was spent, so try again")
+	return errkind.Unavailable.Errorf("the keys or policies for this chain keep changing: nothing was spent, so try again")
 }
 
 // InspectOne runs the stateless checks against snapshot, which the caller should have read
-// fresh. It records nothing and spends nothing. It fails if the checks cost too much to finish.
-func (s *Service) InspectOne(snapshot *registry.Snapshot, sub *submission.Submission) (api.Report, error) {
-	request := verify.Request{Purpose: verify.Inspect, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: s.Now().UTC()}
+// fresh. It applies the caller's policies, and records and spends nothing. It fails if the checks
+// cost too much to finish.
+func (s *Service) InspectOne(caller *auth.Principal, snapshot *registry.Snapshot, sub *submission.Submission) (api.Report, error) {
+	request := verify.Request{
+		Purpose: verify.Inspect, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Consumer: caller.Name, Now: s.Now().UTC(),
+	}
 	if sub.At != nil {
 		request.Now = *sub.At
 	}

@@ -1,5 +1,6 @@
 // Package telemetry records a replica's Prometheus metrics and OpenTelemetry traces. No
-// label, span name or attribute ever holds text that a caller supplied.
+// label, span name or attribute ever holds text that a caller supplied, except for the names
+// that admins give to policies and rules.
 package telemetry
 
 import (
@@ -23,13 +24,14 @@ type Telemetry struct {
 	// Registry holds the metrics to serve. Other packages may add collectors to it.
 	Registry *prometheus.Registry
 
-	tracer     trace.Tracer // nil if tracing is off
-	requests   *prometheus.CounterVec
-	latency    *prometheus.HistogramVec
-	verdicts   *prometheus.CounterVec
-	unstored   *prometheus.CounterVec
-	groupSize  prometheus.Histogram
-	commitTime *prometheus.HistogramVec
+	tracer         trace.Tracer // nil if tracing is off
+	requests       *prometheus.CounterVec
+	latency        *prometheus.HistogramVec
+	verdicts       *prometheus.CounterVec
+	unstored       *prometheus.CounterVec
+	policyFailures *prometheus.CounterVec
+	groupSize      prometheus.Histogram
+	commitTime     *prometheus.HistogramVec
 }
 
 // New returns a Telemetry with its own metrics registry. The tracer is nil if tracing is
@@ -54,6 +56,9 @@ func New(tracer trace.Tracer) *Telemetry {
 		unstored: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "verifierd_unstored_rejections_total", Help: "Rejections that were answered with 429 and not stored, because their consumer was over its budget.",
 		}, []string{"reason"}),
+		policyFailures: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "verifierd_policy_failures_total", Help: "Policy failures in committed verdicts. One verdict can have several.",
+		}, []string{"policy", "rule", "mode"}),
 		groupSize: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "verifierd_commit_group_size", Help: "Verdicts and deposits that went to the database together.", Buckets: prometheus.ExponentialBuckets(1, 2, 11),
 		}),
@@ -67,6 +72,16 @@ func New(tracer trace.Tracer) *Telemetry {
 func (t *Telemetry) Verdict(reason api.Reason) {
 	if t != nil {
 		t.verdicts.WithLabelValues(cmp.Or(string(reason), "accepted")).Inc()
+	}
+}
+
+// PolicyFailures counts the policy failures of a committed verdict.
+func (t *Telemetry) PolicyFailures(failures []api.PolicyFailure) {
+	if t == nil {
+		return
+	}
+	for _, failure := range failures {
+		t.policyFailures.WithLabelValues(failure.Policy, failure.Rule, string(failure.Mode)).Inc()
 	}
 }
 

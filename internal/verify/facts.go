@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"math"
 	"slices"
 	"time"
 
@@ -11,8 +12,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Registry gives the checks the pinned keys and the deployer settings. Its answers
-// must not change during one call into this package.
+// Registry gives the checks the pinned keys, the deployer settings and the policies.
+// Its answers must not change during one call into this package.
 type Registry interface {
 	// Key returns the key with this id, or nil if it was never pinned.
 	Key(id receipt.KeyID) *api.Key
@@ -20,18 +21,22 @@ type Registry interface {
 	KeysOf(deployer string) []*api.Key
 	// Deployer returns a deployer's settings, or the defaults if it has none.
 	Deployer(name string) api.Deployer
+	// PoliciesFor returns the policies that apply to a consumer, in order of name.
+	PoliciesFor(consumer string) []Policy
 }
 
-// Facts are a copy of keys and deployer settings: either an export of the whole
-// registry, or the part of it that one verdict depended on.
+// Facts are a copy of keys, deployer settings and policies: either an export of the
+// whole registry, or the part of it that one verdict depended on.
 type Facts struct {
 	Keys      []*api.Key     `json:"keys"`
 	Deployers []api.Deployer `json:"deployers"`
+	Policies  []Policy       `json:"-"`
 }
 
-// FactsFor returns everything that judging the bundle can read from the registry, in
+// FactsFor returns everything that judging the request can read from the registry, in
 // a fixed order. Two registries that give equal facts give equal results.
-func FactsFor(bundle *receipt.Bundle, registry Registry) Facts {
+func FactsFor(request *Request, registry Registry) Facts {
+	bundle := request.Bundle
 	keys := make([]*api.Key, 0, len(bundle.Chain))
 	names := make([]string, 0, len(bundle.Chain))
 	var thirdParties []string
@@ -63,6 +68,7 @@ func FactsFor(bundle *receipt.Bundle, registry Registry) Facts {
 	}
 	slices.SortFunc(keys, func(a, b *api.Key) int { return bytes.Compare(a.KeyID[:], b.KeyID[:]) })
 	facts := Facts{Keys: slices.CompactFunc(keys, func(a, b *api.Key) bool { return a.KeyID == b.KeyID })}
+	facts.Policies = request.policiesIn(registry)
 	facts.Deployers = make([]api.Deployer, 0, len(names))
 	for _, name := range distinct(names) {
 		facts.Deployers = append(facts.Deployers, registry.Deployer(name))
@@ -89,6 +95,11 @@ func (f Facts) Digest() receipt.Hash {
 	}
 	for _, deployer := range f.Deployers {
 		buf = append(appendTexts(buf, deployer.Name), bit(deployer.RequireConsent), bit(deployer.MayRoot), bit(deployer.Suspended))
+	}
+	for _, policy := range f.Policies {
+		// No deployer's name has this length, so a policy cannot be read as a deployer.
+		digest := policy.Digest()
+		buf = append(binary.BigEndian.AppendUint32(buf, math.MaxUint32), digest[:]...)
 	}
 	return receipt.Sum(buf)
 }
@@ -130,6 +141,7 @@ func (f Facts) Registry() Registry {
 		keys:      map[receipt.KeyID]*api.Key{},
 		keysOf:    map[string][]*api.Key{},
 		deployers: map[string]api.Deployer{},
+		policies:  SortedPolicies(f.Policies),
 	}
 	for _, key := range f.Keys {
 		index.keys[key.KeyID] = key
@@ -145,10 +157,20 @@ type factsIndex struct {
 	keys      map[receipt.KeyID]*api.Key
 	keysOf    map[string][]*api.Key
 	deployers map[string]api.Deployer
+	policies  []Policy
 }
 
 func (f factsIndex) Key(id receipt.KeyID) *api.Key     { return f.keys[id] }
 func (f factsIndex) KeysOf(deployer string) []*api.Key { return f.keysOf[deployer] }
+
+func (f factsIndex) PoliciesFor(consumer string) (policies []Policy) {
+	for _, policy := range f.policies {
+		if policy.Definition().AppliesTo(consumer) {
+			policies = append(policies, policy)
+		}
+	}
+	return policies
+}
 
 func (f factsIndex) Deployer(name string) api.Deployer {
 	if deployer, ok := f.deployers[name]; ok {

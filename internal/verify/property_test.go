@@ -110,13 +110,13 @@ func TestOnlyTheNextSegmentOfAStreamIsAccepted(t *testing.T) {
 func TestCachesAndFactsNeverChangeAResult(t *testing.T) {
 	cached := &verify.Verifier{Limits: verify.DefaultLimits, Signatures: sigcheck.New(16 << 20), Memo: new(verify.Memo)}
 	same := func(t rapid.TB, request *verify.Request, registry verify.Registry) {
-		want, facts := plain.Judge(request, registry), verify.FactsFor(request.Bundle, registry)
+		want, facts := plain.Judge(request, registry), verify.FactsFor(request, registry)
 		for _, got := range []verify.Result{cached.Judge(request, registry), cached.Judge(request, registry), cached.Judge(request, facts.Registry())} {
 			if !reflect.DeepEqual(got, want) {
 				t.Fatalf("got %+v, want %+v", got, want)
 			}
 		}
-		if verify.FactsFor(request.Bundle, facts.Registry()).Digest() != facts.Digest() {
+		if verify.FactsFor(request, facts.Registry()).Digest() != facts.Digest() {
 			t.Fatal("the facts of the facts differ")
 		}
 	}

@@ -25,6 +25,8 @@ type Result struct {
 	Consents []api.Consent
 	// Witnesses lists the third-party co-signatures that were found to be valid.
 	Witnesses []Witness
+	// PolicyFailures is empty unless the request passed every check before the policies.
+	PolicyFailures []api.PolicyFailure
 }
 
 // Witness records the key with which a third-party co-signer approved a receipt. The
@@ -47,7 +49,7 @@ func (f *fault) at(index, position int) Result {
 func (r *Result) Report(bundle *receipt.Bundle) api.Report {
 	report := api.Report{
 		Valid: r.Valid, Reason: r.Reason, Auxiliary: r.Auxiliary, Detail: r.Detail,
-		JoinedDeployers: JoinedDeployers(bundle), OutputChecked: r.OutputChecked,
+		JoinedDeployers: JoinedDeployers(bundle), PolicyFailures: r.PolicyFailures, OutputChecked: r.OutputChecked,
 	}
 	if !r.Valid {
 		report.Position = new(r.Position)

@@ -38,7 +38,7 @@ func TestReviewDoesNotCallAForgeryIntact(t *testing.T) {
 	root := w.root()
 	request := parse(RequestFor(root, w.under(root), w.under(root)), verify.Inspect)
 	request.Bundle.Chain[1].Signature[0] ^= 1
-	facts := verify.FactsFor(request.Bundle, w.Registry())
+	facts := verify.FactsFor(request, w.Registry())
 	for _, key := range facts.Keys {
 		key.Status = api.StatusRevoked
 	}

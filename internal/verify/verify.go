@@ -106,9 +106,9 @@ type Verifier struct {
 }
 
 // Judge runs the stateless checks on each auxiliary chain and then on the main
-// chain, and stops at the first failure. A valid result does not rule out a replay:
-// see [Verifier.Spend]. The caller must check the result's Refusal before it reports or
-// records a rejection.
+// chain, and stops at the first failure. If there is none, it applies the consumer's
+// policies. A valid result does not rule out a replay: see [Verifier.Spend]. The caller
+// must check the result's Refusal before it reports or records a rejection.
 func (v *Verifier) Judge(request *Request, registry Registry) Result {
 	shared := v.newJudgement(request, registry)
 	var c *chain
@@ -125,7 +125,7 @@ func (v *Verifier) Judge(request *Request, registry Registry) Result {
 			}
 		}
 	}
-	return Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses, OutputChecked: shared.outputChecked}
+	return shared.applyPolicies(Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses, OutputChecked: shared.outputChecked})
 }
 
 // A judgement holds the state that all chains share during one call of Judge.

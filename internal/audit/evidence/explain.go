@@ -3,8 +3,10 @@ package evidence
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -31,6 +33,7 @@ func (p *Proven) Explain() (proven, unproven []string) {
 		proven = append(proven, "Running the checks again, under the keys and deployer settings of that moment, gives the same rejection.")
 		unproven = append(unproven, "That the deployers named in the receipts signed them: a rejected chain holds mere claims.")
 	}
+	proven = append(proven, p.describePolicies()...)
 	unproven = append(unproven, "That the keys belong to the deployers they were pinned for, or have not been revoked since.")
 	if p.Inputs.Rules() == verify.RulesV1 {
 		// The releases that used these rules signed any row that they found in the log's queue.
@@ -40,6 +43,27 @@ func (p *Proven) Explain() (proven, unproven []string) {
 		}
 	}
 	return proven, append(unproven, "That everyone was shown this same log: compare checkpoints, or run verifierd audit --since.")
+}
+
+// describePolicies says how the chain fared under each policy, if the checks got that far.
+func (p *Proven) describePolicies() (sentences []string) {
+	if !p.Accepted && p.Reason != api.PolicyDenied && !p.Reason.FromReplayState() {
+		return nil
+	}
+	for _, policy := range p.Policies {
+		var failed []string
+		for _, failure := range p.PolicyFailures {
+			if failure.Policy == policy.Name {
+				failed = append(failed, failure.Rule)
+			}
+		}
+		result := "holds"
+		if failed != nil {
+			result = "fails at " + strings.Join(failed, ", ")
+		}
+		sentences = append(sentences, fmt.Sprintf("The policy %q applied in %s mode, and it %s.", policy.Name, policy.Mode, result))
+	}
+	return sentences
 }
 
 // CheckOutput returns an error unless the verdict is about the content that has

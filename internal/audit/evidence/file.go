@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/internal/verify/policy"
 )
 
 // Assemble returns the evidence for a stored verdict. It fails if the row, the proof or the
@@ -31,11 +32,14 @@ func Assemble(key *translog.Key, row *ledger.Verdict, inclusion *api.Inclusion, 
 	if !Recomputable(d) {
 		return e, nil
 	}
-	facts := verify.FactsFor(&d.Bundle, snapshot.At(d.Inputs.RegistryVersion))
+	facts := verify.FactsFor(Request(d), snapshot.At(d.Inputs.RegistryVersion))
 	if facts.Digest() != d.Inputs.FactsSHA256 {
 		return nil, ErrFacts
 	}
 	e.Deployers = facts.Deployers
+	for _, p := range facts.Policies {
+		e.Policies = append(e.Policies, policy.Evidence(p.Definition()))
+	}
 	for _, k := range facts.Keys {
 		e.Keys = append(e.Keys, api.EvidenceKey{
 			KeyID: k.KeyID, Deployer: k.Deployer, PublicKey: k.PublicKey, Status: k.Status,
@@ -86,6 +90,8 @@ type Proven struct {
 	// Head is the signed tree that holds the verdict, at Index.
 	Head  tlog.Tree
 	Index int64
+	// Policies are those that applied to the consumer when the verdict was given.
+	Policies []api.EvidencePolicy
 }
 
 // Check follows the commitments from the log's key down to the receipts, and runs the stateless
@@ -110,17 +116,20 @@ func (f *File) Check(key *translog.Key) (*Proven, error) {
 	switch facts := f.facts(); {
 	case Recomputable(d) && facts.Digest() == d.Inputs.FactsSHA256:
 		err = Recompute(verify.Verifier{}, d, facts.Registry())
-	case Recomputable(d) || len(f.Keys)+len(f.Deployers) > 0:
+	case Recomputable(d) || len(f.Keys)+len(f.Deployers)+len(f.Policies) > 0:
 		err = ErrFacts
 	}
 	if err != nil {
 		return nil, err
 	}
-	return &Proven{Decoded: d, Head: head, Index: f.Log.Index}, nil
+	return &Proven{Decoded: d, Head: head, Index: f.Log.Index, Policies: f.Policies}, nil
 }
 
 func (f *File) facts() verify.Facts {
 	facts := verify.Facts{Deployers: f.Deployers}
+	for _, p := range f.Policies {
+		facts.Policies = append(facts.Policies, policy.FromEvidence(p))
+	}
 	for _, k := range f.Keys {
 		facts.Keys = append(facts.Keys, &api.Key{
 			KeyID: k.KeyID, Deployer: k.Deployer, PublicKey: k.PublicKey, Status: k.Status,

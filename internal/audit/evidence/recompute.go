@@ -23,7 +23,7 @@ var (
 	ErrVerdict  = errors.New("the verdict is not the one that the log holds")
 	ErrInputs   = errors.New("the verdict's inputs are not those that the log holds")
 	ErrReceipts = errors.New("the receipts are not those that the verdict was about")
-	ErrFacts    = errors.New("the keys and deployers are not those that the verdict rested on")
+	ErrFacts    = errors.New("the keys, deployers and policies are not those that the verdict rested on")
 )
 
 // ErrUnknownRules reports a verdict that this program is too old to judge. It
@@ -92,14 +92,14 @@ func Request(d *ledger.Decoded) *verify.Request {
 // Recompute runs the stateless checks again, under the verdict's own rules and limits, and fails
 // unless they agree with the verdict. It uses verifier only for its caches.
 func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Registry) error {
-	if verify.FactsFor(&d.Bundle, registry).Digest() != d.Inputs.FactsSHA256 {
+	if verify.FactsFor(Request(d), registry).Digest() != d.Inputs.FactsSHA256 {
 		return ErrFacts
 	}
 	verifier.Limits = verify.Limits{Leeway: duration(d.Inputs.LeewaySeconds), MaxLifetime: duration(d.Inputs.MaxLifetimeSeconds)}
 	result := verifier.Judge(Request(d), registry)
 	again := result.Report(&d.Bundle)
 	if again.Valid && !d.Accepted && d.Reason.FromReplayState() {
-		return nil
+		return comparePolicyFailures(d, &again)
 	}
 	// The detail is left out: it may rest on the output's bytes, which are not kept.
 	if said, found := outcome(d.Report()), outcome(again); said != found {
@@ -110,6 +110,13 @@ func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Regi
 	}
 	if d.Inputs.Rules() >= verify.RulesV2 && d.Accepted && !slices.Equal(again.JoinedDeployers, d.JoinedDeployers) {
 		return errors.New("the verdict names other joined deployers than its receipts")
+	}
+	return comparePolicyFailures(d, &again)
+}
+
+func comparePolicyFailures(d *ledger.Decoded, again *api.Report) error {
+	if !slices.Equal(again.PolicyFailures, d.PolicyFailures) {
+		return errors.New("the verdict lists other policy failures than its policies give")
 	}
 	return nil
 }

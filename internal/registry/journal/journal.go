@@ -40,8 +40,8 @@ type Entry struct {
 	Event *api.Event `json:"event,omitzero"`
 	// TokenSHA256 is the hash of the secret, if the event created a token.
 	TokenSHA256 receipt.Hash `json:"token_sha256,omitzero"`
-	// Replaces is the event that last changed the same deployer's settings, if this event changes
-	// them.
+	// Replaces is the event that last changed the same deployer's settings or the same policy, if
+	// this event changes either.
 	Replaces uuid.UUID `json:"replaces,omitzero"`
 
 	Erasure *Erasure `json:"erasure,omitzero"`

@@ -40,11 +40,12 @@ func inspect(v *visit) error {
 			return
 		}
 		var report api.Report
-		report, err = v.api.Service.InspectOne(v.admitted.Snapshot, sub)
+		report, err = v.api.Service.InspectOne(v.Caller, v.admitted.Snapshot, sub)
 		if err != nil {
 			return
 		}
-		skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true}
+		demandsNothing := sub.Expect == nil && len(v.admitted.Snapshot.PoliciesFor(v.Caller.Name)) == 0
+		skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: demandsNothing, api.CheckReplay: true}
 		f = v.finding(report, sub.Bundle, failedLocation(&report), 0, skipped)
 	})
 	if err != nil {

@@ -54,6 +54,7 @@ func (a *API) routes() []route {
 		a.verifyRoutes(),
 		a.receiptRoutes(),
 		a.registryRoutes(),
+		a.policyRoutes(),
 		a.restoreRoutes(),
 		a.verdictRoutes(),
 		a.logRoutes(),

@@ -63,7 +63,7 @@ func (a *API) inspect(c *call) error {
 		return err
 	}
 	var report api.Report
-	a.Service.Compute(c.Context(), c.Caller, "judge", func() { report, err = a.Service.InspectOne(c.Snapshot, sub) })
+	a.Service.Compute(c.Context(), c.Caller, "judge", func() { report, err = a.Service.InspectOne(c.Caller, c.Snapshot, sub) })
 	return c.reply(http.StatusOK, report, err)
 }
 

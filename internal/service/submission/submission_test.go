@@ -91,7 +91,7 @@ func TestJSONOutputs(t *testing.T) {
 func follow(t *testing.T, sub *submission.Submission) {
 	verifier := verify.Verifier{Limits: verify.DefaultLimits}
 	request := &verify.Request{Purpose: sub.Purpose, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: issuer.Now}
-	result := verifier.Judge(request, verify.FactsFor(sub.Bundle, issuer.Registry()).Registry())
+	result := verifier.Judge(request, verify.FactsFor(request, issuer.Registry()).Registry())
 	for r := range sub.Bundle.Receipts() {
 		if id := r.ID.String(); result.Valid && id != root.ID && id != leaf.ID {
 			t.Fatalf("accepted %s, which nobody signed", r.JSON())
