@@ -21,15 +21,16 @@ func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 func TestTheGuidesChildAcceptsItsTaskOnce(t *testing.T) {
 	page := doctest.Read(t, "../../docs/producers.md")
 	section := page.Under("Delegate to another deployer")
-	halves, check := section.Code(t, "sh"), section.Code(t, "bash")[0]
+	steps, checks := section.Code(t, "sh"), section.Code(t, "bash")
 	script := slices.Concat(page.Under("Sign an output").Code(t, "sh"), []string{
-		halves[0],
+		steps[0],
 		"VERIFIERD_TOKEN=$ADMIN_TOKEN verifierd keys pin acme acme.key.pub",
 		"VERIFIERD_TOKEN=$ADMIN_TOKEN verifierd keys pin globex globex.key.pub",
-		check,
-		strings.TrimSpace(check) + " || true",
-		halves[1],
-		"verifierd verify text.json --output text.txt --expect-deployer globex",
+		checks[0],
+		strings.TrimSpace(checks[0]) + " || true",
+		steps[1],
+		checks[1],
+		steps[2],
 		"verifierd verify final.json --output final.txt --expect-allowed-deployers acme,globex",
 	})
 
