@@ -38,6 +38,8 @@ type Config struct {
 type Verifier struct {
 	URL    string `json:"url"`
 	CAFile File   `json:"ca_file"`
+	// Retain has the verifier keep the content of tasks and answers, and not only its hash.
+	Retain bool `json:"retain"`
 }
 
 // Inbound configures the listener at which callers reach the agent.
@@ -78,10 +80,11 @@ type Outbound struct {
 type A2ARoute struct {
 	Upstream `json:",inline"`
 	// Deployer and System name the partner's agent in each delegation.
-	Deployer string     `json:"deployer"`
-	System   string     `json:"system"`
-	Lifetime Duration   `json:"lifetime"`
-	Expect   api.Expect `json:"expect"`
+	Deployer string         `json:"deployer"`
+	System   string         `json:"system"`
+	Terms    *receipt.Terms `json:"terms"`
+	Lifetime Duration       `json:"lifetime"`
+	Expect   api.Expect     `json:"expect"`
 }
 
 // An Upstream is a server that the proxy calls.
@@ -112,7 +115,7 @@ func (l Limits) withDefaults() Limits {
 		BodyBytes:   cmp.Or(l.BodyBytes, 4<<20),
 		OpenTurns:   cmp.Or(l.OpenTurns, 1024),
 		IdleTime:    cmp.Or(l.IdleTime, Duration(10*time.Minute)),
-		AnswerTime:  cmp.Or(l.AnswerTime, Duration(time.Hour)),
+		AnswerTime:  cmp.Or(l.AnswerTime, Duration(24*time.Hour)),
 		AnswerBytes: cmp.Or(l.AnswerBytes, 64<<20),
 		GatherTime:  cmp.Or(l.GatherTime, Duration(200*time.Millisecond)),
 	}

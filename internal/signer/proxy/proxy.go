@@ -7,6 +7,7 @@
 package proxy
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"log/slog"
@@ -19,18 +20,13 @@ import (
 	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/verifierd/verifierd/attest"
-	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/server/httpserve"
 	"github.com/verifierd/verifierd/internal/server/requestbody"
 )
 
-const (
-	// memoryWait limits each of a request's waits for memory.
-	memoryWait = 10 * time.Second
-	// verdictTimeout limits each attempt to get a verdict.
-	verdictTimeout = 10 * time.Second
-)
+// memoryWait limits each of a request's waits for memory.
+const memoryWait = 10 * time.Second
 
 // Options are what a proxy needs besides its configuration.
 type Options struct {
@@ -69,7 +65,7 @@ func New(config *Config, options Options) (*Proxy, error) {
 		inboundGate: newGate(limits), outboundGate: newGate(limits),
 	}
 	p.metrics = newMetrics(p)
-	for _, add := range []func() error{} {
+	for _, add := range []func() error{p.addInbound, p.addPartnerRoutes} {
 		if err := add(); err != nil {
 			return nil, err
 		}
@@ -81,7 +77,7 @@ func New(config *Config, options Options) (*Proxy, error) {
 // two requests for each open turn.
 func newGate(limits Limits) *admission.Gate {
 	return admission.New(admission.Limits{
-		Requests: 4 * int64(limits.OpenTurns), BodyBytes: max(64<<20, 4*limits.BodyBytes),
+		Requests: 4 * int64(limits.OpenTurns), BodyBytes: max(64<<20, 4*limits.BodyBytes), WorkBytes: max(256<<20, 128*limits.BodyBytes),
 		Wait: memoryWait, ReadTimeout: httpserve.ProgressTimeout,
 	})
 }
@@ -104,6 +100,13 @@ func (p *Proxy) addOutbound(kind, name string, handler http.Handler) error {
 	return nil
 }
 
+// workingMemory estimates what a JSON body takes once it is decoded and signed. A comma separates
+// any two of its values.
+func workingMemory(body []byte) int64 {
+	const copies, bytesOfValue = 6, 64
+	return int64(copies*len(body) + bytesOfValue*bytes.Count(body, []byte{','}))
+}
+
 // readRequest admits a request at a gate, and returns its body. Unless there is an error, the
 // caller must call leave when it has answered. Callers share the gate fairly by account. An
 // error is an *errkind.Error or an *api.Problem, and is meant for the sender.
@@ -116,7 +119,7 @@ func (p *Proxy) readRequest(w http.ResponseWriter, r *http.Request, gate *admiss
 	if err == nil {
 		err = source.Use(ticket, func(text []byte) error {
 			body = append(body, text...)
-			return nil
+			return ticket.HoldWork(workingMemory(text))
 		})
 	}
 	if err != nil {
@@ -124,20 +127,4 @@ func (p *Proxy) readRequest(w http.ResponseWriter, r *http.Request, gate *admiss
 		return nil, nil, err
 	}
 	return body, ticket.Leave, nil
-}
-
-// openVerifier returns a client of the verifier for the consumer whose token is in a file.
-func (p *Proxy) openVerifier(setting string, tokenFile File) (*client.Client, error) {
-	if _, err := parseURL("verifier.url", p.config.Verifier.URL); err != nil {
-		return nil, err
-	}
-	token, err := p.readToken(setting, tokenFile)
-	if err != nil {
-		return nil, err
-	}
-	trusted, err := p.trust("verifier.ca_file", p.config.Verifier.CAFile)
-	if err != nil {
-		return nil, err
-	}
-	return client.New(p.config.Verifier.URL, token, client.WithTLS(trusted), client.WithTimeout(verdictTimeout))
 }

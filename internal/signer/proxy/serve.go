@@ -99,7 +99,9 @@ func (p *Proxy) Serve(ctx context.Context, listeners *Listeners) error {
 		})
 	}
 	if listeners.Metrics != nil {
-		group.Go(func() error { return run(drained, httpserve.Server{Listener: listeners.Metrics, Handler: p.metricsHandler()}) })
+		group.Go(func() error {
+			return run(drained, httpserve.Server{Listener: listeners.Metrics, Handler: p.metricsHandler()})
+		})
 	}
 	if listeners.certificate != nil {
 		group.Go(func() error {

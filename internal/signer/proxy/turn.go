@@ -58,6 +58,8 @@ type turn struct {
 	cancel context.CancelCauseFunc
 	idle   *time.Timer
 
+	delegations delegations
+
 	mu      sync.Mutex
 	steps   *attest.Turn
 	pending []*call // allowed calls that have no result yet
