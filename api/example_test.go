@@ -26,10 +26,10 @@ func ExampleVerdict() {
 // Validate catches an expectation that no receipt could meet, such as an empty name
 // that came from an unset environment variable.
 func ExampleExpect_Validate() {
-	expect := api.Expect{RootDeployer: new("acme"), MaxDepth: new(2)}
+	expect := api.Expect{Deployer: new("acme"), MaxHops: new(int64(2))}
 	fmt.Println(expect.Validate() == nil)
 
-	expect.RootDeployer = new("")
+	expect.Deployer = new("")
 	fmt.Println(expect.Validate() == nil)
 	// Output:
 	// true

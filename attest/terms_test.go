@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -62,6 +63,34 @@ func TestEverySegmentCarriesTheTerms(t *testing.T) {
 	first := must(acme.Sign(ctx, attest.Statement{System: "agent", Segment: &attest.Segment{}, Terms: &receipt.Terms{MaxHops: new(int64(0))}}))
 	last := must(acme.Sign(ctx, attest.Statement{Segment: &attest.Segment{After: first, Final: true}}))
 	wantBreach(t, errorOf(acme.Delegate(ctx, attest.Task{Parent: last, Deployer: "globex", System: "agent"})), "max_hops")
+}
+
+func TestWhatIsSignedUnderTermsIsAcceptedWhetherOrNotItsChainsWereParsed(t *testing.T) {
+	signers, refusals := []*attest.Signer{acme, globex, notary}, 0
+	for seed := range uint64(30) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		known := []*attest.Chain{under(nil, acme), under(nil, globex), under(nil, notary)}
+		for range 12 {
+			signer, parent, branch := signers[random.IntN(3)], known[random.IntN(len(known))], known[random.IntN(len(known))]
+			st := attest.Statement{System: "agent", Parent: parent, Joins: []*attest.Chain{branch}}
+			st.CoSigners = by(signers[slices.IndexFunc(signers, func(s *attest.Signer) bool { return s.Deployer() == parent.Leaf().Deployer })])
+			st.Terms = []*receipt.Terms{nil, {MaxHops: new(random.Int64N(3))}, {AllowedDeployers: []string{"globex"}}}[random.IntN(3)]
+			chain, err := signer.Sign(ctx, st)
+			st.Parent, st.Joins = viaJSON(parent), []*attest.Chain{viaJSON(branch)}
+			if _, parsedErr := signer.Sign(ctx, st); fmt.Sprint(err) != fmt.Sprint(parsedErr) {
+				t.Fatalf("seed %d: got %v, but %v after parsing", seed, err, parsedErr)
+			}
+			if errors.Is(err, attest.ErrTermsViolated) {
+				refusals++
+				continue
+			}
+			wantAccepted(t, must(chain, err), "")
+			known = append(known, chain)
+		}
+	}
+	if refusals == 0 {
+		t.Error("nothing was refused")
+	}
 }
 
 // BenchmarkStepUnderTerms signs one step below a chain in which every receipt sets terms

@@ -31,7 +31,7 @@ func ExampleClient_Verify() {
 		log.Fatal(err)
 	}
 
-	policy := client.Policy{Expect: api.Expect{RootDeployer: new("acme")}}
+	policy := client.Policy{Expect: api.Expect{Deployers: []string{"acme"}, SystemID: new("support")}}
 	accept, err := verifier.Verify(context.Background(), policy.Request(message))
 	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
 		fmt.Println("rejected:", rejection.Reason)
@@ -55,7 +55,7 @@ func ExampleClient_Require() {
 	refund := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		fmt.Println("acting under verdict", client.AcceptFrom(r.Context()).ID)
 	})
-	guarded := verifier.Require(client.Policy{Expect: api.Expect{RootDeployer: new("acme")}})(refund)
+	guarded := verifier.Require(client.Policy{Expect: api.Expect{Deployers: []string{"acme"}, SystemID: new("support")}})(refund)
 
 	response := httptest.NewRecorder()
 	guarded.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/refunds", strings.NewReader(`{"output": "Refund order 4711."}`)))
@@ -66,14 +66,14 @@ func ExampleClient_Require() {
 // Unless the policy sets Retain, the service receives only the digest of the output.
 func ExamplePolicy_Request() {
 	message := &client.Message{Output: []byte("abc")} // A real one comes from ParseMessage.
-	policy := client.Policy{Expect: api.Expect{RootDeployer: new("acme")}}
+	policy := client.Policy{Expect: api.Expect{Deployers: []string{"acme"}, SystemID: new("support")}}
 
 	request := policy.Request(message)
-	fmt.Println("root deployer:", *request.Expect.RootDeployer)
+	fmt.Println("deployers:", request.Expect.Deployers)
 	fmt.Println("output sent:", request.OutputBase64 != nil)
 	fmt.Println("digest:", request.OutputSHA256)
 	// Output:
-	// root deployer: acme
+	// deployers: [acme]
 	// output sent: false
 	// digest: ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad
 }

@@ -24,6 +24,7 @@ type signOptions struct {
 	joins, answers, delegations []string
 	httpRequest                 receipt.HTTPRequest
 	parentID                    *receipt.Hash
+	terms                       termsFlags
 	deposit, closeTurn          bool
 }
 
@@ -81,6 +82,7 @@ func (o *signOptions) addPayloadFlags(cmd *cobra.Command) {
 	flags.StringVar(&o.httpRequest.ContentType, "http-content-type", "", "media `TYPE` that the guard gives to the output")
 	cmd.MarkFlagsRequiredTogether("http-method", "http-target")
 	st.MaxChildren = flags.Int64("max-children", 0, "maximum number of children of the receipt (default no limit)")
+	o.terms.addFlags(cmd)
 	flags.StringArrayVar(&st.Certifications, "certification", nil, "`NAME` of a certification; repeatable")
 	flags.Int64Var(&st.IncidentCount, "incident-count", 0, "number of incidents to declare")
 	flags.Func("prev-turn-hash", "digest of the previous turn, in `HEX`", hashInto(&st.PrevTurnHash))
@@ -109,6 +111,7 @@ func (o *signOptions) run(cmd *cobra.Command) error {
 	if !cmd.Flags().Changed("max-children") {
 		st.MaxChildren = nil
 	}
+	st.Terms = o.terms.terms()
 	if st.Lifetime <= 0 {
 		return errors.New("--lifetime must be positive")
 	}

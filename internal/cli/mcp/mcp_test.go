@@ -134,6 +134,8 @@ func TestAgentsCertifyVerifyAndInvestigate(t *testing.T) {
 	signer.call("certify_decision", arguments{"output": "x", "system": "treasurer"}, false, "system")
 	signer.call("certify_decision", arguments{"output": "x", "request_id": nil}, false, "null")
 	signer.call("certify_decision", arguments{"output": "x", "parent_receipt_id": strings.Repeat("0", 64)}, false, "no accepted chain")
+	signer.call("certify_decision", arguments{"output": "x", "terms": arguments{"max_cost": 1}}, false, "max_cost")
+	signer.call("certify_decision", arguments{"output": "x", "terms": arguments{"max_hops": 0}}, true, "max_hops")
 	signer.call("certify_decision", nil, false, "output is missing")
 
 	verify := func(in arguments, reason any, untrusted ...string) {
@@ -188,7 +190,7 @@ func TestVerifyOutputSeesJoinsSaltsAndNumbers(t *testing.T) {
 	joined := must.Get(acme.Sign(t.Context(), attest.Statement{System: "editor", Joins: []*attest.Chain{side}}))
 	in := arguments{"bundle": joined.Bundle(), "output": "", "expect": arguments{"allowed_deployers": []string{"acme"}}}
 	consumer.want(consumer.call("verify_output", in, false), "reason", "expectation_failed")
-	in["expect"] = arguments{"allowed_deployers": []string{"acme", "globex"}}
+	in["expect"] = arguments{"allowed_deployers": []string{"acme", "globex"}, "allowed_tools": []string{}, "max_hops": 1, "max_chain_age_seconds": 3600}
 	consumer.want(consumer.call("verify_output", in, true, `"joined_deployers":["globex"]`), "replayed", false)
 
 	input := must.Get(acme.Sign(t.Context(), attest.Statement{System: "desk", Output: []byte("May I?"), Event: &receipt.Event{Type: receipt.EventInput}}))

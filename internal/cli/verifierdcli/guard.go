@@ -37,7 +37,7 @@ service gets the signed bytes once, with the headers Verifierd-Verdict and Verif
 A message that does not sign its method, path and query is taken only as a POST to /, which
 goes to exactly the upstream URL, or on a route that --config lists.`,
 		Example: `  VERIFIERD_TOKEN=$(verifierd tokens create payments) verifierd guard \
-      --upstream http://127.0.0.1:9000/refunds --listen 127.0.0.1:8090 --expect-root-deployer acme`,
+      --upstream http://127.0.0.1:9000/refunds --listen 127.0.0.1:8090 --expect-deployers acme --expect-system-id support`,
 		Args: setting.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}

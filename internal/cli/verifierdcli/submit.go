@@ -66,6 +66,7 @@ func addExpectFlags(cmd *cobra.Command, e *api.Expect) {
 	nameFlag(cmd, &e.RootDeployer, "expect-root-deployer", "`NAME` of the deployer that must have started the chain")
 	cmd.Flags().StringSliceVar(&e.Deployers, "expect-deployers", nil, "`NAMES` of all the chain's deployers in order, with commas between")
 	cmd.Flags().StringSliceVar(&e.AllowedDeployers, "expect-allowed-deployers", nil, "`NAMES` of the only deployers that the output may rest on, joined chains included")
+	cmd.Flags().StringSliceVar(&e.AllowedTools, "expect-allowed-tools", nil, "`NAMES` of the only tools that the output may rest on; an empty value allows none")
 	nameFlag(cmd, &e.Deployer, "expect-deployer", "`NAME` of the leaf's deployer")
 	nameFlag(cmd, &e.ParentDeployer, "expect-parent-deployer", "`NAME` of the deployer of the leaf's parent")
 	nameFlag(cmd, &e.SystemID, "expect-system-id", "`NAME` of the leaf's agent")
@@ -74,13 +75,19 @@ func addExpectFlags(cmd *cobra.Command, e *api.Expect) {
 	setting.Choice(cmd, "expect-binding-scope", "the leaf's binding `SCOPE`", receipt.Scopes(), setting.IntoOptional(&e.BindingScope))
 	setting.Choice(cmd, "expect-event", "the leaf's `EVENT` type", receipt.EventTypes(), setting.IntoOptional(&e.Event))
 	optionalFlag(cmd, &e.MaxDepth, "expect-max-depth", "the leaf's maximum `DEPTH`, where a root has depth 0", strconv.Atoi)
-	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "the leaf's maximum age, a `DURATION` such as 5m", func(text string) (float64, error) {
-		age, err := time.ParseDuration(text)
-		return age.Seconds(), err
+	optionalFlag(cmd, &e.MaxAgeSeconds, "expect-max-age", "the leaf's maximum age, a `DURATION` such as 5m", parseSeconds)
+	optionalFlag(cmd, &e.MaxChainAgeSeconds, "expect-max-chain-age", "the maximum age of any receipt that the output rests on, a `DURATION`", parseSeconds)
+	optionalFlag(cmd, &e.MaxHops, "expect-max-hops", "the maximum `NUMBER` of changes of deployer below the root, joined chains included", func(text string) (int64, error) {
+		return strconv.ParseInt(text, 10, 64)
 	})
 	completeFlag(cmd, "expect-root-deployer", completeDeployers)
 	completeFlag(cmd, "expect-parent-deployer", completeDeployers)
 	completeFlag(cmd, "expect-deployer", completeDeployers)
+}
+
+func parseSeconds(text string) (float64, error) {
+	duration, err := time.ParseDuration(text)
+	return duration.Seconds(), err
 }
 
 // request reads a bundle and its output.

@@ -39,7 +39,7 @@ one, only its digest is sent. One file may be - for standard input.
 
 The exit code is 0 for an accept, 1 for a rejection, and 2 if there is no verdict. For
 a batch it is the highest code of any line.`,
-		Example: `  verifierd verify bundle.json --output answer.txt --expect-root-deployer acme
+		Example: `  verifierd verify bundle.json --output answer.txt --expect-deployers acme --expect-system-id support
   verifierd verify bundle.json --output report.pdf --idempotency-key job-4711 --json
   verifierd verify --batch requests.ndjson
   verifierd verify bundle.json --output answer.txt --offline --keys keys.json`,

@@ -170,3 +170,12 @@ func TestJoinedDeployersAreShown(t *testing.T) {
 	u.get(s.accepted).lacks("Joined deployers")
 	u.inspect(string(JSON(With(request, "expect", Object{"allowed_deployers": []string{"acme", "globex"}})))).want(200, "Not valid", "Joined deployers: hooli")
 }
+
+func TestTermsAndTheirBreachAreShown(t *testing.T) {
+	s := newScene(t)
+	setter := s.extend(s.order, s.globex, Set("terms", Object{"allowed_deployers": []string{hostile}, "allowed_tools": []string{}, "max_hops": 0}))
+	breach := s.Sign(s.pin("hooli"), setter, receipt.SignedDAG)
+	u := signedIn(t, s.billing)
+	u.get(s.verify(breach.Request(), api.TermsViolated)).want(200, "broke the terms", "terms.allowed_deployers")
+	u.get(s.verify(setter.Request(), "")).want(200, "Other deployers allowed below", "Tools allowed below", "Hops allowed below")
+}

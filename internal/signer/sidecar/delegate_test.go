@@ -99,3 +99,22 @@ func TestAKeyThatIsDownGivesNoReceipt(t *testing.T) {
 	s.post("/sign", sealing).wantProblem(t, 503, "key failed")
 	s.post("/delegations", object{"parent": own.Bundle, "deployer": "acme", "system_id": "a", "output": ""}).wantProblem(t, 503, "key failed")
 }
+
+func TestTermsAreSignedAndKeptTo(t *testing.T) {
+	parent, child := start(t, acme, nil), start(t, globex, nil)
+	plan := parent.post("/sign", object{"system_id": "planner", "output": "plan", "terms": object{"allowed_deployers": []string{"globex"}}}).ok(t)
+	task := object{"parent_receipt_id": plan.ReceiptID, "deployer": "globex", "system_id": "pricer", "output": "task", "terms": object{"allowed_tools": []string{}}}
+	parent.post("/delegations", merged(task, object{"deployer": "hooli"})).wantProblem(t, 403, "terms.allowed_deployers")
+	parent.post("/delegations", merged(task, object{"terms": object{"max_cost": 1}})).wantProblem(t, 400, "max_cost")
+	parent.post("/delegations", merged(task, object{"terms": object{"max_hops": -1}})).wantProblem(t, 400, "max_hops")
+	parent.post("/sign", object{"system_id": "planner", "output": "plan", "schema_version": "v2", "terms": object{}}).wantProblem(t, 400, "terms")
+
+	sealing := object{"delegation": parent.post("/delegations", task).ok(t).Delegation, "output": "task"}
+	child.post("/sign", merged(sealing, object{"terms": object{}})).wantProblem(t, 400, "terms cannot go with delegation")
+	input := child.post("/sign", sealing).ok(t)
+	child.post("/sign", object{"parent": input.Bundle, "event": object{
+		"type": "tool_call", "tool": object{"name": "wire", "version": "1"}, "arguments": object{},
+		"policy": object{"id": "tools", "version": "1", "decision": "allow"},
+	}}).wantProblem(t, 403, `terms.allowed_tools of the receipt of "globex" at position 1: it calls the tool "wire"`)
+	child.post("/sign", object{"parent": input.Bundle, "output": "7", "event": object{"type": "output"}}).wantAccepted(t, "7")
+}
