@@ -39,7 +39,7 @@ func run(program string, files datadir.Dir, listen string, stay bool) (err error
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, service.stop()) }()
+	defer func() { err = errors.Join(err, service.Stop()) }()
 	if err := runStory(ctx, service, files); err != nil {
 		return err
 	}
@@ -49,17 +49,17 @@ func run(program string, files datadir.Dir, listen string, stay bool) (err error
 		fmt.Print("In another terminal, from this directory, verify it twice:\n\n")
 	} else {
 		fmt.Printf("Start the service again:\n\n  %s serve --data-dir %s --listen %s\n\nThen verify it twice:\n\n",
-			quote(program), quote(string(service.dir)), strings.TrimPrefix(service.url, "http://"))
+			quote(program), quote(string(service.dir)), strings.TrimPrefix(service.URL, "http://"))
 	}
 	fmt.Printf("  curl -H \"Authorization: Bearer $(cat %s)\" -F %s -F %s %s/verify\n",
-		quote(files.Path(tokenFile)), quote("bundle=@"+files.Path(bundleFile)), quote("output=@"+files.Path(outputFile)), service.url)
-	fmt.Printf("\nSee all this in the console, with tool traces, a join, a stream and more rejections:\n\n  %s/console\n\n", service.url)
+		quote(files.Path(tokenFile)), quote("bundle=@"+files.Path(bundleFile)), quote("output=@"+files.Path(outputFile)), service.URL)
+	fmt.Printf("\nSee all this in the console, with tool traces, a join, a stream and more rejections:\n\n  %s/console\n\n", service.URL)
 	fmt.Printf("Sign in with the token that this prints:\n\n  cat %s\n", quote(service.dir.Path(datadir.AdminToken)))
 	if stay {
 		fmt.Println("\nThe service is running. Ctrl-C stops it.")
 		select {
 		case <-ctx.Done():
-		case <-service.exited:
+		case <-service.Exited():
 		}
 	}
 	return nil

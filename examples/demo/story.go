@@ -84,7 +84,7 @@ func (s *story) connect(service *service, files datadir.Dir) error {
 	if err != nil {
 		return err
 	}
-	s.admin, err = client.New(service.url, secret)
+	s.admin, err = client.New(service.URL, secret)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s *story) connect(service *service, files datadir.Dir) error {
 	if err != nil {
 		return fmt.Errorf("create the consumer's token: %w", err)
 	}
-	s.billing, err = client.New(service.url, token.Secret)
+	s.billing, err = client.New(service.URL, token.Secret)
 	if err != nil {
 		return err
 	}
