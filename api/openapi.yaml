@@ -175,7 +175,7 @@ paths:
       summary: Bring deployers' keys in line with a list
       description: |
         For admins. In one transaction, pins the listed keys and retires the other keys of the deployers
-        that the list names. It never undoes a retirement or a revocation.
+        that those keys name. It never undoes a retirement or a revocation.
       requestBody:
         required: true
         content:
@@ -185,6 +185,18 @@ paths:
               additionalProperties: false
               properties:
                 keys: {type: array, items: {$ref: "#/components/schemas/PinKey"}}
+                deployers:
+                  type: array
+                  description: Settings. A new deployer gets them as they are. For one that exists, they only ever tighten its settings.
+                  items:
+                    type: object
+                    additionalProperties: false
+                    required: [name]
+                    properties:
+                      name: {$ref: "#/components/schemas/Name"}
+                      require_consent: {type: boolean, default: true}
+                      may_root: {type: boolean, default: true}
+                      suspended: {type: boolean, default: false}
                 dry_run: {type: boolean, description: "If true, nothing is changed."}
       responses:
         "200":
@@ -194,12 +206,14 @@ paths:
               schema:
                 type: object
                 additionalProperties: false
-                required: [pinned, retired, revoked, ended_earlier]
+                required: [pinned, retired, revoked, ended_earlier, configured, stricter]
                 properties:
                   pinned: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   retired: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   revoked: {type: array, description: Listed keys that stay revoked., items: {$ref: "#/components/schemas/Key"}}
                   ended_earlier: {type: array, description: "Listed keys that stay retired, at an earlier time than the list gives.", items: {$ref: "#/components/schemas/Key"}}
+                  configured: {type: array, description: Deployers whose settings were made or changed., items: {$ref: "#/components/schemas/Deployer"}}
+                  stricter: {type: array, description: Listed deployers that keep a stricter setting than the list gives., items: {$ref: "#/components/schemas/Deployer"}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -269,7 +283,7 @@ paths:
       operationId: listDeployers
       tags: [Registry]
       summary: List deployers
-      description: For responders. A deployer exists once a key is pinned for it.
+      description: For responders. A deployer exists once it has a pinned key or settings.
       parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
       responses:
         "200":
@@ -304,7 +318,9 @@ paths:
       operationId: patchDeployer
       tags: [Registry]
       summary: Change a deployer's settings
-      description: For admins. Give at least one of the three settings. The others stay as they are.
+      description: |
+        For admins. Give at least one of the three settings. The others stay as they are. An unknown name becomes
+        a new deployer, unless `suspended` is given: that is a 404, so that a mistyped suspension cannot seem to succeed.
       requestBody:
         required: true
         content:
@@ -342,6 +358,53 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Policy"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/policies/backtest:
+    post:
+      operationId: backtestPolicy
+      tags: [Registry]
+      summary: Count the stored accepts that a draft policy would have denied
+      description: |
+        For admins. Checks the draft against each stored accept of its consumers, as of that verdict's time,
+        and changes nothing. It has no time limit, and slows down while the replica is busy verifying.
+      parameters:
+        - name: format
+          in: query
+          description: With `ndjson`, the counts so far are sent about once a second. The last line is the complete answer, or a problem.
+          schema: {type: string, enum: [json, ndjson], default: json}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [policy, since]
+              properties:
+                policy:
+                  type: object
+                  description: A policy whose name and mode are optional, and make no difference.
+                  additionalProperties: false
+                  properties:
+                    name: {$ref: "#/components/schemas/PolicyName"}
+                    consumers: {type: array, minItems: 1, maxItems: 1024, uniqueItems: true, items: {$ref: "#/components/schemas/Name"}}
+                    all_consumers: {type: boolean}
+                    mode: {$ref: "#/components/schemas/PolicyMode"}
+                    expect: {$ref: "#/components/schemas/Expect"}
+                    rules: {$ref: "#/components/schemas/PolicyRules"}
+                since: {$ref: "#/components/schemas/Time"}
+                until: {$ref: "#/components/schemas/TimeOrNull"}
+      responses:
+        "200":
+          description: What the draft would have denied.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Backtest"}}
+            application/x-ndjson:
+              schema:
+                oneOf: [{$ref: "#/components/schemas/Backtest"}, {$ref: "#/components/schemas/Problem"}]
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -525,6 +588,7 @@ paths:
       parameters:
         - {name: accepted, in: query, schema: {type: boolean}}
         - {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+        - {name: failed_policy, in: query, description: "A policy that the chain failed, in either mode.", schema: {$ref: "#/components/schemas/PolicyName"}}
         - {name: consumer, in: query, schema: {$ref: "#/components/schemas/Name"}}
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
@@ -1573,6 +1637,25 @@ components:
         mode: {$ref: "#/components/schemas/PolicyMode"}
         expect: {$ref: "#/components/schemas/Expect"}
         rules: {$ref: "#/components/schemas/PolicyRules"}
+    Backtest:
+      type: object
+      additionalProperties: false
+      required: [complete, examined, would_deny, unreadable, by_rule, by_deployer]
+      properties:
+        complete: {type: boolean, description: "False in a report of progress, whose lists are empty."}
+        examined: {$ref: "#/components/schemas/Count"}
+        would_deny: {$ref: "#/components/schemas/Count"}
+        unreadable: {type: integer, minimum: 0, description: "Stored accepts that are damaged or forged, and were not examined."}
+        by_rule: {type: array, description: An accept counts under each rule or member of `expect` that it fails., items: {$ref: "#/components/schemas/Denials"}}
+        by_deployer: {type: array, description: An accept counts under its leaf's deployer., items: {$ref: "#/components/schemas/Denials"}}
+    Denials:
+      type: object
+      additionalProperties: false
+      required: [name, would_deny, examples]
+      properties:
+        name: {type: string}
+        would_deny: {$ref: "#/components/schemas/Count"}
+        examples: {type: array, maxItems: 5, description: The ids of the newest such verdicts., items: {$ref: "#/components/schemas/UUID"}}
     PolicyFailures:
       type: array
       description: What the chain failed in the caller's policies. Absent if it failed nothing, or if an earlier check rejected it.

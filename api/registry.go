@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/hex"
 	"time"
 
@@ -101,11 +102,33 @@ type PatchDeployer struct {
 	Reason         string `json:"reason,omitzero"`
 }
 
+// DeployerSettings lists a deployer's settings in [ApplyKeys]. A nil member has its default.
+type DeployerSettings struct {
+	Name           string `json:"name"`
+	RequireConsent *bool  `json:"require_consent,omitzero"`
+	MayRoot        *bool  `json:"may_root,omitzero"`
+	Suspended      bool   `json:"suspended,omitzero"`
+}
+
+// WithDefaults returns the deployer that these settings describe.
+func (s DeployerSettings) WithDefaults() Deployer {
+	defaults := DefaultDeployer(s.Name)
+	return Deployer{
+		Name:           s.Name,
+		RequireConsent: *cmp.Or(s.RequireConsent, &defaults.RequireConsent),
+		MayRoot:        *cmp.Or(s.MayRoot, &defaults.MayRoot),
+		Suspended:      s.Suspended,
+	}
+}
+
 // ApplyKeys is the body of POST /admin/keys/apply: the keys that should be in
-// use. Other keys of the deployers that it names are retired.
+// use. Other keys of the deployers that those keys name are retired.
 type ApplyKeys struct {
-	Keys   []PinKey `json:"keys"`
-	DryRun bool     `json:"dry_run,omitzero"`
+	Keys []PinKey `json:"keys"`
+	// Deployers gives a new deployer its settings. It only ever tightens those of a deployer that
+	// exists, so that an old list cannot lift a suspension.
+	Deployers []DeployerSettings `json:"deployers,omitempty"`
+	DryRun    bool               `json:"dry_run,omitzero"`
 }
 
 // Applied lists what an [ApplyKeys] request changed, or in a dry run would have changed.
@@ -116,6 +139,10 @@ type Applied struct {
 	Revoked []Key `json:"revoked"`
 	// EndedEarlier are listed keys that stay retired, at an earlier time than the list gives.
 	EndedEarlier []Key `json:"ended_earlier"`
+	// Configured are the deployers whose settings were made or changed.
+	Configured []Deployer `json:"configured"`
+	// Stricter are listed deployers that keep a stricter setting than the list gives.
+	Stricter []Deployer `json:"stricter"`
 }
 
 // Role determines what a token may do. A consumer verifies outputs, a responder has

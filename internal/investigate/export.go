@@ -77,7 +77,7 @@ func encodeCSV(buf *bytes.Buffer, rows []ledger.Row) error {
 	return csv.NewWriter(buf).WriteAll(records)
 }
 
-// confirm checks that the caller's token is still valid, so that a long export does not
+// confirm checks that the caller's token is still valid, so that a long export or backtest does not
 // outlive it.
 func (inv *Investigator) confirm(ctx context.Context, caller *auth.Principal) error {
 	snapshot, err := inv.freshRegistry(ctx)
@@ -85,7 +85,7 @@ func (inv *Investigator) confirm(ctx context.Context, caller *auth.Principal) er
 		return err
 	}
 	if snapshot.Token(caller.TokenID, inv.Now()) == nil {
-		return errkind.Unauthenticated.Errorf("the token was deleted or expired during the export")
+		return errkind.Unauthenticated.Errorf("the token was deleted or expired during the request")
 	}
 	return nil
 }

@@ -29,6 +29,7 @@ var termFields = []struct {
 	{search.TraceID, readName},
 	{search.Reference, readHash},
 	{search.ActorID, readName},
+	{search.FailedPolicy, readPolicyName},
 	{search.Reason, readReason},
 	{search.TenantID, readName},
 	{search.Tool, readName},
@@ -151,6 +152,8 @@ func readBound(values url.Values, name string) (uuid.UUID, error) {
 }
 
 func readName(text string) (string, error) { return text, receipt.CheckName(text) }
+
+func readPolicyName(text string) (string, error) { return text, api.CheckPolicyName(text) }
 
 func readHash(text string) (string, error) {
 	var hash receipt.Hash

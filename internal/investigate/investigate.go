@@ -1,6 +1,7 @@
 // Package investigate answers an incident responder's questions from the ledger and its search
 // index: which verdicts match a filter, what a key vouched for, where a receipt came from,
-// what derives from it, and how two runs differ. It also reads and erases retained content.
+// what derives from it, how two runs differ, and what a draft policy would have denied. It also
+// reads and erases retained content.
 //
 // Every method takes the caller's principal and shows only what that caller may see. A caller
 // whose role does not allow a query gets errkind.Forbidden, and a query that exceeds the time
@@ -40,6 +41,9 @@ type Investigator struct {
 	// Verifier and Now are used to check stored receipts again.
 	Verifier *verify.Verifier
 	Now      func() time.Time
+	// VerifyingTime returns how much CPU time the replica has spent on requests to verify. A
+	// backtest slows down as that grows.
+	VerifyingTime func() time.Duration
 }
 
 // read runs a query in one database snapshot, within the time limit.

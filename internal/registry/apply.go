@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -11,8 +12,9 @@ import (
 
 // Apply makes the keys of the deployers that the request names match the request, in one
 // transaction. It pins the listed keys and retires the others, but never undoes a retirement or a
-// revocation. Other deployers are left alone, so that applying the wrong file cannot stop them. If
-// any entry is refused, nothing changes.
+// revocation. It applies the listed settings too, but never loosens those of a deployer that exists.
+// Other deployers are left alone, so that applying the wrong file cannot stop them. If any entry is
+// refused, nothing changes.
 func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKeys) (applied api.Applied, err error) {
 	wanted := make([]*api.Key, len(request.Keys))
 	listed := make(map[receipt.KeyID]bool, len(wanted))
@@ -26,8 +28,14 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 		}
 		listed[wanted[i].KeyID] = true
 	}
+	if err := checkSettings(request.Deployers); err != nil {
+		return applied, err
+	}
 	err = r.change(ctx, actor, func(c *change) error {
 		applied = api.Applied{}
+		for _, settings := range request.Deployers {
+			c.applySettings(settings.WithDefaults(), &applied)
+		}
 		retiredUnlisted := map[string]bool{}
 		for i, key := range wanted {
 			if err := c.applyKey(key, &applied); err != nil {
@@ -49,6 +57,33 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 		return nil
 	})
 	return applied, err
+}
+
+func checkSettings(deployers []api.DeployerSettings) error {
+	listed := make(map[string]bool, len(deployers))
+	for i, settings := range deployers {
+		if err := checkName(fmt.Sprintf("deployers[%d]: name", i), &settings.Name); err != nil {
+			return err
+		}
+		if listed[settings.Name] {
+			return errkind.Invalid.Errorf("deployers[%d]: %q is listed twice", i, settings.Name)
+		}
+		listed[settings.Name] = true
+	}
+	return nil
+}
+
+func (c *change) applySettings(wanted api.Deployer, applied *api.Applied) {
+	settings := wanted
+	if c.HasDeployer(wanted.Name) {
+		settings = strictest(wanted, c.Deployer(wanted.Name))
+	}
+	if c.setDeployer(settings, "") {
+		applied.Configured = append(applied.Configured, settings)
+	}
+	if settings != wanted {
+		applied.Stricter = append(applied.Stricter, settings)
+	}
 }
 
 func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {

@@ -22,6 +22,7 @@ const (
 type cpuSlots struct {
 	waiting    atomic.Int64 // steps that wait for a slot
 	untilYield atomic.Int64 // nanoseconds of computing left before the next yieldToNetwork
+	computed   atomic.Int64 // nanoseconds of computing in all
 
 	mu      sync.Mutex
 	free    int
@@ -44,8 +45,13 @@ func (c *cpuSlots) run(caller string, compute func()) {
 	c.yieldIfDue()
 	start := time.Now()
 	compute()
-	c.untilYield.Add(-int64(time.Since(start)))
+	took := int64(time.Since(start))
+	c.untilYield.Add(-took)
+	c.computed.Add(took)
 }
+
+// ComputeTime returns the total time that requests have spent in the CPU slots.
+func (s *Service) ComputeTime() time.Duration { return time.Duration(s.cpu.computed.Load()) }
 
 // yieldIfDue lets ready connections run, and then gives computing as long as they took.
 // Under a flood they are mostly requests to refuse, which would otherwise get all of the CPU.

@@ -17,14 +17,17 @@ func newKeysApply() *cobra.Command {
 	var apply api.ApplyKeys
 	cmd := &cobra.Command{
 		Use:   "apply FILE",
-		Short: "Pin and retire keys to match a file, such as one kept in Git",
+		Short: "Make keys and deployer settings match a file, such as one kept in Git",
 		Long: `Pin the keys that FILE lists, and retire the other keys of the deployers that it
-names, in one transaction. It leaves other deployers alone, changes no settings, and
-never undoes a retirement or a revocation. FILE is what "keys export" prints, or just:
+names, in one transaction. It leaves other deployers alone, and never undoes a
+retirement or a revocation. FILE is what "keys export" prints, or just:
 
   {"keys": [{"deployer": "acme", "public_key": "ssh-ed25519 AAAA..."}]}
 
-An entry may also have key_id, not_before, not_after, system_id and tenant_id.`,
+An entry may also have key_id, not_before, not_after, system_id and tenant_id.
+
+The file's "deployers" give a new deployer its settings, in the same transaction. They
+only ever tighten those of a deployer that exists. Its "policies" are for "policies apply".`,
 		Example: "  verifierd keys apply keys.json --dry-run\n  verifierd keys apply keys.json",
 		Args:    exactly("FILE"),
 	}
@@ -44,11 +47,28 @@ An entry may also have key_id, not_before, not_after, system_id and tenant_id.`,
 			return fmt.Errorf("%s: %w", args[0], err)
 		}
 		apply.Keys = pins
+		for _, entry := range file.Deployers {
+			apply.Deployers = append(apply.Deployers, entry.DeployerSettings)
+		}
+		policies, err := s.policiesNotApplied(file)
+		if err != nil {
+			return err
+		}
 		applied, err := s.client.ApplyKeys(s.ctx, apply)
 		if err != nil {
 			return err
 		}
-		return s.showApplied(&applyResult{Applied: applied, DryRun: apply.DryRun, NotPinned: skipped, SettingsNotApplied: file.settingsNotApplied(registry)})
+		result := &applyResult{Applied: applied, DryRun: apply.DryRun, NotPinned: skipped, PoliciesNotApplied: policies}
+		for _, deployer := range applied.Stricter {
+			result.SettingsNotApplied = append(result.SettingsNotApplied, deployer.Name)
+		}
+		listed := file.facts().Registry()
+		for _, deployer := range applied.Configured {
+			if len(registry.KeysOf(deployer.Name))+len(listed.KeysOf(deployer.Name)) == 0 {
+				noteNoKeys(cmd, deployer.Name)
+			}
+		}
+		return s.showApplied(result)
 	})
 }
 
@@ -66,17 +86,9 @@ func (s *session) registryFacts() (facts verify.Facts, err error) {
 }
 
 // pins returns the entries to send, and the ids of the entries that it skipped because
-// they are marked revoked and were never pinned. It fails if the file has a revocation or
-// a stricter setting that the registry lacks. Apply cannot make those changes, and must
-// not skip them silently.
+// they are marked revoked and were never pinned. It fails if the file has a revocation that
+// the registry lacks. Apply cannot make that change, and must not skip it silently.
 func (f *keyFile) pins(registry verify.Registry) (pins []api.PinKey, skipped []receipt.KeyID, err error) {
-	for _, entry := range f.Deployers {
-		wanted, actual := entry.settings(), registry.Deployer(entry.Name)
-		if wanted.Suspended && !actual.Suspended || wanted.RequireConsent && !actual.RequireConsent || !wanted.MayRoot && actual.MayRoot {
-			return nil, nil, fmt.Errorf("the settings for %q are stricter than the registry's, and apply changes only keys: "+
-				"use `verifierd deployers`, or remove those settings from the file", entry.Name)
-		}
-	}
 	sent := map[string]bool{}
 	for _, entry := range f.Keys {
 		if entry.Status == api.StatusRevoked {
@@ -106,15 +118,18 @@ func canStillSign(key *api.Key) bool {
 	return key.Status != api.StatusRevoked && (key.NotAfter == nil || key.NotAfter.After(time.Now()))
 }
 
-// settingsNotApplied names the deployers whose settings in the file differ from the registry's.
-func (f *keyFile) settingsNotApplied(registry verify.Registry) (names []string) {
-	for _, entry := range f.Deployers {
-		wanted, actual := entry.settings(), registry.Deployer(entry.Name)
-		if wanted.Suspended != actual.Suspended || wanted.RequireConsent != actual.RequireConsent || wanted.MayRoot != actual.MayRoot {
-			names = append(names, entry.Name)
+// policiesNotApplied names the file's policies that the registry lacks, or has in another form.
+func (s *session) policiesNotApplied(file *keyFile) (names []string, err error) {
+	if len(file.Policies) == 0 {
+		return nil, nil
+	}
+	changes, err := s.policyChanges(file.Policies)
+	for _, change := range changes {
+		if change.Change != policyUnchanged {
+			names = append(names, change.After.Name)
 		}
 	}
-	return names
+	return names, err
 }
 
 // An applyResult lists what apply changed, and everything in the file that it did not
@@ -124,18 +139,25 @@ type applyResult struct {
 	DryRun             bool            `json:"dry_run,omitzero"`
 	NotPinned          []receipt.KeyID `json:"not_pinned,omitzero"`
 	SettingsNotApplied []string        `json:"policies_not_applied,omitzero"`
+	PoliciesNotApplied []string        `json:"consumer_policies_not_applied,omitzero"`
 }
 
 func (s *session) showApplied(result *applyResult) error {
-	pinned, retired := "pinned", "retired"
+	pinned, retired, configured := "pinned", "retired", "configured"
 	if result.DryRun {
-		pinned, retired = "would pin", "would retire"
+		pinned = "would pin"
+		retired = "would retire"
+		configured = "would configure"
 	}
 	var rows [][]string
 	add := func(change string, keys []api.Key) {
 		for _, key := range keys {
 			rows = append(rows, []string{change, key.KeyID.String(), key.Deployer})
 		}
+	}
+	for _, d := range result.Configured {
+		settings := fmt.Sprintf("require consent: %s, may root: %s, suspended: %s", yesNo(d.RequireConsent), yesNo(d.MayRoot), yesNo(d.Suspended))
+		rows = append(rows, []string{configured, "", d.Name, settings})
 	}
 	add(pinned, result.Pinned)
 	add(retired, result.Retired)
@@ -149,7 +171,10 @@ func (s *session) showApplied(result *applyResult) error {
 	for _, name := range result.SettingsNotApplied {
 		rows = append(rows, []string{"keeps its settings", "", name, "which are stricter than the file's"})
 	}
-	if len(result.Pinned)+len(result.Retired) == 0 {
+	for _, name := range result.PoliciesNotApplied {
+		rows = append(rows, []string{"policy not applied", "", name, "it differs from the service's: use `verifierd policies apply`"})
+	}
+	if len(result.Pinned)+len(result.Retired)+len(result.Configured) == 0 {
 		rows = append(rows, []string{"no changes"})
 	}
 	return s.show(result, rows...)

@@ -185,7 +185,7 @@ func (t *tally) record(line batchLine, found finding) error {
 		t.passed++
 		t.counts[found.word()]++
 		if !t.asJSON {
-			return nil
+			return t.showMonitoredFailures(line.number, found.PolicyFailures)
 		}
 	} else {
 		t.counts[cmp.Or(string(found.Reason), noAnswer)]++
@@ -208,6 +208,16 @@ func (t *tally) record(line batchLine, found finding) error {
 		Line int `json:"line"`
 		*api.Problem
 	}{line.number, problem})
+}
+
+func (t *tally) showMonitoredFailures(number int, failures []api.PolicyFailure) error {
+	for _, failure := range failureLines(failures) {
+		t.progress.clear()
+		if err := t.linef("line %d: %s", number, failure); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (t *tally) summarise(p printer) error {

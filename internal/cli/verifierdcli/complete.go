@@ -24,6 +24,8 @@ var (
 		})
 	completeDeployers = completeFrom((*client.Client).Deployers,
 		func(deployer api.Deployer) (string, string) { return deployer.Name, "" })
+	completePolicies = completeFrom((*client.Client).Policies,
+		func(policy api.Policy) (string, string) { return policy.Name, string(policy.Mode) })
 	completeTokenIDs = completeFrom((*client.Client).Tokens,
 		func(token api.Token) (string, string) {
 			return token.ID.String(), token.Name + ", " + string(token.Role)

@@ -52,7 +52,9 @@ func newDeployersSet() *cobra.Command {
 		Use:   "set NAME",
 		Short: "Change a deployer's settings",
 		Long: `Change a deployer's settings. With --require-consent false, any pinned key can attach
-under this deployer's receipts without its approval, and verdicts mark those links "waived".`,
+under this deployer's receipts without its approval, and verdicts mark those links "waived".
+
+The deployer need not have a key yet. Its settings then hold from its first key on.`,
 		Example: `  verifierd deployers set globex --may-root false --reason "only ever a subcontractor"`,
 	}
 	for name, flag := range map[string]struct {
@@ -66,11 +68,31 @@ under this deployer's receipts without its approval, and verdicts mark those lin
 		completeFlag(cmd, name, cobra.FixedCompletions([]string{"true", "false"}, cobra.ShellCompDirectiveNoFileComp))
 	}
 	cmd.MarkFlagsOneRequired("require-consent", "may-root")
-	return patchDeployer(cmd, &patch)
+	addReasonFlag(cmd, &patch)
+	return aboutDeployer(cmd, func(s *session, name string) (api.Deployer, error) {
+		keys, _, err := client.Take(s.client.Keys(s.ctx, name), 1)
+		if err != nil {
+			return api.Deployer{}, err
+		}
+		deployer, err := s.client.PatchDeployer(s.ctx, name, patch)
+		if err == nil && len(keys) == 0 {
+			noteNoKeys(cmd, name)
+		}
+		return deployer, err
+	})
+}
+
+// noteNoKeys points out settings that govern nothing yet, as a mistyped name's would.
+func noteNoKeys(cmd *cobra.Command, deployer string) {
+	_ = printer{out: cmd.ErrOrStderr()}.linef("no key is pinned for %q yet: if you meant a deployer that has keys, check the name", deployer)
+}
+
+func addReasonFlag(cmd *cobra.Command, patch *api.PatchDeployer) {
+	cmd.Flags().StringVar(&patch.Reason, "reason", "", "the reason, which is recorded in the registry's events")
 }
 
 func patchDeployer(cmd *cobra.Command, patch *api.PatchDeployer) *cobra.Command {
-	cmd.Flags().StringVar(&patch.Reason, "reason", "", "the reason, which is recorded in the registry's events")
+	addReasonFlag(cmd, patch)
 	return aboutDeployer(cmd, func(s *session, name string) (api.Deployer, error) {
 		return s.client.PatchDeployer(s.ctx, name, *patch)
 	})

@@ -13,6 +13,7 @@ import (
 const linksInView = 3
 
 // drawReport draws the main chain, and before it the auxiliary chain that failed, if one did.
+// It then lists the policies that the chain failed.
 func (p printer) drawReport(report api.Report, auxiliaryChains []receipt.Chain) error {
 	failed := -1
 	if !report.Valid && report.Position != nil {
@@ -32,10 +33,15 @@ func (p printer) drawReport(report api.Report, auxiliaryChains []receipt.Chain) 
 		chainTitle += ", as claimed"
 		joinedTitle += ", as claimed"
 	}
-	if err := p.drawChain(chainTitle, report.Chain, failed, report.Reason); err != nil || len(report.JoinedDeployers) == 0 {
+	if err := p.drawChain(chainTitle, report.Chain, failed, report.Reason); err != nil {
 		return err
 	}
-	return p.table(nameRows(joinedTitle+":", report.JoinedDeployers)...)
+	if len(report.JoinedDeployers) > 0 {
+		if err := p.table(nameRows(joinedTitle+":", report.JoinedDeployers)...); err != nil {
+			return err
+		}
+	}
+	return p.lines(failureLines(report.PolicyFailures)...)
 }
 
 // drawChain draws links from the root down, and marks the one at position failed, which is

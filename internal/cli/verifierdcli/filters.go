@@ -41,6 +41,8 @@ func filterCompletion(name string) cobra.CompletionFunc {
 		return completeDeployers
 	case "key_id":
 		return completeKeyIDs
+	case "failed_policy":
+		return completePolicies
 	case "reason":
 		var words []string
 		for _, reason := range api.Reasons() {

@@ -19,9 +19,10 @@ import (
 func newKeysExport() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "export",
-		Short: "Print all keys and deployer settings as JSON",
-		Long: `Print all keys and deployer settings as JSON, for "verify --offline" and "keys apply". The
-order is fixed, so that two exports compare line by line. It holds nothing secret.`,
+		Short: "Print all keys, deployer settings and policies as JSON",
+		Long: `Print all keys, deployer settings and policies as JSON, for "verify --offline", "keys apply"
+and "policies apply". The order is fixed, so that two exports compare line by line. It holds
+nothing secret.`,
 		Example: "  verifierd keys export > keys.json",
 		Args:    setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
@@ -33,8 +34,29 @@ order is fixed, so that two exports compare line by line. It holds nothing secre
 		slices.Reverse(facts.Keys) // oldest first
 		slices.SortStableFunc(facts.Keys, func(a, b *api.Key) int { return cmp.Compare(a.Deployer, b.Deployer) })
 		slices.SortFunc(facts.Deployers, func(a, b api.Deployer) int { return cmp.Compare(a.Name, b.Name) })
-		return s.json(facts)
+		export := keyExport{Keys: facts.Keys}
+		registry := facts.Registry()
+		for _, deployer := range facts.Deployers {
+			export.Deployers = append(export.Deployers, exportedDeployer{deployer, len(registry.KeysOf(deployer.Name)) == 0})
+		}
+		export.Policies, err = s.policies()
+		if err != nil {
+			return err
+		}
+		return s.json(export)
 	})
+}
+
+// A keyExport is what `keys export` prints, and keyFile reads.
+type keyExport struct {
+	Keys      []*api.Key         `json:"keys"`
+	Deployers []exportedDeployer `json:"deployers"`
+	Policies  []api.Policy       `json:"policies,omitempty"`
+}
+
+type exportedDeployer struct {
+	api.Deployer
+	AwaitingKey bool `json:"awaiting_key,omitzero"`
 }
 
 // A keyFile is the JSON that `keys export` prints. In a hand-written file, most members
@@ -42,6 +64,7 @@ order is fixed, so that two exports compare line by line. It holds nothing secre
 type keyFile struct {
 	Keys      []keyEntry      `json:"keys"`
 	Deployers []deployerEntry `json:"deployers"`
+	Policies  []api.Policy    `json:"policies"`
 }
 
 type keyEntry struct {
@@ -54,25 +77,12 @@ type keyEntry struct {
 	public api.PublicKey
 }
 
-// A deployerEntry holds a deployer's settings. It uses pointers so that an absent member
-// keeps its default, instead of becoming false and waiving consent.
+// A deployerEntry holds a deployer's settings.
 type deployerEntry struct {
-	Name           string `json:"name"`
-	RequireConsent *bool  `json:"require_consent"`
-	MayRoot        *bool  `json:"may_root"`
-	Suspended      bool   `json:"suspended"`
-}
-
-func (e deployerEntry) settings() api.Deployer {
-	settings := api.DefaultDeployer(e.Name)
-	if e.RequireConsent != nil {
-		settings.RequireConsent = *e.RequireConsent
-	}
-	if e.MayRoot != nil {
-		settings.MayRoot = *e.MayRoot
-	}
-	settings.Suspended = e.Suspended
-	return settings
+	api.DeployerSettings
+	// AwaitingKey says that the file has no key for the deployer on purpose. An offline check
+	// otherwise takes the name for a misspelling, which could leave a suspension without effect.
+	AwaitingKey bool `json:"awaiting_key,omitzero"`
 }
 
 // readKeyFile reads and validates a key file. It refuses anything ambiguous, such as a key
@@ -85,7 +95,7 @@ func readKeyFile(path string) (*keyFile, error) {
 	if file.Keys == nil {
 		return nil, fmt.Errorf("%s has no member \"keys\": `verifierd keys export` prints the format", path)
 	}
-	listed, keyed := map[receipt.KeyID]bool{}, map[string]bool{}
+	listed := map[receipt.KeyID]bool{}
 	for i := range file.Keys {
 		entry := &file.Keys[i]
 		if err := entry.complete(); err != nil {
@@ -95,15 +105,25 @@ func readKeyFile(path string) (*keyFile, error) {
 			return nil, fmt.Errorf("%s: keys[%d]: key %s is listed twice", path, i, entry.KeyID)
 		}
 		listed[*entry.KeyID] = true
-		keyed[entry.Deployer] = true
 	}
+	named := map[string]bool{}
 	for i, entry := range file.Deployers {
-		if !keyed[entry.Name] {
-			return nil, fmt.Errorf("%s: deployers[%d]: %q is listed twice, or has no key in the file", path, i, entry.Name)
+		if named[entry.Name] {
+			return nil, fmt.Errorf("%s: deployers[%d]: %q is listed twice", path, i, entry.Name)
 		}
-		delete(keyed, entry.Name)
+		named[entry.Name] = true
 	}
 	return &file, nil
+}
+
+// checkDeployersHaveKeys refuses settings whose deployer's name may be misspelt.
+func (f *keyFile) checkDeployersHaveKeys(registry verify.Registry) error {
+	for i, entry := range f.Deployers {
+		if !entry.AwaitingKey && len(registry.KeysOf(entry.Name)) == 0 {
+			return fmt.Errorf(`deployers[%d]: %q has no key in the file: correct the name, or add "awaiting_key": true`, i, entry.Name)
+		}
+	}
+	return nil
 }
 
 // complete validates an entry, and fills in its parsed key, its key id and its default
@@ -141,7 +161,7 @@ func (f *keyFile) facts() (facts verify.Facts) {
 		})
 	}
 	for _, e := range f.Deployers {
-		facts.Deployers = append(facts.Deployers, e.settings())
+		facts.Deployers = append(facts.Deployers, e.WithDefaults())
 	}
 	return facts
 }

@@ -21,11 +21,37 @@ import (
 // in a long chain or a batch.
 const offlineTableBytes = 64 << 20
 
-// An offlineJudge runs the service's stateless checks against exported keys.
+// An offlineJudge runs the service's stateless checks against exported keys and policies.
 type offlineJudge struct {
 	verifier verify.Verifier
 	registry verify.Registry
 	at       *time.Time
+	consumer string
+	caveat   string
+}
+
+func (o *verifyOptions) newOfflineJudge(file *keyFile) (*offlineJudge, error) {
+	// Checking as nobody would skip those policies, and pass a chain that the service denies.
+	if o.consumer == nil && slices.ContainsFunc(file.Policies, func(p api.Policy) bool { return !p.AllConsumers }) {
+		return nil, errors.New("it has policies for particular consumers: say which one to check as, with --consumer")
+	}
+	policies, err := compilePolicies(file.Policies)
+	if err != nil {
+		return nil, err
+	}
+	facts := file.facts()
+	facts.Policies = policies
+	j := &offlineJudge{
+		verifier: verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)},
+		registry: facts.Registry(),
+		at:       o.at,
+		consumer: *cmp.Or(o.consumer, new("")),
+		caveat:   "Offline: replay was not checked, nor the audience, nor any revocation since the keys were exported.",
+	}
+	if o.consumer != nil || len(policies) > 0 {
+		j.caveat += fmt.Sprintf(" Checked as %s, under %s.", cmp.Or(j.consumer, "any consumer"), policiesFor(file.Policies, j.consumer))
+	}
+	return j, file.checkDeployersHaveKeys(j.registry)
 }
 
 func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
@@ -42,8 +68,10 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	verifier := verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)}
-	j := offlineJudge{verifier, file.facts().Registry(), o.at}
+	j, err := o.newOfflineJudge(file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", o.keys, err)
+	}
 	o.at = nil // Offline, --at sets the judge's clock, and must not be copied into requests.
 	if o.batch != nil {
 		return o.runBatch(cmd, "", func(requests []api.Request) iter.Seq2[finding, error] {
@@ -79,13 +107,11 @@ func (j *offlineJudge) judge(request api.Request) (finding, error) {
 		return finding{}, err
 	}
 	result := j.verifier.Judge(&verify.Request{
-		Purpose: verify.Offline, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect, Now: *cmp.Or(j.at, new(time.Now().UTC())),
+		Purpose: verify.Offline, Consumer: j.consumer, Bundle: sub.Bundle, Outputs: sub.Outputs, Expect: sub.Expect,
+		Now: *cmp.Or(j.at, new(time.Now().UTC())),
 	}, j.registry)
 	if result.Refusal != nil {
 		return finding{}, result.Refusal
 	}
-	return finding{
-		Report: result.Report(sub.Bundle),
-		caveat: "Offline: replay was not checked, nor the audience, nor any revocation since the keys were exported.",
-	}, nil
+	return finding{Report: result.Report(sub.Bundle), caveat: j.caveat}, nil
 }

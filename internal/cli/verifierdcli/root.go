@@ -65,6 +65,7 @@ func newRoot() *cobra.Command {
 		newKeys(),
 		newDeployers(),
 		newTokens(),
+		newPolicies(),
 		newLog(),
 		newEvidence(),
 		newAudit(),

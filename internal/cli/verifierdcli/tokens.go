@@ -44,12 +44,21 @@ verifies, a responder has read-only access, and an admin may do everything.`,
 		if expiresIn != nil {
 			create.ExpiresAt = new(time.Now().Add(*expiresIn).UTC())
 		}
+		// The policies are read first, so that a failure cannot lose the secret.
+		policies, err := s.policies()
+		if err != nil {
+			return err
+		}
 		token, err := s.client.CreateToken(s.ctx, create)
 		if err != nil {
 			return err
 		}
+		notes := printer{out: cmd.ErrOrStderr()}
 		if !s.asJSON {
-			_ = printer{out: cmd.ErrOrStderr()}.linef("created %s token %s for %s; its secret is shown only now", token.Role, token.ID, token.Name)
+			_ = notes.linef("created %s token %s for %s; its secret is shown only now", token.Role, token.ID, token.Name)
+		}
+		if token.Role == api.RoleConsumer && len(policiesFor(policies, token.Name)) == 0 {
+			_ = notes.linef("%s has no policy, so only its own requests limit which pinned deployers it accepts: see `verifierd policies apply --help`", token.Name)
 		}
 		return s.show(token, []string{token.Secret})
 	})
@@ -65,10 +74,33 @@ func newTokensList() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return showList(s.printer, tokens, []string{"ID", "NAME", "ROLE", "CREATED", "EXPIRES"}, func(t api.Token) []string {
-			return []string{t.ID.String(), t.Name, string(t.Role), timeCell(&t.CreatedAt), timeCell(t.ExpiresAt)}
-		})
+		policies, err := s.policies()
+		if err != nil {
+			return err
+		}
+		listed := make([]listedToken, len(tokens))
+		for i, token := range tokens {
+			listed[i].Token = token
+			if token.Role != api.RoleResponder {
+				listed[i].Policies = policiesFor(policies, token.Name)
+			}
+		}
+		return showList(s.printer, listed, []string{"ID", "NAME", "ROLE", "CREATED", "EXPIRES", "POLICIES"}, listedToken.row)
 	})
+}
+
+// A listedToken is a token with the policies that apply when it verifies.
+type listedToken struct {
+	api.Token
+	Policies appliedPolicies `json:"policies"`
+}
+
+func (t listedToken) row() []string {
+	policies := "-"
+	if t.Role == api.RoleConsumer || len(t.Policies) > 0 {
+		policies = t.Policies.String()
+	}
+	return []string{t.ID.String(), t.Name, string(t.Role), timeCell(&t.CreatedAt), timeCell(t.ExpiresAt), policies}
 }
 
 func newTokensDelete() *cobra.Command {

@@ -17,9 +17,10 @@ import (
 
 type verifyOptions struct {
 	submitter
-	offline bool
-	keys    string
-	limits  verify.Limits
+	offline  bool
+	keys     string
+	consumer *string
+	limits   verify.Limits
 }
 
 func newVerify() *cobra.Command {
@@ -42,7 +43,7 @@ a batch it is the highest code of any line.`,
 		Example: `  verifierd verify bundle.json --output answer.txt --expect-deployers acme --expect-system-id support
   verifierd verify bundle.json --output report.pdf --idempotency-key job-4711 --json
   verifierd verify --batch requests.ndjson
-  verifierd verify bundle.json --output answer.txt --offline --keys keys.json`,
+  verifierd verify bundle.json --output answer.txt --offline --keys keys.json --consumer billing`,
 		RunE: o.run,
 	}
 	o.addFlags(cmd)
@@ -51,6 +52,7 @@ a batch it is the highest code of any line.`,
 	flags.BoolVar(&o.retain, "retain", false, "have the service keep an accepted output, for replay")
 	flags.BoolVar(&o.offline, "offline", false, "check without a service, and so without checking for replay")
 	flags.StringVar(&o.keys, "keys", "", "with --offline, the `FILE` that \"keys export\" printed")
+	nameFlag(cmd, &o.consumer, "consumer", "with --offline, the `NAME` of the consumer whose policies to apply")
 	instantFlag(cmd, &o.at, "at", "with --offline, the RFC 3339 `TIME` to use in place of now")
 	flags.DurationVar(&o.limits.Leeway, "leeway", verify.DefaultLimits.Leeway, "with --offline, the service's --leeway")
 	flags.DurationVar(&o.limits.MaxLifetime, "max-lifetime", verify.DefaultLimits.MaxLifetime, "with --offline, the service's --max-lifetime")
@@ -64,7 +66,7 @@ func (o *verifyOptions) run(cmd *cobra.Command, args []string) error {
 	if o.offline {
 		return o.runOffline(cmd, args)
 	}
-	if name := firstGiven(cmd, "keys", "at", "leeway", "max-lifetime"); name != "" {
+	if name := firstGiven(cmd, "keys", "consumer", "at", "leeway", "max-lifetime"); name != "" {
 		return fmt.Errorf("--%s is only for --offline", name)
 	}
 	c, err := connect(cmd)

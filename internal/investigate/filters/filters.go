@@ -57,6 +57,7 @@ var (
 	Verdicts = slices.Concat([]Filter{
 		{Name: Accepted, About: "only accepts if `true`, only rejections if false"},
 		{Name: "reason", Field: search.Reason, About: "rejected for this `REASON`"},
+		{Name: "failed_policy", Field: search.FailedPolicy, About: "that failed the policy with this `NAME`, in either mode"},
 		{Name: "consumer", Field: search.Consumer, About: "given to the consumer with this `NAME`"},
 	}, Deposits)
 )

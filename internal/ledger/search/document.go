@@ -77,6 +77,11 @@ func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.R
 		none := new(receipt.Receipt)
 		terms = terms[:maxRejectedTerms*termBytes].withReceipt(result.Failed(bundle), none).withReceipt(bundle.Chain.Leaf(), none)
 	}
+	previousPolicy := ""
+	for _, failure := range result.PolicyFailures {
+		terms = terms.withName(FailedPolicy, failure.Policy, previousPolicy)
+		previousPolicy = failure.Policy
+	}
 	if hit.Kind == Deposit {
 		terms = terms.withOutsideReceipts(bundle)
 	}

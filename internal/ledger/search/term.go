@@ -13,19 +13,20 @@ type Field byte
 
 // The fields. The value of an id or a digest is its raw bytes.
 const (
-	Consumer   Field = 'c' // or depositor
-	Reason     Field = 'r'
-	Deployer   Field = 'd'
-	SystemID   Field = 's'
-	KeyID      Field = 'k' // of a signer or a third-party co-signer
-	ReceiptID  Field = 'i'
-	OutputHash Field = 'o'
-	RequestID  Field = 'q'
-	TraceID    Field = 't'
-	TenantID   Field = 'n'
-	ActorID    Field = 'a'
-	Tool       Field = 'l'
-	Reference  Field = 'f'
+	Consumer     Field = 'c' // or depositor
+	Reason       Field = 'r'
+	Deployer     Field = 'd'
+	SystemID     Field = 's'
+	KeyID        Field = 'k' // of a signer or a third-party co-signer
+	ReceiptID    Field = 'i'
+	OutputHash   Field = 'o'
+	RequestID    Field = 'q'
+	TraceID      Field = 't'
+	TenantID     Field = 'n'
+	ActorID      Field = 'a'
+	Tool         Field = 'l'
+	Reference    Field = 'f'
+	FailedPolicy Field = 'p'
 
 	outsideReceipt Field = 'x'
 	ofKind         Field = 'y'

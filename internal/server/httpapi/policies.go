@@ -11,6 +11,7 @@ import (
 func (a *API) policyRoutes() []route {
 	return []route{
 		{method: "GET", path: "/admin/policies", operation: access.ReadRegistry, handle: paged(listPolicies), query: pagingParameters},
+		{method: "POST", path: "/admin/policies/backtest", operation: access.Administer, handle: withJSON(a.backtest), query: []string{"format"}},
 		{method: "GET", path: "/admin/policies/{name}", operation: access.ReadRegistry, handle: getPolicy},
 		{method: "PUT", path: "/admin/policies/{name}", operation: access.Administer, handle: withJSON(a.putPolicy)},
 		{method: "DELETE", path: "/admin/policies/{name}", operation: access.Administer, handle: a.deletePolicy},

@@ -156,6 +156,10 @@ func (c *converter) writeName(node *yaml.Node) error {
 func (c *converter) writeScalar(node *yaml.Node) error {
 	switch node.ShortTag() {
 	case "!!null":
+		// A list whose items are all commented out would otherwise read as no restriction.
+		if node.Value == "" {
+			return errorAt(node, "a value is missing: give one, or remove the member")
+		}
 		return c.writeToken(node, jsontext.Null)
 	case "!!bool":
 		return c.writeToken(node, jsontext.Bool(node.Value[0] == 't' || node.Value[0] == 'T'))
