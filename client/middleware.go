@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 type acceptKey struct{}
@@ -83,7 +84,7 @@ func (c *Client) Admit(r *http.Request, policy Policy, message *Message) (*http.
 		return nil, api.Problemf(http.StatusBadRequest, "this is one segment of a stream, and a whole output is needed")
 	}
 	// This comes before the verdict, so that a misdirected message is not spent.
-	body, contentType, problem := signedBody(r, message)
+	signed, body, problem := matchRequest(r, message)
 	if problem != nil {
 		return nil, problem
 	}
@@ -91,19 +92,18 @@ func (c *Client) Admit(r *http.Request, policy Policy, message *Message) (*http.
 	if err != nil {
 		return nil, problemForSender(r.Context(), err)
 	}
-	return verifiedRequest(r, accept, body, contentType), nil
+	return verifiedRequest(r, accept, signed, body), nil
 }
 
-// signedBody returns the body and the content type that the message gives to r. It refuses
-// a message that signs another request.
-func signedBody(r *http.Request, message *Message) (body []byte, contentType string, problem *api.Problem) {
-	const unknownType = "application/octet-stream"
+// matchRequest returns the request that the message signs, which is empty if it signs none,
+// and that request's body. It refuses a message that signs another request than r.
+func matchRequest(r *http.Request, message *Message) (signed *receipt.HTTPRequest, body []byte, problem *api.Problem) {
 	signed, err := message.Bundle.Chain.Leaf().HTTPRequest()
 	if err != nil {
-		return nil, "", api.Problemf(http.StatusBadRequest, "%v", err)
+		return nil, nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
 	if signed == nil {
-		return message.Output, unknownType, nil
+		return new(receipt.HTTPRequest), message.Output, nil
 	}
 	// RequestURI is what the sender wrote, even after a router has stripped a prefix.
 	target := r.RequestURI
@@ -112,9 +112,9 @@ func signedBody(r *http.Request, message *Message) (body []byte, contentType str
 	}
 	body, ok := signed.Match(r.Method, target, message.Output)
 	if !ok {
-		return nil, "", api.Problemf(http.StatusForbidden, "the message signs another method, path or query than this request's, and they must match byte for byte")
+		return nil, nil, api.Problemf(http.StatusForbidden, "the message signs another method, path or query than this request's, and they must match byte for byte")
 	}
-	return body, cmp.Or(signed.ContentType, unknownType), nil
+	return signed, body, nil
 }
 
 // problemForSender converts an error from Verify into a response. It leaves out the
@@ -147,7 +147,7 @@ func Refuse(w http.ResponseWriter, problem *api.Problem) {
 
 // verifiedRequest returns a copy of r whose body is the verified output. It removes
 // everything that described the original body, or could change how the new one is read.
-func verifiedRequest(r *http.Request, accept *Accept, output []byte, contentType string) *http.Request {
+func verifiedRequest(r *http.Request, accept *Accept, signed *receipt.HTTPRequest, output []byte) *http.Request {
 	r = r.Clone(context.WithValue(r.Context(), acceptKey{}, accept))
 	r.Body = io.NopCloser(bytes.NewReader(output))
 	r.ContentLength = int64(len(output))
@@ -158,8 +158,18 @@ func verifiedRequest(r *http.Request, accept *Accept, output []byte, contentType
 	r.PostForm = nil
 	r.MultipartForm = nil
 	r.Header.Del("Content-Encoding")
-	r.Header.Set("Content-Type", contentType)
+	r.Header.Set("Content-Type", cmp.Or(signed.ContentType, "application/octet-stream"))
 	r.Header.Set("Content-Length", strconv.Itoa(len(output)))
-	r.Header.Set("Idempotency-Key", accept.ID.String())
+	r.Header.Set("Idempotency-Key", idempotencyKey(accept, signed))
 	return r
+}
+
+// idempotencyKey returns the key under which the handler should act. A key that the producer
+// signed is hashed with its deployer's name, so that no deployer can choose another's key.
+func idempotencyKey(accept *Accept, signed *receipt.HTTPRequest) string {
+	if signed.IdempotencyKey == "" {
+		return accept.ID.String()
+	}
+	deployer := accept.Chain[len(accept.Chain)-1].Deployer
+	return receipt.Sum([]byte(deployer + "\n" + signed.IdempotencyKey)).String()
 }

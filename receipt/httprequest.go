@@ -27,6 +27,9 @@ type HTTPRequest struct {
 	TargetHash *Hash `json:"target_hash,omitzero"`
 	// ContentType is the body's media type. It may be empty.
 	ContentType string `json:"content_type,omitzero"`
+	// IdempotencyKey, if set, is the same in all of the producer's attempts at one operation.
+	// Each attempt needs a receipt of its own, so its verdict cannot serve as that key.
+	IdempotencyKey string `json:"idempotency_key,omitzero"`
 }
 
 // HTTPMethods lists the methods that an [HTTPRequest] may have.
@@ -45,6 +48,8 @@ func (h *HTTPRequest) Validate() error {
 		return errors.New("target must be a percent-encoded path with an optional query, such as /refunds?notify=1")
 	case h.ContentType != "" && !isMediaType(h.ContentType):
 		return errors.New("content_type must be a media type, such as application/json")
+	case h.IdempotencyKey != "" && CheckName(h.IdempotencyKey) != nil:
+		return fmt.Errorf("idempotency_key %w", CheckName(h.IdempotencyKey))
 	}
 	return nil
 }
@@ -95,7 +100,7 @@ func (p *Payload) HTTPRequest() (*HTTPRequest, error) {
 	}
 	request := new(HTTPRequest)
 	if json.Unmarshal(members[HTTPRequestAttribute], request, json.RejectUnknownMembers(true)) != nil {
-		return nil, fmt.Errorf("%s must be an object of strings: method, target or target_hash, and optionally content_type", HTTPRequestAttribute)
+		return nil, fmt.Errorf("%s must be an object of strings: method, target or target_hash, and optionally content_type and idempotency_key", HTTPRequestAttribute)
 	}
 	if err := request.Validate(); err != nil {
 		return nil, fmt.Errorf("%s: %w", HTTPRequestAttribute, err)
@@ -107,8 +112,10 @@ func (p *Payload) HTTPRequest() (*HTTPRequest, error) {
 // can neither read the target nor confirm a guess at the body.
 func (h *HTTPRequest) Conceal(body []byte) (concealed *HTTPRequest, output []byte) {
 	salt := NewSalt()
-	targetHash := salt.Hash(Sum([]byte(h.Target)))
-	return &HTTPRequest{Method: h.Method, TargetHash: &targetHash, ContentType: h.ContentType}, slices.Concat(salt[:], body)
+	concealed = new(*h)
+	concealed.Target = ""
+	concealed.TargetHash = new(salt.Hash(Sum([]byte(h.Target))))
+	return concealed, slices.Concat(salt[:], body)
 }
 
 // Match reports whether the method and the target are the signed ones, byte for byte. If so,

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/server/guard/httppath"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -82,7 +83,7 @@ func parseUpstream(text string) (*url.URL, error) {
 	if upstream.Path == "" {
 		upstream.Path = "/"
 	}
-	if err := checkTarget(upstream.EscapedPath()); err != nil {
+	if err := httppath.CheckTarget(upstream.EscapedPath()); err != nil {
 		return nil, fmt.Errorf("--upstream: %w", err)
 	}
 	return upstream, nil

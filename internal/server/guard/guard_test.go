@@ -264,3 +264,15 @@ func TestRequireEnforcesASignedRequestToo(t *testing.T) {
 		t.Errorf("the handler got %v", got)
 	}
 }
+
+func TestASignedIdempotencyKeyBelongsToItsDeployer(t *testing.T) {
+	w := newWorld(t)
+	g := w.start("{}")
+	attributes := must.Get((&receipt.HTTPRequest{Method: "POST", Target: "/", IdempotencyKey: "order 7"}).AddTo(nil))
+	for _, signer := range []*attest.Signer{w.acme, w.acme, w.server.Admin.Pin("globex")} {
+		got, _ := g.wantForwarded("POST /", messageOf(signer, attest.Statement{System: "desk", Attributes: attributes}, "", "pay"))
+		if key := got.header.Get("Idempotency-Key"); key != receipt.Sum([]byte(signer.Deployer()+"\norder 7")).String() {
+			t.Errorf("%s got the key %s", signer.Deployer(), key)
+		}
+	}
+}

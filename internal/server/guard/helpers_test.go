@@ -82,6 +82,8 @@ type running struct {
 	*world
 	guard   *guard.Guard
 	address string
+	// dial, if set, connects to a proxy in front of the guard.
+	dial func() (net.Conn, error)
 }
 
 func (w *world) start(config string, edits ...func(*guard.Options)) running {
@@ -97,7 +99,7 @@ func (w *world) start(config string, edits ...func(*guard.Options)) running {
 	handler := must.Get(guard.New(options))
 	server := httptest.NewServer(handler)
 	w.t.Cleanup(server.Close)
-	return running{w, handler, server.Listener.Addr().String()}
+	return running{world: w, guard: handler, address: server.Listener.Addr().String()}
 }
 
 // message signs an output. line is the request to sign, such as "POST /", or empty for none.
@@ -123,7 +125,10 @@ type reply struct {
 
 // send writes the request itself, since an HTTP client would tidy its target and headers.
 func (g running) send(line, body string, headers ...string) reply {
-	conn := must.Get(net.Dial("tcp", g.address))
+	if g.dial == nil {
+		g.dial = func() (net.Conn, error) { return net.Dial("tcp", g.address) }
+	}
+	conn := must.Get(g.dial())
 	defer conn.Close()
 	headers = append(headers, "Host: sender.example", fmt.Sprint("Content-Length: ", len(body)))
 	fmt.Fprintf(conn, "%s HTTP/1.1\r\n%s\r\n\r\n%s", line, strings.Join(headers, "\r\n"), body)

@@ -10,13 +10,14 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/server/guard/httppath"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 // A route is a [Route] or an unverified path, ready to serve.
 type route struct {
 	methods []string
-	path    pathPattern
+	path    httppath.Pattern
 
 	isUnverified bool
 	policy       client.Policy
@@ -31,7 +32,7 @@ func newRoutes(options *Options) ([]*route, error) {
 		// With overlapping routes, another spelling of a path could be verified under the
 		// weaker route, and then reach the handler of the stricter one.
 		for _, other := range routes {
-			if slices.Contains(other.methods, added.methods[0]) && other.path.overlaps(added.path) {
+			if slices.Contains(other.methods, added.methods[0]) && other.path.Overlaps(added.path) {
 				return fmt.Errorf("%s %s overlaps %s, and each request must have one route", added.methods[0], added.path, other.path)
 			}
 		}
@@ -39,11 +40,11 @@ func newRoutes(options *Options) ([]*route, error) {
 		return nil
 	}
 	for i, text := range options.Unverified {
-		path, err := parsePattern(text)
+		path, err := httppath.ParsePattern(text)
 		if err != nil {
 			return nil, fmt.Errorf("unverified[%d]: %w", i, err)
 		}
-		if _, hasWildcard := path.split(); hasWildcard {
+		if path.HasWildcard() {
 			return nil, fmt.Errorf("unverified[%d]: the path must be exact", i)
 		}
 		routes = append(routes, &route{methods: []string{http.MethodGet, http.MethodHead}, path: path, isUnverified: true})
@@ -77,7 +78,7 @@ func newRoute(configured Route, options *Options) (*route, error) {
 	if !slices.Contains(receipt.HTTPMethods(), configured.Method) {
 		return nil, fmt.Errorf("method must be one of %s", strings.Join(receipt.HTTPMethods(), ", "))
 	}
-	path, err := parsePattern(configured.Path)
+	path, err := httppath.ParsePattern(configured.Path)
 	if err != nil {
 		return nil, err
 	}
@@ -94,8 +95,7 @@ func newRoute(configured Route, options *Options) (*route, error) {
 		policy:      client.Policy{Expect: expect, Retain: options.Retain},
 		contentType: cmp.Or(configured.ContentType, options.ContentType),
 	}
-	_, hasWildcard := path.split()
-	r.signedOnly = configured.SignedOnly || hasWildcard || r.expectsToolCall()
+	r.signedOnly = configured.SignedOnly || path.HasWildcard() || r.expectsToolCall()
 	if r.signedOnly && configured.ContentType != "" {
 		return nil, errors.New("content_type would have no effect, because every message on this route signs its own")
 	}
@@ -109,12 +109,12 @@ func (r *route) expectsToolCall() bool {
 
 // findRoute returns the route of a request, or the problem to answer with.
 func findRoute(routes []*route, r *http.Request) (*route, *api.Problem) {
-	if err := checkTarget(r.RequestURI); err != nil {
+	if err := httppath.CheckTarget(r.RequestURI); err != nil {
 		return nil, api.Problemf(http.StatusBadRequest, "%v", err)
 	}
 	path, _, hasQuery := strings.Cut(r.RequestURI, "?")
 	for _, route := range routes {
-		if slices.Contains(route.methods, r.Method) && route.path.matches(path) && !(route.isUnverified && hasQuery) {
+		if slices.Contains(route.methods, r.Method) && route.path.Matches(path) && !(route.isUnverified && hasQuery) {
 			return route, nil
 		}
 	}

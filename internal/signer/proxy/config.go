@@ -71,8 +71,10 @@ type Inbound struct {
 type Outbound struct {
 	Listen string `json:"listen"`
 	// VerifierTokenFile holds the token of the consumer that accepts partners' answers.
-	VerifierTokenFile File                `json:"verifier_token_file"`
-	A2A               map[string]A2ARoute `json:"a2a"`
+	VerifierTokenFile File                 `json:"verifier_token_file"`
+	A2A               map[string]A2ARoute  `json:"a2a"`
+	MCP               map[string]MCPRoute  `json:"mcp"`
+	HTTP              map[string]HTTPRoute `json:"http"`
 }
 
 // An A2ARoute leads to a partner's agent. Its URL is the one under which the partner's card

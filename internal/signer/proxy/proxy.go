@@ -65,7 +65,7 @@ func New(config *Config, options Options) (*Proxy, error) {
 		inboundGate: newGate(limits), outboundGate: newGate(limits),
 	}
 	p.metrics = newMetrics(p)
-	for _, add := range []func() error{p.addInbound, p.addPartnerRoutes} {
+	for _, add := range []func() error{p.addInbound, p.addPartnerRoutes, p.addMCPRoutes, p.addHTTPRoutes} {
 		if err := add(); err != nil {
 			return nil, err
 		}

@@ -1,4 +1,6 @@
-package guard
+// Package httppath decides which paths are safe to route by, and matches them with patterns.
+// The guard shares it with the proxy that calls guards.
+package httppath
 
 import (
 	"errors"
@@ -10,10 +12,10 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// checkTarget returns an error unless every server would read the target's path as the same
+// CheckTarget returns an error unless every server would read the target's path as the same
 // segments. The guard forwards a target as it is spelt, so a path that the upstream resolves
 // or decodes into other segments could leave the route that it was verified under.
-func checkTarget(target string) error {
+func CheckTarget(target string) error {
 	isUnsafe := func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }
 	if !strings.HasPrefix(target, "/") || strings.ContainsFunc(target, isUnsafe) {
 		return errors.New("the target must be a percent-encoded path with an optional query")
@@ -39,41 +41,46 @@ func checkTarget(target string) error {
 	return nil
 }
 
-// A pathPattern is an exact path, or a prefix followed by "*".
-type pathPattern string
+// A Pattern is an exact path, or a prefix followed by "*".
+type Pattern string
 
-func parsePattern(text string) (pathPattern, error) {
-	literal, _ := pathPattern(text).split()
+// ParsePattern reads a path, which may end in "/*" to match every path below it.
+func ParsePattern(text string) (Pattern, error) {
+	literal := Pattern(text).literal()
 	// Without escapes, a configured path has one spelling, and overlaps can be seen.
 	if strings.ContainsAny(literal, "*?%{}") {
 		return "", errors.New("a path must have no query, escape or parameter, and may have * only as its last segment")
 	}
-	return pathPattern(text), checkTarget(literal)
+	return Pattern(text), CheckTarget(literal)
 }
 
-// split returns the pattern without its wildcard, and whether it had one.
-func (p pathPattern) split() (literal string, hasWildcard bool) {
-	if strings.HasSuffix(string(p), "/*") {
-		return string(p[:len(p)-1]), true
+// literal returns the pattern without its wildcard.
+func (p Pattern) literal() string {
+	if p.HasWildcard() {
+		return string(p[:len(p)-1])
 	}
-	return string(p), false
+	return string(p)
 }
 
-func (p pathPattern) matches(path string) bool {
-	literal, hasWildcard := p.split()
-	if hasWildcard {
+// HasWildcard reports whether the pattern matches more than one path.
+func (p Pattern) HasWildcard() bool { return strings.HasSuffix(string(p), "/*") }
+
+// Matches compares the pattern byte for byte with a path that has passed [CheckTarget].
+func (p Pattern) Matches(path string) bool {
+	literal := p.literal()
+	if p.HasWildcard() {
 		return len(path) > len(literal) && strings.HasPrefix(path, literal)
 	}
 	return path == literal
 }
 
-// overlaps reports whether one path could match both patterns at a server that ignores case
+// Overlaps reports whether one path could match both patterns at a server that ignores case
 // and a final slash, as many do.
-func (p pathPattern) overlaps(other pathPattern) bool {
+func (p Pattern) Overlaps(other Pattern) bool {
 	a, b := p.folded(), other.folded()
-	return a == b || a.matches(string(b)) || b.matches(string(a))
+	return a == b || a.Matches(string(b)) || b.Matches(string(a))
 }
 
-func (p pathPattern) folded() pathPattern {
-	return pathPattern(strings.TrimSuffix(strings.ToLower(string(p)), "/"))
+func (p Pattern) folded() Pattern {
+	return Pattern(strings.TrimSuffix(strings.ToLower(string(p)), "/"))
 }
