@@ -91,6 +91,8 @@ func asRPCError(err error) *rpcError {
 		return rpcErrorf(codeInvalidRequest, "no_turn", "%s", err)
 	case errors.Is(err, attest.ErrKeyFailed):
 		return rpcErrorf(codeInternal, "key_failed", "the proxy could not sign").because(err)
+	case errors.Is(err, attest.ErrTermsViolated):
+		return rpcErrorf(codeForbidden, "terms", "%.500s", err)
 	case errors.Is(err, context.Canceled):
 		return rpcErrorf(codeInternal, "canceled", "the request was canceled")
 	case !hasKind:
