@@ -30,6 +30,15 @@ func TestClientLinksNeitherSignerNorServer(t *testing.T) {
 	}
 }
 
+// The tests count too, because `go mod tidy` records their modules in a user's go.sum.
+func TestNeitherTheClientNorTheSignerNeedsCEL(t *testing.T) {
+	for _, name := range goList(t, "-test", ".", "../attest", "../cmd/attest") {
+		if strings.HasPrefix(name, "cel.dev/") {
+			t.Fatalf("%s is needed", name)
+		}
+	}
+}
+
 // In a user's module, `go mod tidy` records the modules of every package that the client
 // links, and also the modules that the tests of those packages import.
 func TestImportingTheClientAddsFewModules(t *testing.T) {

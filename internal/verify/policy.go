@@ -28,9 +28,10 @@ func SortedPolicies(lists ...[]Policy) []Policy {
 }
 
 // policiesIn returns the policies that apply to the request. None applies to a deposit, since
-// nobody acts on one.
+// nobody acts on one. The version of the rules does not matter: no policy existed under the first,
+// and a verdict must not escape the audit by claiming it.
 func (r *Request) policiesIn(registry Registry) []Policy {
-	if r.Purpose >= Deposit || !r.follows(RulesV2) {
+	if r.Purpose >= Deposit {
 		return nil
 	}
 	return registry.PoliciesFor(r.Consumer)

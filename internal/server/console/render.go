@@ -16,6 +16,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
@@ -32,7 +33,7 @@ var files embed.FS
 const maxShownBytes = 64 << 10
 
 var functions = template.FuncMap{
-	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt,
+	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt, "json": toJSON,
 	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
 	"leaf": last[api.Link], "last": last[receipt.Hash],
 	"isSet":   func(names []string) bool { return names != nil }, // An empty list is set, and allows nothing.
@@ -127,6 +128,11 @@ func indented(text string) string {
 		}
 	}
 	return clip(maxShownBytes, text)
+}
+
+func toJSON(value any) (string, error) {
+	encoded, err := json.Marshal(value)
+	return string(encoded), err
 }
 
 // excerpt returns the start of some content, as text if it is UTF-8 and otherwise as a hex

@@ -60,7 +60,7 @@ func compile(expression string) (cel.Program, error) {
 
 // errorAt gives a position as editors do, with both numbers counted from 1.
 func errorAt(location common.Location, message string) error {
-	return fmt.Errorf("line %d, column %d: %s", max(location.Line(), 1), max(location.Column(), 0)+1, message)
+	return fmt.Errorf("line %d, column %d: %.300s", max(location.Line(), 1), max(location.Column(), 0)+1, message)
 }
 
 // nodesOf returns an expression's nodes, each after its children.
