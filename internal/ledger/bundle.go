@@ -70,15 +70,11 @@ func (s *StoredBundle) parse() (*receipt.Bundle, error) {
 	if s.verdict == nil {
 		return receipt.ParseBundle(s.deposit)
 	}
-	decoded, err := s.verdict.decodeChecked()
+	decoded, err := s.verdict.decodeAccept()
 	if err != nil {
 		return nil, err
 	}
-	// The search index, which led here, has no MAC.
-	if !decoded.Accepted {
-		return nil, errors.New("the search index lists a rejection as an accept")
-	}
-	return new(decoded.Bundle), decoded.Bundle.Err()
+	return new(decoded.Bundle), nil
 }
 
 // EachAcceptedLeaf calls use with the leaf of every accept that is dated from one time until

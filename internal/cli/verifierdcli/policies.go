@@ -43,12 +43,16 @@ func newPoliciesList() *cobra.Command {
 		}
 		policies = slices.DeleteFunc(policies, func(p api.Policy) bool { return consumer != nil && !p.AppliesTo(*consumer) })
 		return showList(s.printer, policies, []string{"POLICY", "MODE", "CONSUMERS"}, func(p api.Policy) []string {
-			if p.AllConsumers {
-				return []string{p.Name, string(p.Mode), "(all)"}
-			}
-			return []string{p.Name, string(p.Mode), strings.Join(p.Consumers, ", ")}
+			return []string{p.Name, string(p.Mode), consumersCell(&p)}
 		})
 	})
+}
+
+func consumersCell(policy *api.Policy) string {
+	if policy.AllConsumers {
+		return "(all)"
+	}
+	return strings.Join(policy.Consumers, ", ")
 }
 
 // aboutPolicy makes cmd take a policy's name as its argument.

@@ -71,6 +71,8 @@ func describeApplied(event *api.Event) string {
 	case event.Deployer != nil:
 		settings := event.Deployer
 		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(settings.Suspended), yesNo(settings.MayRoot), yesNo(settings.RequireConsent))
+	case event.Action == api.PolicySetAction && event.Policy != nil:
+		return fmt.Sprintf("%s mode, for the consumers %s", event.Policy.Mode, consumersCell(event.Policy))
 	case event.Token != nil:
 		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
 	}
@@ -93,6 +95,6 @@ func describeRecovery(recovery *api.Recovery) []string {
 	}
 	return []string{
 		fmt.Sprintf("The restored registry ends at %s. %s", timeCell(&recovery.DatabaseEndsAt), journals),
-		"Later changes are LOST: repeat any revocation, suspension, token deletion or erasure made since.",
+		"Later changes are LOST: repeat any revocation, suspension, token deletion, policy change or erasure made since.",
 	}
 }
