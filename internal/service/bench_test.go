@@ -43,9 +43,10 @@ func BenchmarkPolicies(b *testing.B) {
 	issuer := issuertest.New(1, time.Now())
 	bolt := issuer.NewKey("bolt")
 	leaf := issuer.Sign(issuer.NewKey("acme"), nil, receipt.SignedDAG)
-	answer := issuertest.All(issuertest.Answer(1), issuertest.Set("attributes", issuertest.Object{"amount": 99.5, "currency": "EUR"}), issuertest.Set("context", issuertest.Object{"request_id": "r1", "tenant_id": "t1"}))
+	context := issuertest.Set("context", issuertest.Object{"request_id": "r1", "tenant_id": "t1"})
+	answer := issuertest.All(issuertest.Answer(1), issuertest.Set("attributes", issuertest.Object{"amount": 99.5, "currency": "EUR"}))
 	for _, edit := range []issuertest.Edit{issuertest.Input(), issuertest.Call("1", "allow"), issuertest.Result("1"), answer} {
-		leaf = issuer.Sign(bolt, leaf, receipt.SignedDAG, edit)
+		leaf = issuer.Sign(bolt, leaf, receipt.SignedDAG, edit, context)
 	}
 	body := issuertest.JSON(leaf.Request())
 	snapshotWith := func(consumers ...string) *registry.Snapshot {
