@@ -152,6 +152,10 @@ func bringIn(n *Node, parent, joiner *source, origins []*Node) *source {
 func (s *sourceSet) record(added *source) {
 	s.byID = s.byID.With(added.draft.ID, added)
 	s.size += 1 + len(added.hops)
+}
+
+// recordNames is apart from record, because counting hops needs no names.
+func (s *sourceSet) recordNames(added *Node) {
 	for _, name := range [...]lifecycleName{{false, added.draft.InstanceID}, {true, added.draft.SystemID}} {
 		if !s.names.Get(name) {
 			s.names = s.names.With(name, true)

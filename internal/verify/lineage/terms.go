@@ -122,6 +122,12 @@ func (n *Node) indexSources(budget *Budget) (brought []*source, err error) {
 		if err != nil {
 			return nil, err
 		}
+		if next.parent != nil {
+			w.recordNames(next.parent)
+		}
+		for _, source := range brought {
+			w.recordNames(source.Node)
+		}
 	}
 	n.index = w.sourceSet
 	return brought, nil
