@@ -101,9 +101,11 @@ func (m *mcpRoute) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // serve returns what to answer to a request, and sets the reply's id once that is known.
 func (m *mcpRoute) serve(w http.ResponseWriter, r *http.Request, reply *rpcReply) (*mcpAnswer, error) {
 	ctx := r.Context()
+	// The headers must not give away the turn that they name, even if the call is not in it.
+	named, _ := m.turns.find(r.Header)
+	header := outwardHeaders(ctx, named, r.Header)
 	if r.Method == http.MethodDelete {
-		t, _ := m.turns.find(r.Header) // The request needs no turn, but must not give one away.
-		return m.server.notify(ctx, http.MethodDelete, outwardHeaders(ctx, t, r.Header), nil)
+		return m.server.notify(ctx, http.MethodDelete, header, nil)
 	}
 	body, leave, err := m.readRequest(w, r, m.outboundGate, m.policy.id)
 	if err != nil {
@@ -131,7 +133,7 @@ func (m *mcpRoute) serve(w http.ResponseWriter, r *http.Request, reply *rpcReply
 	if err := checkMirroredHeaders(r.Header, request); err != nil {
 		return nil, err
 	}
-	header := outwardHeaders(ctx, t, r.Header)
+	header = outwardHeaders(ctx, t, header)
 	switch {
 	case request.ID == nil:
 		return m.server.notify(ctx, http.MethodPost, header, encodeMCPMessage(request))
