@@ -96,6 +96,6 @@ bench-callers: build
 bench-peers:
 	go run -C bench/peers .
 
-.PHONY: example-langgraph example-edge example-check
-example-langgraph example-edge example-check: example-%: build
+.PHONY: example-agents example-langgraph example-edge example-check
+example-agents example-langgraph example-edge example-check: example-%: build
 	$(MAKE) -C examples $*

@@ -3,6 +3,12 @@ MICROMAMBA ?= micromamba
 venv := $(CURDIR)/langgraph/.venv
 python_packages := langgraph/.venv/.installed
 
+.PHONY: agents
+agents: agents-build
+	go build -o ../bin/ ./agents/gosupplier
+	go build -o ../bin/example-agents ./agents/run
+	@cd agents && ../../bin/example-agents $(FLAGS)
+
 .PHONY: langgraph
 langgraph: $(python_packages)
 	cd langgraph && ../with-services.sh --sidecars .venv/bin/python main.py
@@ -12,11 +18,12 @@ edge: edge-build
 	./with-services.sh node edge/dist/main.js
 
 .PHONY: check
-check: langgraph edge
+check: langgraph edge agents-build
 	cd langgraph && ../with-services.sh --sidecars .venv/bin/python -m unittest
 	./with-services.sh node --test edge/dist/turn.test.js
 	cd langgraph && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy
 	cd edge && npm run --silent lint
+	cd agents && npm run --silent lint
 
 .PHONY: edge-build
 edge-build: edge/node_modules/.package-lock.json

@@ -13,6 +13,7 @@ export const ownUrl = `http://127.0.0.1:${setting("PORT")}`;
 export function serve(app: Express): void {
   app.listen(Number(setting("PORT")), "127.0.0.1", (error) => {
     if (error) throw error;
-    console.error(JSON.stringify({ level: "INFO", msg: "listening", url: ownUrl }));
+    console.error(`msg=listening url=${ownUrl}`);
   });
+  process.on("SIGTERM", () => process.exit());
 }
