@@ -2,9 +2,12 @@ package policy
 
 import (
 	"fmt"
+	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -127,6 +130,36 @@ func TestABadRuleIsRefusedWithItsPosition(t *testing.T) {
 	}
 }
 
+func TestTheExamplesOfTheReferenceCompile(t *testing.T) {
+	page := must.Get(os.ReadFile("../../../docs/policy-reference.md"))
+	_, table, _ := strings.Cut(string(page), "| to require | write |")
+	table, _, _ = strings.Cut(table, "\n\n")
+	examples := regexp.MustCompile("`(.+)` \\|").FindAllStringSubmatch(table, -1)
+	if len(examples) == 0 {
+		t.Fatal("found no examples")
+	}
+	for _, example := range examples {
+		if _, err := compile(strings.ReplaceAll(example[1], `\|`, "|")); err != nil {
+			t.Errorf("%s: %v", example[1], err)
+		}
+	}
+}
+
+func TestOnePolicyServesManyRequestsAtOnce(t *testing.T) {
+	rule := api.PolicyRule{Name: "r", CEL: `receipts.all(r, r.deployer in ['acme', 'bolt', 'core']) && leaf.attributes.amount < 100`}
+	policies := []verify.Policy{New(api.Policy{Name: "p", Mode: api.PolicyEnforce, Rules: []api.PolicyRule{rule}})}
+	request := sample()
+	var running sync.WaitGroup
+	for range 8 {
+		running.Go(func() {
+			if _, denial := verify.CheckPolicies(request, policies); denial != "" {
+				t.Error(denial)
+			}
+		})
+	}
+	running.Wait()
+}
+
 func TestAStoredRuleThatDoesNotCompileFails(t *testing.T) {
 	p := New(api.Policy{Name: "p", Mode: api.PolicyEnforce, Rules: []api.PolicyRule{{Name: "r", CEL: "unknown()"}}})
 	if failures, denial := verify.CheckPolicies(sample(), []verify.Policy{p}); len(failures) != 1 || !strings.Contains(denial, "does not compile") {
@@ -216,6 +249,7 @@ func FuzzMeterKeepsTheResult(f *testing.F) {
 		`leaf.attributes['b'][leaf.attributes.tags[0] + 'x'] == 1 || {'a': leaf}.a.deployer.endsWith('lt')`,
 		`dyn(leaf).nonce.matches('^[0-9a-f]+$') && -leaf.attributes.amount < 0 && bytes(consumer) + b'x' != b''`,
 	} {
+		must.Get(compile(rule))
 		f.Add(rule)
 	}
 	request := sample()
