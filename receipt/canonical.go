@@ -9,7 +9,6 @@ import (
 	"strings"
 	"unicode/utf16"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -157,8 +156,9 @@ func exactNumber(text string) (float64, error) {
 	if err != nil {
 		return 0, errors.New("overflows a double: send it as a string")
 	}
-	if math.Abs(number) > maxInteger {
-		if rounded := formatNumber(number); significantDigits(text) != significantDigits(string(rounded)) {
+	// Every decimal of up to 15 digits survives the round trip through a double.
+	if math.Abs(number) > maxInteger && len(significantDigits(text)) > 15 {
+		if rounded := formatNumber(number); significantDigits(text) != significantDigits(rounded) {
 			return 0, fmt.Errorf("would be rounded to %s: send it as a string", rounded)
 		}
 	}
@@ -166,14 +166,11 @@ func exactNumber(text string) (float64, error) {
 }
 
 // formatNumber returns the canonical form of a finite number.
-func formatNumber(number float64) []byte {
+func formatNumber(number float64) string {
 	if number == 0 {
 		number = 0 // drops the sign of -0
 	}
-	// jsontext.AppendFloat would do this directly, but the library lacks it under Go
-	// 1.27. The number is finite, so Marshal cannot fail.
-	text, _ := json.Marshal(number)
-	return text
+	return jsontext.Float(number).String()
 }
 
 // significantDigits returns a number's digits without its sign, decimal point,

@@ -112,5 +112,5 @@ func TestADatabaseThatRestartsAsReadOnlyIsA503(t *testing.T) {
 	for range 10 {
 		s.billing.Do("POST", "/verify", s.leaf().Request()).Want(http.StatusServiceUnavailable)
 	}
-	s.wantFailure(s.billing.Do("POST", "/verify", s.leaf().Request()), http.StatusServiceUnavailable, "25006")
+	s.wantFailure(s.billing.Do("POST", "/verify", s.leaf().Request()), http.StatusServiceUnavailable, "read-only")
 }
