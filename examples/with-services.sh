@@ -6,7 +6,7 @@
 #
 # The command gets VERIFIERD_URL and a consumer's VERIFIERD_TOKEN. With
 # --sidecars it also gets ACME_URL, ACME_TOKEN, GLOBEX_URL and GLOBEX_TOKEN, and
-# without, acme's private key as ACME_KEY.
+# without, their private keys as ACME_KEY and GLOBEX_KEY.
 set -euo pipefail
 
 # Settings for a real deployment must not reach these servers: they would pin
@@ -76,5 +76,5 @@ if [[ ${1-} == --sidecars ]]; then
 	ACME_URL=$(address acme url) ACME_TOKEN=$(<"$dir/acme.token") \
 		GLOBEX_URL=$(address globex url) GLOBEX_TOKEN=$(<"$dir/globex.token") "$@"
 else
-	ACME_KEY=$(<"$dir/acme.key") "$@"
+	ACME_KEY=$(<"$dir/acme.key") GLOBEX_KEY=$(<"$dir/globex.key") "$@"
 fi
