@@ -38,7 +38,7 @@ func TestAmbiguousFilesAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
 		"# nothing\n":                      "empty",
 		"tools:\n  # - wire\n":             "a value is missing",
-		"colour: x":                          "colour",
+		"colour: x":                        "colour",
 		"name: a\nname: b":                 `line 2, column 1: the member "name" appears twice`,
 		`{"name": "a", "name": "b"}`:       "twice",
 		"name: a\n---\nname: b":            "2 documents",
