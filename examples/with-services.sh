@@ -4,9 +4,9 @@
 #
 #   with-services.sh [--sidecars] COMMAND [ARGUMENT...]
 #
-# The command gets VERIFIERD_URL and a consumer's VERIFIERD_TOKEN. With
-# --sidecars it also gets ACME_URL, ACME_TOKEN, GLOBEX_URL and GLOBEX_TOKEN, and
-# without, their private keys as ACME_KEY and GLOBEX_KEY.
+# The command gets VERIFIERD_URL, a consumer's VERIFIERD_TOKEN, and the private
+# keys as ACME_KEY and GLOBEX_KEY. With --sidecars it also gets ACME_URL,
+# ACME_TOKEN, GLOBEX_URL and GLOBEX_TOKEN.
 set -euo pipefail
 
 # Settings for a real deployment must not reach these servers: they would pin
@@ -65,7 +65,9 @@ for deployer in acme globex; do
 	admin /admin/keys "{\"deployer\": \"$deployer\", \"public_key\": \"$pem\"}" >/dev/null
 done
 VERIFIERD_TOKEN=$(admin /admin/tokens '{"name": "publisher", "role": "consumer"}' | sed 's/.*"token":"\([^"]*\)".*/\1/')
-export VERIFIERD_URL VERIFIERD_TOKEN
+ACME_KEY=$(<"$dir/acme.key")
+GLOBEX_KEY=$(<"$dir/globex.key")
+export VERIFIERD_URL VERIFIERD_TOKEN ACME_KEY GLOBEX_KEY
 
 if [[ ${1-} == --sidecars ]]; then
 	shift
@@ -76,5 +78,5 @@ if [[ ${1-} == --sidecars ]]; then
 	ACME_URL=$(address acme url) ACME_TOKEN=$(<"$dir/acme.token") \
 		GLOBEX_URL=$(address globex url) GLOBEX_TOKEN=$(<"$dir/globex.token") "$@"
 else
-	ACME_KEY=$(<"$dir/acme.key") GLOBEX_KEY=$(<"$dir/globex.key") "$@"
+	"$@"
 fi
