@@ -27,14 +27,16 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/signer/carriage"
 	"github.com/verifierd/verifierd/internal/signer/proxy"
+	"github.com/verifierd/verifierd/internal/testkit/binarytest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
-func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+func TestMain(m *testing.M) { os.Exit(binarytest.Main(m, pgtest.Main)) }
 
 // A world has one verifier, which pins acme and globex. Each proxy has its own consumers there.
 type world struct {
@@ -46,8 +48,8 @@ type world struct {
 	consumers    atomic.Int64
 }
 
-func newWorld(t testing.TB) *world {
-	verifier := servertest.Start(t)
+func newWorld(t testing.TB, edits ...func(*server.Config)) *world {
+	verifier := servertest.Start(t, edits...)
 	return &world{
 		t: t, verifier: verifier, admin: must.Get(client.New(verifier.URL, verifier.Admin.Token)),
 		acme: verifier.Admin.Pin("acme"), globex: verifier.Admin.Pin("globex"),
@@ -203,6 +205,12 @@ type openTurn struct {
 }
 
 func (w *world) startPlanner(edits ...func(*proxy.Config)) *planner {
+	return w.startPlannerBehind(func(agentURL string) *node {
+		return w.startProxy(w.acme, agentURL, append(edits, asEntryPoint, func(c *proxy.Config) { c.System = "planner" })...)
+	})
+}
+
+func (w *world) startPlannerBehind(startProxy func(agentURL string) *node) *planner {
 	p := &planner{world: w, turns: make(chan *openTurn)}
 	behind := startAgent(w.t, func(ctx context.Context, task *a2asrv.ExecutorContext, emit func(a2a.Event)) {
 		traceparent, _ := task.ServiceParams.Get("traceparent")
@@ -211,7 +219,7 @@ func (w *world) startPlanner(edits ...func(*proxy.Config)) *planner {
 		await(ctx, w.t, turn.release)
 		echo(ctx, task, emit)
 	})
-	p.node = w.startProxy(w.acme, behind.url, append(edits, asEntryPoint, func(c *proxy.Config) { c.System = "planner" })...)
+	p.node = startProxy(behind.url)
 	return p
 }
 

@@ -133,6 +133,7 @@ func (in *inbound) serveMessage(ctx context.Context, call *a2aCall, sender calle
 		return err
 	}
 	in.exchanges.keep(e)
+	trace.SpanFromContext(ctx).AddLink(trace.Link{SpanContext: e.turn.agentsParent()})
 	return in.newVisit(call, e).forward(detached)
 }
 

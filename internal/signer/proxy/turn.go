@@ -106,10 +106,15 @@ func (table *turnTable) count() int {
 	return len(table.open)
 }
 
+// agentsParent returns the span that the agent is told to continue. Its span id means nothing,
+// but must not be zero.
+func (t *turn) agentsParent() trace.SpanContext {
+	return trace.NewSpanContext(trace.SpanContextConfig{TraceID: t.id, SpanID: trace.SpanID{7: 1}})
+}
+
 // setHeaders names the turn in a request to the agent.
 func (t *turn) setHeaders(header http.Header) {
-	// The parent id means nothing, but must not be zero.
-	header.Set("Traceparent", "00-"+t.id.String()+"-0000000000000001-01")
+	header.Set("Traceparent", "00-"+t.id.String()+"-"+t.agentsParent().SpanID().String()+"-01")
 	header.Set(turnHeader, t.id.String())
 }
 
