@@ -260,6 +260,18 @@ func TestToolCalledDuringAStreamIsInTheAnswer(t *testing.T) {
 	wantEqual(t, "steps", stepsOf(w.accept(last)), joined)
 }
 
+func TestProgressCannotGiveAwayTheTurn(t *testing.T) {
+	w := newWorld(t)
+	behind := startAgent(t, func(_ context.Context, task *a2asrv.ExecutorContext, emit func(a2a.Event)) {
+		traceparent, _ := task.ServiceParams.Get("traceparent")
+		submitted := a2a.NewSubmittedTask(task, task.Message)
+		submitted.SetMeta("trace", traceparent[0])
+		emit(submitted)
+	})
+	_, err := fold(connect(t, w.startProxy(w.globex, behind.url).url).SendStreamingMessage(t.Context(), w.delegated(ask("draft"))), nil)
+	wantError(t, err, "must not leave")
+}
+
 func TestTurnsAndAnswersAreBounded(t *testing.T) {
 	w := newWorld(t)
 	limited := func(behave behaviour, limits proxy.Limits) *node {

@@ -226,6 +226,10 @@ func (v *visit) sendProgress(ctx context.Context, events ...*carriage.Event) err
 	if err != nil {
 		return v.agent.invalid(err.Error())
 	}
+	// The answer may hold the id, because the turn has ended by then.
+	if v.exchange.turn.isNamedIn(string(content)) {
+		return v.agent.invalid("its progress holds the turn's trace id, which must not leave this host")
+	}
 	parent := v.exchange.turn.input
 	input := parent.Leaf()
 	v.segment, err = v.proxy.signer.Sign(ctx, attest.Statement{
