@@ -72,15 +72,10 @@ func (c *company) pin(ctx context.Context, deployers ...*company) error {
 	return nil
 }
 
-// revokeKeysOf has the company's verifier distrust a deployer's keys.
-func (c *company) revokeKeysOf(ctx context.Context, deployer *company) error {
-	for key, err := range c.admin.Keys(ctx, deployer.name) {
-		if err == nil {
-			_, err = c.admin.RevokeKey(ctx, key.KeyID, "stolen")
-		}
-		if err != nil {
-			return fmt.Errorf("revoke %s's key: %w", deployer.name, err)
-		}
+// setSuspended has the company's verifier stop or resume trusting a deployer.
+func (c *company) setSuspended(ctx context.Context, deployer *company, suspended bool) error {
+	if _, err := c.admin.PatchDeployer(ctx, deployer.name, api.PatchDeployer{Suspended: &suspended, Reason: "an exercise"}); err != nil {
+		return fmt.Errorf("change the settings of %s at %s: %w", deployer.name, c.name, err)
 	}
 	return nil
 }

@@ -18,6 +18,9 @@ import (
 	"github.com/verifierd/verifierd/internal/datadir"
 )
 
+const sampleOrder = `{"jsonrpc": "2.0", "id": 1, "method": "SendMessage",
+    "params": {"message": {"messageId": "order-1", "role": "ROLE_USER", "parts": [{"text": "Buy 3 desks"}]}}}`
+
 func main() {
 	programs := flag.String("programs", "../../bin", "the directory that holds verifierd, attest and gosupplier")
 	stay := flag.Bool("stay", term.IsTerminal(int(os.Stdout.Fd())), "keep everything running until Ctrl-C")
@@ -60,6 +63,7 @@ func run(programs string, stay bool) (err error) {
 	}
 	fmt.Printf("\nacme's console shows the first payment's trace at\n\n  %s\n\nSign in with the token in %s\n", page, w.acme.data.Path(datadir.AdminToken))
 	fmt.Printf("globex's console is at %s/console, with the token in %s\n", w.globex.url, w.globex.data.Path(datadir.AdminToken))
+	fmt.Printf("\nPlace an order yourself:\n\n  curl %s -H 'A2A-Version: 1.0' -H 'Content-Type: application/json' -d '%s'\n", w.url(acmeInbound), sampleOrder)
 	fmt.Println("\nCtrl-C stops everything, and deletes its files.")
 	<-ctx.Done()
 	return nil

@@ -52,20 +52,28 @@ func tellStory(ctx context.Context, w *world) (page string, err error) {
 	if err := s.tamper(ctx); err != nil {
 		return "", err
 	}
+	if err := s.suspendGlobex(ctx); err != nil {
+		return "", err
+	}
 
-	fmt.Print("\nglobex replaces its agent with one written on a2a-go, behind the same proxy:\n\n")
+	fmt.Print("\nacme resumes globex, which replaces its agent with one written on a2a-go:\n\n")
 	if err := s.startSupplier(ctx, s.command("gosupplier")); err != nil {
 		return "", err
 	}
-	if _, err := s.buy(ctx); err != nil {
-		return "", err
-	}
+	_, err = s.buy(ctx)
+	return page, err
+}
 
-	fmt.Print("\nacme revokes globex's key:\n\n")
-	if err := s.acme.revokeKeysOf(ctx, s.globex); err != nil {
-		return "", err
+// suspendGlobex has acme distrust globex for the length of one order.
+func (s *story) suspendGlobex(ctx context.Context) error {
+	fmt.Print("\nacme suspects a leaked key, and suspends globex:\n\n")
+	if err := s.acme.setSuspended(ctx, s.globex, true); err != nil {
+		return err
 	}
-	return page, s.expectRefusal(ctx, attack{name: "globex's next quote", reason: "key_revoked", try: s.ordering(order)})
+	if err := s.expectRefusal(ctx, attack{name: "globex's next quote", try: s.ordering(order), reason: "deployer_suspended"}); err != nil {
+		return err
+	}
+	return s.acme.setSuspended(ctx, s.globex, false)
 }
 
 // buy places an order, which must be paid exactly once. It prints the payment's trace, and
