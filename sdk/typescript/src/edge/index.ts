@@ -1,0 +1,2 @@
+export * from "../common.js";
+export { Signer, type SignerOptions } from "./signer.js";

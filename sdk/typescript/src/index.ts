@@ -1,0 +1,2 @@
+export * from "./common.js";
+export { Signer } from "./sidecar.js";
