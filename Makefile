@@ -60,6 +60,22 @@ lint:
 api-check:
 	cd api/check && npm ci && npm test
 
+typescript_packages := sdk/typescript/node_modules/.package-lock.json
+
+$(typescript_packages): sdk/typescript/package-lock.json
+	cd sdk/typescript && npm ci --ignore-scripts
+
+.PHONY: typescript typescript-build typescript-types bench-typescript
+typescript: build typescript-build
+	cd sdk/typescript && npm run --silent lint && npm test
+typescript-build: $(typescript_packages)
+	cd sdk/typescript && npm run --silent build
+# Run this after changing a schema that the package uses, in either OpenAPI description.
+typescript-types: $(typescript_packages)
+	cd sdk/typescript && npm run --silent generate
+bench-typescript: build typescript-build
+	examples/with-services.sh node sdk/typescript/bench/steps.js
+
 # This builds the archives of a release in dist/, and publishes nothing.
 .PHONY: release-snapshot
 release-snapshot:

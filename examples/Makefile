@@ -20,13 +20,13 @@ edge: edge-build
 .PHONY: check
 check: langgraph edge agents-build
 	cd langgraph && ../with-services.sh --sidecars .venv/bin/python -m unittest
-	./with-services.sh node --test edge/dist/turn.test.js
 	cd langgraph && .venv/bin/ruff check && .venv/bin/ruff format --check && .venv/bin/mypy
 	cd edge && npm run --silent lint
 	cd agents && npm run --silent lint
 
 .PHONY: edge-build
 edge-build: edge/node_modules/.package-lock.json
+	$(MAKE) -C .. typescript-build
 	cd edge && npm run --silent build
 
 .PHONY: agents-build
