@@ -182,7 +182,8 @@ func (w *world) run(signer *attest.Signer, config *proxy.Config) *node {
 func asEntryPoint(config *proxy.Config) { config.Inbound.EntryPoint = true }
 
 func (n *node) hasMetric(line string) bool {
-	response := must.Get(http.Get(n.metrics + "/metrics"))
+	response, err := http.Get(n.metrics + "/metrics")
+	must.Do(err)
 	defer response.Body.Close()
 	return strings.Contains(string(must.Get(io.ReadAll(response.Body))), line+"\n")
 }
@@ -348,7 +349,8 @@ func startRelay(t testing.TB, target string, tamper func(body []byte, header htt
 		pass := func(body []byte) []byte {
 			request := must.Get(http.NewRequest(r.Method, target+r.URL.Path, bytes.NewReader(body)))
 			request.Header = r.Header
-			response := must.Get(http.DefaultClient.Do(request))
+			response, err := http.DefaultClient.Do(request)
+			must.Do(err)
 			defer response.Body.Close()
 			w.Header().Set("Content-Type", response.Header.Get("Content-Type"))
 			return must.Get(io.ReadAll(response.Body))

@@ -35,7 +35,8 @@ func post(t testing.TB, url, body string, headers ...string) error {
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	response := must.Get(http.DefaultClient.Do(request))
+	response, err := http.DefaultClient.Do(request)
+	must.Do(err)
 	defer response.Body.Close()
 	var decoded struct {
 		Result any
