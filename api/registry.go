@@ -52,6 +52,10 @@ type Key struct {
 	PinnedAt         time.Time  `json:"pinned_at,omitzero"`
 	RevokedAt        *time.Time `json:"revoked_at,omitzero"`
 	RevocationReason string     `json:"revocation_reason,omitzero"`
+	// LeakedAt is the time of the leak, if the admin who revoked the key gave one.
+	LeakedAt *time.Time `json:"leaked_at,omitzero"`
+	// SelfRevoked means that a statement signed by the key itself revoked it.
+	SelfRevoked bool `json:"self_revoked,omitzero"`
 }
 
 // PinKey is the body of POST /admin/keys.
@@ -217,6 +221,7 @@ type Event struct {
 	Deployer *Deployer `json:"deployer,omitzero"`
 	Policy   *Policy   `json:"policy,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
+	Webhook  *Webhook  `json:"webhook,omitzero"`
 	// Reapplies lists the lost events that this one replaces, if it came from a journal.
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
 	// Recovery is set on a database_restored event that needs confirmation.

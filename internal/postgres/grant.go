@@ -21,30 +21,32 @@ const (
 // replicaPrivileges lists all that a replica may do to each table. A test fails if a table is
 // missing from it.
 var replicaPrivileges = map[string]string{
-	"verdicts":          appends,
-	"deposits":          appends,
-	"registry_events":   appends,
-	"log_batches":       appends,
-	"log_checkpoints":   "SELECT, INSERT (size, note)",
-	"log_identity":      "SELECT, INSERT (verifier_key)", // a replica may name a new log, but not rename one
-	"log_queue":         appendsAndDeletes,
-	"contents":          appendsAndDeletes + ", UPDATE (kept_at)",
-	"commit_barriers":   appendsAndDeletes,
-	"commit_marks":      appendsAndDeletes,
-	"commit_losses":     "SELECT, INSERT (log_key, cause)",
-	"replay_claims":     changes,
-	"replay_positions":  changes,
-	"replay_bounds":     "SELECT, UPDATE (pruned_before)", // a replica may not move the restore fence
-	"replay_sweeps":     "SELECT, UPDATE",
-	"trusted_time":      "SELECT, UPDATE (reached)",
-	"retention_floor":   "SELECT",
-	"retention_notices": appends,
-	"search_queue":      appendsAndDeletes,
-	"search_segments":   appendsAndDeletes,
-	"search_pages":      appendsAndDeletes,
-	"search_counts":     changes,
-	"console_sessions":  changes,
-	"schema_migrations": "SELECT",
+	"verdicts":           appends,
+	"deposits":           appends,
+	"registry_events":    appends,
+	"log_batches":        appends,
+	"log_checkpoints":    "SELECT, INSERT (size, note)",
+	"log_identity":       "SELECT, INSERT (verifier_key)", // a replica may name a new log, but not rename one
+	"log_queue":          appendsAndDeletes,
+	"contents":           appendsAndDeletes + ", UPDATE (kept_at)",
+	"commit_barriers":    appendsAndDeletes,
+	"commit_marks":       appendsAndDeletes,
+	"commit_losses":      "SELECT, INSERT (log_key, cause)",
+	"replay_claims":      changes,
+	"replay_positions":   changes,
+	"replay_bounds":      "SELECT, UPDATE (pruned_before)", // a replica may not move the restore fence
+	"replay_sweeps":      "SELECT, UPDATE",
+	"trusted_time":       "SELECT, UPDATE (reached)",
+	"retention_floor":    "SELECT",
+	"retention_notices":  appends,
+	"search_queue":       appendsAndDeletes,
+	"search_segments":    appendsAndDeletes,
+	"search_pages":       appendsAndDeletes,
+	"search_counts":      changes,
+	"console_sessions":   changes,
+	"webhook_cursors":    "SELECT, INSERT, UPDATE",
+	"webhook_deliveries": appendsAndDeletes + ", UPDATE (state, attempts, due_at, last_error)",
+	"schema_migrations":  "SELECT",
 }
 
 // excessPower finds a role that $1 can act as and that could alter or delete evidence, and says

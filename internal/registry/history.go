@@ -30,6 +30,9 @@ type history struct {
 	// heldPolicyEvents has the ids of the events about policies, and of the lost ones that they replace.
 	heldPolicyEvents versions[uuid.UUID, bool]
 
+	webhookByID  versions[uuid.UUID, *Webhook]  // nil once deleted
+	recallsByKey versions[receipt.KeyID, int64] // the version of each revocation that recalls something
+
 	// Only the journal needs these.
 	settingsEvents versions[string, uuid.UUID]       // the event that set each deployer's settings
 	tokenHashes    versions[uuid.UUID, receipt.Hash] // by the event that created the token

@@ -49,11 +49,11 @@ func (s *Snapshot) Tokens(paging Paging) (api.Page[api.Token], error) {
 	return page(s.tokenIDs, paging, func(id uuid.UUID) *api.Token { return s.tokens.get(id, s.Version) })
 }
 
-// Events lists the events that a role may see: those about tokens are for admins.
+// Events lists the events that a role may see: those about tokens and webhooks are for admins.
 func (s *Snapshot) Events(role api.Role, paging Paging) (api.Page[api.Event], error) {
 	return page(s.events, paging, func(at span) *api.Event {
 		event := s.event(at)
-		if event.Token != nil && role != api.RoleAdmin {
+		if (event.Token != nil || event.Webhook != nil) && role != api.RoleAdmin {
 			return nil
 		}
 		return event

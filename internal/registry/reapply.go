@@ -20,6 +20,7 @@ import (
 // reapply adds the events that bring the registry up to date with a journal's entries, which are oldest first.
 func (c *change) reapply(entries []journal.Entry) {
 	lost := c.lostEvents(entries)
+	c.reapplyWebhooks(lost) // first, so that they hear of the revocations that follow
 	for _, group := range groupBy(lost, keySubject) {
 		c.reapplyKey(group)
 	}

@@ -39,7 +39,7 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 		if suspends {
 			suspended[event.Deployer.Name] = true
 		}
-		if suspends || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
+		if suspends || event.Action == api.WebhookDeletedAction || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
 			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
 	}
@@ -60,6 +60,8 @@ func (s *Snapshot) dropReappliedRestrictions() {
 			return key != nil && key.Status == api.StatusRevoked
 		case api.KeyBarredAction:
 			return s.barred.get(event.Subject, s.Version) || s.isRevoked(keyIDIn(event))
+		case api.WebhookDeletedAction:
+			return s.Webhook(event.Webhook.ID) == nil
 		case api.TokenDeletedAction:
 			return s.tokens.get(event.Token.ID, s.Version) == nil
 		}
@@ -81,7 +83,7 @@ func (c *change) reapplyLostRestrictions() {
 		}
 	}
 	for _, lost := range c.lostRestrictions {
-		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Reason: reappliedReason}
+		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Webhook: lost.Webhook, Reason: reappliedReason}
 		if lost.Action == api.KeyBarredAction {
 			if key := c.Key(keyIDIn(lost)); key != nil {
 				event.Action = api.KeyRevokedAction

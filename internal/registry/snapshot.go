@@ -26,12 +26,16 @@ type Snapshot struct {
 
 	*history
 	// These only grow, so successive snapshots share them.
-	text        []byte // the events as JSON
-	events      []span
-	keyIDs      []receipt.KeyID
-	deployers   []span // the event that first names each
-	tokenIDs    []uuid.UUID
-	policyNames []string
+	text           []byte // the events as JSON
+	events         []span
+	keyIDs         []receipt.KeyID
+	deployers      []span // the event that first names each
+	tokenIDs       []uuid.UUID
+	policyNames    []string
+	webhookIDs     []uuid.UUID
+	recallVersions []int64 // of the revocations that recall something
+
+	webhooks []*Webhook // those not deleted
 
 	restores restores
 
@@ -88,6 +92,8 @@ func (s *Snapshot) apply(record *Record) {
 	}
 	s.applyPolicyEvent(&record.Event)
 	s.applyRestoreEvent(&record.Event)
+	s.applyWebhookEvent(&record.Event)
+	s.applyRevocation(&record.Event)
 	switch record.Action {
 	case api.TokenCreatedAction:
 		if _, known := s.tokens.find(record.Token.ID, s.Version); known {

@@ -10,7 +10,7 @@ import "github.com/verifierd/verifierd/api"
 func (c *change) onlyRestricts() bool {
 	for _, record := range c.records {
 		switch record.Action {
-		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.TokenDeletedAction, api.ContentErasedAction:
+		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.TokenDeletedAction, api.WebhookDeletedAction, api.ContentErasedAction:
 		case api.DeployerChangedAction:
 			after := *record.Deployer
 			if strictest(c.Deployer(after.Name), after) != after {

@@ -28,10 +28,13 @@ const (
 	Checkpoint   Kind = "log_checkpoints" // authenticated by its signature, and not by a MAC
 	Verdict      Kind = "verdicts"
 	Session      Kind = "console_sessions"
+	Delivery     Kind = "webhook_deliveries"
 )
 
 // Kinds lists the kinds of authenticated rows.
-func Kinds() []Kind { return []Kind{Event, QueuedLeaves, LogBatch, Checkpoint, Verdict, Session} }
+func Kinds() []Kind {
+	return []Kind{Event, QueuedLeaves, LogBatch, Checkpoint, Verdict, Session, Delivery}
+}
 
 // Key computes MACs for one name of one log.
 type Key struct{ secret []byte }
