@@ -127,7 +127,7 @@ function digest(content: Bytes): string {
   return createHash("sha256").update(content).digest("hex");
 }
 
-// A step is on an agent's critical path, and Node's fetch takes several times as long as this.
+// A step is on an agent's critical path, and Node's fetch takes about twice as long as this.
 const postWithNode: Transport<string> = (url, authorization, body, timeout) =>
   new Promise((resolve, reject) => {
     const headers = { authorization, "content-type": "application/json" };
