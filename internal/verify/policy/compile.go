@@ -28,6 +28,8 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("consumer", cel.StringType),
 		cel.Variable("now", cel.TimestampType),
 		cel.CrossTypeNumericComparisons(true),
+		// Otherwise has(a.b) is false when a is a string, and `!has(a.b) || a.b < 9` holds.
+		cel.EnableErrorOnBadPresenceTest(true),
 		cel.DefaultUTCTimeZone(true),
 		cel.ASTValidators(cel.ValidateDurationLiterals(), cel.ValidateTimestampLiterals()),
 	)...)
@@ -39,23 +41,43 @@ func compile(expression string) (cel.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("setting up CEL: %w", err)
 	}
-	checked, issues := env.Compile(expression)
+	parsed, issues := env.Parse(expression)
 	if issues.Err() != nil {
-		first := issues.Errors()[0]
-		return nil, errorAt(first.Location, first.Message)
+		return nil, firstError(issues)
+	}
+	// This comes before the type check, because each computed key can double the size of a type.
+	if err := refuseNodes(parsed.NativeRep(), unsupportedLiteral); err != nil {
+		return nil, err
+	}
+	checked, issues := env.Check(parsed)
+	if issues.Err() != nil {
+		return nil, firstError(issues)
 	}
 	tree := checked.NativeRep()
 	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) {
 		message := fmt.Sprintf("the result has the type %s, and must be a bool: compare it with something, as in `== true`", result)
 		return nil, errorAt(tree.SourceInfo().GetStartLocation(tree.Expr().ID()), message)
 	}
-	for _, node := range nodesOf(tree.Expr()) {
-		if message := unsupported(node); message != "" {
-			return nil, errorAt(tree.SourceInfo().GetStartLocation(node.ID()), message)
-		}
+	if err := refuseNodes(tree, unsupportedCall); err != nil {
+		return nil, err
 	}
 	addMeter(tree)
 	return env.Program(checked, cel.EvalOptions(cel.OptOptimize))
+}
+
+func firstError(issues *cel.Issues) error {
+	first := issues.Errors()[0]
+	return errorAt(first.Location, first.Message)
+}
+
+// refuseNodes returns an error for the first node about which objection returns a message.
+func refuseNodes(tree *ast.AST, objection func(ast.Expr) string) error {
+	for _, node := range nodesOf(tree.Expr()) {
+		if message := objection(node); message != "" {
+			return errorAt(tree.SourceInfo().GetStartLocation(node.ID()), message)
+		}
+	}
+	return nil
 }
 
 // errorAt gives a position as editors do, with both numbers counted from 1.
@@ -69,11 +91,8 @@ func nodesOf(root ast.Expr) (nodes []ast.Expr) {
 	return nodes
 }
 
-var fixedTimeZone = regexp.MustCompile(`^(UTC|[+-](0\d|1[0-4]):[0-5]\d)$`)
-
-// unsupported returns why a rule may not contain this node, or "" if it may. The rules of time
-// zones and the classes of Unicode both change over the years, and would change old results.
-func unsupported(node ast.Expr) string {
+// unsupportedLiteral returns why a rule may not construct this object or map, or "" if it may.
+func unsupportedLiteral(node ast.Expr) string {
 	if node.Kind() == ast.StructKind {
 		return "a rule cannot construct an object"
 	}
@@ -81,6 +100,14 @@ func unsupported(node ast.Expr) string {
 	if node.Kind() == ast.MapKind && slices.ContainsFunc(node.AsMap().Entries(), computedKey) {
 		return "the keys of a map must be literals"
 	}
+	return ""
+}
+
+var fixedTimeZone = regexp.MustCompile(`^(UTC|[+-](0\d|1[0-4]):[0-5]\d)$`)
+
+// unsupportedCall returns why a rule may not make this call, or "" if it may. The rules of time
+// zones and the classes of Unicode both change over the years, and would change old results.
+func unsupportedCall(node ast.Expr) string {
 	if node.Kind() != ast.CallKind || len(node.AsCall().Args()) == 0 {
 		return ""
 	}

@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"regexp/syntax"
 	"slices"
 
 	"cel.dev/cel-go/cel"
@@ -24,6 +25,10 @@ const CostLimit = 1_000_000
 // bytesPerUnit is how much of a string one unit of cost pays for.
 const bytesPerUnit = 16
 
+// containerCost is the further cost of decoding an object or a list, which takes far more memory
+// than its text.
+const containerCost = 8
+
 // A rule cannot write these names, because an identifier cannot contain @.
 const (
 	meterVariable = "@meter"
@@ -41,6 +46,8 @@ type meter struct {
 
 func (m *meter) exhausted() bool { return m.spent > CostLimit }
 
+func limitError() ref.Val { return types.NewErr("the cost limit is exceeded") }
+
 // meterFunctions declares the calls that addMeter inserts. Each takes the meter, a value and a
 // price, and returns the value.
 func meterFunctions() []cel.EnvOption {
@@ -51,7 +58,7 @@ func meterFunctions() []cel.EnvOption {
 				m := arguments[0].(*meter)
 				value := charge(m, arguments[1], int64(arguments[2].(types.Int)))
 				if m.exhausted() {
-					return types.NewErr("the cost limit is exceeded")
+					return limitError()
 				}
 				return value
 			}))
@@ -134,6 +141,55 @@ func (m *meter) search(container ref.Val, price int64) ref.Val {
 	return m.value(container, price)
 }
 
+// decoded charges for the members or items of a value that was decoded from JSON.
+func (m *meter) decoded(container any) {
+	charge := func(item any) {
+		m.spent++
+		switch item := item.(type) {
+		case string:
+			m.spent += int64(len(item)) / bytesPerUnit
+		case map[string]any, []any:
+			m.spent += containerCost
+			m.decoded(item)
+		}
+	}
+	switch container := container.(type) {
+	case map[string]any:
+		for name, member := range container {
+			m.spent += int64(len(name)) / bytesPerUnit
+			charge(member)
+		}
+	case []any:
+		for _, item := range container {
+			charge(item)
+		}
+	}
+}
+
+// patternSize returns the length of a valid pattern or, if that is more, its number of terms with
+// each counted repetition written out. Matching can take that many steps for each byte of text.
+func patternSize(pattern string) int {
+	parsed, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil {
+		return CostLimit
+	}
+	return max(len(pattern), termsOf(parsed))
+}
+
+func termsOf(pattern *syntax.Regexp) int {
+	switch pattern.Op {
+	case syntax.OpLiteral:
+		return len(pattern.Rune)
+	case syntax.OpRepeat:
+		return max(pattern.Min, pattern.Max, 1) * termsOf(pattern.Sub[0])
+	}
+	terms := 1
+	for _, part := range pattern.Sub {
+		terms += termsOf(part)
+	}
+	return terms
+}
+
 // addMeter rewrites a checked expression so that it charges the meter.
 func addMeter(tree *ast.AST) {
 	w := &rewriter{ExprFactory: ast.NewExprFactory(), tree: tree, lastID: ast.MaxID(tree)}
@@ -193,7 +249,7 @@ func (w *rewriter) meterCall(node ast.Expr) {
 		operands[0] = w.charged(chargeText, operands[0], 1)
 	case name == overloads.Matches:
 		pattern, _ := lastArgument(call)
-		operands[0] = w.charged(chargeText, operands[0], bytesPerUnit+len(pattern))
+		operands[0] = w.charged(chargeText, operands[0], bytesPerUnit+patternSize(pattern))
 	case name == operators.In:
 		operands[0] = w.charged(chargeValue, operands[0], 1)
 		operands[1] = w.charged(chargeSearch, operands[1], 1)

@@ -14,13 +14,29 @@ type input struct {
 	request    *verify.Request
 	subject    *verify.Subject
 	leaf, root ref.Val
-	receipts   ref.Val // nil until a rule uses it
+	receipts   ref.Val // nil until the current rule uses it
 	meter      meter
 }
 
 func newInput(request *verify.Request, subject *verify.Subject) *input {
 	chain := request.Bundle.Chain
-	return &input{request: request, subject: subject, leaf: newReceipt(chain.Leaf()), root: newReceipt(chain[0])}
+	return &input{request: request, subject: subject, leaf: newReceipt(chain.Leaf(), nil), root: newReceipt(chain[0], nil)}
+}
+
+// startRule resets the meter. It also drops the JSON that the last rule decoded, so that one rule's
+// cost limit bounds the memory, and no rule's cost depends on another.
+func (in *input) startRule() {
+	in.meter.spent = 0
+	in.receipts = nil
+}
+
+func (in *input) newReceipts() ref.Val {
+	sources := in.subject.Sources()
+	values := make([]ref.Val, len(sources))
+	for i, r := range sources {
+		values[i] = newReceipt(r, &in.meter)
+	}
+	return types.NewRefValList(types.DefaultTypeAdapter, values)
 }
 
 // ResolveName implements interpreter.Activation.
@@ -34,7 +50,7 @@ func (in *input) ResolveName(name string) (any, bool) {
 		return in.root, true
 	case "receipts":
 		if in.receipts == nil {
-			in.receipts = listOf(in.subject.Sources(), newReceipt)
+			in.receipts = in.newReceipts()
 		}
 		return in.receipts, true
 	case "consumer":

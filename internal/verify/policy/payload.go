@@ -24,9 +24,14 @@ var (
 type source struct {
 	*receipt.Receipt
 	attributes, arguments ref.Val
+	// meter is charged for decoding that JSON. It is nil for the variables leaf and root, which a
+	// policy's rules share, and which the limit on a payload's size keeps small.
+	meter *meter
 }
 
-func newReceipt(r *receipt.Receipt) ref.Val { return receiptType.of(&source{Receipt: r}) }
+func newReceipt(r *receipt.Receipt, m *meter) ref.Val {
+	return receiptType.of(&source{Receipt: r, meter: m})
+}
 
 var receiptType = defineObject("Receipt", map[string]member{
 	"receipt_id":     memberOf(types.StringType, func(r *source) ref.Val { return hash(r.ID) }),
@@ -45,28 +50,28 @@ var receiptType = defineObject("Receipt", map[string]member{
 	"binding_scope":  memberOf(types.StringType, func(r *source) ref.Val { return text(r.BindingScope) }),
 	"lifecycle":      memberOf(lifecycleType.Type, func(r *source) ref.Val { return lifecycleType.of(&r.Lifecycle) }),
 	"max_children":   memberOf(types.IntType, func(r *source) ref.Val { return optional(r.MaxChildren, integer) }),
-	"certifications": memberOf(textsType, func(r *source) ref.Val { return listOf(r.Certifications, text) }),
+	"certifications": memberOf(textsType, func(r *source) ref.Val { return listOf(r.Certifications) }),
 	"incident_count": memberOf(types.IntType, func(r *source) ref.Val { return integer(r.IncidentCount) }),
 	"prev_turn_hash": memberOf(types.StringType, func(r *source) ref.Val { return optional(r.PrevTurnHash, hash) }),
 	"context":        memberOf(contextType.Type, func(r *source) ref.Val { return contextType.of(&r.Context) }),
 	"audience":       memberOf(textsType, func(r *source) ref.Val { return optionalTexts(r.Audience) }),
-	"depends_on":     memberOf(textsType, func(r *source) ref.Val { return listOf(r.DependsOn, hash) }),
+	"depends_on":     memberOf(textsType, func(r *source) ref.Val { return listOf(r.DependsOn) }),
 	"event":          memberOf(eventType.Type, func(r *source) ref.Val { return eventType.when(r.Event != nil, r) }),
 	"segment":        memberOf(segmentType.Type, func(r *source) ref.Val { return segmentType.when(r.Segment != nil, r.Segment) }),
 	"terms":          memberOf(termsType.Type, func(r *source) ref.Val { return termsType.when(r.Terms != nil, r.Terms) }),
-	"attributes":     memberOf(jsonType, func(r *source) ref.Val { return decodeOnce(&r.attributes, r.Attributes) }),
+	"attributes":     memberOf(jsonType, func(r *source) ref.Val { return r.decodeOnce(&r.attributes, r.Attributes) }),
 })
 
 var proofType = defineObject("ChainProof", map[string]member{
 	"design":     memberOf(types.StringType, func(p *receipt.Proof) ref.Val { return text(p.Design) }),
-	"co_signers": memberOf(textsType, func(p *receipt.Proof) ref.Val { return listOf(p.CoSigners, text) }),
+	"co_signers": memberOf(textsType, func(p *receipt.Proof) ref.Val { return listOf(p.CoSigners) }),
 })
 
 var lifecycleType = defineObject("Lifecycle", map[string]member{
 	"event":          memberOf(types.StringType, func(l *receipt.Lifecycle) ref.Val { return text(l.Event) }),
 	"branch_index":   memberOf(types.IntType, func(l *receipt.Lifecycle) ref.Val { return integer(l.BranchIndex) }),
 	"reload_count":   memberOf(types.IntType, func(l *receipt.Lifecycle) ref.Val { return integer(l.ReloadCount) }),
-	"constituents":   memberOf(textsType, func(l *receipt.Lifecycle) ref.Val { return listOf(l.Constituents, text) }),
+	"constituents":   memberOf(textsType, func(l *receipt.Lifecycle) ref.Val { return listOf(l.Constituents) }),
 	"base_system_id": memberOf(types.StringType, func(l *receipt.Lifecycle) ref.Val { return optional(l.BaseSystemID, text) }),
 })
 
@@ -92,7 +97,7 @@ var termsType = defineObject("Terms", map[string]member{
 
 var eventType = defineObject("Event", map[string]member{
 	"type":           memberOf(types.StringType, func(r *source) ref.Val { return text(r.Event.Type) }),
-	"references":     memberOf(types.NewListType(referenceType.Type), func(r *source) ref.Val { return listOf(r.Event.References, reference) }),
+	"references":     memberOf(types.NewListType(referenceType.Type), func(r *source) ref.Val { return listOf(r.Event.References) }),
 	"call_id":        memberOf(types.StringType, func(r *source) ref.Val { return text(r.Event.CallID) }),
 	"tool":           memberOf(toolType.Type, func(r *source) ref.Val { return toolType.when(r.isToolCall(), &r.Event.Tool) }),
 	"arguments":      memberOf(jsonType, func(r *source) ref.Val { return r.toolArguments() }),
@@ -130,21 +135,28 @@ func (r *source) toolArguments() ref.Val {
 	if r.Event.Arguments == nil {
 		return nil
 	}
-	return decodeOnce(&r.arguments, r.Event.Arguments)
+	return r.decodeOnce(&r.arguments, r.Event.Arguments)
 }
 
 // decodeOnce returns a JSON object, or an empty one for nil, and keeps it in cache. Every number
 // becomes a double, which is also the value that the receipt's signature covers.
-func decodeOnce(cache *ref.Val, encoded jsontext.Value) ref.Val {
-	if *cache == nil {
-		var members map[string]any
-		if encoded != nil {
-			if err := json.Unmarshal(encoded, &members); err != nil {
-				return types.WrapErr(err)
-			}
-		}
-		*cache = types.NewStringInterfaceMap(types.DefaultTypeAdapter, members)
+func (r *source) decodeOnce(cache *ref.Val, encoded jsontext.Value) ref.Val {
+	if *cache != nil {
+		return *cache
 	}
+	if r.meter != nil && r.meter.exhausted() {
+		return limitError()
+	}
+	var members map[string]any
+	if encoded != nil {
+		if err := json.Unmarshal(encoded, &members); err != nil {
+			return types.WrapErr(err)
+		}
+	}
+	if r.meter != nil {
+		r.meter.decoded(members)
+	}
+	*cache = types.NewStringInterfaceMap(types.DefaultTypeAdapter, members)
 	return *cache
 }
 
@@ -174,13 +186,24 @@ func optionalTexts(values []string) ref.Val {
 	if values == nil {
 		return nil
 	}
-	return listOf(values, text)
+	return listOf(values)
 }
 
-func listOf[T any](items []T, convert func(T) ref.Val) ref.Val {
-	values := make([]ref.Val, len(items))
-	for i, item := range items {
-		values[i] = convert(item)
+// listOf returns a list that converts an item only when a rule reads it. Naming a list is free, so
+// it must take constant time.
+func listOf[T string | receipt.Hash | receipt.Reference](items []T) ref.Val {
+	return types.NewDynamicList(itemAdapter{}, items)
+}
+
+type itemAdapter struct{}
+
+// NativeToValue implements types.Adapter.
+func (itemAdapter) NativeToValue(item any) ref.Val {
+	switch item := item.(type) {
+	case receipt.Hash:
+		return hash(item)
+	case receipt.Reference:
+		return reference(item)
 	}
-	return types.NewRefValList(types.DefaultTypeAdapter, values)
+	return types.DefaultTypeAdapter.NativeToValue(item)
 }

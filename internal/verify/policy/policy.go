@@ -107,7 +107,7 @@ func (in *input) evaluate(compiled func() (cel.Program, error)) string {
 	if err != nil {
 		return fmt.Sprintf("the rule does not compile: %v", err)
 	}
-	in.meter.spent = 0
+	in.startRule()
 	result, _, err := program.Eval(in)
 	switch {
 	case in.meter.exhausted(): // This comes first, because || and && can absorb the meter's error.

@@ -66,16 +66,21 @@ func TestResultsAndCostsNeverChange(t *testing.T) {
 		{`receipts.all(r, r.system_id == 'agent')`, holds, 36},
 		{`receipts.exists(r, r.deployer == 'dart')`, isFalse, 36},
 		{`receipts.exists_one(r, r.receipt_id in leaf.depends_on)`, holds, 114},
-		{`receipts.filter(r, has(r.event) && has(r.event.tool)).map(r, r.event.arguments.query) == ['1']`, holds, 81},
+		{`receipts.filter(r, has(r.event) && has(r.event.tool)).map(r, r.event.arguments.query) == ['1']`, holds, 82},
 		{`receipts[3].event.policy.decision == 'allow' && receipts[4].event.latency_ms < 2`, holds, 0},
 		{`receipts[1] == root && leaf != root && root.context != leaf.context`, holds, 335},
 		{`leaf.attributes.amount <= 100 && leaf.attributes.count == 3 && type(leaf.attributes.count) == double`, holds, 0},
 		{`leaf.attributes.note <= 100`, "no such overload", 100},
 		{`leaf.attributes.missing != 1`, "no such key", 0},
 		{`root.attributes.amount < 1`, "no such key", 0},
+		{`!has(leaf.attributes.b.amount) || leaf.attributes.b.amount <= 100`, holds, 0},
+		{`!has(leaf.attributes.note.amount) || leaf.attributes.note.amount <= 100`, "no such key", 0},
+		{`!has(leaf.attributes.count.amount)`, "no such key", 0},
+		{`!has(leaf.attributes.tags[1].amount)`, "no such key", 0},
 		{`!has(root.attributes.amount) && 'amount' in leaf.attributes && null in leaf.attributes.tags`, holds, 3},
 		{`leaf.context.tenant_id != 'banned'`, absent, 0},
 		{`!has(leaf.context.tenant_id) && root.context.tenant_id == 't1'`, holds, 0},
+		{`leaf.depends_on + ['x'] == [receipts[0].receipt_id, 'x'] && 'bolt' in leaf.chain_proof.co_signers + ['bolt']`, holds, 22},
 		{`root.event.type != 'input'`, absent, 0},
 		{`leaf.audience.all(a, a == 'billing')`, absent, 0},
 		{`root.terms.allowed_tools.all(name, name == 'search')`, absent, 0},
@@ -85,7 +90,9 @@ func TestResultsAndCostsNeverChange(t *testing.T) {
 		{`now.getHours() == 9 && now.getHours('-01:30') == 7 && now.getDayOfWeek('UTC') == 6`, holds, 0},
 		{`leaf.attributes.b.map(k, k) == ['x', 'y', 'z'] && {3: 0, 1: 0, 2: 0}.map(k, k) == [1, 2, 3]`, holds, 36},
 		{`size(leaf.attributes.note) == 1600 && size(leaf.attributes) == 5`, holds, 100},
-		{`leaf.attributes.note.matches('^x+$') && leaf.attributes.note.startsWith('xx')`, holds, 2100},
+		{`leaf.attributes.note.matches('^x+$') && leaf.attributes.note.startsWith('xx')`, holds, 2200},
+		{`leaf.attributes.note.matches('[a-z]{100}')`, holds, 11600},
+		{`leaf.attributes.note.matches('` + strings.Repeat(`(.?){1000}`, 20) + `y')`, overLimit, -1},
 		{`(leaf.ancestry_depth > 3 ? leaf.attributes : root.attributes)[leaf.deployer == 'bolt' ? 'count' : 'b'] == 3`, holds, 0},
 		{`leaf.attributes.b[string(leaf.attributes.tags[0]) == 'a' ? 'x' : 'y'] == 3`, holds, 0},
 		{`9223372036854775807 + leaf.ancestry_depth > 0`, "overflow", 0},
@@ -103,6 +110,8 @@ func TestResultsAndCostsNeverChange(t *testing.T) {
 }
 
 func TestABadRuleIsRefusedWithItsPosition(t *testing.T) {
+	// Each step doubles the size of the type, so the type checker would never finish.
+	doubling := `[1]` + strings.Repeat(`.map(x, {x: x})`, 60) + ` == []`
 	for rule, want := range map[string]string{
 		`leaf.deployer ==`:                          "line 1, column 17: Syntax error",
 		`lief.deployer == 'x'`:                      "line 1, column 1: undeclared reference to 'lief'",
@@ -118,6 +127,7 @@ func TestABadRuleIsRefusedWithItsPosition(t *testing.T) {
 		`consumer.matches(r'\pL')`:                  "Unicode",
 		`now > timestamp('yesterday')`:              "invalid timestamp",
 		`{consumer: 1}.size() == 1`:                 "must be literals",
+		doubling:                                    "must be literals",
 		`verifierd.Receipt{deployer: 'x'} == leaf`:  "cannot construct",
 		`@loop(@meter, [], -1) == []`:               "Syntax error",
 		strings.Repeat("(", 2000) + "true":          "line 1",
@@ -126,6 +136,45 @@ func TestABadRuleIsRefusedWithItsPosition(t *testing.T) {
 		_, err := Compile(api.Policy{Name: "p", AllConsumers: true, Mode: api.PolicyEnforce, Rules: []api.PolicyRule{{Name: "r", CEL: rule}}})
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), `rule "r": `) {
 			t.Errorf("%.60s: got %v, want %q", rule, err, want)
+		}
+	}
+}
+
+func TestReadingAListCostsNothingForTheItemsThatAreNotRead(t *testing.T) {
+	program := must.Get(compile(`size(leaf.certifications) > 0 && leaf.depends_on[0] != '' && has(leaf.audience)`))
+	allocations := func(items int) float64 {
+		request := sample()
+		leaf := request.Bundle.Chain.Leaf()
+		leaf.Certifications = slices.Repeat([]string{"iso"}, items)
+		leaf.Audience = leaf.Certifications
+		leaf.DependsOn = make([]receipt.Hash, items)
+		in := newInput(request, verify.NewSubject(request.Bundle, now))
+		return testing.AllocsPerRun(10, func() {
+			if why := in.evaluate(func() (cel.Program, error) { return program, nil }); why != "" {
+				t.Fatal(why)
+			}
+		})
+	}
+	if short, long := allocations(1), allocations(1000); long > 2*short {
+		t.Errorf("%v allocations with lists of one item, and %v with lists of 1,000", short, long)
+	}
+}
+
+func TestDecodingTheSourcesCountsTowardsEachRulesLimit(t *testing.T) {
+	request := sample()
+	nested := strings.Repeat(`{"":`, 28) + "0" + strings.Repeat("}", 28)
+	large := *request.Bundle.Chain[0]
+	large.Attributes = []byte(`{"a":[` + strings.Repeat(nested+",", 400) + `0]}`)
+	request.Bundle = &receipt.Bundle{Chain: slices.Repeat(receipt.Chain{&large}, 200)}
+	const rule = `receipts.all(r, !has(r.attributes.amount))`
+	if why, cost := run(request, rule); !strings.Contains(why, "costs more") || cost > CostLimit*12/10 {
+		t.Errorf("got %q at the cost %d", why, cost)
+	}
+
+	in := newInput(sample(), verify.NewSubject(sample().Bundle, now))
+	for range 2 {
+		if why := in.evaluate(func() (cel.Program, error) { return compile(rule + ` || true`) }); why != "" || in.meter.spent != 163 {
+			t.Errorf("got %q at the cost %d", why, in.meter.spent)
 		}
 	}
 }
