@@ -42,8 +42,9 @@ func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt loca
 	if f.StoppedInBranch() {
 		skipped[api.CheckOutput] = true
 		skipped[api.CheckExpectation] = true
+		skipped[checkPolicies] = true
 	}
-	f.Checks = checksOf(report.Reason, skipped)
+	f.Checks = checksOf(&report, skipped)
 	if len(bundle.Chain) == 0 {
 		return f
 	}

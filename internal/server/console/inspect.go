@@ -44,8 +44,10 @@ func inspect(v *visit) error {
 		if err != nil {
 			return
 		}
-		demandsNothing := sub.Expect == nil && len(v.admitted.Snapshot.PoliciesFor(v.Caller.Name)) == 0
-		skipped := map[api.Check]bool{api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: demandsNothing, api.CheckReplay: true}
+		skipped := map[api.Check]bool{
+			api.CheckOutput: len(sub.Outputs) == 0, api.CheckExpectation: sub.Expect == nil, api.CheckReplay: true,
+			checkPolicies: len(v.admitted.Snapshot.PoliciesFor(v.Caller.Name)) == 0,
+		}
 		f = v.finding(report, sub.Bundle, failedLocation(&report), 0, skipped)
 	})
 	if err != nil {

@@ -7,7 +7,7 @@ var checkNames = map[api.Check]string{
 	api.CheckForm: "Form", api.CheckKey: "Key", api.CheckRevocation: "Revocation", api.CheckSignature: "Signature",
 	api.CheckValidity: "Validity", api.CheckOutput: "Output", api.CheckAncestry: "Ancestry", api.CheckCoSigners: "Co-signers",
 	api.CheckLifecycle: "Lifecycle", api.CheckLineage: "Lineage", api.CheckExpectation: "Expectation",
-	api.CheckNonce: "Nonce", api.CheckReplay: "Replay",
+	api.CheckNonce: "Nonce", checkPolicies: "Policies", api.CheckReplay: "Replay",
 }
 
 // An explanation describes a reason for rejection: a headline, what it means, and what to
@@ -106,24 +106,46 @@ var explanations = map[api.Reason]explanation{
 		"Look at the parent's descendants. If all are wanted, the producer must set a higher limit; if not, find who made the others."},
 }
 
-// A checkState says whether one check passed, failed, was not run or was not reached.
-type checkState struct{ Name, State string }
+// A checkState says whether one check passed, failed, was not run or was not reached. Policies
+// that failed without rejecting the chain were "only monitored".
+type checkState struct {
+	Name, State string
+	// Number is the check's number in the protocol. The policies have none.
+	Number api.Check
+}
 
-// checksOf returns the state of every check. The reason is empty if none failed, and
-// skipped holds the checks that did not apply.
-func checksOf(reason api.Reason, skipped map[api.Check]bool) (checks []checkState) {
-	failed := reason.Check()
-	for check := api.CheckForm; check <= api.CheckReplay; check++ {
+// checkPolicies stands for the consumer's policies. The protocol lists their reason with the
+// expectation's, but they are applied after the nonce check, so pages give them their own row.
+const checkPolicies api.Check = -1
+
+// checkOrder lists the checks in the order in which they run.
+var checkOrder = []api.Check{
+	api.CheckForm, api.CheckKey, api.CheckRevocation, api.CheckSignature, api.CheckValidity, api.CheckOutput, api.CheckAncestry,
+	api.CheckCoSigners, api.CheckLifecycle, api.CheckLineage, api.CheckExpectation, api.CheckNonce, checkPolicies, api.CheckReplay,
+}
+
+// checksOf returns the state of every check for a report. skipped holds the checks that did not
+// apply.
+func checksOf(report *api.Report, skipped map[api.Check]bool) (checks []checkState) {
+	failed := report.Reason.Check()
+	if report.Reason == api.PolicyDenied {
+		failed = checkPolicies
+	}
+	stopped := false
+	for _, check := range checkOrder {
 		state := "passed"
 		switch {
 		case check == failed:
 			state = "failed"
+			stopped = true
 		case skipped[check]:
 			state = "not run"
-		case reason != "" && check > failed:
+		case stopped:
 			state = "not reached"
+		case check == checkPolicies && len(report.PolicyFailures) > 0:
+			state = "only monitored"
 		}
-		checks = append(checks, checkState{checkNames[check], state})
+		checks = append(checks, checkState{checkNames[check], state, max(check, 0)})
 	}
 	return checks
 }

@@ -39,8 +39,9 @@ func showVerdict(v *visit) error {
 		first = failedAt.position
 		failedAt = location{receipt.MainChain, 0}
 	}
+	policies := v.admitted.Snapshot.At(verdict.Inputs.RegistryVersion).PoliciesFor(verdict.Consumer)
 	page := verdictPage{
-		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[api.Check]bool{}),
+		Verdict: verdict, Finding: v.finding(report, &verdict.Bundle, failedAt, first, map[api.Check]bool{checkPolicies: len(policies) == 0}),
 		Replayed: verdict.FirstVerdictID != uuid.Nil,
 	}
 	if verdict.Inputs.Expect != nil {
