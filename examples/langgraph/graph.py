@@ -1,60 +1,61 @@
 """A planner, two branches and another company's writer. Plain functions stand where models would."""
 
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypedDict
+from collections.abc import Callable
+from typing import Any, TypedDict
 
-from langgraph.graph import END, START, StateGraph
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
-from attested import Message, Sidecar, Tool, Turn
+from verifierd import Delegation, Message, Signer, Verifier
+from verifierd.langgraph import attest, current_turn
 
 HIGH_TIDES = {"Brest": "06:12", "A Coruña": "05:47"}
 
 
 class State(TypedDict, total=False):
-    question: Message
-    plan: Message
-    tides: Message
-    weather: Message
-    article: Message
+    question: str
+    ports: list[str]
+    tides: str
+    weather: str
+    article: str
 
 
-def high_tide(port: str, account: str) -> str:
+@tool
+def high_tide(port: str) -> str:
+    """Looks up the time of high tide."""
     return f"High tide in {port} is at {HIGH_TIDES[port]}."
 
 
-TIDE_TABLE = Tool(high_tide, version="2", policy="read-only", policy_version="1", clear=["port"])
+def planner(state: State) -> State:
+    return {"ports": [port for port in HIGH_TIDES if port in state["question"]]}
 
 
-def planner(turn: Turn, question: str) -> str:
-    return "\n".join(port for port in HIGH_TIDES if port in question)
+def researcher(state: State) -> State:
+    return {"tides": " ".join(high_tide.batch([{"port": port} for port in state["ports"]]))}
 
 
-def researcher(turn: Turn, plan: str) -> str:
-    with ThreadPoolExecutor() as pool:
-        return " ".join(
-            pool.map(lambda port: turn.call(TIDE_TABLE, port=port, account="acct-4711"), plan.splitlines())
-        )
+def forecaster(state: State) -> State:
+    return {"weather": f"Light wind from {' to '.join(state['ports'])}."}
 
 
-def forecaster(turn: Turn, plan: str) -> str:
-    return f"Light wind from {' to '.join(plan.splitlines())}."
+def build(
+    signer: Signer, verifier: Verifier, ask_globex: Callable[[str, Delegation], Message]
+) -> CompiledStateGraph[Any, Any, Any, Any]:
+    def writer(state: State) -> State:
+        task = f"{state['tides']} {state['weather']}"
+        turn = current_turn()
+        delegation = turn.delegate("globex", "writer", task)
+        answer = ask_globex(task, delegation)
+        verifier.verify(answer["bundle"], answer["output"], expect={"deployers": ["acme", "globex"]})
+        turn.join(answer["bundle"], delegation)
+        return {"article": answer["output"]}
 
-
-def writer(turn: Turn, tides: str, weather: str) -> str:
-    return f"Sail early. {tides} {weather}"
-
-
-def build(acme: Sidecar, globex: Sidecar) -> CompiledStateGraph[State, None, State, State]:
-    to_writer = {"deployer": "globex", "system_id": "writer"}
     graph = StateGraph(State)
-    graph.add_node("planner", acme.node(planner, reads=["question"], writes="plan"))
-    graph.add_node("researcher", acme.node(researcher, reads=["plan"], writes="tides", grant=to_writer))
-    graph.add_node("forecaster", acme.node(forecaster, reads=["plan"], writes="weather"))
-    graph.add_node("writer", globex.node(writer, reads=["tides", "weather"], writes="article"))
+    for node in (planner, researcher, forecaster, writer):
+        graph.add_node(node)
     graph.add_edge(START, "planner")
     graph.add_edge("planner", "researcher")
     graph.add_edge("planner", "forecaster")
     graph.add_edge(["researcher", "forecaster"], "writer")
-    graph.add_edge("writer", END)
-    return graph.compile()
+    return attest(graph.compile(), "newsroom", signer=signer, select="article")
