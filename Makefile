@@ -60,6 +60,14 @@ lint:
 api-check:
 	cd api/check && npm ci && npm test
 
+.PHONY: python python-types bench-python
+python: build
+	$(MAKE) -C sdk/python check
+python-types:
+	$(MAKE) -C sdk/python types
+bench-python: build
+	$(MAKE) -C sdk/python bench
+
 typescript_packages := sdk/typescript/node_modules/.package-lock.json
 
 $(typescript_packages): sdk/typescript/package-lock.json

@@ -1,5 +1,5 @@
 # Generated from internal/signer/sidecar/openapi.yaml by `make python-types`. Do not edit.
-# ruff: noqa: E501
+# ruff: noqa
 # fmt: off
 from typing import Any, Literal
 

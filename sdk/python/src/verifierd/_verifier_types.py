@@ -1,5 +1,5 @@
 # Generated from api/openapi.yaml by `make python-types`. Do not edit.
-# ruff: noqa: E501
+# ruff: noqa
 # fmt: off
 from typing import Any, Literal
 
