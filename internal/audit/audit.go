@@ -26,11 +26,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
-	"github.com/verifierd/verifierd/internal/verify/sigcheck"
 )
-
-// signatureTableBytes bounds the precomputed tables of busy keys.
-const signatureTableBytes = 64 << 20
 
 // Workers returns how many verdicts are recomputed at once. Run needs a database connection for
 // each worker, and one more.
@@ -73,7 +69,8 @@ type auditor struct {
 // could not be completed.
 func Run(ctx context.Context, pool *pgxpool.Pool, options Options) (*Report, error) {
 	a := &auditor{Options: options, pool: pool, findings: findings{counts: map[Kind]int64{}}}
-	a.verifier = verify.Verifier{Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
+	// The standard library checks every signature, so that the audit would find a wrong accept by sigcheck.
+	a.verifier = verify.Verifier{Memo: new(verify.Memo)}
 	var err error
 	a.queued, err = scratchFile()
 	if err != nil {

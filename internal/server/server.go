@@ -42,6 +42,8 @@ type Config struct {
 	// RejectionBudget is how many bytes of rejections each consumer may store in an hour. Zero
 	// gives the default.
 	RejectionBudget int64
+	// StdlibSignatures leaves every signature to crypto/ed25519.
+	StdlibSignatures bool
 	// Continuity configures the detection of lost commits. The zero value gives the defaults.
 	// Run sets its StateDir for the embedded database.
 	Continuity continuity.Options

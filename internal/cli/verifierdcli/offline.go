@@ -41,8 +41,9 @@ func (o *verifyOptions) newOfflineJudge(file *keyFile) (*offlineJudge, error) {
 	}
 	facts := file.facts()
 	facts.Policies = policies
+	signatures, _ := sigcheck.NewTested(offlineTableBytes) // If its self-test fails, the standard library gives the same results.
 	j := &offlineJudge{
-		verifier: verify.Verifier{Limits: o.limits, Signatures: sigcheck.New(offlineTableBytes), Memo: new(verify.Memo)},
+		verifier: verify.Verifier{Limits: o.limits, Signatures: signatures, Memo: new(verify.Memo)},
 		registry: facts.Registry(),
 		at:       o.at,
 		consumer: *cmp.Or(o.consumer, new("")),

@@ -79,6 +79,7 @@ admin-token in the data directory.`,
 	flags.DurationVar(&config.Retention, "retention", 0, "drop evidence that is older than this, such as 2160h (default: keep it for ever)")
 	flags.Uint32Var(&rejectionMiB, "rejection-budget-mib", service.DefaultRejectionBudget>>20,
 		"MiB of rejections that each consumer may store in an hour; past it they get 429 and are only counted")
+	flags.BoolVar(&config.StdlibSignatures, "stdlib-signatures", false, "check every signature with Go's crypto/ed25519, which gives the same verdicts more slowly")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	setting.Verifierd.BindAll(cmd)
