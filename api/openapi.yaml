@@ -58,6 +58,9 @@ paths:
                 allOf:
                   - $ref: "#/components/schemas/Verdict"
                   - {type: object, properties: {accepted: {type: boolean, enum: [false]}}}
+        "404":
+          description: "`ancestors` names no accept of this consumer that can be built on. Nothing was spent. Send the whole bundle."
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "409":
           description: This consumer accepted another leaf under the idempotency key.
           content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
@@ -77,7 +80,7 @@ paths:
       operationId: verifyBatch
       tags: [Verify]
       summary: Decide many requests, as if they were sent one by one
-      description: For consumers. Each line may have an `idempotency_key`; the header is refused. Each line is answered as by `/verify`, so it may be a problem with the status 429.
+      description: For consumers. Each line may have an `idempotency_key`; the header is refused. Each line is answered as by `/verify`, so it may be a problem with the status 404 or 429.
       requestBody: {$ref: "#/components/requestBodies/Batch"}
       responses:
         "200":
@@ -1088,6 +1091,17 @@ components:
       required: [bundle]
       properties:
         bundle: {$ref: "#/components/schemas/Bundle"}
+        ancestors:
+          type: object
+          description: >-
+            For a verification only: receipts that `bundle` leaves out, because this consumer has had them accepted.
+            They are the first `count` of that verdict's main chain, and all of its auxiliary chains. They go before
+            the chains of `bundle`, and the request is decided as if it had been sent whole.
+          additionalProperties: false
+          required: [verdict_id, count]
+          properties:
+            verdict_id: {$ref: "#/components/schemas/UUID"}
+            count: {type: integer, minimum: 1, maximum: 4095}
         output: {type: string, description: "The leaf's output, as the UTF-8 bytes of this string."}
         output_json:
           description: Any JSON value but null. The signed bytes are its RFC 8785 form, under a payload's rules for numbers, repeated names and nesting.
@@ -1353,6 +1367,10 @@ components:
           items: {$ref: "#/components/schemas/Link"}
         joined_deployers: {$ref: "#/components/schemas/JoinedDeployers"}
         policy_failures: {$ref: "#/components/schemas/PolicyFailures"}
+        omitted_links:
+          type: integer
+          minimum: 1
+          description: Only in the accept of a request with `ancestors`. `chain` lacks this many links at its start, which are those of the verdict that the request named.
         replayed: {type: boolean, description: "Only in a line of a batch: true if this is an earlier accept, given again."}
         first_verdict_id: {type: string, format: uuid, description: "With `nonce_replayed`, the earlier accept."}
         segment:

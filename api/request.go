@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/receipt"
@@ -27,10 +28,12 @@ const (
 // most one of Output, OutputBase64, OutputJSON, OutputSHA256 and OutputsHex. A request to
 // /verify needs exactly one.
 type Request struct {
-	Bundle       *receipt.Bundle `json:"bundle"`
-	Output       *string         `json:"output,omitzero"`
-	OutputBase64 *string         `json:"output_base64,omitzero"`
-	OutputSHA256 *receipt.Hash   `json:"output_sha256,omitzero"`
+	Bundle *receipt.Bundle `json:"bundle"`
+	// Ancestors, which is only for /verify, stands for receipts that Bundle then leaves out.
+	Ancestors    *Ancestors    `json:"ancestors,omitzero"`
+	Output       *string       `json:"output,omitzero"`
+	OutputBase64 *string       `json:"output_base64,omitzero"`
+	OutputSHA256 *receipt.Hash `json:"output_sha256,omitzero"`
 	// OutputJSON stands for the bytes that [receipt.CanonicalJSON] returns for it. It must
 	// not be null, which could also mean that no output was given.
 	OutputJSON jsontext.Value `json:"output_json,omitzero"`
@@ -45,6 +48,15 @@ type Request struct {
 	Retain         bool            `json:"retain,omitzero"`
 	// At is, for an inspection, the RFC 3339 time to use in place of now.
 	At *string `json:"at,omitzero"`
+}
+
+// Ancestors names receipts that the verifier has from an earlier accept of the same consumer: the
+// first Count of that verdict's main chain, and all of its auxiliary chains. They go before the
+// request's own chains, and the request is decided as if it had been sent whole. If the verifier
+// answers 404, send it whole.
+type Ancestors struct {
+	VerdictID uuid.UUID `json:"verdict_id"`
+	Count     int       `json:"count"`
 }
 
 // Expect is what the consumer requires of the main chain and its leaf. A nil member

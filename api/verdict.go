@@ -30,6 +30,10 @@ type Verdict struct {
 	// JoinedDeployers lists, in sorted order, the deployers of the sources outside the main
 	// chain. On a rejection they are unverified claims.
 	JoinedDeployers []string `json:"joined_deployers,omitempty"`
+	// OmittedLinks is how many links are missing from the start of Chain. It is set only in the
+	// answer to a request with Ancestors, whose earlier verdict has the same links. It is never
+	// stored.
+	OmittedLinks int `json:"omitted_links,omitzero"`
 	// PolicyFailures lists what the chain failed in the consumer's policies. In an accept, all of
 	// them are in monitor mode. It is empty if an earlier check rejected the chain.
 	PolicyFailures []PolicyFailure `json:"policy_failures,omitempty"`

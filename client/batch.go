@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/textfile"
-	"github.com/verifierd/verifierd/receipt"
 )
 
 // ErrBatchStopped is wrapped by the error that ends a batch early. The request for which
@@ -25,27 +25,54 @@ const partBytes = 8 << 20
 
 // VerifyBatch yields what [Client.Verify] would return for each request, in order. It
 // splits a list of any length to fit the service's limits. After a failure it resends only
-// the requests that have no answer.
+// the requests that have no answer. Once a part has had a segment accepted, later parts send
+// the rest of that stream as a [Sequence] does.
 //
 // The service decides requests before the loop reaches them, so give them idempotency keys
 // if you may leave the loop early. An accept with Repeated set is an earlier verdict given
 // again; do not count it as a new one.
 func (c *Client) VerifyBatch(ctx context.Context, requests []api.Request) iter.Seq2[*Accept, error] {
-	read := func(answer []byte, bundle *receipt.Bundle) (*Accept, error) { return readAccept(answer, bundle, false) }
-	return batch(ctx, c, "/verify/batch", requests, withIdempotencyKey, read)
+	return func(yield func(*Accept, error) bool) {
+		var known *knownChain // the last segment that was sent whole and accepted
+		prepare := func(request api.Request) batchLine { return newBatchLine(withIdempotencyKey(request), known) }
+		read := func(answer []byte, line *batchLine) (*Accept, error) {
+			accept, err := readAccept(answer, line.request.Bundle, line.named, false)
+			if err == nil && accept.Segment != nil && line.named == nil && line.request.Ancestors == nil {
+				known = remember(line.request.Bundle, accept)
+			}
+			return accept, err
+		}
+		batch(ctx, c, "/verify/batch", requests, prepare, read)(yield)
+	}
 }
 
 // InspectBatch yields what [Client.Inspect] would return for each request, in order. It
 // splits and resends the list as [Client.VerifyBatch] does.
 func (c *Client) InspectBatch(ctx context.Context, requests []api.Request) iter.Seq2[*api.Report, error] {
-	return batch(ctx, c, "/inspect/batch", requests, func(request api.Request) api.Request { return request }, readReport)
+	prepare := func(request api.Request) batchLine { return newBatchLine(request, nil) }
+	read := func(answer []byte, line *batchLine) (*api.Report, error) {
+		return readReport(answer, line.request.Bundle)
+	}
+	return batch(ctx, c, "/inspect/batch", requests, prepare, read)
 }
 
 // A batchLine is a request that awaits its answer.
 type batchLine struct {
-	text   []byte
-	bundle *receipt.Bundle
-	err    error // why it cannot be sent
+	request api.Request
+	text    []byte
+	named   *knownChain // the chain that text names in place of the request's ancestors, or nil
+	err     error       // why it cannot be sent
+}
+
+// newBatchLine encodes a request, without its ancestors if known has them. known may be nil.
+func newBatchLine(request api.Request, known *knownChain) batchLine {
+	line := batchLine{request: request}
+	sent, isShort := known.shorten(request)
+	if isShort {
+		line.named = known
+	}
+	line.text, line.err = encode(sent)
+	return line
 }
 
 // A batchRun is the state of one batch call. pending holds the lines of the current part
@@ -53,27 +80,40 @@ type batchLine struct {
 type batchRun[T any] struct {
 	*Client
 	path    string
-	read    func(answer []byte, bundle *receipt.Bundle) (*T, error)
+	read    func(answer []byte, line *batchLine) (*T, error)
 	yield   func(*T, error) bool
 	pending []batchLine
 }
 
-var errLoopLeft = errors.New("the caller left its loop")
+var (
+	errLoopLeft  = errors.New("the caller left its loop")
+	errSendWhole = errors.New("the service does not know the ancestors that a line names")
+)
 
 func batch[T any](ctx context.Context, c *Client, path string, requests []api.Request,
-	prepare func(api.Request) api.Request, read func([]byte, *receipt.Bundle) (*T, error),
+	prepare func(api.Request) batchLine, read func([]byte, *batchLine) (*T, error),
 ) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
+		requests := slices.Clone(requests)
 		run := batchRun[T]{Client: c, path: path, read: read, yield: yield}
 		size := 0
-		for i, request := range requests {
-			text, err := encode(prepare(request))
-			run.pending = append(run.pending, batchLine{text: text, bundle: request.Bundle, err: err})
-			size += len(text)
+		for i := 0; i < len(requests); i++ {
+			request := requests[i]
+			line := prepare(request)
+			run.pending = append(run.pending, line)
+			size += len(line.text)
 			if i < len(requests)-1 && len(run.pending) < api.MaxBatchLines && size < partBytes {
 				continue
 			}
-			if err := run.sendPending(ctx); err != nil {
+			err := run.sendPending(ctx)
+			if errors.Is(err, errSendWhole) {
+				// Whole lines are larger, so those without an answer are split into parts again.
+				i -= len(run.pending)
+				for j, line := range run.pending {
+					requests[i+1+j] = line.request // It has its idempotency key.
+				}
+				run.pending = nil
+			} else if err != nil {
 				if !errors.Is(err, errLoopLeft) {
 					yield(nil, fmt.Errorf("%w: %w", ErrBatchStopped, err))
 				}
@@ -119,7 +159,11 @@ func (b *batchRun[T]) attempt(ctx context.Context) error {
 			if err != nil {
 				return &transient{error: fmt.Errorf("read the answers: %w", err)}
 			}
-			value, line.err = b.readLine(answer, line.bundle)
+			value, line.err = b.readLine(answer, &line)
+			if line.named != nil && isUnknownAncestors(line.err) {
+				line.named.isLost = true
+				return errSendWhole
+			}
 			if _, again := errors.AsType[*transient](line.err); again || errors.Is(line.err, errStrayAnswer) {
 				return line.err
 			}
@@ -133,8 +177,8 @@ func (b *batchRun[T]) attempt(ctx context.Context) error {
 	return nil
 }
 
-func (b *batchRun[T]) readLine(answer []byte, bundle *receipt.Bundle) (*T, error) {
-	value, err := b.read(answer, bundle)
+func (b *batchRun[T]) readLine(answer []byte, line *batchLine) (*T, error) {
+	value, err := b.read(answer, line)
 	if !errors.Is(err, errStrayAnswer) {
 		return value, err
 	}

@@ -17,10 +17,10 @@ var ErrTruncated = errors.New("the stream ended before its final segment")
 // accepted it. It returns [io.EOF] only after the final segment. After any other error it
 // releases nothing more.
 type Reader struct {
-	ctx    context.Context
-	client *Client
-	policy Policy
-	lines  *textfile.LineReader
+	ctx      context.Context
+	verifier *Sequence
+	policy   Policy
+	lines    *textfile.LineReader
 
 	bundle   *receipt.Bundle  // of the last segment that was accepted
 	last     *receipt.Receipt // its leaf
@@ -37,7 +37,7 @@ type Reader struct {
 // reassembles the whole session, so if the policy names no scope, it expects the one that
 // each segment has.
 func (c *Client) NewReader(ctx context.Context, source io.Reader, policy Policy) *Reader {
-	return &Reader{ctx: ctx, client: c, policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
+	return &Reader{ctx: ctx, verifier: c.NewSequence(), policy: policy, lines: textfile.NewLineReader(source, policy.maxBytes())}
 }
 
 // Accept returns the verdict on the last segment that was accepted, or nil before the first.
@@ -97,7 +97,7 @@ func (r *Reader) release(line []byte) error {
 	if request.Expect.BindingScope == nil {
 		request.Expect.BindingScope = new(leaf.BindingScope)
 	}
-	accept, err := r.client.Verify(r.ctx, request)
+	accept, err := r.verifier.Verify(r.ctx, request)
 	if err != nil {
 		return err
 	}

@@ -48,11 +48,17 @@ func NewRequest(bundle *receipt.Bundle, output []byte) api.Request {
 // lost response does not turn into a replay. Set your own key, such as a job's id, to get
 // the same verdict after your process has restarted.
 func (c *Client) Verify(ctx context.Context, request api.Request) (*Accept, error) {
-	answer, err := c.judge(ctx, "/verify", withIdempotencyKey(request))
+	return c.verify(ctx, withIdempotencyKey(request), request.Bundle, nil)
+}
+
+// verify sends a request for a verdict on bundle. If the request was shortened, known is the chain
+// that it names.
+func (c *Client) verify(ctx context.Context, request api.Request, bundle *receipt.Bundle, known *knownChain) (*Accept, error) {
+	answer, err := c.judge(ctx, "/verify", request)
 	if err != nil {
 		return nil, err
 	}
-	accept, err := readAccept(answer.body, request.Bundle, answer.header.Get("Idempotent-Replayed") == "true")
+	accept, err := readAccept(answer.body, bundle, known, answer.header.Get("Idempotent-Replayed") == "true")
 	if err != nil {
 		return nil, err
 	}
@@ -135,14 +141,17 @@ func leafID(bundle *receipt.Bundle) receipt.Hash {
 }
 
 // readAccept decodes a verdict. replayed is set if a response header marked it as a repeat;
-// a line of a batch says that itself.
-func readAccept(answer []byte, bundle *receipt.Bundle, replayed bool) (*Accept, error) {
+// a line of a batch says that itself. known is the chain that the request named, or nil.
+func readAccept(answer []byte, bundle *receipt.Bundle, known *knownChain, replayed bool) (*Accept, error) {
 	accept := new(Accept)
 	if err := decode(answer, &accept.Verdict); err != nil {
 		return nil, err
 	}
 	if accept.ID == uuid.Nil {
 		return nil, errStrayAnswer
+	}
+	if err := known.restoreLinks(&accept.Verdict); err != nil {
+		return nil, err
 	}
 	accept.Replayed = accept.Replayed || replayed
 	accept.Repeated = accept.Replayed

@@ -40,7 +40,7 @@ const (
 )
 
 var poolSizes = map[string]int32{
-	commitPool:     service.Committers + 2, // The extra two read the earlier verdict of a repeated request.
+	commitPool:     service.Committers + service.Readers,
 	registryPool:   4,
 	readPool:       4,
 	backgroundPool: 4,
@@ -174,13 +174,14 @@ func (r *Replica) openLogAndRegistry(ctx context.Context) (*translog.Log, *regis
 // startAPI starts the service that gives verdicts, and sets r.API.
 func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 	verifier := service.Start(service.Config{
-		Pool:            r.pools[commitPool],
-		Registry:        keys,
-		Limits:          r.config.Limits,
-		RejectionBudget: r.config.RejectionBudget,
-		Log:             r.config.Log,
-		Now:             r.config.Now,
-		Telemetry:       r.config.Telemetry,
+		Pool:             r.pools[commitPool],
+		Registry:         keys,
+		Limits:           r.config.Limits,
+		RejectionBudget:  r.config.RejectionBudget,
+		StdlibSignatures: r.config.StdlibSignatures,
+		Log:              r.config.Log,
+		Now:              r.config.Now,
+		Telemetry:        r.config.Telemetry,
 	})
 	r.closers = append(r.closers, verifier.Stop)
 	gate := admission.New(r.config.Admission)

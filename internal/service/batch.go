@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -42,15 +43,15 @@ type judgedChunk struct {
 // VerifyBatch decides lines as if they had been sent one by one, and yields the results in
 // order, one chunk at a time. If the caller stops iterating, later lines spend nothing. If a
 // commit fails, every later request in the batch gets the same error.
-func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines [][]byte) iter.Seq[[]LineResult] {
+func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines [][]byte, reserve Reserver) iter.Seq[[]LineResult] {
 	return func(yield func([]LineResult) bool) {
 		// The next chunk is judged while this one commits.
 		judged, stop := make(chan judgedChunk), make(chan struct{})
 		go func() {
 			defer close(judged)
-			for chunk := range chunks(lines) {
+			for chunk := range s.judgeLines(ctx, caller, lines, reserve) {
 				select {
-				case judged <- s.judgeChunk(ctx, caller, chunk):
+				case judged <- chunk:
 				case <-stop:
 					return
 				}
@@ -73,19 +74,58 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines
 	}
 }
 
-// judgeChunk parses the lines and runs the stateless checks on them, in parallel.
-func (s *Service) judgeChunk(ctx context.Context, caller *auth.Principal, lines [][]byte) judgedChunk {
-	chunk := judgedChunk{make([]LineResult, len(lines)), make([]*decision, len(lines))}
-	for i := range lines { // Sequentially, so that verdict ids follow the order of the lines.
-		chunk.decisions[i] = s.newDecision(caller, &submission.Submission{})
+// judgeLines yields the lines in chunks that have been through the stateless checks. Lines are
+// parsed and judged in parallel. The ancestors that they name may be far larger than the lines, so
+// a chunk also ends when those cost maxChunkCost.
+func (s *Service) judgeLines(ctx context.Context, caller *auth.Principal, lines [][]byte, reserve Reserver) iter.Seq[judgedChunk] {
+	return func(yield func(judgedChunk) bool) {
+		reserveTwoChunks := func(bytes int64) error { return reserve(2 * bytes) }
+		loader := &ancestorLoader{service: s, caller: caller, reserve: reserveTwoChunks}
+		for lines := range chunks(lines) {
+			subs := make([]*submission.Submission, len(lines))
+			results := make([]LineResult, len(lines))
+			s.inParallel(ctx, caller, "parse", results, func(i int) (result LineResult) {
+				subs[i], result.Err = submission.Parse(lines[i], verify.Act)
+				return result
+			})
+			for len(subs) > 0 {
+				loader.forget()
+				chunk := s.judgeChunk(ctx, loader, subs, results)
+				if !yield(chunk) {
+					return
+				}
+				count := len(chunk.results)
+				clear(subs[:count]) // They keep their ancestors alive.
+				subs = subs[count:]
+				results = results[count:]
+			}
+		}
+	}
+}
+
+// judgeChunk runs the stateless checks on as many of subs as fit in a chunk, and on at least one.
+// parsed has the error of each line that is not a request.
+func (s *Service) judgeChunk(ctx context.Context, loader *ancestorLoader, subs []*submission.Submission, parsed []LineResult) (chunk judgedChunk) {
+	// This loop is sequential, so that verdict ids follow the order of the lines.
+	for i := 0; i < len(subs) && loader.cost < maxChunkCost; i++ {
+		d, result := s.newDecision(loader.caller), parsed[i]
+		var named *ancestors
+		// After a failure nothing more is judged, because later lines would be decided out of order.
+		result.Err = cmp.Or(result.Err, loader.failure)
+		if result.Err == nil {
+			named, result.Err = loader.complete(ctx, subs[i])
+		}
+		if result.Err == nil {
+			d.fill(subs[i], named)
+		}
+		chunk.decisions = append(chunk.decisions, d)
+		chunk.results = append(chunk.results, result)
 	}
 	snapshot := s.Registry.Cached()
-	s.inParallel(ctx, caller, chunk.results, func(i int) LineResult {
-		sub, err := submission.Parse(lines[i], verify.Act)
-		if err != nil {
-			return LineResult{Err: err}
+	s.inParallel(ctx, loader.caller, "judge", chunk.results, func(i int) LineResult {
+		if chunk.results[i].Err != nil {
+			return chunk.results[i]
 		}
-		chunk.decisions[i].fill(sub)
 		return LineResult{Err: s.judge(chunk.decisions[i], snapshot)}
 	})
 	for i, result := range chunk.results {
@@ -140,7 +180,7 @@ func (s *Service) InspectBatch(ctx context.Context, caller *auth.Principal, snap
 	return func(yield func([]LineResult) bool) {
 		for chunk := range chunks(lines) {
 			results := make([]LineResult, len(chunk))
-			s.inParallel(ctx, caller, results, func(i int) LineResult {
+			s.inParallel(ctx, caller, "judge", results, func(i int) LineResult {
 				return s.inspectLine(caller, snapshot, chunk[i])
 			})
 			if !yield(results) {
@@ -163,8 +203,9 @@ func (s *Service) inspectLine(caller *auth.Principal, snapshot *registry.Snapsho
 	return LineResult{Answer: Answer{Accepted: report.Valid, Reason: report.Reason, JSON: encoded}, Err: err}
 }
 
-// BatchCost returns an upper bound, in bytes, on the working memory needed to decide lines.
-// Two chunks are in memory at once: one commits while the next is judged.
+// BatchCost returns an upper bound, in bytes, on the working memory needed to decide lines,
+// apart from the ancestors that they name. Two chunks are in memory at once: one commits
+// while the next is judged.
 func BatchCost(lines [][]byte) (most int64) {
 	var previous int64
 	for chunk := range chunks(lines) {
@@ -196,10 +237,10 @@ func chunks(lines [][]byte) iter.Seq[[][]byte] {
 }
 
 // inParallel sets each of results to what work returns for its index. Each call runs in a CPU
-// slot, and inParallel waits for all of them.
-func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, results []LineResult, work func(i int) LineResult) {
+// slot, and inParallel waits for all of them, which it traces under the name step.
+func (s *Service) inParallel(ctx context.Context, caller *auth.Principal, step string, results []LineResult, work func(i int) LineResult) {
 	count := len(results)
-	defer s.Telemetry.Span(ctx, "judge").End()
+	defer s.Telemetry.Span(ctx, step).End()
 	var (
 		next    atomic.Int64
 		workers sync.WaitGroup

@@ -9,7 +9,7 @@ import (
 func TestAPanicFailsOnlyItsOwnLine(t *testing.T) {
 	s := &Service{cpu: newCPUSlots(1)}
 	results := make([]LineResult, 5)
-	s.inParallel(t.Context(), &auth.Principal{Name: "billing"}, results, func(i int) LineResult {
+	s.inParallel(t.Context(), &auth.Principal{Name: "billing"}, "judge", results, func(i int) LineResult {
 		if i == 2 {
 			panic("a bug")
 		}

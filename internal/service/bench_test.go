@@ -78,7 +78,8 @@ func BenchmarkPolicies(b *testing.B) {
 	for b.Loop() {
 		for i, snapshot := range snapshots {
 			start := time.Now()
-			d := s.newDecision(caller, must.Get(submission.Parse(body, verify.Act)))
+			d := s.newDecision(caller)
+			d.fill(must.Get(submission.Parse(body, verify.Act)), nil)
 			must.Do(s.judge(d, snapshot))
 			took[i] += time.Since(start)
 			if !d.judged.result.Valid {

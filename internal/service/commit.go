@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
@@ -25,6 +27,8 @@ const (
 	// Committers is how many transactions can be in flight. With two, one can work while the
 	// other waits for the disk.
 	Committers = 2
+	// Readers is how many stored verdicts can be read at once, for retries and for named ancestors.
+	Readers = 2
 	// commitTimeout bounds the wait for a database that does not answer.
 	commitTimeout = 10 * time.Second
 	// maxAttempts bounds how many transactions are tried for one group, for example when its
@@ -96,6 +100,7 @@ func (s *Service) transact(group []*job) (err error) {
 			held := s.Registry.Hold(tx)
 			slot := translog.NextSlot(tx)
 			reservation = replaystore.Reserve(tx, spends)
+			stored := findNamedVerdicts(tx, group)
 			snapshot, err := held(ctx)
 			if err := cmp.Or(err, continuous.Err()); err != nil {
 				return err
@@ -104,7 +109,7 @@ func (s *Service) transact(group []*job) (err error) {
 			if err != nil {
 				return err
 			}
-			decided, err := s.concludeGroup(group, snapshot, state)
+			decided, err := s.concludeGroup(group, snapshot, state, stored)
 			if err != nil {
 				return err
 			}
@@ -144,7 +149,7 @@ func spendsOf(group []*job) (spends []*verify.Spend) {
 
 // concludeGroup runs the replay check on the jobs whose token and keys are still valid in
 // snapshot, and returns their decisions. It sets the refusal of every other job.
-func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state *verify.State) (decided []*decision, err error) {
+func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state *verify.State, stored map[uuid.UUID]bool) (decided []*decision, err error) {
 	now := s.Now()
 	for _, j := range group {
 		j.refusal = nil
@@ -158,7 +163,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 		}
 	}
 	for _, d := range decided {
-		if err := s.conclude(d, state); err != nil {
+		if err := s.conclude(d, state, stored); err != nil {
 			return nil, err
 		}
 		s.chargeRejection(d, now)

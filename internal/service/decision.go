@@ -25,6 +25,7 @@ type decision struct {
 	request        verify.Request
 	idempotencyKey string
 	retain         bool
+	ancestors      *ancestors // nil if the whole bundle was sent
 
 	// Service.judge sets these fields.
 	snapshot *registry.Snapshot
@@ -34,8 +35,9 @@ type decision struct {
 	refusal  error         // set, in place of judged, if the checks cost too much to finish
 
 	// Service.conclude sets these fields, once for each attempt to commit.
-	outcome verify.Outcome
-	final   *record // nil if the idempotency key was used before, or if refusal or unstored is set
+	outcome   verify.Outcome
+	final     *record // nil if the idempotency key was used before, or if refusal, unsettled or unstored is set
+	unsettled bool    // whether the replay state may have lost the ancestors
 
 	// Service.chargeRejection sets these fields.
 	charged  bool       // so that a transaction that is tried again does not charge twice
@@ -46,22 +48,23 @@ type decision struct {
 // the commit, so that the encoding runs in parallel and holds no locks.
 type record struct {
 	result   verify.Result
-	answer   []byte
+	answer   []byte // what the caller is sent
 	verdict  *ledger.Verdict
 	leaf     translog.Leaf
 	deposit  *ledger.Deposit
 	document search.Document
 }
 
-func (s *Service) newDecision(caller *auth.Principal, sub *submission.Submission) *decision {
+func (s *Service) newDecision(caller *auth.Principal) *decision {
 	d := new(decision)
 	d.request.Now, d.id = s.clock.Next()
 	d.request.Consumer = caller.Name
-	d.fill(sub)
 	return d
 }
 
-func (d *decision) fill(sub *submission.Submission) {
+// fill sets the decision's request. sub must have its whole bundle.
+func (d *decision) fill(sub *submission.Submission, named *ancestors) {
+	d.ancestors = named
 	d.request.Purpose = sub.Purpose
 	d.request.Bundle = sub.Bundle
 	d.request.Outputs = sub.Outputs
@@ -84,7 +87,7 @@ func (s *Service) judge(d *decision, snapshot *registry.Snapshot) (err error) {
 		return nil
 	}
 	if result.Valid {
-		d.spend = s.Verifier.Spend(&d.request, d.id, d.idempotencyKey)
+		d.spend = s.Verifier.SpendAfter(d.ancestors.settled(), &d.request, d.id, d.idempotencyKey)
 		if d.retain {
 			d.spend.NoteRetained()
 		}
@@ -105,10 +108,16 @@ func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
 	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(&d.request, snapshot).Digest()
 }
 
-// conclude runs the replay check, and sets the record to store and to answer with.
-func (s *Service) conclude(d *decision, state *verify.State) (err error) {
+// conclude runs the replay check, and sets the record to store and to answer with. stored says
+// which of the verdicts that requests name are in the database.
+func (s *Service) conclude(d *decision, state *verify.State, stored map[uuid.UUID]bool) (err error) {
 	d.outcome = verify.Outcome{}
 	d.final = d.judged
+	d.unsettled = d.ancestors != nil && !d.ancestors.areSettled(stored, state, s.Limits)
+	if d.unsettled {
+		d.final = nil
+		return nil
+	}
 	if d.spend == nil {
 		return nil
 	}
@@ -151,10 +160,19 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version, RulesVersion: verify.CurrentRules,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)
-	return &record{
+	if err != nil {
+		return nil, err
+	}
+	r := &record{
 		result: result, answer: row.Answer, verdict: &row, leaf: translog.VerdictLeaf(d.id, row.Answer, row.Inputs),
 		document: search.OfVerdict(d.id, request.Consumer, request.Bundle, &result),
-	}, err
+	}
+	if result.Valid && d.ancestors != nil && d.ancestors.hasLinksOf(&verdict) {
+		verdict.Chain = verdict.Chain[d.ancestors.count:]
+		verdict.OmittedLinks = d.ancestors.count
+		r.answer, err = verdict.AppendJSON(nil)
+	}
+	return r, err
 }
 
 func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *record, err error) {
@@ -197,8 +215,11 @@ func (d *decision) contents() (contents []ledger.Content) {
 // earlierAccept returns the stored accept that a retry repeats. Replay state has no MAC, so the
 // verdict that it names must itself show that this consumer accepted this leaf.
 func (s *Service) earlierAccept(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
-	row, err := ledger.Get(ctx, s.Pool, s.Registry, caller, d.outcome.FirstVerdict)
+	row, err := s.readVerdict(ctx, caller, d.outcome.FirstVerdict)
 	if err != nil {
+		return Answer{}, err
+	}
+	if err := row.CheckReceipts(); err != nil {
 		return Answer{}, err
 	}
 	first, err := row.Decode()
@@ -220,6 +241,9 @@ func (s *Service) earlierAccept(ctx context.Context, caller *auth.Principal, d *
 func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decision) (Answer, error) {
 	if d.refusal != nil {
 		return Answer{}, d.refusal
+	}
+	if d.unsettled {
+		return Answer{}, errUnknownAncestors
 	}
 	switch d.outcome.Kind {
 	case verify.KeyReused:

@@ -86,9 +86,7 @@ func (q *queue) submit(ctx context.Context, caller *auth.Principal, decisions []
 
 // weight estimates the bytes that committing the decision writes.
 func (d *decision) weight() (bytes int) {
-	for r := range d.request.Bundle.Receipts() {
-		bytes += len(r.JSON())
-	}
+	_, bytes = measure(d.request.Bundle)
 	if d.retain {
 		for _, output := range d.request.Outputs {
 			bytes += len(output.Content)

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
@@ -36,13 +37,15 @@ const signatureTableBytes = 160 << 20
 // Config holds the dependencies of a Service.
 type Config struct {
 	// Pool is reserved for commits, so that no other work can starve them. It needs Committers
-	// connections.
+	// + Readers connections.
 	Pool     *pgxpool.Pool
 	Registry *registry.Registry
 	Limits   verify.Limits
 	Log      *slog.Logger
 	// RejectionBudget replaces DefaultRejectionBudget if it is set.
 	RejectionBudget int64
+	// StdlibSignatures leaves every signature to crypto/ed25519.
+	StdlibSignatures bool
 	// Telemetry may be nil.
 	Telemetry *telemetry.Telemetry
 	// Now replaces time.Now if it is set.
@@ -57,6 +60,8 @@ type Service struct {
 
 	clock      ledger.Clock
 	budget     *rejectionBudget
+	chains     chainCache
+	readers    *semaphore.Weighted
 	cpu        *cpuSlots
 	queue      *queue
 	committers sync.WaitGroup
@@ -67,15 +72,28 @@ func Start(config Config) *Service {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	s := &Service{Config: config, cpu: newCPUSlots(runtime.GOMAXPROCS(0))}
+	s := &Service{Config: config, cpu: newCPUSlots(runtime.GOMAXPROCS(0)), readers: semaphore.NewWeighted(Readers)}
 	s.queue = newQueue(s.cpu.contended)
-	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: sigcheck.New(signatureTableBytes), Memo: new(verify.Memo)}
+	s.Verifier = &verify.Verifier{Limits: config.Limits, Signatures: newChecker(&config), Memo: new(verify.Memo)}
 	s.budget = newRejectionBudget(cmp.Or(config.RejectionBudget, DefaultRejectionBudget))
 	s.clock.Now = config.Now
 	for range Committers {
 		s.committers.Go(s.runCommitter)
 	}
 	return s
+}
+
+// newChecker returns the checker of signatures. A nil one uses the standard library.
+func newChecker(config *Config) *sigcheck.Checker {
+	if config.StdlibSignatures {
+		config.Log.Info("signatures are checked with the standard library")
+		return nil
+	}
+	checker, err := sigcheck.NewTested(signatureTableBytes)
+	if err != nil {
+		config.Log.Error("signatures are checked with the standard library, which is slower", "error", err)
+	}
+	return checker
 }
 
 // Stop refuses new requests, and returns once those already queued have been committed.
@@ -100,9 +118,16 @@ type Answer struct {
 // Submit decides a verification or a deposit, and returns once the result is durable. A
 // rejection is an Answer, not an error, unless the consumer is over its budget for stored
 // rejections, which is errkind.OverBudget. After a database or network error the commit may or
-// may not have happened, and a retry with the same idempotency key is safe.
-func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submission.Submission) (Answer, error) {
-	d := s.newDecision(caller, sub)
+// may not have happened, and a retry with the same idempotency key is safe. If the request
+// names ancestors that cannot be used, the error is errkind.NotFound.
+func (s *Service) Submit(ctx context.Context, caller *auth.Principal, sub *submission.Submission, reserve Reserver) (Answer, error) {
+	loader := ancestorLoader{service: s, caller: caller, reserve: reserve}
+	named, err := loader.complete(ctx, sub)
+	if err != nil {
+		return Answer{}, err
+	}
+	d := s.newDecision(caller)
+	d.fill(sub, named)
 	if err := s.judgeAll(ctx, caller, []*decision{d}); err != nil {
 		return Answer{}, err
 	}

@@ -17,6 +17,8 @@ import (
 type Spend struct {
 	limits  Limits
 	request *Request
+	// firstExpiry is when the first of the bundle's receipts expires, settled or not.
+	firstExpiry time.Time
 
 	nonces      []positionedEntry
 	consumed    []Entry // one for each of the leaf's spentIDs; nil for a deposit, which binds nonces only
@@ -36,9 +38,37 @@ type positionedEntry struct {
 // Spend prepares the replay check for a request, which will be recorded as the
 // verdict with this id. The idempotency key may be empty.
 func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey string) *Spend {
-	s := &Spend{limits: v.Limits, request: request, nonces: make([]positionedEntry, 0, len(request.Bundle.Chain))}
+	return v.SpendAfter(Settled{}, request, verdict, idempotencyKey)
+}
+
+// Settled is the part of a bundle that an earlier accept has recorded in the replay state: the
+// first Receipts of the main chain, which must leave out the leaf, and the first AuxiliaryChains.
+type Settled struct{ Receipts, AuxiliaryChains int }
+
+func (s Settled) covers(index, position int) bool {
+	if index == receipt.MainChain {
+		return position < s.Receipts
+	}
+	return index < s.AuxiliaryChains
+}
+
+// SpendAfter is like Spend, but leaves out the nonces and edges of the settled receipts. They are
+// bound and counted already, so the replay check would find nothing wrong with them and write
+// nothing for them. The caller must make sure that the replay state has not lost what the earlier
+// accept wrote, other than by pruning.
+func (v *Verifier) SpendAfter(settled Settled, request *Request, verdict uuid.UUID, idempotencyKey string) *Spend {
+	s := &Spend{
+		limits: v.Limits, request: request, firstExpiry: request.Bundle.Chain.Leaf().ExpiresAt,
+		nonces: make([]positionedEntry, 0, len(request.Bundle.Chain)-settled.Receipts),
+	}
 	for index, chain := range request.Bundle.Chains() {
 		for position, r := range chain {
+			if r.ExpiresAt.Before(s.firstExpiry) {
+				s.firstExpiry = r.ExpiresAt
+			}
+			if settled.covers(index, position) {
+				continue
+			}
 			binding := Entry{stateKey("nonce", string(r.KeyID[:]), string(r.Nonce[:])), string(r.ID[:]), r.ExpiresAt}
 			s.nonces = append(s.nonces, positionedEntry{binding, index, position})
 			if position > 0 && chain[position-1].MaxChildren != nil && request.Purpose != Deposit {
@@ -231,14 +261,7 @@ func (s *Spend) earlierAccept(state *State) (verdict, otherLeaf string) {
 }
 
 // expiresBy reports whether any receipt in the bundle expires at or before floor.
-func (s *Spend) expiresBy(floor time.Time) bool {
-	for i := range s.nonces {
-		if !floor.Before(s.nonces[i].ExpiresAt) {
-			return true
-		}
-	}
-	return false
-}
+func (s *Spend) expiresBy(floor time.Time) bool { return !floor.Before(s.firstExpiry) }
 
 // findNonceConflict returns the first receipt whose key and nonce belong to another
 // receipt, either in the replay state or in this bundle. It returns nil if there is
@@ -283,7 +306,7 @@ func (s *Spend) checkLeaf(state *State, first string, sameKey bool) (refusal Out
 		refusal.Rejection = reject(faultf(api.NonceReplayed, "this consumer already accepted this output, in verdict %s", refusal.FirstVerdict))
 		return refusal, true
 	}
-	if !state.RestoredAt.IsZero() && chain.Leaf().CreatedAt.Before(state.RestoredAt.Add(s.limits.Leeway)) {
+	if state.PredatesRestore(chain.Leaf(), s.limits) {
 		f := faultf(api.PredatesRestore, "the database was restored, or its clock was reset, at %s, and an accept of this leaf may have been lost: have it signed anew", formatTime(state.RestoredAt))
 		return Outcome{Rejection: reject(f)}, true
 	}

@@ -46,6 +46,12 @@ func NewState(claims int) *State {
 	return &State{Stored: map[StateKey]string{}, Claims: make(map[StateKey]Entry, claims), Positions: map[StateKey]Entry{}}
 }
 
+// PredatesRestore reports whether a leaf may have been accepted before the restore fence, so that
+// what its accept wrote may have been lost.
+func (s *State) PredatesRestore(leaf *receipt.Receipt, limits Limits) bool {
+	return !s.RestoredAt.IsZero() && leaf.CreatedAt.Before(s.RestoredAt.Add(limits.Leeway))
+}
+
 // value returns the current value of a key, or "" if it has none.
 func (s *State) value(key StateKey) string {
 	if entry, ok := s.Positions[key]; ok {

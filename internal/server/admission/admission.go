@@ -223,6 +223,13 @@ func (t *Ticket) HoldWork(bytes int64) error {
 	return t.take(t.gate.work, bytes, &t.work)
 }
 
+// ExtraWork returns a function like HoldWork, for memory beyond what the ticket holds now. Another
+// goroutine may call it, if the request's own leaves the ticket alone meanwhile.
+func (t *Ticket) ExtraWork() func(bytes int64) error {
+	held := t.work
+	return func(bytes int64) error { return t.HoldWork(held + bytes) }
+}
+
 // Leave releases everything that the ticket holds. Call it exactly once.
 func (t *Ticket) Leave() {
 	t.gate.work.give(t.caller, t.work)

@@ -37,7 +37,7 @@ func (a *API) submit(purpose verify.Purpose, success int) func(*call) error {
 		if err != nil {
 			return err
 		}
-		answer, err := a.Service.Submit(c.Context(), c.Caller, sub)
+		answer, err := a.Service.Submit(c.Context(), c.Caller, sub, c.Ticket.ExtraWork())
 		if err != nil {
 			return err
 		}
@@ -154,7 +154,7 @@ func (a *API) verifyBatch(c *call) error {
 		return badRequest("a batch takes no Idempotency-Key header: give each line its own idempotency_key")
 	}
 	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
-		return a.Service.VerifyBatch(c.Context(), c.Caller, lines)
+		return a.Service.VerifyBatch(c.Context(), c.Caller, lines, c.Ticket.ExtraWork())
 	})
 }
 

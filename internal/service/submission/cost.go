@@ -34,6 +34,10 @@ func Cost(body []byte) int64 {
 	return cost
 }
 
+// ParsedCost estimates the bytes of memory that receipts take once they are parsed, from the size
+// of their JSON.
+func ParsedCost(size int) int64 { return costOfRequest + costOfByte*int64(size) }
+
 // costOfSorting returns the further memory needed to put a JSON output in canonical form.
 // Every member has a colon.
 func costOfSorting(value []byte) int64 {

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/strictjson"
@@ -19,8 +21,10 @@ import (
 // Submission is a well-formed request. Its receipts may still be malformed, which the
 // stateless checks report in the verdict.
 type Submission struct {
-	Purpose        verify.Purpose
-	Bundle         *receipt.Bundle
+	Purpose verify.Purpose
+	Bundle  *receipt.Bundle
+	// Ancestors, if set, names the receipts that Bundle lacks. The positions of Outputs count them.
+	Ancestors      *api.Ancestors
 	Outputs        []verify.Output
 	Expect         *api.Expect
 	IdempotencyKey string
@@ -63,6 +67,9 @@ func parse(body []byte, purpose verify.Purpose, streamed *verify.Output) (*Submi
 		return nil, invalid("bundle is missing: %s", requestShape)
 	}
 	s := &Submission{Purpose: purpose, Bundle: request.Bundle, Expect: request.Expect, Retain: request.Retain}
+	if err := s.readAncestors(request.Ancestors); err != nil {
+		return nil, err
+	}
 	if err := s.readOutputs(&request, streamed); err != nil {
 		return nil, err
 	}
@@ -101,9 +108,32 @@ func (s *Submission) SetIdempotencyKey(source, key string) error {
 	return nil
 }
 
+func (s *Submission) readAncestors(ancestors *api.Ancestors) error {
+	switch {
+	case ancestors == nil:
+		return nil
+	case s.Purpose != verify.Act:
+		return invalid("ancestors is only for /verify: send the whole bundle")
+	case ancestors.VerdictID == uuid.Nil:
+		return invalid("ancestors.verdict_id is missing: give the id of an earlier accept")
+	case ancestors.Count < 1 || ancestors.Count >= receipt.MaxReceipts:
+		return invalid("ancestors.count must be from 1 to %d", receipt.MaxReceipts-1)
+	}
+	s.Ancestors = ancestors
+	return nil
+}
+
+// chainLength returns the number of receipts in the main chain, the named ancestors included.
+func (s *Submission) chainLength() int {
+	if s.Ancestors == nil {
+		return len(s.Bundle.Chain)
+	}
+	return s.Ancestors.Count + len(s.Bundle.Chain)
+}
+
 // readOutputs sets Outputs from whichever of the request's alternative forms was used.
 func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) (err error) {
-	leaf := len(s.Bundle.Chain) - 1
+	leaf := s.chainLength() - 1
 	given := 0
 	for _, isGiven := range [...]bool{streamed != nil, request.Output != nil, request.OutputBase64 != nil, request.OutputJSON != nil, request.OutputSHA256 != nil, request.OutputsHex != nil} {
 		if isGiven {
@@ -156,7 +186,7 @@ func (s *Submission) readOutputs(request *api.Request, streamed *verify.Output) 
 func (s *Submission) readSalts(request *api.Request) error {
 	if request.OutputSalts != nil {
 		if len(request.OutputSalts) != len(request.OutputsHex) || request.OutputsHex == nil {
-			return invalid("output_salts goes with outputs_hex, and must have one entry for each of the chain's %d receipts", len(s.Bundle.Chain))
+			return invalid("output_salts goes with outputs_hex, and must have one entry for each of the chain's %d receipts", s.chainLength())
 		}
 		for i := range s.Outputs {
 			s.Outputs[i].Salt = request.OutputSalts[s.Outputs[i].Position]

@@ -64,10 +64,15 @@ func (c *consumer) request(chain *attest.Chain, content []byte) api.Request {
 // verify returns nil only for an accept. The error calls the content what, and has the given
 // code if it is a rejection.
 func (c *consumer) verify(ctx context.Context, request api.Request, what string, code int) error {
+	return c.verifyIn(ctx, c.verifier.NewSequence(), request, what, code)
+}
+
+// verifyIn is like verify, for one of a sequence of chains that share their ancestors.
+func (c *consumer) verifyIn(ctx context.Context, sequence *client.Sequence, request api.Request, what string, code int) error {
 	route := routeOf(ctx)
 	ctx, span := c.proxy.tracer.Start(ctx, "verify")
 	defer span.End()
-	_, err := c.verifier.Verify(ctx, request)
+	_, err := sequence.Verify(ctx, request)
 	reason := "accepted"
 	if rejection, ok := errors.AsType[*client.Rejection](err); ok {
 		reason = string(rejection.Reason)

@@ -8,6 +8,7 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/signer/carriage"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -24,6 +25,7 @@ type receiver struct {
 	heldBytes int64
 	// segment is the latest that was accepted, or nil.
 	segment  *receipt.Receipt
+	progress *client.Sequence // nil before the first segment
 	streamed streamedArtifacts
 }
 
@@ -85,7 +87,10 @@ func (r *receiver) receiveProgress(ctx context.Context, got result) error {
 	}
 	request := r.route.consumer.request(chain, content)
 	request.Expect.BindingScope = new(receipt.PerNTokens)
-	if err := r.route.consumer.verify(ctx, request, "the progress of "+partner.name, codeInvalidResponse); err != nil {
+	if r.progress == nil {
+		r.progress = r.route.consumer.verifier.NewSequence()
+	}
+	if err := r.route.consumer.verifyIn(ctx, r.progress, request, "the progress of "+partner.name, codeInvalidResponse); err != nil {
 		return err
 	}
 	r.segment = chain.Leaf()
