@@ -26,6 +26,14 @@ export type VerifiedHandler<Rest extends unknown[]> = (
   ...rest: Rest
 ) => Response | Promise<Response>;
 
+/** What a message gives to the handler's request. */
+interface Signed {
+  body: Bytes;
+  type: string;
+  /** The producer's idempotency key, which is the same in all its attempts at one operation. */
+  key?: string;
+}
+
 export function protect<Rest extends unknown[]>(
   handler: VerifiedHandler<Rest>,
   maxBytes: number,
@@ -33,11 +41,13 @@ export function protect<Rest extends unknown[]>(
 ): (request: Request, ...rest: Rest) => Promise<Response> {
   return async (request, ...rest) => {
     let message: Message;
+    let signed: Signed;
     let verified: Request;
     try {
       message = readMessage(parseObject(await readAll(request.body, maxBytes)));
       // This comes before the verdict, so that a misdirected message is not spent.
-      verified = await signedRequest(request, message);
+      signed = await readSigned(request, message);
+      verified = withSignedBody(request, signed);
     } catch (error) {
       return error instanceof Refused ? problem(error.status, error.detail) : problem(400, messageOf(error));
     }
@@ -47,20 +57,27 @@ export function protect<Rest extends unknown[]>(
     } catch (error) {
       return problemForSender(error);
     }
-    verified.headers.set("idempotency-key", verdict.id);
+    verified.headers.set("idempotency-key", await idempotencyKey(verdict, message.bundle, signed));
     return handler(verified, { verdict, bundle: message.bundle }, ...rest);
   };
 }
 
-/** Returns the request with the signed body, and without the headers that described the message. */
-async function signedRequest(request: Request, { bundle, output }: Message): Promise<Request> {
+async function readSigned(request: Request, { bundle, output }: Message): Promise<Signed> {
   const { payload } = leafOf(bundle);
   if (isPiece(payload)) {
     throw new TypeError("this is one segment of a stream, and a whole output is needed");
   }
   const signed = payload.attributes?.[HTTP_REQUEST];
-  const { body, type } =
-    signed === undefined ? { body: output, type: UNKNOWN_TYPE } : await match(signed, request, output);
+  return signed === undefined ? { body: output, type: UNKNOWN_TYPE } : match(signed, request, output);
+}
+
+/** A key that the producer signed is hashed with its deployer's name, so that no deployer can choose another's. */
+async function idempotencyKey(verdict: Accept, bundle: Bundle, { key }: Signed): Promise<string> {
+  return key ? sha256(utf8(`${leafOf(bundle).payload.deployer}\n${key}`)) : verdict.id;
+}
+
+/** Returns the request with the signed body, and without the headers that described the message. */
+function withSignedBody(request: Request, { body, type }: Signed): Request {
   const headers = new Headers(request.headers);
   headers.delete("content-encoding");
   headers.delete("transfer-encoding");
@@ -69,19 +86,19 @@ async function signedRequest(request: Request, { bundle, output }: Message): Pro
   return new Request(request.url, { method: request.method, headers, body, signal: request.signal });
 }
 
-/** Returns the body and the content type of a signed HTTP request, if that is the one that arrived. */
-async function match(signed: unknown, request: Request, output: Bytes): Promise<{ body: Bytes; type: string }> {
+/** Reads a signed HTTP request, if that is the one that arrived. */
+async function match(signed: unknown, request: Request, output: Bytes): Promise<Signed> {
   if (
     !isObject(signed) ||
     !Object.values(signed).every((value) => typeof value === "string") ||
     !signed.target === !signed.target_hash
   ) {
     throw new TypeError(
-      `${HTTP_REQUEST} must be an object of strings: method, target or target_hash, and optionally content_type`,
+      `${HTTP_REQUEST} must be an object of strings: method, target or target_hash, and optionally content_type and idempotency_key`,
     );
   }
-  refuseOtherMembers(signed, ["method", "target", "target_hash", "content_type"], HTTP_REQUEST);
-  const { method, target, target_hash, content_type } = signed as Partial<Record<string, string>>;
+  refuseOtherMembers(signed, ["method", "target", "target_hash", "content_type", "idempotency_key"], HTTP_REQUEST);
+  const { method, target, target_hash, content_type, idempotency_key } = signed as Partial<Record<string, string>>;
   const url = new URL(request.url);
   const arrived = url.href.slice(url.origin.length);
   // A concealed target is hashed with a salt, which comes first in the output.
@@ -95,7 +112,7 @@ async function match(signed: unknown, request: Request, output: Bytes): Promise<
       "the message signs another method, path or query than this request's, and they must match byte for byte",
     );
   }
-  return { body: output.subarray(salt.length), type: content_type || UNKNOWN_TYPE };
+  return { body: output.subarray(salt.length), type: content_type || UNKNOWN_TYPE, key: idempotency_key };
 }
 
 /** Leaves out the details, which would reveal the consumer's expectations and configuration. */

@@ -95,6 +95,17 @@ test("a signed request is admitted only at its method and target", async () => {
   }
 });
 
+test("every attempt at one operation has the key that its producer signed", async () => {
+  const handler = new Verifier().require({}, (request) => new Response(request.headers.get("idempotency-key")));
+  for (let attempt = 0; attempt < 2; attempt++) {
+    const body = JSON.stringify(await signRequest("a", { method: "POST", target: "/", idempotency_key: "order 7" }));
+    const response = await handler(
+      new Request("http://127.0.0.1/", { method: "POST", body, headers: { "idempotency-key": "chosen" } }),
+    );
+    assert.equal(await response.text(), createHash("sha256").update("acme\norder 7").digest("hex"));
+  }
+});
+
 test("without a verdict, the handler does not run", async (t) => {
   const logged = t.mock.method(console, "error", () => {});
   const url = await serve(t, (request, body, response) => response.end("<html>"));
