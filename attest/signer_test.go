@@ -39,7 +39,7 @@ func TestDefaults(t *testing.T) {
 		"root":             {acme, attest.Statement{}, receipt.LinkedList, nil},
 		"one deployer":     {acme, attest.Statement{Parent: root}, receipt.LinkedList, nil},
 		"told to":          {acme, attest.Statement{Parent: viaJSON(root), Design: receipt.SignedDAG}, receipt.SignedDAG, []string{"acme"}},
-		"witnessed":        {acme, attest.Statement{Parent: root, CoSigners: by(notary)}, receipt.SignedDAG, []string{"acme", "notary"}},
+		"third party":      {acme, attest.Statement{Parent: root, CoSigners: by(notary)}, receipt.SignedDAG, []string{"acme", "notary"}},
 		"across deployers": {globex, attest.Statement{Parent: root, CoSigners: by(notary, acme)}, receipt.SignedDAG, []string{"acme", "globex", "notary"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -75,7 +75,7 @@ func TestRefusals(t *testing.T) {
 	childless := must(acme.Sign(ctx, attest.Statement{System: "last", MaxChildren: new(int64(0))}))
 	var crowd []attest.CoSigner
 	for i := range receipt.MaxCoSigners {
-		crowd = append(crowd, must(attest.GenerateSigner(fmt.Sprint("witness", i))))
+		crowd = append(crowd, must(attest.GenerateSigner(fmt.Sprint("notary", i))))
 	}
 	lifecycle := func(event receipt.LifecycleEvent) receipt.Lifecycle { return receipt.Lifecycle{Event: event} }
 	for want, st := range map[string]attest.Statement{

@@ -102,8 +102,8 @@ func (a *auditor) checkRevocations(logged *loggedVerdict, d *ledger.Decoded) {
 	for r := range d.Bundle.Receipts() {
 		keys = append(keys, r.KeyID)
 	}
-	for _, witness := range d.Inputs.Witnesses {
-		keys = append(keys, witness.KeyID)
+	for _, coSigner := range d.Inputs.ThirdPartyKeys {
+		keys = append(keys, coSigner.KeyID)
 	}
 	for _, key := range keys {
 		if at, revoked := a.revokedAt.Load(key.String()); revoked && at.(int64) < logged.index {

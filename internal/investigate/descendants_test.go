@@ -36,17 +36,17 @@ func TestLaterChangesHideNoDescendant(t *testing.T) {
 	}
 	root, weak := c.delegate(c.acme), attest.Statement{Design: receipt.LinkedList}
 	waived, unapproved := c.sign(c.globex, root, weak), c.sign(c.globex, root, weak)
-	witnessed := c.sign(c.globex, root, attest.Statement{CoSigners: []attest.CoSigner{c.initech}})
+	notarized := c.sign(c.globex, root, attest.Statement{CoSigners: []attest.CoSigner{c.initech}})
 	c.deposit(root.Leaf())
 	consent(false)
 	c.deposit(waived.Leaf())
 	consent(true)
-	c.deposit(witnessed.Leaf())
+	c.deposit(notarized.Leaf())
 	c.deposit(c.sign(c.globex, unapproved).Bundle().Chain[1:]...)
 	for _, signer := range []*attest.Signer{c.acme, c.globex, c.initech} {
 		c.revoke(signer.KeyID())
 	}
-	c.equal(c.descendants(root.Leaf(), 10), c.leaves(witnessed, waived))
+	c.equal(c.descendants(root.Leaf(), 10), c.leaves(notarized, waived))
 }
 
 // Any graph, stored in any order and in any pieces, has the descendants that its edges give.

@@ -18,14 +18,14 @@ func (c *casebook) impact(key receipt.KeyID, query string) api.Impact {
 	return servertest.Decode[api.Impact](c.responder.Do("GET", "/keys/"+key.String()+"/impact"+query, nil), http.StatusOK)
 }
 
-func TestImpactFollowsParentsBranchesAndWitnesses(t *testing.T) {
+func TestImpactFollowsParentsBranchesAndThirdParties(t *testing.T) {
 	c := openCasebook(t)
 	notary, hooli, idle := c.pin("notary"), c.pin("hooli"), c.pin("idle")
-	// acme → globex → globex → acme, and notary witnesses the last edge.
-	witnessed := c.sign(c.acme, c.delegate(c.acme, c.globex, c.globex), attest.Statement{CoSigners: []attest.CoSigner{notary}})
+	// acme → globex → globex → acme, and notary co-signs the last edge as a third party.
+	notarized := c.sign(c.acme, c.delegate(c.acme, c.globex, c.globex), attest.Statement{CoSigners: []attest.CoSigner{notary}})
 	// initech → hooli → hooli, and only the last uses what globex said.
 	joined := c.sign(hooli, c.delegate(c.initech, hooli), attest.Statement{Joins: []*attest.Chain{c.delegate(c.globex, c.globex)}})
-	first := c.accept(witnessed)
+	first := c.accept(notarized)
 	last := c.Admin.Enrol("auditor", api.RoleConsumer).Verify(joined, "ok")
 	c.Admin.Verify(joined, "not ok")
 	c.deposit(c.delegate(c.globex, idle).Bundle().Chain...)

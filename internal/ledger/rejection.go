@@ -56,7 +56,7 @@ func (in *Inputs) shrink() bool {
 		return false
 	}
 	in.Expect = nil
-	in.Witnesses = nil
+	in.ThirdPartyKeys = nil
 	in.Outputs = in.Outputs[max(len(in.Outputs)-1, 0):]
 	return true
 }

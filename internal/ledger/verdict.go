@@ -60,8 +60,8 @@ type Inputs struct {
 	// RemnantSHA256 is set if the request was too large to keep, and is the Digest of what was kept.
 	RemnantSHA256 *receipt.Hash `json:"remnant_sha256,omitzero"`
 	// RulesVersion is absent from verdicts of verify.RulesV1. Read it through Rules.
-	RulesVersion verify.Rules     `json:"rules_version,omitzero"`
-	Witnesses    []verify.Witness `json:"witnesses,omitzero"`
+	RulesVersion   verify.Rules           `json:"rules_version,omitzero"`
+	ThirdPartyKeys []verify.ThirdPartyKey `json:"witnesses,omitzero"`
 }
 
 // Rules returns the version of the rules that gave the verdict.

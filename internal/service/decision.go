@@ -133,7 +133,7 @@ func (s *Service) conclude(d *decision, state *verify.State, stored map[uuid.UUI
 		d.final, err = s.encode(d, &request, s.Verifier.Judge(&request, d.snapshot), uuid.Nil)
 	case verify.Rejected:
 		result := d.outcome.Rejection
-		result.Witnesses = d.judged.result.Witnesses
+		result.ThirdPartyKeys = d.judged.result.ThirdPartyKeys
 		result.PolicyFailures = d.judged.result.PolicyFailures
 		d.final, err = s.encode(d, &d.request, result, d.outcome.FirstVerdict)
 	}
@@ -156,7 +156,7 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 		verdict.Segment = &api.Segment{SessionID: leaf.Segment.SessionID, Index: leaf.Segment.Index, Final: leaf.Segment.Final}
 	}
 	row, err := ledger.Encode(&verdict, ledger.Inputs{
-		Expect: request.Expect, Outputs: request.RecordedOutputs(), Floor: request.Floor, Witnesses: result.Witnesses,
+		Expect: request.Expect, Outputs: request.RecordedOutputs(), Floor: request.Floor, ThirdPartyKeys: result.ThirdPartyKeys,
 		FactsSHA256: d.facts, RegistryVersion: d.snapshot.Version, RulesVersion: verify.CurrentRules,
 		LeewaySeconds: s.Limits.Leeway.Seconds(), MaxLifetimeSeconds: s.Limits.MaxLifetime.Seconds(),
 	}, request.Bundle, &result)

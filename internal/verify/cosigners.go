@@ -63,7 +63,7 @@ func (c *chain) checkEdge(position int) *fault {
 		if key == nil {
 			return faultf(api.CosignatureInvalid, "the third-party co-signer %q is suspended, or its signature does not verify under any of its keys that is unrevoked, unscoped and valid", name)
 		}
-		c.witnesses = append(c.witnesses, Witness{KeyID: key.KeyID, ReceiptID: r.ID})
+		c.usedThirdPartyKeys = append(c.usedThirdPartyKeys, ThirdPartyKey{KeyID: key.KeyID, ReceiptID: r.ID})
 	}
 	return nil
 }

@@ -23,15 +23,15 @@ type Result struct {
 	OutputChecked bool
 	// Consents has one entry for each receipt of a valid main chain.
 	Consents []api.Consent
-	// Witnesses lists the third-party co-signatures that were found to be valid.
-	Witnesses []Witness
+	// ThirdPartyKeys has an entry for each third-party co-signature that was found to be valid.
+	ThirdPartyKeys []ThirdPartyKey
 	// PolicyFailures is empty unless the request passed every check before the policies.
 	PolicyFailures []api.PolicyFailure
 }
 
-// Witness records the key with which a third-party co-signer approved a receipt. The
-// receipt itself names only that co-signer's deployer.
-type Witness struct {
+// ThirdPartyKey records the key with which a third-party co-signer approved a receipt.
+// The receipt itself names only that co-signer's deployer.
+type ThirdPartyKey struct {
 	KeyID     receipt.KeyID `json:"key_id"`
 	ReceiptID receipt.Hash  `json:"receipt_id"`
 }

@@ -125,23 +125,23 @@ func (v *Verifier) Judge(request *Request, registry Registry) Result {
 			}
 		}
 	}
-	return shared.applyPolicies(Result{Valid: true, Consents: c.consents, Witnesses: shared.witnesses, OutputChecked: shared.outputChecked})
+	return shared.applyPolicies(Result{Valid: true, Consents: c.consents, ThirdPartyKeys: shared.usedThirdPartyKeys, OutputChecked: shared.outputChecked})
 }
 
 // A judgement holds the state that all chains share during one call of Judge.
 type judgement struct {
 	*Verifier
 	*Request
-	registry  Registry
-	seen      int // the number of receipts in the chains begun so far
-	known     *knownReceipts
-	witnesses []Witness
-	subject   Subject
-	terms     *termsState // nil if the bundle has no terms
+	registry Registry
+	seen     int // the number of receipts in the chains begun so far
+	known    *knownReceipts
+	subject  Subject
+	terms    *termsState // nil if the bundle has no terms
 
-	outputChecked  bool
-	thirdPartyKeys map[string][]*api.Key // by deployer, in the order in which to try them
-	failedTrials   int
+	outputChecked      bool
+	thirdPartyKeys     map[string][]*api.Key // by deployer, in the order in which to try them
+	usedThirdPartyKeys []ThirdPartyKey
+	failedTrials       int
 }
 
 func (v *Verifier) newJudgement(request *Request, registry Registry) *judgement {
@@ -161,7 +161,7 @@ func (j *judgement) refusal() error {
 
 func (j *judgement) reject(f *fault, index, position int) Result {
 	result := f.at(index, position)
-	result.Witnesses = j.witnesses
+	result.ThirdPartyKeys = j.usedThirdPartyKeys
 	result.OutputChecked = j.outputChecked
 	result.Refusal = j.refusal()
 	return result

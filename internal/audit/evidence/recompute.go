@@ -105,7 +105,7 @@ func Recompute(verifier verify.Verifier, d *ledger.Decoded, registry verify.Regi
 	if said, found := outcome(d.Report()), outcome(again); said != found {
 		return fmt.Errorf("the verdict is %s, but running the checks again gives %s", said, found)
 	}
-	if d.Accepted && (!slices.Equal(again.Chain, d.Chain) || !slices.Equal(result.Witnesses, d.Inputs.Witnesses)) {
+	if d.Accepted && (!slices.Equal(again.Chain, d.Chain) || !slices.Equal(result.ThirdPartyKeys, d.Inputs.ThirdPartyKeys)) {
 		return errors.New("the verdict describes another chain than its receipts")
 	}
 	if d.Inputs.Rules() >= verify.RulesV2 && d.Accepted && !slices.Equal(again.JoinedDeployers, d.JoinedDeployers) {

@@ -43,7 +43,7 @@ var (
 	Deposits = slices.Concat(Times, []Filter{
 		{Name: "deployer", Field: search.Deployer, About: "with a receipt of the deployer with this `NAME`"},
 		{Name: "system_id", Field: search.SystemID, About: "with a receipt of the agent with this `NAME`"},
-		{Name: "key_id", Field: search.KeyID, About: "with a receipt signed or witnessed by the key with this `ID`"},
+		{Name: "key_id", Field: search.KeyID, About: "with a receipt signed, or co-signed as a third party, by the key with this `ID`"},
 		{Name: "receipt_id", Field: search.ReceiptID, About: "with the receipt that has this `ID`"},
 		{Name: OutputHash, Field: search.OutputHash, About: "with a receipt for the bytes that have this `SHA256`"},
 		{Name: OutputSalt, About: "with output_hash, the `SALT` of a salted input or tool result"},

@@ -49,7 +49,7 @@ func OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *ve
 	if !result.Valid {
 		return describe(Hit{ID: id, Kind: Rejected}, consumer, bundle, result)
 	}
-	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.Witnesses)}, consumer, bundle, result)
+	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.ThirdPartyKeys)}, consumer, bundle, result)
 }
 
 // OfDeposit returns the document for a valid deposit.
@@ -70,8 +70,8 @@ func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.R
 		terms = terms.withReceipt(r, previous)
 		previous = r
 	}
-	for _, witness := range result.Witnesses {
-		terms = terms.withID(KeyID, witness.KeyID[:])
+	for _, coSigner := range result.ThirdPartyKeys {
+		terms = terms.withID(KeyID, coSigner.KeyID[:])
 	}
 	if overLimit() {
 		none := new(receipt.Receipt)

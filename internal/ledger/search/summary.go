@@ -16,10 +16,10 @@ import (
 // numbers of the earlier nodes that it descends from or depends on.
 type Summary []byte
 
-func summarize(consumer string, bundle *receipt.Bundle, witnesses []verify.Witness) Summary {
-	witnessKeys := map[receipt.Hash][]byte{}
-	for _, witness := range witnesses {
-		witnessKeys[witness.ReceiptID] = append(witnessKeys[witness.ReceiptID], witness.KeyID[:]...)
+func summarize(consumer string, bundle *receipt.Bundle, thirdPartyKeys []verify.ThirdPartyKey) Summary {
+	keysByReceipt := map[receipt.Hash][]byte{}
+	for _, coSigner := range thirdPartyKeys {
+		keysByReceipt[coSigner.ReceiptID] = append(keysByReceipt[coSigner.ReceiptID], coSigner.KeyID[:]...)
 	}
 	summary := appendSized(make([]byte, 0, 256), consumer)
 	nodes := uint64(0)
@@ -34,14 +34,14 @@ func summarize(consumer string, bundle *receipt.Bundle, witnesses []verify.Witne
 					sources = binary.AppendUvarint(sources, node)
 				}
 			}
-			witnessed := witnessKeys[r.ID]
-			delete(witnessKeys, r.ID)
-			if position == 0 || r.KeyID != chain[position-1].KeyID || len(sources)+len(witnessed) > 0 {
+			coSignerKeys := keysByReceipt[r.ID]
+			delete(keysByReceipt, r.ID)
+			if position == 0 || r.KeyID != chain[position-1].KeyID || len(sources)+len(coSignerKeys) > 0 {
 				if position > 0 {
 					sources = binary.AppendUvarint(sources, nodes-1)
 				}
 				summary = append(appendSized(summary, r.Deployer), r.KeyID[:]...)
-				summary = appendSized(appendSized(summary, witnessed), sources)
+				summary = appendSized(appendSized(summary, coSignerKeys), sources)
 				nodes++
 			}
 			nodeOf[r.ID] = nodes - 1
@@ -60,8 +60,8 @@ func (s Summary) Reach(key receipt.KeyID, reached func(deployer []byte)) (consum
 	for d.more() {
 		deployer := d.sized(1)
 		taint := receipt.KeyID(d.fixed(len(key))) == key
-		for witness := range slices.Chunk(d.sized(len(key)), len(key)) {
-			taint = taint || receipt.KeyID(witness) == key
+		for coSigner := range slices.Chunk(d.sized(len(key)), len(key)) {
+			taint = taint || receipt.KeyID(coSigner) == key
 		}
 		for sources := (decoder{rest: d.sized(1)}); sources.more(); {
 			node := sources.uvarint()

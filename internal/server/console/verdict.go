@@ -69,7 +69,7 @@ func (v *visit) revokedKeys(verdict *ledger.Decoded) (revoked []receipt.KeyID) {
 	for r := range verdict.Bundle.Receipts() {
 		note(r.KeyID)
 	}
-	for _, coSigner := range verdict.Inputs.Witnesses {
+	for _, coSigner := range verdict.Inputs.ThirdPartyKeys {
 		note(coSigner.KeyID)
 	}
 	return revoked
