@@ -14,10 +14,13 @@ export interface Accept extends Verdict {
 
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/i;
 
-/** Returns the answer's verdict if that accepts this bundle's leaf, and otherwise throws. */
-export async function readAccept(answer: Answer, bundle: Bundle): Promise<Accept> {
+/**
+ * Returns the answer's verdict if that accepts this bundle's leaf, and otherwise throws.
+ * `namedLinks` are those of the ancestors that the request named, which the answer may leave out.
+ */
+export async function readAccept(answer: Answer, bundle: Bundle, namedLinks: Verdict["chain"] = []): Promise<Accept> {
   try {
-    const verdict = parseObject(answer.body) as Verdict;
+    const { omitted_links: omitted = 0, ...verdict } = parseObject(answer.body) as Verdict;
     if (!UUID.test(verdict.id) || !/[1-9a-f]/i.test(verdict.id) || typeof verdict.accepted !== "boolean") {
       throw new TypeError("it is not a verdict");
     }
@@ -27,6 +30,10 @@ export async function readAccept(answer: Answer, bundle: Bundle): Promise<Accept
     if (!verdict.accepted || verdict.reason || answer.status !== 200) {
       throw new TypeError("it is neither an accept nor a rejection");
     }
+    if (!Number.isInteger(omitted) || omitted < 0 || omitted > namedLinks.length) {
+      throw new TypeError("it leaves out links that the request did not name");
+    }
+    verdict.chain = [...namedLinks.slice(0, omitted), ...verdict.chain];
     const replayed = answer.header("idempotent-replayed") === "true" || verdict.replayed === true;
     const isSameLeaf = verdict.chain.at(-1)?.receipt_id === (await receiptId(leafOf(bundle)));
     if (!isSameLeaf && !(replayed && (await endsInSameDraft(verdict.chain, bundle)))) {

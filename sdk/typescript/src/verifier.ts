@@ -4,6 +4,7 @@ import { contentBytes, refuseOtherMembers, refuseUnsetMembers, stringify } from 
 import type { Message } from "./message.js";
 import { protect, type VerifiedHandler } from "./middleware.js";
 import { StreamReader } from "./reader.js";
+import { type Send, Sequence } from "./sequence.js";
 import { Service, type ServiceOptions, type Transport } from "./service.js";
 import type { Bundle, Content, Expect, VerifyRequest } from "./types.js";
 import { type Accept, readAccept } from "./verdict.js";
@@ -48,7 +49,7 @@ export class Verifier {
   async verify(bundle: Bundle, output: Content, options: VerifyOptions = {}): Promise<Accept> {
     // A misplaced demand, such as {deployer} for {expect: {deployer}}, must not be ignored.
     refuseOtherMembers(options, ["expect", "idempotencyKey", "outputSalt", "retain", "signal"], "the options object");
-    return this.#verify(bundle, contentBytes(output), options);
+    return this.#prepare(bundle, contentBytes(output), options)();
   }
 
   /**
@@ -56,12 +57,11 @@ export class Verifier {
    * only after the final segment, and throws a `Truncated` if the source ends or fails before that.
    */
   readStream(source: Response | ByteSource, policy: Policy = {}): StreamReader {
-    return new StreamReader(source, checkPolicy(policy), (message, scope) =>
-      this.#verifyMessage(message, {
-        ...policy,
-        expect: { ...policy.expect, binding_scope: policy.expect?.binding_scope ?? scope },
-      }),
-    );
+    const sequence = new Sequence();
+    return new StreamReader(source, checkPolicy(policy), (message, scope) => {
+      const expect = { binding_scope: scope, ...policy.expect };
+      return sequence.verify(message.bundle, this.#prepareMessage(message, { ...policy, expect }));
+    });
   }
 
   /**
@@ -72,14 +72,15 @@ export class Verifier {
     policy: Policy,
     handler: VerifiedHandler<Rest>,
   ): (request: Request, ...rest: Rest) => Promise<Response> {
-    return protect(handler, checkPolicy(policy), (message) => this.#verifyMessage(message, policy));
+    return protect(handler, checkPolicy(policy), (message) => this.#prepareMessage(message, policy)());
   }
 
-  #verifyMessage({ bundle, output, salt }: Message, { expect, retain }: Policy): Promise<Accept> {
-    return this.#verify(bundle, output, { expect, retain, outputSalt: salt });
+  #prepareMessage({ bundle, output, salt }: Message, { expect, retain }: Policy): Send {
+    return this.#prepare(bundle, output, { expect, retain, outputSalt: salt });
   }
 
-  async #verify(bundle: Bundle, output: Bytes, options: VerifyOptions): Promise<Accept> {
+  /** Returns a function that sends one verification, always under the same idempotency key. */
+  #prepare(bundle: Bundle, output: Bytes, options: VerifyOptions): Send {
     const request: VerifyRequest = {
       bundle,
       expect: options.expect,
@@ -88,8 +89,13 @@ export class Verifier {
       retain: options.retain,
     };
     refuseUnsetMembers(options.expect, "expect");
-    const body = await encode(request, output);
-    return readAccept(await this.#service.post("/verify", body, options.signal), bundle);
+    return async (ancestors) => {
+      const sent = ancestors
+        ? { ...request, bundle: { chain: bundle.chain.slice(-1) }, ancestors: ancestors.request }
+        : request;
+      const answer = await this.#service.post("/verify", await encode(sent, output), options.signal);
+      return readAccept(answer, bundle, ancestors?.links);
+    };
   }
 }
 

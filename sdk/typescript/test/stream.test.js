@@ -2,10 +2,10 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import fc from "fast-check";
-import { Verifier } from "verifierd";
+import { receiptId, Verifier } from "verifierd";
 
 import { gatherSegments } from "../dist/segments.js";
-import { collect, edgeSigner } from "./services.js";
+import { collect, edgeSigner, serve } from "./services.js";
 
 const verifier = new Verifier();
 const signer = edgeSigner("acme");
@@ -66,6 +66,36 @@ test("only accepted segments of one session are released", async () => {
   ]);
   assert.match((await read(lines[0], { maxBytes: 100 }))[1], /at most 100 bytes/);
   assert.match((await read(new Response("", { status: 500 })))[1], /status 500/);
+});
+
+test("later segments name their ancestors, and are sent whole if the verifier does not know those", async (t) => {
+  const requests = [];
+  const url = await serve(t, async ({ headers: { authorization } }, body, response) => {
+    const request = JSON.parse(body);
+    if (requests.push(request) === 3) request.ancestors.verdict_id = crypto.randomUUID();
+    const answer = await fetch(`${process.env.VERIFIERD_URL}/verify`, {
+      method: "POST",
+      headers: { authorization },
+      body: JSON.stringify(request),
+    });
+    response.writeHead(answer.status).end(await answer.text());
+  });
+  const { bundle: branch } = await edgeSigner("globex").turn("pricer", "q", (turn) => turn.output("a"));
+  const body = await signer.turn("desk", "q", { joins: [branch] }, (turn) =>
+    turn.stream(["a", "b", "c"], { gatherMs: 0 }),
+  );
+  const reader = new Verifier({ url }).readStream(body);
+  assert.equal(text(Buffer.concat(await collect(reader))), "abc");
+  assert.deepEqual(
+    requests.map(({ bundle }) => bundle.chain.length),
+    [2, 1, 1, 2, 1],
+  );
+  assert.equal(requests[3].idempotency_key, requests[2].idempotency_key);
+  assert.deepEqual(
+    reader.verdict.chain.map((link) => link.receipt_id),
+    await Promise.all(reader.bundle.chain.map(receiptId)),
+  );
+  assert.deepEqual(reader.verdict.joined_deployers, ["globex"]);
 });
 
 test("no character is split, wherever the chunks are cut", async () => {

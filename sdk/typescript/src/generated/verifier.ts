@@ -195,6 +195,11 @@ export interface components {
         /** @description A verification needs exactly one of the five output members; an inspection or a deposit, at most one. */
         Request: {
             bundle: components["schemas"]["Bundle"];
+            /** @description For a verification only: receipts that `bundle` leaves out, because this consumer has had them accepted. They are the first `count` of that verdict's main chain, and all of its auxiliary chains. They go before the chains of `bundle`, and the request is decided as if it had been sent whole. */
+            ancestors?: {
+                verdict_id: components["schemas"]["UUID"];
+                count: number;
+            };
             /** @description The leaf's output, as the UTF-8 bytes of this string. */
             output?: string;
             /** @description Any JSON value but null. The signed bytes are its RFC 8785 form, under a payload's rules for numbers, repeated names and nesting. */
@@ -245,6 +250,8 @@ export interface components {
             chain: components["schemas"]["Link"][];
             joined_deployers?: components["schemas"]["JoinedDeployers"];
             policy_failures?: components["schemas"]["PolicyFailures"];
+            /** @description Only in the accept of a request with `ancestors`. `chain` lacks this many links at its start, which are those of the verdict that the request named. */
+            omitted_links?: number;
             /** @description Only in a line of a batch: true if this is an earlier accept, given again. */
             replayed?: boolean;
             /**
