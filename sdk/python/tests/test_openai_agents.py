@@ -82,6 +82,17 @@ def test_a_handoff_and_parallel_tools_that_fail(runner, verifier):
     assert tool_outcomes(message["bundle"]) == [("hang", 500), ("tides", 200), ("tides", 500)]
 
 
+def test_a_cancelled_run_is_not_signed():
+    async def main():
+        hooks = AttestHooks()
+        result = Runner.run_streamed(desk(), "When?", hooks=hooks)
+        result.cancel()
+        await hooks.sign(result)
+
+    with pytest.raises(VerifierdError, match="no final output"):
+        asyncio.run(main())
+
+
 def test_a_hosted_tool_and_a_structured_output(verifier):
     class Tide(BaseModel):
         hour: int

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import ssl
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -78,3 +80,23 @@ def test_a_server_without_tls_is_not_retried(server, monkeypatch):
     )
     with pytest.raises(VerifierdError, match="no answer from the verifier"):
         blocking(f"https://127.0.0.1:{server.server_port}", 5, TABLE["bundles"]["root"])
+
+
+def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("random.uniform", lambda *_: pytest.fail("it paused to retry"))
+    command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", "key", "-out", "crt"], cwd=tmp_path, check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "crt", tmp_path / "key")
+    with HTTPServer(("127.0.0.1", 0), Scripted) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.answers = [{"status": 200, "json": "accept"}]
+        server.seen = []
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"https://127.0.0.1:{server.server_port}"
+        for verify in (blocking, under_asyncio):
+            with pytest.raises(VerifierdError, match="CERTIFICATE_VERIFY_FAILED"):
+                verify(url, 5, TABLE["bundles"]["root"])
+        with Verifier(url, "token", tls=ssl.create_default_context(cafile=tmp_path / "crt")) as verifier:
+            assert verifier.verify(TABLE["bundles"]["root"], "x")["accepted"]
+        server.shutdown()

@@ -35,8 +35,10 @@ def report(name: str, *samples: list[float]) -> None:
     print(f"{name:<48}", *(f"{statistics.median(each) * 1e6:6.0f}" for each in samples))
 
 
-def report_steps(name: str, times: list[float]) -> None:
-    report(f"{name}, steps 10 and 2,000", times[:20], times[1990:2010])
+def report_steps(name: str, turns: list[list[float]]) -> None:
+    early = [seconds for turn in turns for seconds in turn[:20]]
+    late = [seconds for turn in turns for seconds in turn[1990:2010]]
+    report(f"{name}, steps 10 and 2,000", early, late)
 
 
 def bare_steps(signer: Signer) -> list[float]:
@@ -95,9 +97,9 @@ def main() -> None:
     signer = Signer(URL, TOKEN)
     verifier = Verifier()
     blocking_steps(signer)  # This warms up both processes.
-    report_steps("the sidecar alone", bare_steps(signer))
-    report_steps("Signer", blocking_steps(signer))
-    report_steps("AsyncSigner", asyncio.run(async_steps()))
+    rounds = [(bare_steps(signer), blocking_steps(signer), asyncio.run(async_steps())) for _ in range(5)]
+    for index, name in enumerate(["the sidecar alone", "Signer", "AsyncSigner"]):
+        report_steps(name, [each[index] for each in rounds])
     report("sign a receipt of three", [timed(three_receipts, signer) / 3 for _ in range(200)])
     bundles = [three_receipts(signer) for _ in range(200)]
     report("verify three receipts", [timed(verifier.verify, bundle, "text") for bundle in bundles])

@@ -17,6 +17,8 @@ def parse(text: bytes | bytearray | str) -> Any:
         if not isinstance(text, str):
             text = text.decode("utf-8-sig")
         return json.loads(text, object_pairs_hook=_object, parse_constant=_refuse_constant)
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ValueError(f"not valid JSON in UTF-8: {error}") from None
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
 

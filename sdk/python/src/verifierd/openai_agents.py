@@ -82,6 +82,8 @@ class AttestHooks(RunHooks[Any]):
         """Signs the final output of a finished run, and returns the message to send to a consumer."""
         if getattr(result, "interruptions", None) or not getattr(result, "is_complete", True):
             raise VerifierdError("the run has not finished: resume it with the same hooks, and then sign it")
+        if result.final_output is None:
+            raise VerifierdError("the run has no final output: it failed, or was cancelled")
         if self._responses < len(result.raw_responses) and not self._has_parent:
             raise VerifierdError("these hooks missed part of the run: give them its earlier bundle as parent")
         return await asyncio.to_thread(self._close_turn, _json.describe(result.final_output))
