@@ -8,6 +8,11 @@ from typing_extensions import NotRequired, TypedDict
 from ._sidecar_types import Bundle
 
 
+class RequestAncestors(TypedDict):
+    verdict_id: str
+    count: int
+
+
 class Expect(TypedDict):
     root_deployer: NotRequired[str]
     deployers: NotRequired[list[str]]
@@ -28,6 +33,7 @@ class Expect(TypedDict):
 
 class Request(TypedDict):
     bundle: Bundle
+    ancestors: NotRequired[RequestAncestors]
     output: NotRequired[str]
     output_json: NotRequired[Any]
     output_base64: NotRequired[str]
@@ -75,6 +81,7 @@ class Verdict(TypedDict):
     chain: list[Link]
     joined_deployers: NotRequired[list[str]]
     policy_failures: NotRequired[list[PolicyFailure]]
+    omitted_links: NotRequired[int]
     replayed: NotRequired[bool]
     first_verdict_id: NotRequired[str]
     segment: NotRequired[VerdictSegment]
