@@ -1,12 +1,13 @@
 import asyncio
 import json
+import uuid
 from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from verifierd import AsyncSigner, AsyncVerifier, Rejected, Truncated, VerifierdError
+from verifierd import AsyncSigner, AsyncVerifier, Rejected, Truncated, VerifierdError, _http
 
 
 def lines_of(signer, chunks, gather_seconds=0):
@@ -103,6 +104,34 @@ def test_the_final_segment_depends_on_all_that_was_joined(acme, globex, verifier
         lines = list(turn.stream(chunks(), gather_seconds=0))
     assert b"".join(verifier.read_stream(lines)) == b"ab"
     assert len(turn.bundle["chain"][-1]["payload"]["depends_on"]) == 2
+
+
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_ancestors_are_sent_once_unless_the_verifier_forgets_them(acme, verifier, monkeypatch, is_forgotten):
+    lines = lines_of(acme, "ab")
+    sent = []
+    request = _http.Service.request
+
+    def record(self, path, body, output):
+        sent.append(len(body["bundle"]["chain"]))
+        if is_forgotten and len(sent) == 2:
+            body["ancestors"] = {**body["ancestors"], "verdict_id": str(uuid.uuid4())}
+        return request(self, path, body, output)
+
+    monkeypatch.setattr(_http.Service, "request", record)
+    assert b"".join(verifier.read_stream(lines)) == b"ab"
+    assert sent == ([2, 1, 2, 1] if is_forgotten else [2, 1, 1])
+
+
+def test_a_joined_source_is_judged_when_it_arrives(acme, globex, verifier):
+    def chunks():
+        yield "a"
+        turn.join(globex.sign("source", "late")["bundle"])
+
+    with acme.turn("writer", "Tell me.") as turn:
+        lines = list(turn.stream(chunks()))
+    expect = {"allowed_deployers": ["acme"]}
+    assert read_until(Rejected, verifier, lines, "expectation_failed", expect=expect) == [b"a"]
 
 
 def test_a_stream_under_asyncio():

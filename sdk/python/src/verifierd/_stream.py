@@ -1,15 +1,17 @@
 """Cuts an output into segments, and reads segments back from NDJSON."""
 
+import secrets
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from . import _json
-from ._errors import Truncated, VerifierdError
+from ._errors import Refused, Truncated, VerifierdError
 from ._http import Plan, Service
 from ._message import member, output_of, payload_of, receipt_id
 from ._sidecar_types import Bundle
-from ._verifier_types import Expect
+from ._verifier_types import Expect, RequestAncestors
 from ._verify import verify
 
 GATHER_SECONDS = 0.2
@@ -58,6 +60,8 @@ class StreamReader:
         self._buffer = bytearray()
         self._index = 0
         self._previous: Bundle | None = None
+        self._ancestors: RequestAncestors | None = None
+        """Names the accept that holds the rest of the latest bundle, so that a leaf can be sent alone."""
 
     def lines(self, chunk: bytes) -> Iterator[bytes]:
         """Yields the lines that a chunk completes."""
@@ -79,16 +83,7 @@ class StreamReader:
             output = output_of(message)
             leaf = payload_of(message["bundle"])
             self._check_next(leaf)
-            # The verifier rejects a segment unless its scope is expected.
-            expect: Expect = {"binding_scope": leaf.get("binding_scope", "per_n_tokens"), **self._expect}
-            yield from verify(
-                self._service,
-                message["bundle"],
-                output,
-                expect=expect,
-                output_salt=message.get("output_salt"),
-                retain=self._retain,
-            )
+            yield from self._verify(message, output, leaf)
         except ValueError as error:
             raise VerifierdError(f"segment {self._index}: {error}") from error
         self._previous = message["bundle"]
@@ -108,13 +103,41 @@ class StreamReader:
             raise Truncated(_TRUNCATED)
         return (yield from self.release(bytes(self._buffer)))
 
+    def _verify(self, message: dict[str, Any], output: bytes, leaf: dict[str, Any]) -> Plan[None]:
+        # The verifier rejects a segment unless its scope is expected.
+        expect: Expect = {"binding_scope": leaf.get("binding_scope", "per_n_tokens"), **self._expect}
+        send = partial(
+            verify,
+            self._service,
+            message["bundle"],
+            output,
+            expect=expect,
+            idempotency_key=secrets.token_hex(16),
+            output_salt=message.get("output_salt"),
+            retain=self._retain,
+        )
+        if self._ancestors is not None:
+            try:
+                yield from send(ancestors=self._ancestors)
+                return
+            except Refused as refusal:
+                if refusal.status != 404:  # A 404 means that the verifier no longer has that accept.
+                    raise
+        verdict = yield from send()
+        count = len(message["bundle"]["chain"]) - 1
+        # A repeated accept may have been given on another bundle with the same leaf.
+        is_nameable = count > 0 and not verdict.get("replayed")
+        self._ancestors = {"verdict_id": verdict["id"], "count": count} if is_nameable else None
+
     def _message(self, line: bytes) -> dict[str, Any]:
         """Returns a line as a message, with its whole bundle."""
         message = _json.parse(line)
         if not isinstance(message, dict):
             raise ValueError("a line must be a JSON object")
         receipt = message.pop("receipt", None)
-        if receipt is not None:
+        if receipt is None:
+            self._ancestors = None  # The line has a bundle of its own.
+        else:
             if message.get("bundle") is not None:
                 raise ValueError("a line has bundle or receipt, not both")
             if self._previous is None:

@@ -8,7 +8,7 @@ from ._errors import Rejected
 from ._http import Plan, Service, json_of
 from ._message import content_of, member, payload_of, receipt_id, sha256
 from ._sidecar_types import Bundle
-from ._verifier_types import Expect, Request, Verdict
+from ._verifier_types import Expect, Request, RequestAncestors, Verdict
 
 _INLINE_OUTPUT_BYTES = 1 << 20
 """A larger output is sent in a form, where it does not count against the limit on JSON."""
@@ -23,10 +23,15 @@ def verify(
     idempotency_key: str | None = None,
     output_salt: str | None = None,
     retain: bool = False,
+    ancestors: RequestAncestors | None = None,
 ) -> Plan[Verdict]:
+    """Returns an accept of the bundle's leaf. With `ancestors`, the leaf is the only receipt sent."""
     content = content_of(output)
     key = secrets.token_hex(16) if idempotency_key is None else idempotency_key
     body: Request = {"bundle": bundle, "idempotency_key": key}
+    if ancestors is not None:
+        body["ancestors"] = ancestors
+        body["bundle"] = {"chain": bundle["chain"][-1:]}
     if expect is not None:
         body["expect"] = expect
     if output_salt is not None:
