@@ -57,7 +57,10 @@ func (f field) isNull() bool { return f.node == nil || f.raw == "null" }
 // is reports whether the value starts with this byte. If not, it records that the
 // value must be what want describes.
 func (f field) is(opening byte, want string) bool {
-	if f.node == nil || f.raw[0] != opening {
+	if f.node == nil {
+		return false
+	}
+	if f.raw[0] != opening {
 		f.fail("must be %s", want)
 		return false
 	}

@@ -108,6 +108,7 @@ func poolConfig(dsn string, maxConns int32) (*pgxpool.Config, error) {
 		conn.ConnectTimeout = connectTimeout
 	}
 	conn.OnNotice = noteCancelledWait
+	config.AfterConnect = registerArrays
 	keepsConnection := conn.OnPgError
 	conn.OnPgError = func(pgConn *pgconn.PgConn, refusal *pgconn.PgError) bool {
 		// A server that has turned read-only may stay so, and a new connection can find the primary.
