@@ -13,9 +13,9 @@ import (
 // tierPlan describes one size of key table.
 type tierPlan struct {
 	shape shape
-	// minScore is the score at which a key qualifies for this table. It is set so
-	// that building the table costs no more than about what the key's signatures
-	// have saved so far.
+	// minScore is the score at which a key qualifies for this table. The smallest
+	// costs about one signature check to build, and has repaid that after two. A larger
+	// one costs no more than about what the key's signatures have saved so far.
 	minScore uint32
 	// percent is the tier's share of the budget that the base table leaves. The
 	// shares are fixed, so that many moderately used keys and a few very busy keys
@@ -24,7 +24,7 @@ type tierPlan struct {
 }
 
 var tierPlans = [...]tierPlan{
-	{shape{width: 4, passes: 16}, 20, 37},   // 5 KiB
+	{shape{width: 4, passes: 16}, 4, 37},    // 5 KiB
 	{shape{width: 6, passes: 1}, 128, 15},   // 172 KiB
 	{shape{width: 11, passes: 1}, 2048, 48}, // 2.9 MiB
 }
@@ -41,9 +41,11 @@ const (
 	// A key's score counts its valid signatures. Keys share scoreSlots counters
 	// by a seeded hash, so any number of keys takes the same memory; a collision
 	// only brings a table early. All scores halve every halfLife signatures,
-	// which keeps a counter shared by passing keys well below the lowest minScore.
+	// which keeps a counter shared by passing keys well below minLead.
 	scoreSlots = 1 << 17
 	halfLife   = 1 << 18
+	// minLead is the least by which a key must outscore twice a holder to evict it.
+	minLead = 20
 	// Counters that every core would write are raised by sampleRate, once in
 	// sampleRate signatures.
 	sampleRate = 64
@@ -182,7 +184,7 @@ func (c *tableCache) makeSpace(index int, score uint32) bool {
 	}
 	t.hand = (t.hand + 1) % t.capacity
 	holder := t.holders[t.hand]
-	if score < 2*c.score(&holder.key).Load()+tierPlans[index].minScore {
+	if score < 2*c.score(&holder.key).Load()+max(minLead, tierPlans[index].minScore) {
 		return false
 	}
 	c.byKey.Delete(holder.key)

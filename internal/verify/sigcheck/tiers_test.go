@@ -120,14 +120,24 @@ func TestAnIdleKeyGivesWay(t *testing.T) {
 	}
 }
 
-func TestPassingKeysEarnNothing(t *testing.T) {
-	c := New(serverBudget)
+func TestPassingKeysEvictNobody(t *testing.T) {
+	c := New(1 << 20)
+	var first map[*keyTable]bool
 	for i := range 4 * halfLife {
 		key := [32]byte{byte(i), byte(i >> 8), byte(i >> 16)}
 		c.tables.credit(&key, nil)
+		if i == halfLife { // Keys that share counters have taken the free space by now.
+			first = holders(c)
+		}
 	}
-	if n := len(holders(c)); n > 10 { // A few may collide by chance.
-		t.Errorf("keys seen once earned %d tables", n)
+	evicted := 0
+	for table := range holders(c) {
+		if !first[table] {
+			evicted++
+		}
+	}
+	if len(first) == 0 || evicted > 10 { // A few may collide by chance.
+		t.Errorf("keys seen once replaced %d of %d tables", evicted, len(first))
 	}
 }
 
