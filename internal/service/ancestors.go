@@ -22,8 +22,8 @@ import (
 var errUnknownAncestors = errkind.NotFound.Errorf(
 	"ancestors.verdict_id names no accept of this consumer that can be built on: nothing was spent, so send the whole bundle, without ancestors")
 
-// A Reserver raises the working memory that a request holds for the ancestors that it names to
-// a total of bytes. It may wait, and returns an error if the memory cannot be had.
+// A Reserver makes sure that a call holds a total of bytes of working memory for the ancestors that
+// it names. It may wait, and returns an error if the memory cannot be had.
 type Reserver func(bytes int64) error
 
 // ancestors are the receipts that a request named instead of sending them: the first count of an
@@ -36,6 +36,7 @@ type ancestors struct {
 // An earlierChain is an accept that requests can name. It is shared, and must not be changed.
 type earlierChain struct {
 	*ledger.Decoded
+	memo *verify.BundleMemo
 	size int // of its receipts' JSON
 }
 
@@ -62,14 +63,16 @@ type ancestorLoader struct {
 	reserve Reserver
 
 	held map[uuid.UUID]*earlierChain // nil for an id that is unknown
-	cost int64
+	// cost is the memory for the current chunk of a batch, and previousCost that for the chunk before.
+	cost, previousCost int64
 	// failure is set once the database or the memory has failed a request.
 	failure error
 }
 
-// forget starts the account afresh, for requests that replace those completed so far.
-func (l *ancestorLoader) forget() {
+// startChunk starts the account of a batch's next chunk. Two chunks are in memory at once.
+func (l *ancestorLoader) startChunk() {
 	l.held = nil
+	l.previousCost = l.cost
 	l.cost = 0
 }
 
@@ -117,8 +120,13 @@ func measure(bundle *receipt.Bundle) (receipts, size int) {
 	return receipts, size
 }
 
+// makeRoom reserves memory for what has been charged, and for bytes more.
+func (l *ancestorLoader) makeRoom(bytes int64) error {
+	return l.reserve(l.previousCost + l.cost + bytes)
+}
+
 func (l *ancestorLoader) charge(bytes int64) error {
-	if err := l.reserve(l.cost + bytes); err != nil {
+	if err := l.makeRoom(bytes); err != nil {
 		return err
 	}
 	l.cost += bytes
@@ -153,14 +161,14 @@ func (l *ancestorLoader) find(ctx context.Context, id uuid.UUID) (earlier *earli
 func (l *ancestorLoader) load(ctx context.Context, id uuid.UUID) (*earlierChain, error) {
 	s := l.service
 	// A row's size is known only once it has been read.
-	if err := l.reserve(l.cost + api.MaxBodyBytes); err != nil {
+	if err := l.makeRoom(api.MaxBodyBytes); err != nil {
 		return nil, err
 	}
 	row, err := s.readVerdict(ctx, l.caller, id)
 	if err != nil || row.Consumer != l.caller.Name { // An admin may read the verdicts of others.
 		return nil, s.unlessUnusable(err)
 	}
-	if err := l.reserve(l.cost + submission.ParsedCost(row.Size())); err != nil {
+	if err := l.makeRoom(submission.ParsedCost(row.Size())); err != nil {
 		return nil, err
 	}
 	var decoded *ledger.Decoded
@@ -174,7 +182,7 @@ func (l *ancestorLoader) load(ctx context.Context, id uuid.UUID) (*earlierChain,
 	if err != nil || !decoded.Accepted || decoded.Inputs.Rules() != verify.CurrentRules {
 		return nil, s.unlessUnusable(err)
 	}
-	earlier := &earlierChain{Decoded: decoded}
+	earlier := &earlierChain{Decoded: decoded, memo: verify.NewBundleMemo(&decoded.Bundle)}
 	_, earlier.size = measure(&decoded.Bundle)
 	s.chains.put(earlier)
 	return earlier, nil

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -25,6 +26,8 @@ import (
 const (
 	maxChunkLines = 128
 	maxChunkCost  = 40 << 20
+	// maxAncestorsCost is the same for the ancestors that a chunk's lines name.
+	maxAncestorsCost = 8 << 20
 )
 
 // LineResult is the answer to one line of a batch, or the error that prevented one.
@@ -76,11 +79,10 @@ func (s *Service) VerifyBatch(ctx context.Context, caller *auth.Principal, lines
 
 // judgeLines yields the lines in chunks that have been through the stateless checks. Lines are
 // parsed and judged in parallel. The ancestors that they name may be far larger than the lines, so
-// a chunk also ends when those cost maxChunkCost.
+// a chunk also ends when those cost maxAncestorsCost.
 func (s *Service) judgeLines(ctx context.Context, caller *auth.Principal, lines [][]byte, reserve Reserver) iter.Seq[judgedChunk] {
 	return func(yield func(judgedChunk) bool) {
-		reserveTwoChunks := func(bytes int64) error { return reserve(2 * bytes) }
-		loader := &ancestorLoader{service: s, caller: caller, reserve: reserveTwoChunks}
+		loader := &ancestorLoader{service: s, caller: caller, reserve: reserve}
 		for lines := range chunks(lines) {
 			subs := make([]*submission.Submission, len(lines))
 			results := make([]LineResult, len(lines))
@@ -89,7 +91,7 @@ func (s *Service) judgeLines(ctx context.Context, caller *auth.Principal, lines 
 				return result
 			})
 			for len(subs) > 0 {
-				loader.forget()
+				loader.startChunk()
 				chunk := s.judgeChunk(ctx, loader, subs, results)
 				if !yield(chunk) {
 					return
@@ -107,7 +109,7 @@ func (s *Service) judgeLines(ctx context.Context, caller *auth.Principal, lines 
 // parsed has the error of each line that is not a request.
 func (s *Service) judgeChunk(ctx context.Context, loader *ancestorLoader, subs []*submission.Submission, parsed []LineResult) (chunk judgedChunk) {
 	// This loop is sequential, so that verdict ids follow the order of the lines.
-	for i := 0; i < len(subs) && loader.cost < maxChunkCost; i++ {
+	for i := 0; i < len(subs) && loader.cost < maxAncestorsCost; i++ {
 		d, result := s.newDecision(loader.caller), parsed[i]
 		var named *ancestors
 		// After a failure nothing more is judged, because later lines would be decided out of order.
@@ -217,6 +219,16 @@ func BatchCost(lines [][]byte) (most int64) {
 		previous = cost
 	}
 	return most
+}
+
+// AncestorsCost returns the working memory that a batch should reserve from its start for the
+// ancestors that its lines name. It covers two chunks and the reading of one accept, unless a chain
+// takes megabytes. If batches acquired it bit by bit, each could be left waiting for the others.
+func AncestorsCost(body []byte) int64 {
+	if !bytes.Contains(body, []byte(`"ancestors"`)) {
+		return 0
+	}
+	return 2*maxAncestorsCost + api.MaxBodyBytes
 }
 
 // chunks splits lines into consecutive parts, each ending at maxChunkLines or maxChunkCost.

@@ -65,6 +65,9 @@ func (s *Service) newDecision(caller *auth.Principal) *decision {
 // fill sets the decision's request. sub must have its whole bundle.
 func (d *decision) fill(sub *submission.Submission, named *ancestors) {
 	d.ancestors = named
+	if named != nil {
+		d.request.BundleMemo = named.memo
+	}
 	d.request.Purpose = sub.Purpose
 	d.request.Bundle = sub.Bundle
 	d.request.Outputs = sub.Outputs

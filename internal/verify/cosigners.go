@@ -100,6 +100,9 @@ func (c *chain) claimEdge(b *batch, position int) bool {
 	if parentKey == nil || childKey == nil {
 		return false
 	}
+	if b.isInBundleMemo(c.BundleMemo.slot(r, edgeSignatures), signers{childKey, parentKey, parent}) {
+		return true
+	}
 	// The two ids are enough to identify these signatures: the child's id covers the
 	// signatures themselves, and the two ids together determine the manifest.
 	if b.isInMemo('e', parentKey.PublicKey[:], childKey.PublicKey[:], parent.ID[:], r.ID[:]) {

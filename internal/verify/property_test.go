@@ -12,6 +12,7 @@ import (
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // disturb deletes, swaps or duplicates one item.
@@ -153,5 +154,44 @@ func TestCachesAndFactsNeverChangeAResult(t *testing.T) {
 			key.PublicKey = w.acme.PublicKey // as if another key had this id
 		}
 		same(t, parse(RequestFor(chain...), verify.Act), facts.Registry())
+	})
+}
+
+// One memo serves every run, so each starts from what the earlier ones left in it.
+func TestABundleMemoNeverChangesAResult(t *testing.T) {
+	w := newWorld(1)
+	keys := []*Key{w.acme, w.bolt, w.core}
+	leaf := w.root()
+	for i := 1; i < 20; i++ {
+		leaf = w.Sign(keys[i%3], leaf, dag)
+	}
+	honest := parse(leaf.Request(), verify.Inspect).Bundle.Chain
+	var forged receipt.Chain
+	for _, r := range honest {
+		forged = append(forged, r.Seal(r.KeyID, receipt.Signature{}))
+	}
+	// This leaf's own signature is valid, but the co-signatures were made for another output.
+	resigned := parse(RequestFor(leaf.Resigned(Releasing("other"))), verify.Inspect).Bundle.Chain
+	memo := verify.NewBundleMemo(&receipt.Bundle{Chain: honest, AuxiliaryChains: []receipt.Chain{forged, resigned}})
+	rapid.Check(t, func(t *rapid.T) {
+		chain, facts := slices.Clone(honest), verify.Facts{Keys: slices.Clone(w.Keys)}
+		switch at := rapid.IntRange(0, len(chain)-1).Draw(t, "at"); rapid.IntRange(0, 3).Draw(t, "fault") {
+		case 0:
+			chain[at] = forged[at]
+		case 1:
+			chain[len(chain)-1] = resigned[0]
+		case 2:
+			other := *facts.Keys[at%3]
+			other.PublicKey = w.Keys[(at+1)%3].PublicKey // as if another key had this id
+			facts.Keys[at%3] = &other
+		}
+		request := &verify.Request{Purpose: verify.Inspect, Bundle: &receipt.Bundle{Chain: chain}, Now: now}
+		want := plain.Judge(request, facts.Registry())
+		request.BundleMemo = memo
+		for range 2 {
+			if got := plain.Judge(request, facts.Registry()); !reflect.DeepEqual(got, want) {
+				t.Fatalf("got %+v, want %+v", got, want)
+			}
+		}
 	})
 }

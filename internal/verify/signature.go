@@ -3,6 +3,7 @@ package verify
 import (
 	"crypto/ed25519"
 	"sync"
+	"sync/atomic"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
@@ -36,7 +37,7 @@ func (c *chain) claimSignature(b *batch, position int) bool {
 	if key == nil {
 		return false
 	}
-	if !b.isInMemo('s', key.PublicKey[:], r.ID[:], r.Signature[:]) {
+	if !b.isInBundleMemo(c.BundleMemo.slot(r, ownSignature), signers{key: key}) && !b.isInMemo('s', key.PublicKey[:], r.ID[:], r.Signature[:]) {
 		b.claim(key, r.SignedBytes(), &r.Signature)
 	}
 	return true
@@ -72,18 +73,30 @@ func (c *chain) verifyAhead(verified []bool, add func(c *chain, b *batch, positi
 			c.Memo.add(entry.fingerprint)
 		}
 	}
+	for _, entry := range b.notInBundleMemo {
+		if verified[entry.position] {
+			entry.slot.Store(new(entry.signers))
+		}
+	}
 	return verified
 }
 
 // A batch collects the signatures of several positions.
 type batch struct {
-	memo      *Memo
-	position  int // the position whose signatures are being added
-	claims    []sigcheck.Claim
-	owners    []int // the position of each claim
-	valid     [2 * lookahead]bool
-	notInMemo []positionFingerprint
-	manifests []byte
+	memo            *Memo
+	position        int // the position whose signatures are being added
+	claims          []sigcheck.Claim
+	owners          []int // the position of each claim
+	valid           [2 * lookahead]bool
+	notInMemo       []positionFingerprint
+	notInBundleMemo []positionSigners
+	manifests       []byte
+}
+
+type positionSigners struct {
+	position int
+	slot     *atomic.Pointer[signers]
+	signers  signers
 }
 
 type positionFingerprint struct {
@@ -98,6 +111,8 @@ func (b *batch) release() {
 	b.claims = b.claims[:0]
 	b.owners = b.owners[:0]
 	b.notInMemo = b.notInMemo[:0]
+	clear(b.notInBundleMemo)
+	b.notInBundleMemo = b.notInBundleMemo[:0]
 	b.manifests = b.manifests[:0]
 	batches.Put(b)
 }
@@ -105,6 +120,19 @@ func (b *batch) release() {
 func (b *batch) claim(key *api.Key, message []byte, signature *receipt.Signature) {
 	b.claims = append(b.claims, sigcheck.Claim{Key: (*[32]byte)(&key.PublicKey), Message: message, Signature: (*[64]byte)(signature)})
 	b.owners = append(b.owners, b.position)
+}
+
+// isInBundleMemo reports whether the current position's signatures have been verified
+// under these signers. If not, that is stored in slot once they prove valid. slot may be nil.
+func (b *batch) isInBundleMemo(slot *atomic.Pointer[signers], under signers) bool {
+	if slot == nil {
+		return false
+	}
+	if last := slot.Load(); last != nil && *last == under {
+		return true
+	}
+	b.notInBundleMemo = append(b.notInBundleMemo, positionSigners{b.position, slot, under})
+	return false
 }
 
 // isInMemo reports whether the current position's signatures have been verified

@@ -95,6 +95,8 @@ type Request struct {
 	// Rules is set only to recompute a verdict, and is that verdict's version. The zero
 	// value means a new request, which is judged by CurrentRules.
 	Rules Rules
+	// BundleMemo, if set, is a cache for some of the bundle's receipts. It never changes a result.
+	BundleMemo *BundleMemo
 }
 
 // Verifier runs the checks, and is safe for concurrent use. Signatures and Memo are

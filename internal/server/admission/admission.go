@@ -223,12 +223,14 @@ func (t *Ticket) HoldWork(bytes int64) error {
 	return t.take(t.gate.work, bytes, &t.work)
 }
 
-// ExtraWork returns a function like HoldWork, for memory beyond what the ticket holds now. Another
+// WorkBeyond returns a function like HoldWork, for memory beyond the first base bytes. Another
 // goroutine may call it, if the request's own leaves the ticket alone meanwhile.
-func (t *Ticket) ExtraWork() func(bytes int64) error {
-	held := t.work
-	return func(bytes int64) error { return t.HoldWork(held + bytes) }
+func (t *Ticket) WorkBeyond(base int64) func(bytes int64) error {
+	return func(bytes int64) error { return t.HoldWork(base + bytes) }
 }
+
+// Work returns the working memory that the ticket holds.
+func (t *Ticket) Work() int64 { return t.work }
 
 // Leave releases everything that the ticket holds. Call it exactly once.
 func (t *Ticket) Leave() {

@@ -37,7 +37,7 @@ func (a *API) submit(purpose verify.Purpose, success int) func(*call) error {
 		if err != nil {
 			return err
 		}
-		answer, err := a.Service.Submit(c.Context(), c.Caller, sub, c.Ticket.ExtraWork())
+		answer, err := a.Service.Submit(c.Context(), c.Caller, sub, c.Ticket.WorkBeyond(c.Ticket.Work()))
 		if err != nil {
 			return err
 		}
@@ -153,32 +153,33 @@ func (a *API) verifyBatch(c *call) error {
 	if c.Header[idempotencyHeader] != nil {
 		return badRequest("a batch takes no Idempotency-Key header: give each line its own idempotency_key")
 	}
-	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
-		return a.Service.VerifyBatch(c.Context(), c.Caller, lines, c.Ticket.ExtraWork())
+	return a.batch(c, func(lines [][]byte, reserve service.Reserver) iter.Seq[[]service.LineResult] {
+		return a.Service.VerifyBatch(c.Context(), c.Caller, lines, reserve)
 	})
 }
 
 func (a *API) inspectBatch(c *call) error {
-	return a.batch(c, func(lines [][]byte) iter.Seq[[]service.LineResult] {
+	return a.batch(c, func(lines [][]byte, _ service.Reserver) iter.Seq[[]service.LineResult] {
 		return a.Service.InspectBatch(c.Context(), c.Caller, c.Snapshot, lines)
 	})
 }
 
 // batch answers each line of an NDJSON body. It reads the whole body first, so that
 // nothing is decided for a batch that turns out to be over a limit.
-func (a *API) batch(c *call, decide func(lines [][]byte) iter.Seq[[]service.LineResult]) error {
+func (a *API) batch(c *call, decide func(lines [][]byte, reserve service.Reserver) iter.Seq[[]service.LineResult]) error {
 	return c.WithBody("a batch", api.MaxBatchBytes, func(body []byte) error {
 		lines, err := submission.Lines(body)
 		if err != nil {
 			return err
 		}
-		if err := c.Ticket.HoldWork(service.BatchCost(lines)); err != nil {
+		cost := service.BatchCost(lines)
+		if err := c.Ticket.HoldWork(cost + service.AncestorsCost(body)); err != nil {
 			return err
 		}
 		if err := c.Confirm(); err != nil {
 			return err
 		}
-		a.sendLines(c, decide(lines))
+		a.sendLines(c, decide(lines, c.Ticket.WorkBeyond(cost)))
 		return nil
 	})
 }
