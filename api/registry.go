@@ -22,7 +22,7 @@ func (k PublicKey) MarshalText() ([]byte, error) { return receipt.Hash(k).Marsha
 // UnmarshalText reads hex in either case.
 func (k *PublicKey) UnmarshalText(text []byte) error { return (*receipt.Hash)(k).UnmarshalText(text) }
 
-// KeyStatus says whether a key is active, retired or revoked.
+// KeyStatus says whether a key is active, retired, suspended or revoked.
 type KeyStatus string
 
 const (
@@ -31,6 +31,9 @@ const (
 	// StatusRetired means that the key's validity window was closed. Receipts that it signed
 	// earlier still verify.
 	StatusRetired KeyStatus = "retired"
+	// StatusSuspended means that a thief may have endorsed the key. Nothing that it signed
+	// verifies, unless an admin approves it.
+	StatusSuspended KeyStatus = "suspended"
 	// StatusRevoked means that the key is compromised. Nothing that it signed will verify
 	// again.
 	StatusRevoked KeyStatus = "revoked"
@@ -56,6 +59,14 @@ type Key struct {
 	LeakedAt *time.Time `json:"leaked_at,omitzero"`
 	// SelfRevoked means that a statement signed by the key itself revoked it.
 	SelfRevoked bool `json:"self_revoked,omitzero"`
+
+	// EndorsedBy is the key whose endorsement pinned this one, without an admin.
+	EndorsedBy *receipt.KeyID `json:"endorsed_by,omitzero"`
+	// ReplacedBy is the key in whose endorsement this one retired itself.
+	ReplacedBy *receipt.KeyID `json:"replaced_by,omitzero"`
+	// NeedsReview means that the key descends by endorsement from a revoked one. That does not
+	// affect verdicts.
+	NeedsReview bool `json:"needs_review,omitzero"`
 }
 
 // PinKey is the body of POST /admin/keys.
@@ -79,6 +90,9 @@ type RetireKey struct {
 // RevokeKey is the body of POST /admin/keys/{key_id}/revoke.
 type RevokeKey struct {
 	Reason string `json:"reason"`
+	// LeakedAt is the earliest time at which the key may have leaked. The keys that it has
+	// endorsed since then are suspended, and only the accepts since then are recalled.
+	LeakedAt *time.Time `json:"leaked_at,omitzero"`
 }
 
 // Deployer is an organisation that runs agents and holds signing keys, with its settings.
@@ -91,6 +105,8 @@ type Deployer struct {
 	MayRoot bool `json:"may_root"`
 	// Suspended means that the deployer's receipts are rejected until an admin resumes it.
 	Suspended bool `json:"suspended"`
+	// KeySetURL is where the deployer publishes its keys, if the verifier follows them.
+	KeySetURL string `json:"key_set_url,omitzero"`
 }
 
 // DefaultDeployer returns the settings of a deployer that no admin has changed.
@@ -100,10 +116,12 @@ func DefaultDeployer(name string) Deployer {
 
 // PatchDeployer is the body of PATCH /admin/deployers/{name}. Nil members stay as they are.
 type PatchDeployer struct {
-	RequireConsent *bool  `json:"require_consent,omitzero"`
-	MayRoot        *bool  `json:"may_root,omitzero"`
-	Suspended      *bool  `json:"suspended,omitzero"`
-	Reason         string `json:"reason,omitzero"`
+	RequireConsent *bool `json:"require_consent,omitzero"`
+	MayRoot        *bool `json:"may_root,omitzero"`
+	Suspended      *bool `json:"suspended,omitzero"`
+	// KeySetURL is an HTTPS URL, or empty to stop following the deployer's key set.
+	KeySetURL *string `json:"key_set_url,omitzero"`
+	Reason    string  `json:"reason,omitzero"`
 }
 
 // DeployerSettings lists a deployer's settings in [ApplyKeys]. A nil member has its default.
@@ -112,6 +130,8 @@ type DeployerSettings struct {
 	RequireConsent *bool  `json:"require_consent,omitzero"`
 	MayRoot        *bool  `json:"may_root,omitzero"`
 	Suspended      bool   `json:"suspended,omitzero"`
+	// KeySetURL is set only on a new deployer. One that exists keeps its own.
+	KeySetURL string `json:"key_set_url,omitzero"`
 }
 
 // WithDefaults returns the deployer that these settings describe.
@@ -122,6 +142,7 @@ func (s DeployerSettings) WithDefaults() Deployer {
 		RequireConsent: *cmp.Or(s.RequireConsent, &defaults.RequireConsent),
 		MayRoot:        *cmp.Or(s.MayRoot, &defaults.MayRoot),
 		Suspended:      s.Suspended,
+		KeySetURL:      s.KeySetURL,
 	}
 }
 
@@ -141,6 +162,8 @@ type Applied struct {
 	Retired []Key `json:"retired"`
 	// Revoked are listed keys that stay revoked.
 	Revoked []Key `json:"revoked"`
+	// Suspended are listed keys that stay suspended.
+	Suspended []Key `json:"suspended,omitempty"`
 	// EndedEarlier are listed keys that stay retired, at an earlier time than the list gives.
 	EndedEarlier []Key `json:"ended_earlier"`
 	// Configured are the deployers whose settings were made or changed.
@@ -222,6 +245,9 @@ type Event struct {
 	Policy   *Policy   `json:"policy,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
 	Webhook  *Webhook  `json:"webhook,omitzero"`
+	// Endorsement or Statement is what a deployer signed, if that caused the event.
+	Endorsement *Endorsement         `json:"endorsement,omitzero"`
+	Statement   *RevocationStatement `json:"statement,omitzero"`
 	// Reapplies lists the lost events that this one replaces, if it came from a journal.
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
 	// Recovery is set on a database_restored event that needs confirmation.

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -10,18 +11,29 @@ import (
 )
 
 // An Actor is whoever asks for a change. The zero value is the service itself.
-type Actor struct{ principal *auth.Principal }
+type Actor struct {
+	principal *auth.Principal
+	// label names an actor whose authority is a signature, and not a token.
+	label string
+}
 
 // Service is the actor of the changes that no token asked for.
 var Service = Actor{}
 
+// The actors of a deployer's own changes. Unlike Service, they can only take access away while
+// verdicts are stopped.
+var (
+	keyHolder   = Actor{label: "key holder"}
+	keySetActor = Actor{label: "key set"}
+)
+
 // By returns a caller as an actor. Its token was checked when the
 // request arrived, and is checked again in the transaction that makes the change.
-func By(caller *auth.Principal) Actor { return Actor{new(*caller)} }
+func By(caller *auth.Principal) Actor { return Actor{principal: new(*caller)} }
 
 func (a Actor) name() string {
 	if a.principal == nil {
-		return "verifierd"
+		return cmp.Or(a.label, "verifierd")
 	}
 	return a.principal.Name
 }

@@ -1,8 +1,10 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -13,6 +15,7 @@ import (
 // Apply makes the keys of the deployers that the request names match the request, in one
 // transaction. It pins the listed keys and retires the others, but never undoes a retirement or a
 // revocation. It applies the listed settings too, but never loosens those of a deployer that exists.
+// A successor of a listed key counts as listed, so that a file does not undo a partner's rotation.
 // Other deployers are left alone, so that applying the wrong file cannot stop them. If any entry is
 // refused, nothing changes.
 func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKeys) (applied api.Applied, err error) {
@@ -45,11 +48,7 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 				continue
 			}
 			retiredUnlisted[key.Deployer] = true
-			for _, other := range c.keyIDsOf(key.Deployer) {
-				if !listed[other] {
-					c.applyRetirement(c.Key(other), c.now, &applied)
-				}
-			}
+			c.retireUnlisted(key.Deployer, listed, &applied)
 		}
 		if request.DryRun {
 			c.records = nil
@@ -59,11 +58,29 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 	return applied, err
 }
 
+func (c *change) retireUnlisted(deployer string, listed map[receipt.KeyID]bool, applied *api.Applied) {
+	ring := newKeyring(c.KeysOf(deployer))
+	// A revoked or suspended key vouches for nothing, even if the file still lists it.
+	vouching := slices.DeleteFunc(slices.Clone(ring.ids), func(id receipt.KeyID) bool { return !listed[id] || !isTrusted(ring.keys[id]) })
+	kept := map[receipt.KeyID]bool{}
+	for _, id := range ring.withSuccessors(vouching...) {
+		kept[id] = true
+	}
+	for _, id := range slices.Backward(ring.ids) {
+		if !listed[id] && !kept[id] {
+			c.applyRetirement(ring.keys[id], c.now, applied)
+		}
+	}
+}
+
 func checkSettings(deployers []api.DeployerSettings) error {
 	listed := make(map[string]bool, len(deployers))
 	for i, settings := range deployers {
 		if err := checkName(fmt.Sprintf("deployers[%d]: name", i), &settings.Name); err != nil {
 			return err
+		}
+		if err := checkKeySetURL(settings.KeySetURL); err != nil {
+			return errkind.Invalid.Errorf("deployers[%d]: %v", i, err)
 		}
 		if listed[settings.Name] {
 			return errkind.Invalid.Errorf("deployers[%d]: %q is listed twice", i, settings.Name)
@@ -76,7 +93,11 @@ func checkSettings(deployers []api.DeployerSettings) error {
 func (c *change) applySettings(wanted api.Deployer, applied *api.Applied) {
 	settings := wanted
 	if c.HasDeployer(wanted.Name) {
-		settings = strictest(wanted, c.Deployer(wanted.Name))
+		current := c.Deployer(wanted.Name)
+		settings = strictest(wanted, current)
+		// Dropping the key set would also cut off the revocations that are published there.
+		settings.KeySetURL = current.KeySetURL
+		wanted.KeySetURL = cmp.Or(wanted.KeySetURL, current.KeySetURL)
 	}
 	if c.setDeployer(settings, "") {
 		applied.Configured = append(applied.Configured, settings)
@@ -100,11 +121,13 @@ func (c *change) applyKey(wanted *api.Key, applied *api.Applied) error {
 	case pinned.Status == api.StatusRevoked:
 		applied.Revoked = append(applied.Revoked, *pinned)
 		return nil
+	case pinned.Status == api.StatusSuspended:
+		applied.Suspended = append(applied.Suspended, *pinned)
 	}
 	// A different not_after is no conflict if it is earlier, which retires the key, or if the key
 	// is already retired.
 	rest := *wanted
-	if pinned.Status == api.StatusRetired || wanted.NotAfter != nil && (pinned.NotAfter == nil || wanted.NotAfter.Before(*pinned.NotAfter)) {
+	if pinned.Status != api.StatusActive || wanted.NotAfter != nil && (pinned.NotAfter == nil || wanted.NotAfter.Before(*pinned.NotAfter)) {
 		rest.NotAfter = pinned.NotAfter
 	}
 	if err := conflict(pinned, &rest); err != nil {

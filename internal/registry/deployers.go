@@ -18,11 +18,16 @@ func (s *Snapshot) NeedDeployer(name string) (api.Deployer, error) {
 }
 
 // Patch changes a deployer's settings, and returns the new ones. An unknown name becomes a new
-// deployer, so that its settings can hold from its first key on. Patch refuses to suspend or resume
-// an unknown name, because a mistyped one would otherwise appear to succeed.
+// deployer, so that its settings can hold from its first key on. Patch refuses to suspend, resume
+// or unfollow an unknown name, because a mistyped one would otherwise appear to succeed.
 func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *api.PatchDeployer) (after api.Deployer, err error) {
-	if cmp.Or(patch.RequireConsent, patch.MayRoot, patch.Suspended) == nil {
-		return after, errkind.Invalid.Errorf("set at least one of require_consent, may_root and suspended to true or false")
+	if cmp.Or(patch.RequireConsent, patch.MayRoot, patch.Suspended) == nil && patch.KeySetURL == nil {
+		return after, errkind.Invalid.Errorf("set at least one of require_consent, may_root and suspended to true or false, or set key_set_url")
+	}
+	if patch.KeySetURL != nil {
+		if err := checkKeySetURL(*patch.KeySetURL); err != nil {
+			return after, err
+		}
 	}
 	if err := checkName("a deployer's name", &name); err != nil {
 		return after, err
@@ -31,7 +36,7 @@ func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *a
 		return after, err
 	}
 	err = r.change(ctx, actor, func(c *change) error {
-		if _, err := c.NeedDeployer(name); err != nil && patch.Suspended != nil {
+		if _, err := c.NeedDeployer(name); err != nil && (patch.Suspended != nil || patch.KeySetURL != nil && *patch.KeySetURL == "") {
 			return err
 		}
 		before := c.Deployer(name)
@@ -40,6 +45,7 @@ func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *a
 			RequireConsent: *cmp.Or(patch.RequireConsent, &before.RequireConsent),
 			MayRoot:        *cmp.Or(patch.MayRoot, &before.MayRoot),
 			Suspended:      *cmp.Or(patch.Suspended, &before.Suspended),
+			KeySetURL:      *cmp.Or(patch.KeySetURL, &before.KeySetURL),
 		}
 		c.setDeployer(after, patch.Reason)
 		return nil

@@ -25,6 +25,8 @@ type history struct {
 	secrets  versions[receipt.Hash, uuid.UUID]
 	barred   versions[string, bool] // by a key's id in hex
 
+	everFollowed versions[string, bool] // the members of Snapshot.followedNames
+
 	policies   versions[string, policyState]     // by name
 	policiesOf versions[string, []verify.Policy] // by consumer, or allConsumers; in order of name
 	// heldPolicyEvents has the ids of the events about policies, and of the lost ones that they replace.

@@ -2,11 +2,8 @@ package registry
 
 import (
 	"context"
-	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
@@ -127,51 +124,18 @@ func (c *change) retire(key *api.Key, notAfter *time.Time) *api.Key {
 		return key
 	}
 	retired := *key
-	retired.Status = api.StatusRetired
+	retired.Status = retiredStatus(key)
 	retired.NotAfter = new(*notAfter)
 	return c.setKey(api.KeyRetiredAction, &retired, "")
 }
 
-// Revoke ends a key for good. Once it has returned nil, no replica accepts the key.
-//
-// An id that is not pinned is normally an errkind.NotFound error. But a restore may have lost the
-// key's pin, so on a registry that was ever restored the id is barred: it can never be pinned. The
-// result then has only its id and status.
-func (r *Registry) Revoke(ctx context.Context, actor Actor, id receipt.KeyID, reason string) (api.Key, error) {
-	if strings.TrimSpace(reason) == "" {
-		return api.Key{}, errkind.Invalid.Errorf("reason must say why the key is revoked")
+// retiredStatus returns the status of an unrevoked key once its window is closed. Retiring must not
+// lift a suspension, because what a retired key signed earlier verifies.
+func retiredStatus(key *api.Key) api.KeyStatus {
+	if key.Status == api.StatusSuspended {
+		return api.StatusSuspended
 	}
-	if err := checkReason(reason); err != nil {
-		return api.Key{}, err
-	}
-	var result api.Key
-	err := r.change(ctx, actor, func(c *change) error {
-		if c.Key(id) == nil && c.restores.latest != uuid.Nil {
-			if !c.isBarred(id) {
-				c.add(api.Event{Action: api.KeyBarredAction, Subject: id.String(), Reason: reason})
-			}
-			result = api.Key{KeyID: id, Status: api.StatusRevoked}
-			return nil
-		}
-		key, err := c.NeedKey(id)
-		if err != nil {
-			return err
-		}
-		if key.Status != api.StatusRevoked {
-			key = c.setKey(api.KeyRevokedAction, revokedKey(key, c.now, reason), reason)
-		}
-		result = *key
-		return nil
-	})
-	return result, err
-}
-
-func revokedKey(key *api.Key, at time.Time, reason string) *api.Key {
-	revoked := *key
-	revoked.Status = api.StatusRevoked
-	revoked.RevokedAt = &at
-	revoked.RevocationReason = reason
-	return &revoked
+	return api.StatusRetired
 }
 
 func (r *Registry) changeKey(ctx context.Context, actor Actor, id receipt.KeyID, plan func(*change, *api.Key) (*api.Key, error)) (result api.Key, err error) {

@@ -24,6 +24,7 @@ func (c *change) reapply(entries []journal.Entry) {
 	for _, group := range groupBy(lost, keySubject) {
 		c.reapplyKey(group)
 	}
+	c.distrustSuccessors()
 	superseded := supersededBy(lost)
 	for _, group := range groupBy(lost, settingsSubject) {
 		c.reapplySettings(group, superseded)
@@ -127,10 +128,15 @@ func (c *change) addAgain(event api.Event, decisive *api.Event, group []journal.
 
 // reapplyKey revokes or bars a key if any lost event did. Otherwise it pins the key if necessary,
 // with the narrowest scope and window that it had anywhere. If two histories pinned it in ways
-// that contradict each other, it is revoked.
+// that contradict each other, it is revoked. A suspension or a mark for review in any lost event
+// holds, so an admin must repeat a lost approval.
 func (c *change) reapplyKey(group []journal.Entry) {
 	id := keyIDIn(group[0].Event)
-	if c.isRevoked(id) || c.isBarred(id) {
+	if c.isBarred(id) {
+		return
+	}
+	if c.isRevoked(id) {
+		c.reapplyLeaks(c.Key(id), group)
 		return
 	}
 	key := c.Key(id)
@@ -146,12 +152,9 @@ func (c *change) reapplyKey(group []journal.Entry) {
 			c.addAgain(api.Event{Action: api.KeyBarredAction}, event, group)
 			return
 		case event.Key == nil || event.Key.Status == api.StatusRevoked:
-			revoked := revokedKey(key, event.At, event.Reason)
-			if event.Key != nil {
-				revoked.RevokedAt = event.Key.RevokedAt
-				revoked.RevocationReason = event.Key.RevocationReason
-			}
-			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked}, event, group)
+			revoked := revokedAsIn(key, event)
+			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked, Statement: event.Statement}, event, group)
+			c.reapplyLeaks(revoked, group)
 			return
 		case contradict(key, event.Key):
 			const reason = "it was pinned for different deployers or scopes before and after a restore"
@@ -165,10 +168,37 @@ func (c *change) reapplyKey(group []journal.Entry) {
 	}
 	switch {
 	case decisive == nil:
+	case key.Status == api.StatusSuspended:
+		c.addAgain(api.Event{Action: api.KeySuspendedAction, Key: key}, decisive, group)
+	case decisive.Action == api.KeyMarkedAction:
+		c.addAgain(api.Event{Action: api.KeyMarkedAction, Key: key}, decisive, group)
 	case key.Status == api.StatusRetired:
 		c.addAgain(api.Event{Action: api.KeyRetiredAction, Key: key}, decisive, group)
 	default:
 		c.addAgain(api.Event{Action: api.KeyPinnedAction, Key: key}, decisive, group)
+	}
+}
+
+// revokedAsIn returns a key as a lost event revoked or barred it.
+func revokedAsIn(key *api.Key, event *api.Event) *api.Key {
+	revoked := revokedKey(key, event.At, event.Reason)
+	if lost := event.Key; lost != nil {
+		revoked.RevokedAt = lost.RevokedAt
+		revoked.RevocationReason = lost.RevocationReason
+		revoked.LeakedAt = lost.LeakedAt
+		revoked.SelfRevoked = lost.SelfRevoked
+	}
+	return revoked
+}
+
+// reapplyLeaks repeats the lost revocations of a revoked key that suspend or recall more.
+func (c *change) reapplyLeaks(revoked *api.Key, group []journal.Entry) {
+	for _, entry := range group {
+		lost := entry.Event.Key
+		if lost != nil && lost.Status == api.StatusRevoked && !hasEffectsOf(revoked, lost) && !c.holdsRevocation(lost) {
+			revoked = revokedAsIn(revoked, entry.Event)
+			c.addAgain(api.Event{Action: api.KeyRevokedAction, Key: revoked}, entry.Event, []journal.Entry{entry})
+		}
 	}
 }
 
@@ -188,9 +218,14 @@ func narrow(key, other *api.Key) api.Key {
 		narrowed.NotBefore = other.NotBefore
 	}
 	if other.NotAfter != nil && (key.NotAfter == nil || other.NotAfter.Before(*key.NotAfter)) {
-		narrowed.Status = api.StatusRetired
+		narrowed.Status = retiredStatus(key)
 		narrowed.NotAfter = other.NotAfter
 	}
+	if other.Status == api.StatusSuspended {
+		narrowed.Status = api.StatusSuspended
+	}
+	narrowed.NeedsReview = key.NeedsReview || other.NeedsReview
+	narrowed.ReplacedBy = cmp.Or(key.ReplacedBy, other.ReplacedBy)
 	return narrowed
 }
 
@@ -202,12 +237,15 @@ func (s *Snapshot) mayGrant(lost *api.Event) bool { return lost.At.After(s.resto
 // orders events by what each one replaced and not by time, because replicas' clocks differ.
 func (c *change) reapplySettings(group []journal.Entry, superseded map[uuid.UUID]bool) {
 	name := group[0].Event.Deployer.Name
-	settings := api.Deployer{Name: name, MayRoot: true}
+	var settings api.Deployer
 	tighten := func(other api.Deployer) { settings = strictest(settings, other) }
 	var decisive *api.Event
 	for _, entry := range group {
 		if superseded[entry.Event.ID] {
 			continue
+		}
+		if decisive == nil {
+			settings = *entry.Event.Deployer
 		}
 		decisive = entry.Event
 		tighten(*decisive.Deployer)

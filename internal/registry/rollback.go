@@ -32,14 +32,15 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 	next := Build(records)
 	next.lostRestrictions = slices.Clone(s.lostRestrictions)
 	next.lostPolicies = slices.Concat(s.lostPolicies, s.policyEntries())
-	suspended := map[string]bool{}
+	restricted := map[string]bool{}
 	for _, at := range s.events {
 		event := s.event(at)
-		suspends := event.Deployer != nil && s.Deployer(event.Deployer.Name).Suspended && !suspended[event.Deployer.Name]
-		if suspends {
-			suspended[event.Deployer.Name] = true
+		if settings := event.Deployer; settings != nil && !restricted[settings.Name] && (s.Deployer(settings.Name).Suspended || settings.KeySetURL != "") {
+			restricted[settings.Name] = true
+			event.Deployer = new(s.Deployer(settings.Name))
+			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
-		if suspends || event.Action == api.WebhookDeletedAction || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
+		if event.Action == api.WebhookDeletedAction || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
 			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
 	}
@@ -56,8 +57,7 @@ func (s *Snapshot) dropReappliedRestrictions() {
 	s.lostRestrictions = slices.DeleteFunc(slices.Clone(s.lostRestrictions), func(event *api.Event) bool {
 		switch event.Action {
 		case api.KeyRevokedAction:
-			key := s.Key(event.Key.KeyID)
-			return key != nil && key.Status == api.StatusRevoked
+			return s.holdsRevocation(event.Key)
 		case api.KeyBarredAction:
 			return s.barred.get(event.Subject, s.Version) || s.isRevoked(keyIDIn(event))
 		case api.WebhookDeletedAction:
@@ -65,8 +65,19 @@ func (s *Snapshot) dropReappliedRestrictions() {
 		case api.TokenDeletedAction:
 			return s.tokens.get(event.Token.ID, s.Version) == nil
 		}
-		return s.Deployer(event.Deployer.Name).Suspended
+		current := s.Deployer(event.Deployer.Name)
+		return restrictedAs(current, event.Deployer) == current
 	})
+}
+
+// restrictedAs returns a deployer's settings with the restrictions of those that a rollback lost:
+// a suspension, and the end of following a key set, whose host may be a thief's.
+func restrictedAs(settings api.Deployer, lost *api.Deployer) api.Deployer {
+	settings.Suspended = settings.Suspended || lost.Suspended
+	if settings.KeySetURL != lost.KeySetURL {
+		settings.KeySetURL = ""
+	}
+	return settings
 }
 
 // ReapplyRevocations writes again the restrictions that the database has lost, if any.
@@ -83,7 +94,7 @@ func (c *change) reapplyLostRestrictions() {
 		}
 	}
 	for _, lost := range c.lostRestrictions {
-		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Token: lost.Token, Webhook: lost.Webhook, Reason: reappliedReason}
+		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Statement: lost.Statement, Token: lost.Token, Webhook: lost.Webhook, Reason: reappliedReason}
 		if lost.Action == api.KeyBarredAction {
 			if key := c.Key(keyIDIn(lost)); key != nil {
 				event.Action = api.KeyRevokedAction
@@ -91,12 +102,11 @@ func (c *change) reapplyLostRestrictions() {
 			}
 		}
 		if lost.Deployer != nil {
-			settings := c.Deployer(lost.Deployer.Name)
-			settings.Suspended = true
-			event.Deployer = &settings
+			event.Deployer = new(restrictedAs(c.Deployer(lost.Deployer.Name), lost.Deployer))
 		}
 		c.add(event)
 	}
+	c.distrustSuccessors()
 }
 
 // catchUpAndReapply returns the newest snapshot, after it has reapplied any lost restrictions. The

@@ -31,6 +31,7 @@ type Snapshot struct {
 	keyIDs         []receipt.KeyID
 	deployers      []span // the event that first names each
 	tokenIDs       []uuid.UUID
+	followedNames  []string // the deployers that have ever had a key set
 	policyNames    []string
 	webhookIDs     []uuid.UUID
 	recallVersions []int64 // of the revocations that recall something
@@ -82,13 +83,14 @@ func (s *Snapshot) apply(record *Record) {
 	if name := deployerOf(&record.Event); name != "" && !s.HasDeployer(name) {
 		s.deployers = append(s.deployers, event)
 	}
-	if key := record.Key; key != nil && !s.isRevoked(key.KeyID) && s.keys.set(key.KeyID, s.Version, event) {
+	if key := record.Key; key != nil && (key.Status == api.StatusRevoked || !s.isRevoked(key.KeyID)) && s.keys.set(key.KeyID, s.Version, event) {
 		s.keyIDs = append(s.keyIDs, key.KeyID)
 		s.pins.set(receipt.Sum([]byte(key.Deployer)), s.Version, key.KeyID)
 	}
 	if settings := record.Deployer; settings != nil {
 		s.settings.set(settings.Name, s.Version, settings)
 		s.settingsEvents.set(settings.Name, s.Version, record.ID)
+		s.applyKeySetURL(settings)
 	}
 	s.applyPolicyEvent(&record.Event)
 	s.applyRestoreEvent(&record.Event)
@@ -108,8 +110,8 @@ func (s *Snapshot) apply(record *Record) {
 	}
 }
 
-// isRevoked reports whether a key is revoked. apply ignores later events about such a key, which
-// makes a revocation final.
+// isRevoked reports whether a key is revoked. apply ignores any later event that gives such a key
+// another status, which makes a revocation final.
 func (s *Snapshot) isRevoked(id receipt.KeyID) bool {
 	at, pinned := s.keys.find(id, s.Version)
 	return pinned && s.event(at).Key.Status == api.StatusRevoked

@@ -10,7 +10,8 @@ import "github.com/verifierd/verifierd/api"
 func (c *change) onlyRestricts() bool {
 	for _, record := range c.records {
 		switch record.Action {
-		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.TokenDeletedAction, api.WebhookDeletedAction, api.ContentErasedAction:
+		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.KeySuspendedAction, api.KeyMarkedAction,
+			api.TokenDeletedAction, api.WebhookDeletedAction, api.ContentErasedAction:
 		case api.DeployerChangedAction:
 			after := *record.Deployer
 			if strictest(c.Deployer(after.Name), after) != after {
@@ -27,12 +28,17 @@ func (c *change) onlyRestricts() bool {
 	return true
 }
 
-// strictest returns the stricter of each of a deployer's settings.
+// strictest returns the stricter of each of a deployer's settings. Of two different key sets, it
+// follows neither.
 func strictest(a, b api.Deployer) api.Deployer {
+	if a.KeySetURL != b.KeySetURL {
+		a.KeySetURL = ""
+	}
 	return api.Deployer{
 		Name:           a.Name,
 		RequireConsent: a.RequireConsent || b.RequireConsent,
 		MayRoot:        a.MayRoot && b.MayRoot,
 		Suspended:      a.Suspended || b.Suspended,
+		KeySetURL:      a.KeySetURL,
 	}
 }

@@ -32,6 +32,9 @@ func (c *chain) checkKey(position int) *fault {
 // can write any time into a receipt.
 func (c *chain) checkRevocation(position int) *fault {
 	r := c.receipts[position]
+	if c.keys[position].Status == api.StatusSuspended {
+		return faultf(api.KeyRevoked, "key %s of deployer %q is suspended until an admin approves it, because it descends from a key that had leaked", r.KeyID, r.Deployer)
+	}
 	if isRevoked(c.keys[position]) {
 		return faultf(api.KeyRevoked, "key %s of deployer %q has been revoked", r.KeyID, r.Deployer)
 	}
@@ -41,8 +44,8 @@ func (c *chain) checkRevocation(position int) *fault {
 	return nil
 }
 
-// isRevoked reports whether a key is revoked. It fails closed: an unknown status,
-// such as a typing error in an exported registry, counts as revoked.
+// isRevoked reports whether a key is revoked or suspended. It fails closed: an unknown
+// status, such as a typing error in an exported registry, counts as revoked.
 func isRevoked(key *api.Key) bool {
 	return key.Status != api.StatusActive && key.Status != api.StatusRetired
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
@@ -36,7 +37,10 @@ func Assemble(key *translog.Key, row *ledger.Verdict, inclusion *api.Inclusion, 
 	if facts.Digest() != d.Inputs.FactsSHA256 {
 		return nil, ErrFacts
 	}
-	e.Deployers = facts.Deployers
+	for _, deployer := range facts.Deployers {
+		deployer.KeySetURL = "" // No verdict depends on it, so nothing would prove it.
+		e.Deployers = append(e.Deployers, deployer)
+	}
 	for _, p := range facts.Policies {
 		e.Policies = append(e.Policies, policy.Evidence(p.Definition()))
 	}
@@ -75,6 +79,9 @@ func Parse(data []byte) (*File, error) {
 		if !member.present {
 			return nil, fmt.Errorf("the member %s is missing or incomplete", member.name)
 		}
+	}
+	if slices.ContainsFunc(f.Deployers, func(d api.Deployer) bool { return d.KeySetURL != "" }) {
+		return nil, errors.New("a deployer has the member key_set_url, which no evidence proves")
 	}
 	// Canonicalizing would turn a misread number into the one that the log holds.
 	if err := cmp.Or(jsonnumber.Check([]byte(f.Verdict)), jsonnumber.Check([]byte(f.Inputs))); err != nil {

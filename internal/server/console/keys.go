@@ -148,7 +148,7 @@ func revokeKey(v *visit) error {
 		return err
 	}
 	before := v.admitted.Snapshot.Key(id)
-	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, v.field("reason"))
+	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, &api.RevokeKey{Reason: v.field("reason")})
 	if err == nil && before != nil && before.Status == api.StatusRevoked {
 		return nothingChanged("the key was revoked already")
 	}

@@ -112,7 +112,7 @@ func (a *API) revokeKey(c *call, body *api.RevokeKey) error {
 	if err := c.pathID("key_id", &id); err != nil {
 		return err
 	}
-	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.Caller), id, body.Reason)
+	revoked, err := a.Registry.Revoke(c.Context(), registry.By(c.Caller), id, body)
 	if err == nil && revoked.Deployer == "" {
 		return c.reply(http.StatusOK, api.BarredKey{KeyID: id, Status: revoked.Status}, nil)
 	}
