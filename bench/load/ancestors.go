@@ -19,11 +19,11 @@ import (
 )
 
 // concurrentStreams is how many streams are read at once, each on its own connection.
-const concurrentStreams = 8
+const concurrentStreams = 4
 
 // ancestors compares the CPU of a segment that names 200 ancestors with that of one that names one.
 func (b *bench) ancestors() {
-	segments := max(b.requests/60, 2)
+	segments := max(b.requests/30, 2)
 	for _, path := range []string{"/verify", "/verify/batch"} {
 		var one, many time.Duration
 		for range 2 {
