@@ -156,14 +156,14 @@ func (b *bench) rejections() {
 	}
 }
 
-// storedBytes returns the size of the verdicts' rows, as PostgreSQL has compressed them.
+// storedBytes returns the size of the verdicts' rows, and of the parts that they share.
 func (b *bench) storedBytes() (size int) {
 	ctx := context.Background()
 	database := must.Get(embedded.Attach(ctx, string(b.Dir), slog.New(slog.DiscardHandler)))
 	defer func() { must.Do(database.Stop()) }()
 	db := must.Get(pgx.Connect(ctx, database.URL()))
 	defer db.Close(ctx)
-	const query = "SELECT coalesce(sum(pg_column_size(answer) + pg_column_size(inputs) + pg_column_size(bundle)), 0) FROM verdicts"
+	const query = "SELECT coalesce(sum(octet_length(packed)), 0) FROM (SELECT packed FROM verdicts UNION ALL SELECT packed FROM parts) AS stored"
 	must.Do(db.QueryRow(ctx, query).Scan(&size))
 	return size
 }

@@ -8,13 +8,10 @@ import (
 	"github.com/verifierd/verifierd/bench/workload"
 )
 
-// A ceiling adds up runs of nothing but crypto/ed25519.Verify.
-type ceiling struct {
-	requests int
-	elapsed  time.Duration
-}
+// A ceiling is the rate of the fastest of several runs of nothing but crypto/ed25519.Verify.
+type ceiling struct{ best float64 }
 
-func (c *ceiling) rate() float64 { return float64(c.requests) / c.elapsed.Seconds() }
+func (c *ceiling) rate() float64 { return c.best }
 
 // run keeps this many cores checking the requests' signatures for a while.
 func (c *ceiling) run(signatures [][]workload.Signature, cores int, duration time.Duration) {
@@ -31,5 +28,5 @@ func (c *ceiling) run(signatures [][]workload.Signature, cores int, duration tim
 		})
 	}
 	checkers.Wait()
-	c.requests, c.elapsed = c.requests+int(done.Load()), c.elapsed+time.Since(start)
+	c.best = max(c.best, float64(done.Load())/time.Since(start).Seconds())
 }

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -19,23 +20,31 @@ func main() {
 	binary := flag.String("binary", "bin/verifierd", "the server to measure")
 	requests := flag.Int("requests", 60_000, "requests in the first row; the others scale with it")
 	stored := flag.Int("stored", 1_000_000, "verdicts to store before the row \"stored\"")
-	rows := flag.String("rows", "single,batch,keys", "rows to add to the first, of single, batch, ancestors, keys, wide and stored")
+	rows := flag.String("rows", "single,batch,sizes,keys", "rows to add to the first, of single, batch, ancestors, sizes, keys, wide and stored")
 	metrics := flag.String("metrics-listen", "127.0.0.1:0", "where the server offers its metrics and profiles during the run")
 	flag.Parse()
 
-	dir := must.Get(os.MkdirTemp("", "verifierd-bench-"))
-	defer os.RemoveAll(dir)
-	server := must.Get(rig.Start(*binary, datadir.Dir(dir), "--metrics-listen", *metrics))
-	defer func() { must.Do(server.Stop()) }()
+	b, stop := startBench(*binary, *requests, "--metrics-listen", *metrics)
+	defer stop()
 
-	fmt.Printf("%d cores, shared by the server, PostgreSQL and the load; %s\n\n", runtime.GOMAXPROCS(0), runtime.Version())
-	b := &bench{server: server, requests: *requests}
+	fmt.Printf("%d cores of %s, shared by the server, PostgreSQL and the load; %s\n\n", runtime.GOMAXPROCS(0), rig.Processor(), runtime.Version())
 	b.first()
-	known := map[string]func(){"single": b.single, "batch": b.batch, "ancestors": b.ancestors, "keys": b.manyKeys, "wide": b.wide, "stored": func() { b.stored(*stored) }}
+	known := map[string]func(){
+		"single": b.single, "batch": b.batch, "ancestors": b.ancestors, "sizes": b.sizes,
+		"keys": b.manyKeys, "wide": b.wide, "stored": func() { b.stored(*stored) },
+	}
 	for row := range strings.FieldsFuncSeq(*rows, func(r rune) bool { return r == ',' }) {
 		if known[row] == nil {
 			panic("there is no row " + row)
 		}
 		known[row]()
 	}
+}
+
+// startBench starts a server on a new database.
+func startBench(binary string, requests int, flags ...string) (b *bench, stop func()) {
+	dir := must.Get(os.MkdirTemp("", "verifierd-bench-"))
+	b = &bench{binary: binary, requests: requests, server: must.Get(rig.Start(binary, datadir.Dir(dir), flags...))}
+	b.setUp()
+	return b, func() { must.Do(errors.Join(b.server.Stop(), os.RemoveAll(dir))) }
 }

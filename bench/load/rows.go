@@ -3,19 +3,22 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"runtime"
 	"slices"
 	"time"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/bench/rig"
 	"github.com/verifierd/verifierd/bench/workload"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/receipt"
 )
 
 const (
 	connections = 64
-	// rounds alternate the load with the ceiling, so that a drifting machine moves both.
-	rounds = 4
+	// ceilingTime is the length of each run of the ceiling. There is one before the load and one after.
+	ceilingTime = 2 * time.Second
 	// settle lets the log and the index finish, so that they do not slow the ceiling down.
 	settle = 600 * time.Millisecond
 )
@@ -23,6 +26,7 @@ const (
 var standard = workload.Shape{Receipts: 5}
 
 type bench struct {
+	binary    string
 	server    *rig.Server
 	requests  int
 	deployers workload.Deployers
@@ -32,20 +36,23 @@ type bench struct {
 
 // measure sends new requests of one shape, after a tenth as many to warm up.
 func (b *bench) measure(deployers workload.Deployers, shape workload.Shape, count, connections int) (m *rig.Measurement, c *ceiling) {
-	count = max(count, rounds)
+	count = max(count, 4)
 	bodies := workload.Generate(count+count/10, func(int) []byte { return deployers.Request(shape) })
 	l := rig.Load{Path: "/verify", Bodies: bodies[count:], Connections: connections, Want: rig.Accepted, Lines: 1}
 	if shape.WrongOutput {
 		l.Want = rig.Rejected
 	}
 	signatures := deployers.Signatures(bodies[:min(count, 5000/shape.Receipts+1)])
-	new(rig.Measurement).Drive(b.server, l)
 	m, c = new(rig.Measurement), new(ceiling)
-	for l.Bodies = range slices.Chunk(bodies[:count], (count+rounds-1)/rounds) {
-		m.Drive(b.server, l)
+	runCeiling := func() {
 		time.Sleep(settle)
-		c.run(signatures, min(connections, runtime.GOMAXPROCS(0)), 500*time.Millisecond)
+		c.run(signatures, min(connections, runtime.GOMAXPROCS(0)), ceilingTime)
 	}
+	new(rig.Measurement).Drive(b.server, l)
+	runCeiling()
+	l.Bodies = bodies[:count]
+	m.Drive(b.server, l)
+	runCeiling()
 	return m, c
 }
 
@@ -56,8 +63,16 @@ func report(name string, m *rig.Measurement, format string, args ...any) {
 		each(m.Usage.Server), each(m.Usage.PostgreSQL), each(m.Usage.Load), fmt.Sprintf(format, args...))
 }
 
-func (b *bench) first() {
+// setUp pins the deployers, and enforces a policy that every request of every row meets.
+func (b *bench) setUp() {
 	b.deployers = b.server.Pin(20)
+	must.Do(b.server.Call("PUT", "/admin/policies/bench", &api.Policy{
+		AllConsumers: true, Mode: api.PolicyEnforce, Expect: &api.Expect{MaxAgeSeconds: new(3600.0)},
+		Rules: []api.PolicyRule{{Name: "known-system", CEL: `leaf.system_id != "retired-agent"`}},
+	}, io.Discard))
+}
+
+func (b *bench) first() {
 	m, c := b.measure(b.deployers, standard, b.requests, connections)
 	b.firstRate, b.firstRatio = m.Rate(), m.Rate()/c.rate()
 	report("POST /verify, never-seen 13-signature chains from 20 deployers, 64 connections", m,
@@ -71,7 +86,7 @@ func (b *bench) single() {
 
 func (b *bench) batch() {
 	const segments = 1000
-	bodies := workload.Generate(max(b.requests/segments, 1), func(int) []byte { return bytes.Join(b.deployers.Stream(segments), []byte("\n")) })
+	bodies := workload.Generate(max(b.requests/segments, 1), func(int) []byte { return bytes.Join(b.deployers.Stream(5, segments), []byte("\n")) })
 	m := new(rig.Measurement)
 	m.Drive(b.server, rig.Load{Path: "/verify/batch", Bodies: bodies, Connections: 4, Want: rig.Accepted, Lines: segments})
 	report("POST /verify/batch, streams of 1,000 segments under a 5-receipt chain, 4 connections", m, "%.2f× the first row's rate", m.Rate()/b.firstRate)

@@ -1,8 +1,11 @@
 package rig
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -58,4 +61,17 @@ func descendantsTime(pid int) (total time.Duration) {
 		}
 	}
 	return total
+}
+
+// Processor describes the processor, and says whether it has the instructions that matter most here.
+func Processor() string {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	field := func(name string) string {
+		_, rest, _ := strings.Cut(string(info), "\n"+name+"\t")
+		line, _, _ := strings.Cut(rest, "\n")
+		return strings.TrimLeft(line, "\t: ")
+	}
+	flags := strings.Fields(field("flags"))
+	return fmt.Sprintf("%s (%s, family %s, model %s; AVX-512 IFMA %t, SHA extensions %t)", cmp.Or(field("model name"), "an unknown processor"),
+		runtime.GOARCH, field("cpu family"), field("model"), slices.Contains(flags, "avx512ifma"), slices.Contains(flags, "sha_ni"))
 }

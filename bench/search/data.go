@@ -109,7 +109,7 @@ func fill(ctx context.Context, pool *pgxpool.Pool, key rowauth.Key, start time.T
 				documents = append(documents, document)
 			}
 			must.Do(postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
-				ledger.AppendVerdicts(tx, key, rows)
+				ledger.Append(tx, key, rows, nil)
 				search.Enqueue(tx, documents)
 				return nil
 			}))

@@ -62,13 +62,18 @@ type Shape struct {
 
 var systems = []string{"planner", "researcher", "retriever", "pricing-agent", "writer", "reviewer", "booking-agent"}
 
+// randomHex returns 32 random hex digits.
+func randomHex() string { return fmt.Sprintf("%016x%016x", rand.Uint64(), rand.Uint64()) }
+
 // Chain signs a chain that was never seen, through deployers drawn at random.
 func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 	at := rand.IntN(len(d))
+	ids := receipt.Context{RequestID: "req-" + randomHex(), TraceID: randomHex(), TenantID: fmt.Sprintf("tenant-%d", rand.IntN(100))}
 	for depth := range shape.Receipts {
 		output = fmt.Sprintf("step %d quotes %d cents for order %016x.", depth, rand.IntN(1e6), rand.Uint64()) + strings.Repeat(" ", shape.OutputBytes)
 		statement := attest.Statement{
 			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version, Lifetime: shape.Lifetime,
+			Instance: randomHex(), Context: ids,
 		}
 		if shape.Age > 0 {
 			statement.CreatedAt = time.Now().Add(-shape.Age)
@@ -109,12 +114,12 @@ func (d Deployers) Request(shape Shape) []byte {
 	return must.Get(json.Marshal(&request))
 }
 
-// Stream returns the requests for one stream's segments, under a new chain of five receipts.
-func (d Deployers) Stream(segments int) (requests [][]byte) {
-	parent, _ := d.Chain(Shape{Receipts: 5})
+// Stream returns the requests for one stream's segments, under a new co-signed chain.
+func (d Deployers) Stream(ancestors, segments int) (requests [][]byte) {
+	parent, _ := d.Chain(Shape{Receipts: ancestors})
 	signer := d[slices.IndexFunc(d, func(s *attest.Signer) bool { return s.KeyID() == parent.Leaf().KeyID })]
 	stream := signer.Stream(context.Background(), attest.Statement{System: "writer", Parent: parent}, func(segment *attest.Chain, output []byte) error {
-		requests = append(requests, must.Get(json.Marshal(&api.Request{Bundle: segment.Bundle(), Output: new(string(output))})))
+		requests = append(requests, must.Get(json.Marshal(&api.Request{Bundle: segment.Bundle(), Output: new(string(output)), Expect: &api.Expect{BindingScope: new(receipt.PerNTokens)}})))
 		return nil
 	})
 	stream.SetGatherTime(0)

@@ -12,8 +12,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/audit"
+	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/testkit/binarytest"
 	"github.com/verifierd/verifierd/internal/testkit/faulttest"
+	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
 // finalReads is how many verdicts are fetched over HTTP, beside the comparison of them all.
@@ -26,17 +28,20 @@ func (l *load) lostVerdicts() (lost []string) {
 		l.t.Fatal(err)
 	}
 	defer conn.Close(l.t.Context())
-	var (
-		id     [16]byte
-		answer []byte
-		stored = map[uuid.UUID]uint64{}
-	)
-	rows, _ := conn.Query(l.t.Context(), "SELECT id, answer FROM verdicts")
-	if _, err := pgx.ForEachRow(rows, []any{&id, &answer}, func() error {
-		stored[id] = digestOf(answer)
+	var ids []uuid.UUID
+	must.Do(ledger.ScanIDs(l.t.Context(), conn, func(id uuid.UUID) error {
+		ids = append(ids, id)
 		return nil
-	}); err != nil {
-		l.t.Fatal(err)
+	}))
+	stored := map[uuid.UUID]uint64{}
+	for some := range slices.Chunk(ids, 256) {
+		// A forged row may not unpack. If a genuine one does not, it counts as lost below.
+		must.Do(ledger.ScanVerdicts(l.t.Context(), conn, some, func(id uuid.UUID, v *ledger.Verdict, damage error) error {
+			if damage == nil {
+				stored[id] = digestOf(v.Answer)
+			}
+			return nil
+		}))
 	}
 	for i, s := range l.stories {
 		for j, a := range s.attempts {

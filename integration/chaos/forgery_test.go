@@ -20,9 +20,11 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/packing"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/testkit/faulttest"
 	"github.com/verifierd/verifierd/internal/testkit/issuertest"
+	"github.com/verifierd/verifierd/internal/testkit/ledgertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/internal/translog"
@@ -141,13 +143,12 @@ func (f *forger) forgeSession() {
 // forgeVerdict stores a second accept of a leaf, and queues it for the log.
 func (f *forger) forgeVerdict() {
 	genuine := f.awaitVerdict(f.anyReplica(), f.steady).attempt.id
-	var answer, inputs []byte
-	must.Do(f.conn.QueryRow(f.t.Context(), "SELECT answer, inputs FROM verdicts WHERE id = $1", genuine).Scan(&answer, &inputs))
+	row := ledgertest.Read(f.t.Context(), f.conn, genuine)[0]
 	_, id := new(ledger.Clock).Next()
-	answer = bytes.Replace(answer, []byte(genuine.String()), []byte(id.String()), 1)
-	leaf := []byte(translog.VerdictLeaf(id, answer, inputs))
-	f.exec(`INSERT INTO verdicts SELECT (jsonb_populate_record(verdicts, jsonb_build_object('id', $2::uuid, 'answer', $3::bytea))).*
-		FROM verdicts WHERE id = $1`, genuine, id, answer)
+	answer := bytes.Replace(row.Answer, []byte(genuine.String()), []byte(id.String()), 1)
+	leaf := []byte(translog.VerdictLeaf(id, answer, row.Inputs))
+	packed := must.Get(packing.Pack(nil, packing.Texts{packing.Bundle: row.Bundle, packing.Answer: answer, packing.Inputs: row.Inputs}, nil))
+	f.exec("INSERT INTO verdicts (id, consumer, packed, mac) SELECT $2, consumer, $3, mac FROM verdicts WHERE id = $1", genuine, id, packed)
 	f.exec("INSERT INTO log_queue (leaves, mac) VALUES ($1, $2)", append(leaf, translog.Terminator), randomMAC())
 	f.forged.findings = append(f.forged.findings, audit.Finding{Kind: audit.VerdictUnlogged, Verdict: id})
 

@@ -71,11 +71,12 @@ func TestRetentionDropsOldEvidenceAndLeavesTheLogWhole(t *testing.T) {
 		must.Do(dropper.Pass(t.Context()))
 		return count(t, owner, "search_segments") == 0
 	})
-	for from, want := range map[string]int{"verdicts": 1, "deposits": 1, "contents": 2, "registry_events WHERE position('evidence_dropped' IN event) > 0": 1} {
+	for from, want := range map[string]int{"verdicts": 1, "deposits": 1, "parts": 1, "contents": 2, "registry_events WHERE position('evidence_dropped' IN event) > 0": 1} {
 		if got := count(t, owner, from); got != want {
 			t.Errorf("%d rows are left in %s, want %d", got, from, want)
 		}
 	}
+	s.Admin.Do("GET", "/receipts/"+suppliedAgain.Leaf().ID.String()+"/history", nil).Want(200)
 	s.Admin.Do("GET", "/verdicts/"+dropped.ID.String(), nil).Want(404)
 	s.Admin.Do("GET", "/verdicts/"+kept.ID.String()+"/evidence", nil).Want(200)
 	s.Admin.Do("GET", fmt.Sprintf("/log/consistency?from=%d&to=%d", head.N, head.N+2), nil).Want(200)

@@ -123,7 +123,7 @@ func TestTheRoleCannotTouchEvidence(t *testing.T) {
 	}
 	for table, column := range map[string]string{
 		"verdicts": "answer", "deposits": "bundle", "registry_events": "event", "log_batches": "leaves", "log_checkpoints": "note", "log_identity": "verifier_key",
-		"commit_losses": "log_key",
+		"commit_losses": "log_key", "parts": "packed",
 	} {
 		statements = append(statements, "UPDATE "+table+" SET "+column+" = ''", "DELETE FROM "+table, "TRUNCATE "+table, "DROP TABLE "+table,
 			"SET LOCAL verifierd.dropping = "+table+"; DELETE FROM "+table, "ALTER TABLE "+table+" DROP "+column,

@@ -22,6 +22,7 @@ import (
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/testkit/binarytest"
+	"github.com/verifierd/verifierd/internal/testkit/ledgertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
@@ -92,6 +93,21 @@ func (w *world) tamper(sql string) {
 	must.Get(w.API.Reads.Exec(w.Context(), "SET LOCAL session_replication_role = replica; "+sql))
 }
 
+// tamperUnpacked first gives the verdicts the columns that older releases wrote, which SQL can edit.
+func (w *world) tamperUnpacked(sql string) {
+	ledgertest.UnpackAll(w.Context(), w.API.Reads)
+	w.tamper(sql)
+}
+
+// acceptLong accepts a chain that is long enough to keep its ancestors in a part.
+func (w *world) acceptLong() uuid.UUID {
+	var chain *attest.Chain
+	for range 10 {
+		chain = w.sign(w.acme, attest.Statement{Parent: chain})
+	}
+	return w.accept(chain)
+}
+
 func replacing(column, from, to string) string {
 	return column + " = convert_to(replace(convert_from(" + column + ", 'UTF8'), '" + from + "', '" + to + "'), 'UTF8')"
 }
@@ -108,7 +124,7 @@ func (w *world) forge(chain *attest.Chain, output string, version int64) uuid.UU
 	must.Do(postgres.Transact(w.Context(), w.API.Reads, func(tx *postgres.Tx) error {
 		slot := translog.NextSlot(tx)
 		must.Do(tx.Flush(w.Context()))
-		ledger.AppendVerdicts(tx, w.API.Registry.Cached().RowKeys().Current(), []*ledger.Verdict{&row})
+		ledger.Append(tx, w.API.Registry.Cached().RowKeys().Current(), []*ledger.Verdict{&row}, nil)
 		slot.Enqueue(w.API.Registry.Cached().RowKeys().Current(), []translog.Leaf{translog.VerdictLeaf(id, row.Answer, row.Inputs)})
 		return nil
 	}))
@@ -163,11 +179,11 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 		want   kinds
 	}{
 		"a flipped verdict": {func(w *world) any {
-			w.tamper("UPDATE verdicts SET " + replacing("answer", `"accepted":false`, `"accepted":true`))
+			w.tamperUnpacked("UPDATE verdicts SET " + replacing("answer", `"accepted":false`, `"accepted":true`))
 			return w.rejected
 		}, kinds{audit.VerdictChanged}},
 		"changed inputs": {func(w *world) any {
-			w.tamper("UPDATE verdicts SET " + replacing("inputs", `"leeway_seconds":60`, `"leeway_seconds":61`) + " WHERE id = $accepted")
+			w.tamperUnpacked("UPDATE verdicts SET " + replacing("inputs", `"leeway_seconds":60`, `"leeway_seconds":61`) + " WHERE id = $accepted")
 			return "inputs"
 		}, kinds{audit.VerdictChanged}},
 		"a deleted verdict": {func(w *world) any {
@@ -187,15 +203,33 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 		}, kinds{audit.EventChanged, audit.VerdictMissing}},
 		"an altered receipt": {func(w *world) any {
 			altered := strings.Replace(string(w.child.Bundle().AppendJSON(nil)), `"agent"`, `"other"`, 1)
-			w.tamper(fmt.Sprintf(`UPDATE verdicts SET bundle = decode('%x', 'hex') WHERE id = $accepted`, ledger.Pack([]byte(altered))))
+			w.tamperUnpacked(fmt.Sprintf(`UPDATE verdicts SET bundle = decode('%x', 'hex') WHERE id = $accepted`, ledgertest.Unversioned([]byte(altered))))
 			return w.accepted
 		}, kinds{audit.ReceiptsChanged}},
 		"receipts that are not JSON": {func(w *world) any {
-			w.tamper("UPDATE verdicts SET bundle = 'x' WHERE id = $accepted")
+			w.tamperUnpacked(fmt.Sprintf(`UPDATE verdicts SET bundle = decode('%x', 'hex') WHERE id = $accepted`, ledgertest.Unversioned([]byte("x"))))
 			return w.accepted
 		}, kinds{audit.ReceiptsChanged}},
+		"a packed verdict swapped for another": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET packed = (SELECT packed FROM verdicts WHERE id = $accepted) WHERE id = $rejected")
+			return w.rejected
+		}, kinds{audit.VerdictChanged}},
+		"a packed verdict cut short": {func(w *world) any {
+			w.tamper("UPDATE verdicts SET packed = substring(packed FOR 300) WHERE id = $accepted")
+			return w.accepted
+		}, kinds{audit.VerdictChanged}},
+		"shared ancestors deleted": {func(w *world) any {
+			id := w.acceptLong()
+			w.tamper("DELETE FROM parts")
+			return id
+		}, kinds{audit.VerdictMissing}},
+		"shared ancestors changed": {func(w *world) any {
+			id := w.acceptLong()
+			w.tamper("ALTER TABLE parts DROP CONSTRAINT parts_check; UPDATE parts SET packed = set_byte(packed, 100, 255 - get_byte(packed, 100))")
+			return id
+		}, kinds{audit.VerdictChanged}},
 		"a verdict in no leaf": {func(w *world) any {
-			w.tamper("INSERT INTO verdicts (id, consumer, answer, inputs, bundle) SELECT '" + uuid.Max.String() + "', consumer, answer, inputs, bundle FROM verdicts LIMIT 1")
+			w.tamper("INSERT INTO verdicts (id, consumer, packed) SELECT '" + uuid.Max.String() + "', consumer, packed FROM verdicts LIMIT 1")
 			return uuid.Max
 		}, kinds{audit.VerdictUnlogged}},
 		"a changed consumer column": {func(w *world) any {
@@ -241,7 +275,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return w.accepted.String()
 		}, kinds{audit.FanoutExceeded}},
 		"a leaf logged twice": {func(w *world) any {
-			w.tamper(`INSERT INTO log_queue (leaves) SELECT convert_to(format(E'verifierd verdict v1\n%s\n%s\n%s\n', id,
+			w.tamperUnpacked(`INSERT INTO log_queue (leaves) SELECT convert_to(format(E'verifierd verdict v1\n%s\n%s\n%s\n', id,
 				encode(sha256(answer), 'hex'), encode(sha256(inputs), 'hex')), 'UTF8') FROM verdicts WHERE id = $rejected`)
 			return w.rejected
 		}, kinds{audit.TreeDamaged}},
@@ -254,7 +288,7 @@ func TestTheAuditNamesEachTampering(t *testing.T) {
 			return "not stored under their size"
 		}, kinds{audit.CheckpointInvalid}},
 		"a verdict flipped along with its leaf": {func(w *world) any {
-			w.tamper(`UPDATE log_batches SET leaves = decode(replace(encode(leaves, 'escape'), encode(sha256(answer), 'hex'),
+			w.tamperUnpacked(`UPDATE log_batches SET leaves = decode(replace(encode(leaves, 'escape'), encode(sha256(answer), 'hex'),
 				encode(sha256(answer || ' '), 'hex')), 'escape') FROM verdicts WHERE id = $rejected;
 				UPDATE verdicts SET answer = answer || ' ' WHERE id = $rejected`)
 			return "not those that their checkpoint signs"

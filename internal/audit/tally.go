@@ -108,6 +108,6 @@ func (a *auditor) checkPresence(t tally, isFirst, repeated bool) {
 	case t.member == isGone && ledger.TimeOf(id).Before(a.report.DroppedBefore):
 		a.report.Dropped++
 	case t.member == isGone:
-		a.findings.add(VerdictMissing, id, "the verdict is in the log, but was deleted from the database")
+		a.findings.add(VerdictMissing, id, "the verdict is in the log, but it, or receipts that it shares, were deleted from the database")
 	}
 }

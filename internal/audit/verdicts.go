@@ -11,13 +11,14 @@ import (
 
 	"github.com/verifierd/verifierd/internal/audit/evidence"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/packing"
 	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// chunkVerdicts is how many verdicts a worker reads with one query. It keeps only one of them in
-// memory at a time.
+// chunkVerdicts is how many verdicts a worker reads with one query. It unpacks only one of them
+// at a time.
 const chunkVerdicts = 256
 
 // A loggedVerdict is a verdict's leaf and its position in the log.
@@ -37,9 +38,17 @@ func (a *auditor) checkVerdicts(ctx context.Context, chunk []loggedVerdict) erro
 			return err
 		}
 	}
-	err := ledger.ScanVerdicts(ctx, a.pool, slices.Collect(maps.Keys(unseen)), func(row *ledger.Verdict) error {
-		defer delete(unseen, row.ID)
-		return a.checkVerdict(unseen[row.ID], row)
+	err := ledger.ScanVerdicts(ctx, a.pool, slices.Collect(maps.Keys(unseen)), func(id uuid.UUID, row *ledger.Verdict, damage error) error {
+		// Retention may have dropped the row, and then its parts, while it was being read.
+		if errors.Is(damage, packing.ErrMissingPart) {
+			return nil
+		}
+		defer delete(unseen, id)
+		if damage != nil {
+			a.findings.add(VerdictChanged, id, "%v", damage)
+			return nil
+		}
+		return a.checkVerdict(unseen[id], row)
 	})
 	// Whether these were dropped or deleted is decided at the end, because a later leaf may
 	// announce a drop.

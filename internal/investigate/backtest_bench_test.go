@@ -10,7 +10,6 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
 	"github.com/verifierd/verifierd/client"
-	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 )
 
@@ -22,7 +21,7 @@ func BenchmarkBacktest(b *testing.B) {
 	chain := newChain()
 	verdict := c.accept(chain)
 	for range 20 {
-		c.storeAccepts(1000, verdict, chain.Bundle(), func(*ledger.Verdict) {})
+		c.storeAccepts(1000, verdict, chain.Bundle())
 	}
 	request := onlyAcme("billing")
 	request.Policy.Expect = &api.Expect{AllowedDeployers: []string{"acme", "globex", "initech"}, MaxHops: new(int64(3)), MaxChainAgeSeconds: new(600.0)}

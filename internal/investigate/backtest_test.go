@@ -39,8 +39,8 @@ func (c *casebook) backtest(request api.BacktestRequest) api.Backtest {
 	return servertest.Decode[api.Backtest](c.Admin.Do("POST", backtestPath, request), http.StatusOK)
 }
 
-// storeAccepts stores copies of a verdict under new ids, as edit leaves their rows.
-func (c *casebook) storeAccepts(count int, verdict api.Verdict, bundle *receipt.Bundle, edit func(*ledger.Verdict)) {
+// storeAccepts stores copies of a verdict under new ids.
+func (c *casebook) storeAccepts(count int, verdict api.Verdict, bundle *receipt.Bundle) {
 	var clock ledger.Clock
 	var rows []*ledger.Verdict
 	var documents []search.Document
@@ -48,12 +48,11 @@ func (c *casebook) storeAccepts(count int, verdict api.Verdict, bundle *receipt.
 	for range count {
 		verdict.DecidedAt, verdict.ID = clock.Next()
 		row := must.Get(ledger.Encode(&verdict, ledger.Inputs{}, bundle, result))
-		edit(&row)
 		rows = append(rows, &row)
 		documents = append(documents, search.OfVerdict(verdict.ID, verdict.Consumer, bundle, result))
 	}
 	c.check(postgres.Transact(c.t.Context(), c.API.Reads, func(tx *postgres.Tx) error {
-		ledger.AppendVerdicts(tx, c.API.Registry.Cached().RowKeys().Current(), rows)
+		ledger.Append(tx, c.API.Registry.Cached().RowKeys().Current(), rows, nil)
 		search.Enqueue(tx, documents)
 		return nil
 	}))
@@ -138,8 +137,9 @@ func TestABacktestCountsRowsThatItCannotTrust(t *testing.T) {
 	c := openCasebook(t)
 	chain := c.delegate(c.globex)
 	verdict := c.accept(chain)
-	swapped := ledger.Pack(c.delegate(c.acme).Bundle().AppendJSON(nil))
-	c.storeAccepts(2, verdict, chain.Bundle(), func(row *ledger.Verdict) { row.Bundle = swapped })
+	c.storeAccepts(2, verdict, chain.Bundle())
+	must.Get(c.API.Reads.Exec(t.Context(), `SET LOCAL session_replication_role = replica;
+		UPDATE verdicts SET packed = (SELECT packed FROM verdicts ORDER BY id LIMIT 1)`))
 	report := c.backtest(onlyAcme())
 	c.equal([]int64{report.Examined, report.WouldDeny, report.Unreadable}, []int64{1, 1, 2})
 }
@@ -148,7 +148,7 @@ func TestABacktestReportsProgressAndEndsWithItsToken(t *testing.T) {
 	investigate.ShrinkBacktests(t)
 	c := openCasebook(t)
 	chain := c.delegate(c.globex)
-	c.storeAccepts(5000, c.accept(chain), chain.Bundle(), func(*ledger.Verdict) {})
+	c.storeAccepts(5000, c.accept(chain), chain.Bundle())
 	admin := c.Admin.Enrol("leaver", api.RoleAdmin)
 	leave := sync.OnceFunc(func() {
 		c.Admin.Do("DELETE", "/admin/tokens/"+c.token(admin).TokenID.String(), nil).Want(http.StatusNoContent)

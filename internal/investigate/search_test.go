@@ -23,6 +23,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/testkit/ledgertest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -87,12 +88,13 @@ func (c *casebook) storeRejections(count int, detail string, keep func(i int, ro
 		c.check(err)
 		row.Answer, err = json.Marshal(&verdict) // with its whole detail, which Encode abridges
 		c.check(err)
+		row.Bundle = bundle.AppendJSON(nil)
 		if keep == nil || keep(i, &row) {
 			rows, ids = append(rows, &row), append(ids, verdict.ID)
 		}
 	}
 	c.check(postgres.Transact(c.t.Context(), c.API.Reads, func(tx *postgres.Tx) error {
-		ledger.AppendVerdicts(tx, c.API.Registry.Cached().RowKeys().Current(), rows)
+		ledgertest.WriteUnpacked(tx, rows)
 		search.Enqueue(tx, documents)
 		return nil
 	}))

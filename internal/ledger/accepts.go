@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -14,45 +13,38 @@ import (
 
 // StoredAccept is a row that the search index lists as an accept. Nothing in it has been
 // checked or parsed.
-type StoredAccept struct {
-	verdict Verdict
-	mac     []byte
-}
+type StoredAccept struct{ row *storedRow }
 
-const selectAccepts = `
-	SELECT id, consumer, answer, inputs, bundle, mac FROM (
-		SELECT *, sum(octet_length(answer) + octet_length(inputs) + octet_length(bundle))
-			OVER (ORDER BY id DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
-		FROM verdicts WHERE id = ANY ($1::uuid[])
-	) AS wanted WHERE coalesce(bytes_before, 0) < $2::bigint ORDER BY id DESC`
-
-// ReadAccepts returns the verdicts with these ids, newest first, and stops once they add up to
-// maxBytes as stored. It returns at least one if any of them exists.
+// ReadAccepts returns the verdicts with these ids, newest first, and stops once their JSON adds up
+// to maxBytes. It returns at least one if any of them exists. They must not be decoded concurrently.
 func ReadAccepts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, maxBytes int) ([]StoredAccept, error) {
-	rows, _ := db.Query(ctx, selectAccepts, uuidArray(ids), maxBytes)
-	accepts, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (accept StoredAccept, err error) {
-		v := &accept.verdict
-		err = row.Scan((*[16]byte)(&v.ID), &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &accept.mac)
-		return accept, err
-	})
+	rows, _, err := Verdicts.read(ctx, db, ids, "", maxBytes)
 	if err != nil {
 		return nil, fmt.Errorf("read accepted verdicts: %w", err)
+	}
+	accepts := make([]StoredAccept, len(rows))
+	for i, row := range rows {
+		accepts[i].row = row
 	}
 	return accepts, nil
 }
 
 // ID returns the verdict's id.
-func (a *StoredAccept) ID() uuid.UUID { return a.verdict.ID }
+func (a *StoredAccept) ID() uuid.UUID { return a.row.id }
 
 // Size returns about how many bytes of JSON Decode will read.
-func (a *StoredAccept) Size() int { return a.verdict.Size() }
+func (a *StoredAccept) Size() int { return a.row.size() }
 
 // Decode parses the row. It fails unless a replica wrote the row, and accepted these receipts.
 func (a *StoredAccept) Decode(macs Authenticator) (*Decoded, error) {
-	if !a.verdict.authenticate(macs, a.mac) {
+	if !a.row.isAuthentic(macs) {
 		return nil, errkind.Damaged.Errorf("verdict %s is forged", a.ID())
 	}
-	return a.verdict.decodeAccept()
+	v, err := a.row.unpack()
+	if err != nil {
+		return nil, err
+	}
+	return v.decodeAccept()
 }
 
 // decodeAccept is like decodeChecked, but also requires an accept with well-formed receipts.

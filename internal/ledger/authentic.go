@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"crypto/sha256"
-
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/internal/errkind"
@@ -14,28 +12,20 @@ type Authenticator interface {
 	Authentic(mac []byte, kind rowauth.Kind, fields ...[]byte) bool
 }
 
-// macFields lists what a verdict's MAC covers. It covers the receipts indirectly, through their
-// digest in the inputs, so that a search can check the MAC without reading them.
-func macFields(id uuid.UUID, consumer string, answer, inputsSHA256 []byte) [][]byte {
-	return [][]byte{id[:], []byte(consumer), answer, inputsSHA256}
+// macFields lists what a verdict's MAC covers. The packed value names its parts by their digests,
+// so the MAC covers every byte of those too.
+func macFields(id uuid.UUID, consumer string, packed []byte) [][]byte {
+	return [][]byte{id[:], []byte(consumer), packed}
 }
 
-func (v *Verdict) macFields() [][]byte {
-	inputsSHA256 := sha256.Sum256(v.Inputs)
-	return macFields(v.ID, v.Consumer, v.Answer, inputsSHA256[:])
-}
-
-// isAuthentic reports whether a row of the verdicts table was written by a replica. A row
-// without a MAC counts as authentic: it must come from an older release, because the database
-// now refuses such rows.
-func isAuthentic(macs Authenticator, mac []byte, fields [][]byte) bool {
-	return mac == nil || macs.Authentic(mac, rowauth.Verdict, fields...)
-}
-
-// authenticate reports whether the row is authentic, and remembers whether it has a MAC.
-func (v *Verdict) authenticate(macs Authenticator, mac []byte) bool {
-	v.hasMAC = mac != nil
-	return isAuthentic(macs, mac, v.macFields())
+// isAuthentic reports whether a verdict was written by a replica. An unpacked row without a MAC
+// counts as authentic: it must come from an older release, because the database now refuses such
+// rows. So does a deposit, whose receipts' signatures vouch for it.
+func (r *storedRow) isAuthentic(macs Authenticator) bool {
+	if !r.isVerdict || r.mac == nil && r.packed == nil {
+		return true
+	}
+	return macs.Authentic(r.mac, rowauth.Verdict, macFields(r.id, r.owner, r.packed)...)
 }
 
 // CheckReceipts returns errkind.Damaged if the receipts of a row from Read are not those that

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -16,45 +15,25 @@ import (
 
 // StoredBundle is the bundle of one deposit or accepted verdict, not yet parsed.
 type StoredBundle struct {
-	ID uuid.UUID
-
-	// Exactly one of these is set.
-	deposit []byte
-	verdict *Verdict
+	ID  uuid.UUID
+	row *storedRow
 }
 
 // BundleOf returns the bundle of a verdict or a deposit. It returns nil if there is no such
 // row, or if the row is a verdict whose MAC is invalid.
 func BundleOf(ctx context.Context, db postgres.Querier, macs Authenticator, id uuid.UUID) (*StoredBundle, error) {
-	var (
-		isVerdict   bool
-		bundle, mac []byte
-	)
-	v := &Verdict{ID: id}
-	err := db.QueryRow(ctx, `SELECT true, consumer, answer, inputs, bundle, mac FROM verdicts WHERE id = $1::uuid
-		UNION ALL SELECT false, depositor, NULL, NULL, bundle, NULL FROM deposits WHERE id = $1::uuid LIMIT 1`, postgres.UUID(id)).
-		Scan(&isVerdict, &v.Consumer, &v.Answer, &v.Inputs, &bundle, &mac)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return nil, nil
-	case err != nil:
+	row, err := verdictsAndDeposits.readOne(ctx, db, id)
+	if err != nil {
 		return nil, fmt.Errorf("read the receipts of %s: %w", id, err)
-	case !isVerdict:
-		return &StoredBundle{ID: id, deposit: bundle}, nil
-	case !v.authenticate(macs, mac):
+	}
+	if row == nil || !row.isAuthentic(macs) {
 		return nil, nil
 	}
-	v.Bundle = bundle
-	return &StoredBundle{ID: id, verdict: v}, nil
+	return &StoredBundle{ID: id, row: row}, nil
 }
 
 // Size returns about how many bytes of JSON Parse will read.
-func (s *StoredBundle) Size() int {
-	if s.verdict != nil {
-		return s.verdict.Size()
-	}
-	return len(s.deposit)
-}
+func (s *StoredBundle) Size() int { return s.row.size() }
 
 // Parse returns the receipts. It returns errkind.Damaged if one is malformed, or if the row is a
 // verdict that did not accept these receipts.
@@ -67,10 +46,14 @@ func (s *StoredBundle) Parse() (*receipt.Bundle, error) {
 }
 
 func (s *StoredBundle) parse() (*receipt.Bundle, error) {
-	if s.verdict == nil {
-		return receipt.ParseBundle(s.deposit)
+	v, err := s.row.unpack()
+	if err != nil {
+		return nil, err
 	}
-	decoded, err := s.verdict.decodeAccept()
+	if !s.row.isVerdict {
+		return receipt.ParseBundle(v.Bundle)
+	}
+	decoded, err := v.decodeAccept()
 	if err != nil {
 		return nil, err
 	}
@@ -80,21 +63,21 @@ func (s *StoredBundle) parse() (*receipt.Bundle, error) {
 // EachAcceptedLeaf calls use with the leaf of every accept that is dated from one time until
 // another. It passes over verdicts whose MAC is invalid, and fails on one that is damaged.
 func EachAcceptedLeaf(ctx context.Context, db postgres.Querier, macs Authenticator, from, until time.Time, use func(leaf *receipt.Receipt)) error {
-	var (
-		v   Verdict
-		mac []byte
-	)
-	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle, mac FROM verdicts WHERE id >= $1::uuid AND id < $2::uuid",
-		postgres.UUID(FirstID(from)), postgres.UUID(FirstID(until)))
-	_, err := pgx.ForEachRow(rows, []any{(*[16]byte)(&v.ID), &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &mac}, func() error {
-		if !v.authenticate(macs, mac) {
-			return nil
-		}
-		decoded, err := v.decodeChecked()
-		if err == nil && decoded.Accepted {
-			use(decoded.Bundle.Chain.Leaf())
-		}
-		return err
+	err := scanIDPages(ctx, db, FirstID(from), FirstID(until), func(ids []uuid.UUID) error {
+		return scanRows(ctx, db, ids, func(row *storedRow) error {
+			if !row.isAuthentic(macs) {
+				return nil
+			}
+			v, err := row.unpack()
+			if err != nil {
+				return err
+			}
+			decoded, err := v.decodeChecked()
+			if err == nil && decoded.Accepted {
+				use(decoded.Bundle.Chain.Leaf())
+			}
+			return err
+		})
 	})
 	if err != nil {
 		return fmt.Errorf("read the verdicts from %s on: %w", from.UTC().Format(time.RFC3339), err)
@@ -110,19 +93,26 @@ const trailBytes = 1 << 20
 // whose leaf is this receipt, then the oldest whose leaf is that deposit's parent, and so on.
 // It stops at limit deposits or at about trailBytes.
 func DepositsUpFrom(ctx context.Context, db postgres.Querier, leaf receipt.Hash, limit int) ([]StoredBundle, error) {
-	rows, _ := db.Query(ctx, `WITH RECURSIVE trail (step, size, parent, id, bundle) AS (
-			SELECT 0, 0, $1::bytea, NULL::uuid, NULL::bytea
+	found, _ := db.Query(ctx, `WITH RECURSIVE trail (step, size, parent, id, packed, bundle) AS (
+			SELECT 0, 0, $1::bytea, NULL::uuid, NULL::bytea, NULL::bytea
 			UNION ALL
-			SELECT step + 1, size + octet_length(above.bundle), above.parent, above.id, above.bundle
-			FROM trail, LATERAL (SELECT parent, id, bundle FROM deposits WHERE leaf = trail.parent ORDER BY leaf, id LIMIT 1) AS above
+			SELECT step + 1, size + coalesce(octet_length(above.packed), octet_length(above.bundle)), above.*
+			FROM trail, LATERAL (SELECT parent, id, packed, bundle FROM deposits WHERE leaf = trail.parent ORDER BY leaf, id LIMIT 1) AS above
 			WHERE step < $2::integer AND size < $3::integer
-		) SELECT id, bundle FROM trail WHERE step > 0 ORDER BY step`, leaf[:], limit, trailBytes)
-	deposits, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (deposit StoredBundle, err error) {
-		err = row.Scan((*[16]byte)(&deposit.ID), &deposit.deposit)
-		return deposit, err
+		) SELECT id, packed, bundle FROM trail WHERE step > 0 ORDER BY step`, leaf[:], limit, trailBytes)
+	rows, err := pgx.CollectRows(found, func(found pgx.CollectableRow) (*storedRow, error) {
+		r := new(storedRow)
+		return r, found.Scan((*[16]byte)(&r.id), &r.packed, &r.bundle)
 	})
+	if err == nil {
+		rows, err = prepare(ctx, db, rows, trailBytes)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("read the deposits that lead to receipt %s: %w", leaf, err)
+	}
+	deposits := make([]StoredBundle, len(rows))
+	for i, row := range rows {
+		deposits[i] = StoredBundle{ID: row.id, row: row}
 	}
 	return deposits, nil
 }

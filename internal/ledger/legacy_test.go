@@ -28,7 +28,7 @@ func TestOnlyARejectionOfTheFirstRulesIsReadWithItsLongNumbers(t *testing.T) {
 		for _, accepted := range []bool{false, true} {
 			for _, rules := range []verify.Rules{verify.RulesV1, verify.CurrentRules} {
 				d := ledger.Decoded{Verdict: api.Verdict{Accepted: accepted}, Inputs: ledger.Inputs{RulesVersion: rules, ReceiptsSHA256: recorded}}
-				if err := d.ReadBundle(ledger.Pack(spelt(long))); err != nil {
+				if err := d.ReadBundle(spelt(long)); err != nil {
 					t.Fatal(err)
 				}
 				if got, want := ledger.Digest(&d.Bundle) == recorded, !accepted && rules == verify.RulesV1; got != want {

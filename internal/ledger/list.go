@@ -5,20 +5,8 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/internal/postgres"
-)
-
-// Table names the table and columns of a kind of row that can be listed. mac selects the MAC
-// and the digest of the inputs, which it covers.
-type Table struct{ name, owner, body, mac string }
-
-// The tables. Only verdicts have a MAC.
-var (
-	Verdicts = Table{name: "verdicts", owner: "consumer", body: "answer", mac: "mac, sha256(inputs)"}
-	Deposits = Table{name: "deposits", owner: "depositor", body: "bundle", mac: "NULL::bytea, NULL::bytea"}
 )
 
 // A Row is what a listing shows of a verdict or a deposit.
@@ -32,33 +20,49 @@ type Row struct {
 	Forged bool
 }
 
-const selectRows = `
-	SELECT id, %[2]s, CASE WHEN sum(octet_length(%[3]s)) OVER (ORDER BY id DESC) - octet_length(%[3]s) < $3::bigint THEN %[3]s END, %[4]s
-	FROM %[1]s WHERE id = ANY ($1::uuid[]) AND $2::text IN ('', %[2]s) ORDER BY id DESC`
+// maxListedBytes bounds the JSON that one listing unpacks. An answer is packed with its receipts,
+// which can be far larger.
+const maxListedBytes = 16 << 20
 
 // List returns the rows with these ids, newest first. Unless owner is empty, it returns only
-// that owner's rows. Once the bodies add up to maxBytes, it leaves the remaining ones unread.
+// that owner's rows. Once the bodies add up to maxBytes, or the whole rows to maxListedBytes, one
+// empty Row stands for the remaining ones.
 func (t Table) List(ctx context.Context, db postgres.Querier, macs Authenticator, ids []uuid.UUID, owner string, maxBytes int) ([]Row, error) {
-	rows, _ := db.Query(ctx, fmt.Sprintf(selectRows, t.name, t.owner, t.body, t.mac), uuidArray(ids), owner, maxBytes)
-	listed, err := pgx.CollectRows(rows, func(stored pgx.CollectableRow) (Row, error) {
-		var row Row
-		var mac, inputsSHA256 []byte
-		if err := stored.Scan((*[16]byte)(&row.ID), &row.Owner, &row.Body, &mac, &inputsSHA256); err != nil {
-			return row, err
-		}
-		row.Forged = row.Body != nil && !isAuthentic(macs, mac, macFields(row.ID, row.Owner, row.Body, inputsSHA256))
-		return row, nil
-	})
+	rows, more, err := t.read(ctx, db, ids, owner, maxListedBytes)
 	if err != nil {
-		return nil, fmt.Errorf("list %s: %w", t.name, err)
+		return nil, fmt.Errorf("list verdicts or deposits: %w", err)
+	}
+	listed := make([]Row, 0, len(rows)+1)
+	for _, stored := range rows {
+		if maxBytes <= 0 {
+			more = true
+			break
+		}
+		row, err := stored.listed(macs)
+		if err != nil {
+			return nil, err
+		}
+		listed = append(listed, row)
+		maxBytes -= len(row.Body)
+	}
+	if more {
+		listed = append(listed, Row{})
 	}
 	return listed, nil
 }
 
-func uuidArray(ids []uuid.UUID) []pgtype.UUID {
-	array := make([]pgtype.UUID, len(ids))
-	for i, id := range ids {
-		array[i] = postgres.UUID(id)
+func (r *storedRow) listed(macs Authenticator) (Row, error) {
+	row := Row{ID: r.id, Owner: r.owner, Forged: !r.isAuthentic(macs), Body: r.answer}
+	if row.Forged || r.packed == nil && r.isVerdict {
+		return row, nil
 	}
-	return array
+	v, err := r.unpack()
+	if err != nil {
+		return row, err
+	}
+	row.Body = v.Bundle
+	if r.isVerdict {
+		row.Body = v.Answer
+	}
+	return row, nil
 }

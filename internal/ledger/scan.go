@@ -1,8 +1,10 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
@@ -31,21 +33,57 @@ func ScanIDs(ctx context.Context, db postgres.Querier, fn func(uuid.UUID) error)
 	}
 }
 
-// ScanVerdicts calls fn, in any order, with each of these verdicts that exists. It does not
-// check MACs. fn must not keep the Verdict, which is reused. ScanVerdicts stops at fn's first
-// error, and returns it wrapped.
-func ScanVerdicts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn func(*Verdict) error) error {
-	var (
-		id pgtype.UUID
-		v  Verdict
-	)
-	rows, _ := db.Query(ctx, "SELECT id, consumer, answer, inputs, bundle FROM verdicts WHERE id = ANY($1::uuid[])", uuidArray(ids))
-	_, err := pgx.ForEachRow(rows, []any{&id, &v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle)}, func() error {
-		v.ID = id.Bytes
-		return fn(&v)
+// scanIDPages calls fn with the ids of the verdicts from one id until another, a few at a time.
+func scanIDPages(ctx context.Context, db postgres.Querier, from, until uuid.UUID, fn func([]uuid.UUID) error) error {
+	for {
+		rows, _ := db.Query(ctx, "SELECT id FROM verdicts WHERE id >= $1::uuid AND id < $2::uuid ORDER BY id DESC LIMIT 256", postgres.UUID(from), postgres.UUID(until))
+		ids, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (id uuid.UUID, err error) {
+			err = row.Scan((*[16]byte)(&id))
+			return id, err
+		})
+		if err != nil || len(ids) == 0 {
+			return err
+		}
+		if err := fn(ids); err != nil {
+			return err
+		}
+		until = ids[len(ids)-1]
+	}
+}
+
+// ScanVerdicts calls fn, in any order, with each of these verdicts that exists, or with the reason
+// why it cannot be unpacked. It does not check MACs. It stops at fn's first error, and returns it
+// wrapped.
+func ScanVerdicts(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn func(id uuid.UUID, v *Verdict, damage error) error) error {
+	err := scanRows(ctx, db, ids, func(row *storedRow) error {
+		v, damage := row.unpack()
+		return fn(row.id, v, damage)
 	})
 	if err != nil {
 		return fmt.Errorf("scan verdicts: %w", err)
 	}
 	return nil
+}
+
+// scanBytes bounds the JSON of the rows that a scan reads at once.
+const scanBytes = 4 << 20
+
+func scanRows(ctx context.Context, db postgres.Querier, ids []uuid.UUID, fn func(*storedRow) error) error {
+	ids = slices.Clone(ids)
+	for {
+		rows, more, err := Verdicts.read(ctx, db, ids, "", scanBytes)
+		if err != nil {
+			return err
+		}
+		for _, row := range rows {
+			if err := fn(row); err != nil {
+				return err
+			}
+		}
+		if !more {
+			return nil
+		}
+		last := rows[len(rows)-1].id
+		ids = slices.DeleteFunc(ids, func(id uuid.UUID) bool { return bytes.Compare(id[:], last[:]) >= 0 })
+	}
 }

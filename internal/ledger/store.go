@@ -4,29 +4,41 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/ledger/packing"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Deposit is a bundle that was stored as evidence, without spending its leaf.
+// Deposit is a bundle that is to be stored as evidence, without spending its leaf.
 type Deposit struct {
-	ID        uuid.UUID
-	Depositor string
-	Leaf      receipt.Hash
-	Parent    []byte // the id of the parent of the chain's first receipt, or nil if the chain starts at its root
-	Bundle    []byte
+	id        uuid.UUID
+	depositor string
+	leaf      receipt.Hash
+	parent    []byte // the id of the parent of the chain's first receipt, or nil if the chain starts at its root
+	packed    packedRow
+}
+
+// EncodeDeposit builds the row for a valid deposit.
+func EncodeDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle) (*Deposit, error) {
+	packed, err := sharingOfDeposit(bundle).pack(packing.Texts{packing.Bundle: bundle.AppendJSON(nil)}, bundle)
+	if err != nil {
+		return nil, fmt.Errorf("encode deposit %s: %w", id, err)
+	}
+	d := &Deposit{id: id, depositor: depositor, leaf: bundle.Chain.Leaf().ID, packed: packed}
+	if parent, ok := bundle.Chain[0].ChainProof.PrevHash.Hash(); ok {
+		d.parent = parent[:]
+	}
+	return d, nil
 }
 
 // Content is an output that was retained at the request of its owner, the caller who supplied
@@ -39,38 +51,34 @@ type Content struct {
 	Salt *receipt.Salt
 }
 
-// AppendVerdicts queues the insertion of verdicts in tx, each with a MAC under key.
-func AppendVerdicts(tx *postgres.Tx, key rowauth.Key, verdicts []*Verdict) {
-	count := len(verdicts)
-	if count == 0 {
-		return
+// Append queues the insertion of verdicts from Encode, each with a MAC under key, and of deposits.
+// Call it once in a transaction, so that the parts which they share are inserted in order.
+func Append(tx *postgres.Tx, key rowauth.Key, verdicts []*Verdict, deposits []*Deposit) {
+	parts := partSet{}
+	for _, d := range deposits {
+		parts.add(d.id, d.packed.parts)
+		tx.Queue("INSERT INTO deposits (id, depositor, leaf, parent, packed) VALUES ($1, $2, $3, $4, $5)",
+			postgres.UUID(d.id), d.depositor, d.leaf[:], d.parent, d.packed.value)
 	}
 	var (
-		ids       = make([]pgtype.UUID, count)
-		consumers = make([]string, count)
-		answers   = make([][]byte, count)
-		inputs    = make([][]byte, count)
-		bundles   = make([][]byte, count)
-		macs      = make([][]byte, count)
+		ids       = make([]pgtype.UUID, len(verdicts))
+		consumers = make([]string, len(verdicts))
+		packed    = make([][]byte, len(verdicts))
+		macs      = make([][]byte, len(verdicts))
 	)
 	for i, v := range verdicts {
+		parts.add(v.ID, v.packed.parts)
 		ids[i] = postgres.UUID(v.ID)
 		consumers[i] = v.Consumer
-		answers[i] = v.Answer
-		inputs[i] = v.Inputs
-		bundles[i] = v.Bundle
-		macs[i] = key.MAC(rowauth.Verdict, v.macFields()...)
+		packed[i] = v.packed.value
+		macs[i] = key.MAC(rowauth.Verdict, macFields(v.ID, v.Consumer, v.packed.value)...)
 	}
-	// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
-	tx.Queue(`INSERT INTO verdicts (id, consumer, answer, inputs, bundle, mac)
-		SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[]), unnest($5::bytea[]), unnest($6::bytea[])`,
-		ids, consumers, answers, inputs, bundles, macs)
-}
-
-// AppendDeposit queues the insertion of a deposit.
-func AppendDeposit(tx *postgres.Tx, d *Deposit) {
-	tx.Queue("INSERT INTO deposits (id, depositor, leaf, parent, bundle) VALUES ($1, $2, $3, $4, $5)",
-		postgres.UUID(d.ID), d.Depositor, d.Leaf[:], d.Parent, d.Bundle)
+	if len(verdicts) > 0 {
+		// In the select list, unlike in FROM, unnest does not copy its rows to a buffer first.
+		tx.Queue(`INSERT INTO verdicts (id, consumer, packed, mac)
+			SELECT unnest($1::uuid[]), unnest($2::text[]), unnest($3::bytea[]), unnest($4::bytea[])`, ids, consumers, packed, macs)
+	}
+	parts.insert(tx)
 }
 
 // Retain queues the insertion of content in tx, and may reorder and overwrite the slice. An
@@ -128,16 +136,12 @@ func Get(ctx context.Context, db postgres.Querier, macs Authenticator, caller *a
 func Read(ctx context.Context, db postgres.Querier, macs Authenticator, caller *auth.Principal, id uuid.UUID) (*Verdict, error) {
 	ctx, cancel := context.WithTimeout(ctx, getTimeout)
 	defer cancel()
-	v := &Verdict{ID: id}
-	var mac []byte
-	err := db.QueryRow(ctx, "SELECT consumer, answer, inputs, bundle, mac FROM verdicts WHERE id = $1", postgres.UUID(id)).
-		Scan(&v.Consumer, &v.Answer, &v.Inputs, (*[]byte)(&v.Bundle), &mac)
-	if err != nil && !errors.Is(err, pgx.ErrNoRows) {
+	row, err := Verdicts.readOne(ctx, db, id)
+	if err != nil {
 		return nil, fmt.Errorf("read verdict %s: %w", id, err)
 	}
-	found := err == nil && v.authenticate(macs, mac)
-	if !found || !auth.Responders.Allows(caller) && caller.Name != v.Consumer {
+	if row == nil || !row.isAuthentic(macs) || !auth.Responders.Allows(caller) && caller.Name != row.owner {
 		return nil, errkind.NotFound.Errorf("there is no verdict %s", id)
 	}
-	return v, nil
+	return row.unpack()
 }

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/ledger/packing"
 	"github.com/verifierd/verifierd/internal/strictjson/jsonnumber"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -31,14 +33,22 @@ type Verdict struct {
 	Consumer string
 	Answer   []byte // an api.Verdict
 	Inputs   []byte // an Inputs
-	Bundle   Packed // a receipt.Bundle; empty if not even the failing receipt was kept
+	// Bundle is a receipt.Bundle, or empty if not even the failing receipt was kept. Encode does
+	// not set it.
+	Bundle []byte
 
-	// hasMAC means that the row was read with a valid MAC.
+	// packed is set only by Encode.
+	packed packedRow
+	// hasMAC means that the row was read with a MAC.
 	hasMAC bool
 }
 
-// Size returns about how many bytes of JSON the row holds, without unpacking it.
-func (v *Verdict) Size() int { return len(v.Answer) + len(v.Inputs) + v.Bundle.size() }
+// Size returns how many bytes of JSON a row that was read holds.
+func (v *Verdict) Size() int { return len(v.Answer) + len(v.Inputs) + len(v.Bundle) }
+
+// PackedSize returns how many bytes a row from Encode holds, apart from the parts that it shares.
+// A rejection shares none.
+func (v *Verdict) PackedSize() int { return len(v.packed.value) }
 
 // Inputs records what the stateless checks read, apart from the consumer and the time, which
 // are in the verdict. With it, an audit can judge the request again. The members must stay in
@@ -71,10 +81,12 @@ func (in *Inputs) Rules() verify.Rules { return cmp.Or(in.RulesVersion, verify.R
 // is abridged, so answer the caller with the row's Answer. If its bundle or its inputs are too
 // large, the row keeps at most the receipt that failed.
 func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *verify.Result) (row Verdict, err error) {
-	buffers := packPool.Get().(*packBuffers)
-	defer buffers.release()
-	buffers.whole = bundle.AppendJSON(buffers.whole[:0])
-	kept := buffers.whole
+	buffer := bundleBuffers.Get().(*[]byte)
+	kept := bundle.AppendJSON((*buffer)[:0])
+	if cap(kept) <= maxBufferBytes {
+		*buffer = kept
+	}
+	defer bundleBuffers.Put(buffer)
 	inputs.ReceiptsSHA256 = Digest(bundle)
 	if !result.Valid {
 		answer = abridged(*answer)
@@ -84,8 +96,8 @@ func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *
 			inputs.RemnantSHA256 = new(Digest(remnant))
 		}
 	}
-	row = Verdict{ID: answer.ID, Consumer: answer.Consumer, Bundle: buffers.pack(kept)}
-	row.Answer, err = json.Marshal(answer)
+	row = Verdict{ID: answer.ID, Consumer: answer.Consumer}
+	row.Answer, err = answer.AppendJSON(nil)
 	if err != nil {
 		return row, fmt.Errorf("encode verdict %s: %w", answer.ID, err)
 	}
@@ -93,8 +105,21 @@ func Encode(answer *api.Verdict, inputs Inputs, bundle *receipt.Bundle, result *
 	if err != nil {
 		return row, fmt.Errorf("encode the inputs of verdict %s: %w", answer.ID, err)
 	}
+	var shared sharing
+	if result.Valid {
+		shared = sharingOfAccept(bundle)
+	}
+	row.packed, err = shared.pack(packing.Texts{packing.Bundle: kept, packing.Answer: row.Answer, packing.Inputs: row.Inputs}, bundle)
+	if err != nil {
+		return row, fmt.Errorf("pack verdict %s: %w", answer.ID, err)
+	}
 	return row, nil
 }
+
+// maxBufferBytes keeps an unusually large bundle from growing a pooled buffer.
+const maxBufferBytes = 512 << 10
+
+var bundleBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Digest identifies a bundle's receipts, their signatures and their order, regardless of how
 // the JSON is formatted. Stored verdicts contain it, so its definition must not change.
@@ -155,8 +180,8 @@ func (d *Decoded) read(v *Verdict) error {
 
 // ReadBundle sets Bundle to the receipts, parsed under the version of the rules that gave the
 // verdict. Verdict and Inputs must already be set.
-func (d *Decoded) ReadBundle(packed Packed) error {
-	if err := d.parseBundle(packed); err != nil {
+func (d *Decoded) ReadBundle(text []byte) error {
+	if err := d.parseBundle(text); err != nil {
 		return err
 	}
 	// The first rules read numbers that are too long for today's. A rejection that they gave is
@@ -164,17 +189,19 @@ func (d *Decoded) ReadBundle(packed Packed) error {
 	if d.Inputs.Rules() != verify.RulesV1 || d.Accepted || d.hasRecordedReceipts() {
 		return nil
 	}
-	text, err := packed.JSON()
-	if err != nil || jsonnumber.Check(text) == nil {
-		return err
+	if jsonnumber.Check(text) == nil {
+		return nil
 	}
 	d.Bundle = receipt.Bundle{}
-	return d.parseBundle(Pack(withNumbersAsRulesV1Read(text)))
+	return d.parseBundle(withNumbersAsRulesV1Read(text))
 }
 
-func (d *Decoded) parseBundle(packed Packed) error {
-	if err := packed.Decode(&d.Bundle); err != nil {
-		return err
+func (d *Decoded) parseBundle(text []byte) error {
+	if len(text) == 0 {
+		return nil
+	}
+	if err := d.Bundle.UnmarshalJSON(text); err != nil {
+		return errkind.Damaged.Errorf("the receipts cannot be parsed: %v", err)
 	}
 	if d.Inputs.Rules() == verify.RulesV1 {
 		d.Bundle.RefuseMember("output_salted")

@@ -23,6 +23,7 @@ const (
 var replicaPrivileges = map[string]string{
 	"verdicts":           appends,
 	"deposits":           appends,
+	"parts":              appends,
 	"registry_events":    appends,
 	"log_batches":        appends,
 	"log_checkpoints":    "SELECT, INSERT (size, note)",

@@ -41,7 +41,7 @@ func (b *rejectionBudget) charge(consumer string, r *record, now time.Time) bool
 		bucket = rate.NewLimiter(rate.Limit(float64(b.bytes)/time.Hour.Seconds()), int(b.bytes))
 		b.buckets[consumer] = bucket
 	}
-	size := rowOverhead + len(r.verdict.Answer) + len(r.verdict.Inputs) + len(r.verdict.Bundle) + len(r.leaf) + len(r.document)
+	size := rowOverhead + r.verdict.PackedSize() + len(r.leaf) + len(r.document)
 	return bucket.AllowN(now, size)
 }
 

@@ -176,6 +176,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*decision) {
 	var (
 		verdicts  []*ledger.Verdict
+		deposits  []*ledger.Deposit
 		leaves    []translog.Leaf
 		contents  []ledger.Content
 		documents []search.Document
@@ -187,7 +188,7 @@ func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*dec
 			verdicts = append(verdicts, d.final.verdict)
 			leaves = append(leaves, d.final.leaf)
 		case d.final.deposit != nil:
-			ledger.AppendDeposit(tx, d.final.deposit)
+			deposits = append(deposits, d.final.deposit)
 		}
 		if d.final != nil {
 			documents = append(documents, d.final.document)
@@ -195,7 +196,7 @@ func store(tx *postgres.Tx, slot *translog.Slot, key rowauth.Key, decided []*dec
 		contents = append(contents, d.contents()...)
 	}
 	ledger.Retain(tx, contents)
-	ledger.AppendVerdicts(tx, key, verdicts)
+	ledger.Append(tx, key, verdicts, deposits)
 	slot.Enqueue(key, leaves)
 	search.Enqueue(tx, documents)
 }

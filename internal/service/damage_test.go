@@ -46,14 +46,11 @@ func TestAVerdictIsNotServedWithAnothersReceiptsOrInputs(t *testing.T) {
 	s := newSite(t)
 	verdict := s.want(accepted, s.billing.Do("POST", "/verify", s.sign(nil).Request()))
 	other := s.want(accepted, s.billing.Do("POST", "/verify", s.sign(nil).Request()))
-	copyColumn := func(name string) {
-		s.tamper("UPDATE verdicts SET "+name+" = (SELECT "+name+" FROM verdicts WHERE id = $2) WHERE id = $1", postgres.UUID(verdict.ID), postgres.UUID(other.ID))
-	}
 	path := "/verdicts/" + verdict.ID.String()
 	s.billing.Do("GET", path, nil).Want(200)
-	copyColumn("bundle")
-	s.billing.Do("GET", path, nil).Want(500)
-	copyColumn("inputs")
+	s.tamper("UPDATE verdicts SET packed = (SELECT packed FROM verdicts WHERE id = $2) WHERE id = $1", postgres.UUID(verdict.ID), postgres.UUID(other.ID))
+	s.billing.Do("GET", path, nil).Want(404)
+	s.tamper("UPDATE verdicts SET mac = NULL WHERE id = $1", postgres.UUID(verdict.ID))
 	s.billing.Do("GET", path, nil).Want(404)
 }
 
@@ -62,9 +59,7 @@ func TestAHistoryIsNotReadFromAForgedVerdict(t *testing.T) {
 	leaf := s.sign(nil)
 	verdict := s.want(accepted, s.billing.Do("POST", "/verify", leaf.Request()))
 	other := s.want(accepted, s.billing.Do("POST", "/verify", s.sign(leaf).Request()))
-	s.tamper("UPDATE verdicts SET bundle = (SELECT bundle FROM verdicts WHERE id = $2) WHERE id = $1", postgres.UUID(verdict.ID), postgres.UUID(other.ID))
 	path := "/receipts/" + leaf.ID + "/history"
-	s.billing.Do("GET", path, nil).Want(500)
 	s.tamper("UPDATE verdicts SET consumer = 'forger' WHERE id = $1", postgres.UUID(verdict.ID))
 	s.billing.Do("GET", path, nil).Want(200)
 	s.tamper("UPDATE verdicts SET consumer = 'forger' WHERE id = $1", postgres.UUID(other.ID))

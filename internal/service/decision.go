@@ -188,9 +188,9 @@ func encodeDeposit(d *decision, result verify.Result, report *api.Report) (r *re
 	for _, link := range d.request.Bundle.Chain {
 		deposited.ReceiptIDs = append(deposited.ReceiptIDs, link.ID)
 	}
-	r.deposit = &ledger.Deposit{ID: d.id, Depositor: d.request.Consumer, Leaf: d.request.Bundle.Chain.Leaf().ID, Bundle: d.request.Bundle.AppendJSON(nil)}
-	if parent, ok := d.request.Bundle.Chain[0].ChainProof.PrevHash.Hash(); ok {
-		r.deposit.Parent = parent[:]
+	r.deposit, err = ledger.EncodeDeposit(d.id, d.request.Consumer, d.request.Bundle)
+	if err != nil {
+		return nil, err
 	}
 	r.document = search.OfDeposit(d.id, d.request.Consumer, d.request.Bundle, &result)
 	r.answer, err = json.Marshal(&deposited)

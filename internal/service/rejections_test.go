@@ -19,7 +19,7 @@ import (
 
 func (s *site) storedBytes(id fmt.Stringer) (size int) {
 	s.t.Helper()
-	const query = "SELECT octet_length(answer) + octet_length(inputs) + octet_length(bundle) FROM verdicts WHERE id = $1::text::uuid"
+	const query = "SELECT octet_length(packed) FROM verdicts WHERE id = $1::text::uuid"
 	if err := s.db.QueryRow(s.t.Context(), query, id.String()).Scan(&size); err != nil {
 		s.t.Fatal(err)
 	}

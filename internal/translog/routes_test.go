@@ -8,6 +8,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/testkit/ledgertest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
@@ -61,7 +62,8 @@ func TestAReplicaThatRefusesToSignSaysSoAndGoesOnGivingVerdicts(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	tamper("UPDATE verdicts SET inputs = inputs || ' ', mac = NULL")
+	ledgertest.UnpackAll(t.Context(), s.API.Reads)
+	tamper("UPDATE verdicts SET inputs = inputs || ' '")
 	s.Admin.Do("GET", path, nil).Want(http.StatusInternalServerError)
 
 	tamper("UPDATE log_checkpoints SET note = 'damaged'")

@@ -114,7 +114,7 @@ func (f *File) Check(key *translog.Key) (*Proven, error) {
 	}
 	row := &ledger.Verdict{ID: id, Answer: f.Verdict, Inputs: f.Inputs}
 	if string(f.Receipts) != "[]" || string(f.AuxiliaryChains) != "[]" {
-		row.Bundle = ledger.Pack(fmt.Appendf(nil, `{"chain":%s,"auxiliary_chains":%s}`, f.Receipts, f.AuxiliaryChains))
+		row.Bundle = fmt.Appendf(nil, `{"chain":%s,"auxiliary_chains":%s}`, f.Receipts, f.AuxiliaryChains)
 	}
 	d, err := Open(f.Log.Leaf, row)
 	if err != nil {

@@ -27,7 +27,7 @@ func unknownMemberVerdict(issuer *issuertest.Issuer, member string, value any) *
 	inputs := ledger.Inputs{
 		Outputs: sub.Outputs, FactsSHA256: verify.Facts{}.Digest(), ReceiptsSHA256: receipt.Sum(append([]byte("cm"), malformed[:]...)),
 	}
-	return &ledger.Verdict{ID: id, Answer: issuertest.JSON(verdict), Inputs: issuertest.JSON(inputs), Bundle: ledger.Pack(sub.Bundle.AppendJSON(nil))}
+	return &ledger.Verdict{ID: id, Answer: issuertest.JSON(verdict), Inputs: issuertest.JSON(inputs), Bundle: sub.Bundle.AppendJSON(nil)}
 }
 
 func open(row *ledger.Verdict) (*ledger.Decoded, error) {

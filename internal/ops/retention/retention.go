@@ -34,6 +34,7 @@ const (
 
 	stepRows     = 1000
 	stepContents = 32
+	stepParts    = 256
 	stepTimeout  = time.Minute
 	// restFactor is how much longer than a step the pause after it is.
 	restFactor = 3
@@ -85,6 +86,9 @@ func (d *Dropper) Pass(ctx context.Context) error {
 	}
 	if cutoff.IsZero() {
 		return nil
+	}
+	if err := d.dropUnusedParts(ctx, cutoff); err != nil {
+		return fmt.Errorf("deleting the receipts that old evidence shared: %w", err)
 	}
 	return d.announce(ctx, cutoff, reading.Trusted.Add(reading.Lag))
 }
@@ -180,6 +184,15 @@ func (d *Dropper) dropRows(ctx context.Context, table string, before time.Time) 
 			reached = ledger.TimeOf(last.Bytes)
 		}
 		return last.Valid, search.DropBefore(ctx, d.Pool, reached)
+	})
+}
+
+// dropUnusedParts deletes the parts of each day that ended before a time, once all of that day's
+// verdicts and deposits are gone. Nothing refers to them, so this needs no announcement.
+func (d *Dropper) dropUnusedParts(ctx context.Context, before time.Time) error {
+	return inSteps(ctx, func(ctx context.Context) (more bool, err error) {
+		err = d.Pool.QueryRow(ctx, "SELECT drop_unused_parts($1::uuid, $2::int) > 0", idAt(before), stepParts).Scan(&more)
+		return more, err
 	})
 }
 

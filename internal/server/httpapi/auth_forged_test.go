@@ -104,7 +104,7 @@ func TestAForgedVerdictIsNotShown(t *testing.T) {
 	s := newSite(t)
 	real := wantVerdict(s.billing, s.leaf().Request(), accepted)
 	_, forged := new(ledger.Clock).Next()
-	s.exec("INSERT INTO verdicts SELECT $1, consumer, answer, inputs, bundle, mac FROM verdicts", postgres.UUID(forged))
+	s.exec("INSERT INTO verdicts (id, consumer, packed, mac) SELECT $1, consumer, packed, mac FROM verdicts", postgres.UUID(forged))
 	must.Do(postgres.Transact(t.Context(), s.API.Reads, func(tx *postgres.Tx) error {
 		stored := servertest.Decode[api.StoredVerdict](s.Admin.Do("GET", "/verdicts/"+real.ID.String(), nil), 200)
 		search.Enqueue(tx, []search.Document{search.OfVerdict(forged, "billing", &receipt.Bundle{Chain: stored.Receipts}, &verify.Result{Valid: true})})

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/verifierd/verifierd/internal/server"
+	"github.com/verifierd/verifierd/internal/testkit/ledgertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
@@ -94,7 +95,8 @@ func TestADamagedRowIsA500(t *testing.T) {
 	path := "/verdicts/" + wantVerdict(s.billing, s.leaf().Request(), accepted).ID.String() + "/evidence"
 	s.billing.Do("GET", path, nil).Want(http.StatusOK)
 	// Without a MAC the row looks like one from an older release, so it is read and not ignored as forged.
-	s.exec("SET LOCAL session_replication_role = replica; UPDATE verdicts SET inputs = inputs || ' ', mac = NULL")
+	ledgertest.UnpackAll(t.Context(), s.API.Reads)
+	s.exec("SET LOCAL session_replication_role = replica; UPDATE verdicts SET inputs = inputs || ' '")
 	reply := s.billing.Do("GET", path, nil)
 	s.wantFailure(reply, http.StatusInternalServerError, "match the log")
 	wantProblem(t, reply, http.StatusInternalServerError, "verifierd audit")
