@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
@@ -33,11 +35,14 @@ type ancestors struct {
 	count int
 }
 
-// An earlierChain is an accept that requests can name. It is shared, and must not be changed.
+// An earlierChain is an accept that requests can name. It is safe for concurrent use, and its
+// verdict must not be changed.
 type earlierChain struct {
 	*ledger.Decoded
 	memo *verify.BundleMemo
 	size int // of its receipts' JSON
+	// lastTerms is for the part of the chain that was named last, which in a stream is always the same.
+	lastTerms atomic.Pointer[search.Ancestors]
 }
 
 // memory estimates the bytes that the parsed accept takes.
@@ -53,6 +58,19 @@ func (a *ancestors) settled() verify.Settled {
 		return verify.Settled{}
 	}
 	return verify.Settled{Receipts: a.count, AuxiliaryChains: len(a.Bundle.AuxiliaryChains)}
+}
+
+// terms returns the ancestors' search terms, or nil if a is nil.
+func (a *ancestors) terms() *search.Ancestors {
+	if a == nil {
+		return nil
+	}
+	terms := a.lastTerms.Load()
+	if terms == nil || terms.Settled != a.settled() {
+		terms = search.NewAncestors(&a.Bundle, a.settled())
+		a.lastTerms.Store(terms)
+	}
+	return terms
 }
 
 // An ancestorLoader completes the requests of one call, and accounts for the memory that their

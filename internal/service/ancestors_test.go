@@ -172,6 +172,10 @@ func (s *site) proven(id uuid.UUID) string {
 	return withoutIDsAndTimes([]any{file.Verdict, file.Inputs, file.Receipts, file.AuxiliaryChains, file.Keys, file.Deployers, file.Policies})
 }
 
+func (s *site) found(filter string) int {
+	return len(servertest.Decode[api.Page[any]](s.Admin.Do("GET", "/verdicts?"+filter, nil), 200).Items)
+}
+
 func (s *site) replayState() (state string) {
 	must.Do(s.db.QueryRow(s.t.Context(), `SELECT (SELECT string_agg(key::text || expires_at, '' ORDER BY key) FROM replay_claims) ||
 		(SELECT coalesce(string_agg(key::text || value, '' ORDER BY key), '') FROM replay_positions WHERE value <> '')`).Scan(&state))
@@ -182,8 +186,9 @@ func TestNamingAncestorsChangesNoVerdictEvidenceOrReplayState(t *testing.T) {
 	t.Parallel()
 	whole, named := newSite(t), newSite(t)
 	var (
-		scenes   uint64
-		verdicts [][2]uuid.UUID
+		scenes    uint64
+		verdicts  [][2]uuid.UUID
+		ancestors []*Receipt
 	)
 	rapid.Check(t, func(t *rapid.T) {
 		scenes++
@@ -198,10 +203,18 @@ func TestNamingAncestorsChangesNoVerdictEvidenceOrReplayState(t *testing.T) {
 			s.changeRegistry()
 		}
 		verdicts = append(verdicts, s.verdicts[len(s.verdicts)-1])
+		ancestors = append(ancestors, rapid.SampledFrom(s.receipts).Draw(t, "to search for"))
 	})
 	for _, ids := range verdicts {
 		if want, got := whole.proven(ids[0]), named.proven(ids[1]); got != want {
 			t.Fatalf("the evidence by name: %s\nwhole: %s", got, want)
+		}
+	}
+	for _, r := range ancestors {
+		for _, filter := range []string{"receipt_id=" + r.ID, "key_id=" + r.KeyID, "deployer=" + r.Key.Deployer} {
+			if want, got := whole.found(filter), named.found(filter); got != want {
+				t.Fatalf("%s finds %d verdicts by name, and %d whole", filter, got, want)
+			}
 		}
 	}
 	if whole.replayState() != named.replayState() {

@@ -168,7 +168,7 @@ func (s *Service) encode(d *decision, request *verify.Request, result verify.Res
 	}
 	r := &record{
 		result: result, answer: row.Answer, verdict: &row, leaf: translog.VerdictLeaf(d.id, row.Answer, row.Inputs),
-		document: search.OfVerdict(d.id, request.Consumer, request.Bundle, &result),
+		document: d.ancestors.terms().OfVerdict(d.id, request.Consumer, request.Bundle, &result),
 	}
 	if result.Valid && d.ancestors != nil && d.ancestors.hasLinksOf(&verdict) {
 		verdict.Chain = verdict.Chain[d.ancestors.count:]

@@ -37,17 +37,21 @@ type Facts struct {
 // a fixed order. Two registries that give equal facts give equal results.
 func FactsFor(request *Request, registry Registry) Facts {
 	bundle := request.Bundle
-	keys := make([]*api.Key, 0, len(bundle.Chain))
-	names := make([]string, 0, len(bundle.Chain))
+	keys := make([]*api.Key, 0, 8)
+	names := make([]string, 0, 8)
+	seen := map[receipt.KeyID]bool{}
 	var thirdParties []string
 	for _, chain := range bundle.Chains() {
 		for position, r := range chain {
 			if r.Err() != nil {
 				continue
 			}
-			if key := registry.Key(r.KeyID); key != nil {
-				keys = append(keys, key)
-				names = append(names, key.Deployer)
+			if !seen[r.KeyID] {
+				seen[r.KeyID] = true
+				if key := registry.Key(r.KeyID); key != nil {
+					keys = append(keys, key)
+					names = append(names, key.Deployer)
+				}
 			}
 			if coSigners := r.ChainProof.CoSigners; position > 0 && len(coSigners) <= receipt.MaxCoSigners {
 				for _, name := range coSigners {

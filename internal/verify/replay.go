@@ -45,7 +45,8 @@ func (v *Verifier) Spend(request *Request, verdict uuid.UUID, idempotencyKey str
 // first Receipts of the main chain, which must leave out the leaf, and the first AuxiliaryChains.
 type Settled struct{ Receipts, AuxiliaryChains int }
 
-func (s Settled) covers(index, position int) bool {
+// Covers reports whether the receipt at a position of the chain with this index is settled.
+func (s Settled) Covers(index, position int) bool {
 	if index == receipt.MainChain {
 		return position < s.Receipts
 	}
@@ -66,7 +67,7 @@ func (v *Verifier) SpendAfter(settled Settled, request *Request, verdict uuid.UU
 			if r.ExpiresAt.Before(s.firstExpiry) {
 				s.firstExpiry = r.ExpiresAt
 			}
-			if settled.covers(index, position) {
+			if settled.Covers(index, position) {
 				continue
 			}
 			binding := Entry{stateKey("nonce", string(r.KeyID[:]), string(r.Nonce[:])), string(r.ID[:]), r.ExpiresAt}

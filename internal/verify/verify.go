@@ -148,7 +148,7 @@ type judgement struct {
 
 func (v *Verifier) newJudgement(request *Request, registry Registry) *judgement {
 	return &judgement{
-		Verifier: v, Request: request, registry: registry,
+		Verifier: v, Request: request, registry: rememberingLookups(registry, request.Bundle),
 		subject: Subject{bundle: request.Bundle, now: request.Now}, terms: newTermsState(request),
 	}
 }

@@ -46,29 +46,67 @@ type Document []byte
 
 // OfVerdict returns the document for a verdict.
 func OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
-	if !result.Valid {
-		return describe(Hit{ID: id, Kind: Rejected}, consumer, bundle, result)
+	return (*Ancestors)(nil).OfVerdict(id, consumer, bundle, result)
+}
+
+// Ancestors holds the distinct terms of some receipts, so that the accepts which share them need
+// not hash them again. It never changes.
+type Ancestors struct {
+	verify.Settled
+	terms termList
+}
+
+// NewAncestors returns the terms of the settled part of a bundle.
+func NewAncestors(bundle *receipt.Bundle, settled verify.Settled) *Ancestors {
+	var all termList
+	for index, chain := range bundle.Chains() {
+		for position, r := range chain {
+			if settled.Covers(index, position) {
+				all = all.withReceipt(r, new(receipt.Receipt))
+			}
+		}
 	}
-	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.ThirdPartyKeys)}, consumer, bundle, result)
+	ancestors, seen := &Ancestors{Settled: settled}, map[Term]bool{}
+	for offset := 0; offset < len(all); offset += termBytes {
+		if term := all.at(offset); !seen[term] {
+			seen[term] = true
+			ancestors.terms = ancestors.terms.with(term)
+		}
+	}
+	return ancestors
+}
+
+// OfVerdict is like the function OfVerdict, for a bundle whose settled part is these ancestors. a
+// may be nil.
+func (a *Ancestors) OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
+	if !result.Valid {
+		// The terms of a rejection are cut short, so their order matters.
+		return describe(Hit{ID: id, Kind: Rejected}, consumer, nil, bundle, result)
+	}
+	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.ThirdPartyKeys)}, consumer, a, bundle, result)
 }
 
 // OfDeposit returns the document for a valid deposit.
 func OfDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle, result *verify.Result) Document {
-	return describe(Hit{ID: id, Kind: Deposit}, depositor, bundle, result)
+	return describe(Hit{ID: id, Kind: Deposit}, depositor, nil, bundle, result)
 }
 
-// describe collects the terms of a bundle, and encodes the document.
-func describe(hit Hit, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
-	terms := make(termList, 0, 512).with(everything).with(kindTerms[hit.Kind])
+// describe collects the terms of a bundle, and encodes the document. ancestors may be nil.
+func describe(hit Hit, consumer string, ancestors *Ancestors, bundle *receipt.Bundle, result *verify.Result) Document {
+	if ancestors == nil {
+		ancestors = new(Ancestors)
+	}
+	terms := append(make(termList, 0, 512+len(ancestors.terms)), ancestors.terms...).with(everything).with(kindTerms[hit.Kind])
 	terms = terms.withName(Consumer, consumer, "").withName(Reason, string(result.Reason), "")
 	previous := new(receipt.Receipt)
 	overLimit := func() bool { return hit.Kind == Rejected && len(terms) > maxRejectedTerms*termBytes }
-	for r := range bundle.Receipts() {
-		if overLimit() {
-			break
+	for index, chain := range bundle.Chains() {
+		for position, r := range chain {
+			if !ancestors.Covers(index, position) && !overLimit() {
+				terms = terms.withReceipt(r, previous)
+				previous = r
+			}
 		}
-		terms = terms.withReceipt(r, previous)
-		previous = r
 	}
 	for _, coSigner := range result.ThirdPartyKeys {
 		terms = terms.withID(KeyID, coSigner.KeyID[:])

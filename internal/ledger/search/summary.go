@@ -24,9 +24,12 @@ func summarize(consumer string, bundle *receipt.Bundle, thirdPartyKeys []verify.
 	summary := appendSized(make([]byte, 0, 256), consumer)
 	nodes := uint64(0)
 	nodeOf := map[receipt.Hash]uint64{}
+	// In one chain alone, no receipt appears twice, and few depend on another.
+	needsNodes := len(bundle.AuxiliaryChains) > 0 || slices.ContainsFunc(bundle.Chain, func(r *receipt.Receipt) bool { return len(r.DependsOn) > 0 })
+	var sources []byte
 	for _, chain := range bundle.Chains() {
 		for position, r := range chain {
-			var sources []byte
+			sources = sources[:0]
 			// A receipt can appear twice, under different keys. Its earlier node is then a
 			// source of the later one, so that both keys count.
 			for _, id := range append([]receipt.Hash{r.ID}, r.DependsOn...) {
@@ -44,7 +47,9 @@ func summarize(consumer string, bundle *receipt.Bundle, thirdPartyKeys []verify.
 				summary = appendSized(appendSized(summary, coSignerKeys), sources)
 				nodes++
 			}
-			nodeOf[r.ID] = nodes - 1
+			if needsNodes {
+				nodeOf[r.ID] = nodes - 1
+			}
 		}
 	}
 	return summary
