@@ -19,6 +19,7 @@ security:
 tags:
   - {name: Verify, description: Verdicts and inspections.}
   - {name: Registry, description: "Keys, deployers, policies and tokens."}
+  - {name: Webhooks, description: "Recalls, and the events that are posted to your own services."}
   - {name: Investigate, description: What was decided and deposited.}
   - {name: Log, description: The Merkle log of verdicts and registry changes.}
   - {name: Service, description: The state of this replica.}
@@ -544,6 +545,166 @@ paths:
                 required: [items, next_cursor]
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/RegistryEvent"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/webhooks:
+    post:
+      operationId: createWebhook
+      tags: [Webhooks]
+      summary: Create a webhook
+      description: For admins. It is sent the events that happen from now on.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [url, events]
+              properties:
+                url: {type: string, maxLength: 2048, description: "HTTPS, or HTTP on loopback."}
+                events: {type: array, minItems: 1, items: {$ref: "#/components/schemas/WebhookEvent"}}
+                consumer: {$ref: "#/components/schemas/NameOrNull"}
+      responses:
+        "201":
+          description: The webhook with its secret, which is never shown again.
+          content:
+            application/json:
+              schema:
+                allOf: [{$ref: "#/components/schemas/Webhook"}, {type: object, required: [secret], properties: {secret: {type: string}}}]
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+      callbacks:
+        delivery:
+          "{$request.body#/url}":
+            post:
+              operationId: receiveDelivery
+              summary: Receive an event
+              description: Signed as Standard Webhooks specifies. It may arrive more than once, and out of order.
+              security: []
+              parameters:
+                - {name: webhook-id, in: header, required: true, description: The same in every attempt., schema: {$ref: "#/components/schemas/UUID"}}
+                - {name: webhook-timestamp, in: header, required: true, schema: {type: integer}}
+                - {name: webhook-signature, in: header, required: true, schema: {type: string}}
+              requestBody:
+                required: true
+                content: {application/json: {schema: {$ref: "#/components/schemas/WebhookMessage"}}}
+              responses:
+                "2XX": {description: The event is delivered.}
+                "4XX": {description: "It is sent again later, as after any other failure."}
+    get:
+      operationId: listWebhooks
+      tags: [Webhooks]
+      summary: List webhooks, without their secrets
+      description: For admins.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Webhook"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/webhooks/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    get:
+      operationId: getWebhook
+      tags: [Webhooks]
+      summary: Read a webhook, without its secret
+      description: For admins.
+      responses:
+        "200":
+          description: The webhook.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Webhook"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    delete:
+      operationId: deleteWebhook
+      tags: [Webhooks]
+      summary: Delete a webhook
+      description: For admins.
+      responses:
+        "204": {description: No replica starts another attempt to deliver to it.}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/webhooks/{id}/deliveries:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    get:
+      operationId: listDeliveries
+      tags: [Webhooks]
+      summary: List a webhook's deliveries
+      description: For admins.
+      parameters:
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/DeliveryState"}}
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/Cursor"}
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Delivery"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/webhooks/{id}/deliveries/{delivery_id}/resend:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+      - {name: delivery_id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    post:
+      operationId: resendDelivery
+      tags: [Webhooks]
+      summary: Send a delivery again
+      description: For admins. It keeps its id and its body.
+      responses:
+        "204": {description: "The delivery is pending, and due now."}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /recalls:
+    get:
+      operationId: listRecalls
+      tags: [Webhooks]
+      summary: List the accepts that rested on revoked keys
+      description: A consumer sees only its own. `limit` counts verdicts. To poll, send the `cursor` of the last item that you handled.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, oldest revocation first. It can be empty although more follow.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Recall"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
@@ -1412,6 +1573,10 @@ components:
           properties:
             receipts: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}
             auxiliary_chains: {type: array, items: {type: array, items: {$ref: "#/components/schemas/PresentedReceipt"}}}
+            recalled:
+              type: array
+              items: {$ref: "#/components/schemas/Revocation"}
+              description: Present if this accept has been recalled. It is not part of what the log commits to.
             receipts_sha256:
               type: string
               pattern: '^[0-9a-f]{64}$'
@@ -1697,6 +1862,89 @@ components:
         created_at: {$ref: "#/components/schemas/Time"}
         expires_at: {$ref: "#/components/schemas/TimeOrNull"}
         token: {type: string, description: The secret. Only the answer that creates the token has it.}
+    WebhookEvent:
+      type: string
+      description: A consumer's webhook can have only those that start with `verdicts.`.
+      enum: [verdicts.recalled, verdicts.rejected, verdicts.monitor_failed, verdicts.stopped, registry.changed, key.revoked,
+        key.awaiting_approval, key.needs_review, key_set.failed]
+    Webhook:
+      type: object
+      additionalProperties: false
+      required: [id, url, events, consumer, created_at]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        url: {type: string}
+        events: {type: array, items: {$ref: "#/components/schemas/WebhookEvent"}}
+        consumer: {$ref: "#/components/schemas/NameOrNull"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        secret: {type: string, description: Only the answer that creates the webhook has it.}
+    WebhookMessage:
+      type: object
+      required: [type, timestamp, data]
+      properties:
+        type: {$ref: "#/components/schemas/WebhookEvent"}
+        timestamp: {$ref: "#/components/schemas/Time"}
+        data:
+          anyOf:
+            - $ref: "#/components/schemas/Recall"
+            - $ref: "#/components/schemas/Burst"
+            - $ref: "#/components/schemas/RegistryEvent"
+            - {type: object, additionalProperties: true, description: Another alert.}
+    Burst:
+      type: object
+      description: One consumer's rejections, or failures in monitor mode, on one replica.
+      additionalProperties: false
+      required: [consumer, since, until, verdicts, counts]
+      properties:
+        consumer: {$ref: "#/components/schemas/Name"}
+        since: {$ref: "#/components/schemas/Time"}
+        until: {$ref: "#/components/schemas/Time"}
+        verdicts: {$ref: "#/components/schemas/Count"}
+        counts:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [reason, count]
+            properties:
+              deployer: {$ref: "#/components/schemas/Name"}
+              reason: {$ref: "#/components/schemas/Reason"}
+              policy: {$ref: "#/components/schemas/PolicyName"}
+              rule: {type: string}
+              count: {$ref: "#/components/schemas/Count"}
+    DeliveryState: {type: string, enum: [pending, delivered, failed]}
+    Delivery:
+      type: object
+      additionalProperties: false
+      required: [id, type, state, created_at, attempts]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        type: {$ref: "#/components/schemas/WebhookEvent"}
+        state: {$ref: "#/components/schemas/DeliveryState"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        attempts: {type: integer, description: Since it was queued or last resent.}
+        next_attempt_at: {$ref: "#/components/schemas/Time"}
+        last_error: {type: string}
+    Revocation:
+      type: object
+      description: A revoked key that accepts rested on. Those from before `leaked_at` are not recalled.
+      required: [key_id, deployer, reason, revoked_at]
+      properties:
+        key_id: {$ref: "#/components/schemas/KeyID"}
+        deployer: {$ref: "#/components/schemas/Name"}
+        reason: {type: string}
+        revoked_at: {$ref: "#/components/schemas/Time"}
+        leaked_at: {$ref: "#/components/schemas/Time"}
+        self_revoked: {type: boolean, description: "Whoever held the key revoked it, and wrote `reason`."}
+    Recall:
+      allOf:
+        - $ref: "#/components/schemas/Revocation"
+        - type: object
+          required: [consumer, verdict_ids]
+          properties:
+            consumer: {$ref: "#/components/schemas/Name"}
+            verdict_ids: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: Newest first.}
+            cursor: {type: string, description: Continues the list after this item. A webhook's message has none.}
     Restore:
       type: object
       additionalProperties: false
@@ -1734,7 +1982,7 @@ components:
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
         action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
-          restore_confirmed, key_barred, authentication_began, policy_set, policy_deleted]}
+          restore_confirmed, key_barred, authentication_began, policy_set, policy_deleted, webhook_created, webhook_deleted]}
         recovery: {$ref: "#/components/schemas/Recovery"}
         reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The ids of the lost events that this event reapplies.}
         subject: {type: string}
@@ -1743,3 +1991,4 @@ components:
         deployer: {$ref: "#/components/schemas/Deployer"}
         policy: {$ref: "#/components/schemas/Policy"}
         token: {$ref: "#/components/schemas/Token"}
+        webhook: {$ref: "#/components/schemas/Webhook"}

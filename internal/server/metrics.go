@@ -70,6 +70,7 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 		func() int64 { return int64(r.clock.Latest().Lag.Seconds()) })
 	queried("verifierd_log_backlog", "Transactions that are committed but not yet in the log.", translog.Backlog)
 	queried("verifierd_index_backlog", "Transactions that are committed but not yet in the search index.", search.Backlog)
+	queried("verifierd_webhook_oldest_pending_seconds", "The age of the oldest delivery that a webhook has yet to accept.", r.API.Webhooks.OldestPendingSeconds)
 	queried("verifierd_prune_floor_timestamp_seconds", "Replay state that expired before this time may be gone.",
 		func(ctx context.Context, db postgres.Querier) (int64, error) {
 			floor, err := replaystore.Floor(ctx, db)

@@ -17,6 +17,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/ops/backup"
 	"github.com/verifierd/verifierd/internal/ops/retention"
+	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/clock"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -37,6 +38,7 @@ const (
 	registryPool   = "registry"
 	readPool       = "reads"
 	backgroundPool = "background"
+	webhookPool    = "webhooks"
 )
 
 var poolSizes = map[string]int32{
@@ -44,6 +46,7 @@ var poolSizes = map[string]int32{
 	registryPool:   4,
 	readPool:       4,
 	backgroundPool: 4,
+	webhookPool:    webhooks.Connections,
 }
 
 // minAdminTokenLength makes a token that the operator chose hard to guess.
@@ -173,6 +176,8 @@ func (r *Replica) openLogAndRegistry(ctx context.Context) (*translog.Log, *regis
 
 // startAPI starts the service that gives verdicts, and sets r.API.
 func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
+	dispatcher := webhooks.New(webhooks.Config{Pool: r.pools[webhookPool], Registry: keys, Log: r.config.Log, Telemetry: r.config.Telemetry})
+	r.inBackground(dispatcher.Run)
 	verifier := service.Start(service.Config{
 		Pool:             r.pools[commitPool],
 		Registry:         keys,
@@ -203,6 +208,7 @@ func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 			Now:           verifier.Now,
 			VerifyingTime: verifier.ComputeTime,
 		},
+		Webhooks: dispatcher,
 		Translog: merkle,
 		Reads:    r.pools[readPool],
 		Log:      r.config.Log,

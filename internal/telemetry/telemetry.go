@@ -24,14 +24,15 @@ type Telemetry struct {
 	// Registry holds the metrics to serve. Other packages may add collectors to it.
 	Registry *prometheus.Registry
 
-	tracer         trace.Tracer // nil if tracing is off
-	requests       *prometheus.CounterVec
-	latency        *prometheus.HistogramVec
-	verdicts       *prometheus.CounterVec
-	unstored       *prometheus.CounterVec
-	policyFailures *prometheus.CounterVec
-	groupSize      prometheus.Histogram
-	commitTime     *prometheus.HistogramVec
+	tracer          trace.Tracer // nil if tracing is off
+	requests        *prometheus.CounterVec
+	latency         *prometheus.HistogramVec
+	verdicts        *prometheus.CounterVec
+	unstored        *prometheus.CounterVec
+	policyFailures  *prometheus.CounterVec
+	webhookAttempts *prometheus.CounterVec
+	groupSize       prometheus.Histogram
+	commitTime      *prometheus.HistogramVec
 }
 
 // New returns a Telemetry with its own metrics registry. The tracer is nil if tracing is
@@ -59,6 +60,9 @@ func New(tracer trace.Tracer) *Telemetry {
 		policyFailures: add.NewCounterVec(prometheus.CounterOpts{
 			Name: "verifierd_policy_failures_total", Help: "Policy failures in committed verdicts. One verdict can have several.",
 		}, []string{"policy", "rule", "mode"}),
+		webhookAttempts: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "verifierd_webhook_attempts_total", Help: "Attempts to deliver to a webhook, by the state in which they left the delivery.",
+		}, []string{"state"}),
 		groupSize: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "verifierd_commit_group_size", Help: "Verdicts and deposits that went to the database together.", Buckets: prometheus.ExponentialBuckets(1, 2, 11),
 		}),
@@ -90,6 +94,13 @@ func (t *Telemetry) PolicyFailures(failures []api.PolicyFailure) {
 func (t *Telemetry) UnstoredRejection(reason api.Reason) {
 	if t != nil {
 		t.unstored.WithLabelValues(string(reason)).Inc()
+	}
+}
+
+// WebhookAttempt counts an attempt that left a delivery in this state.
+func (t *Telemetry) WebhookAttempt(state api.DeliveryState) {
+	if t != nil {
+		t.webhookAttempts.WithLabelValues(string(state)).Inc()
 	}
 }
 

@@ -73,6 +73,8 @@ func describeApplied(event *api.Event) string {
 		return fmt.Sprintf("suspended %s, may root %s, requires consent %s", yesNo(settings.Suspended), yesNo(settings.MayRoot), yesNo(settings.RequireConsent))
 	case event.Action == api.PolicySetAction && event.Policy != nil:
 		return fmt.Sprintf("%s mode, for the consumers %s", event.Policy.Mode, consumersCell(event.Policy))
+	case event.Webhook != nil:
+		return "webhook to " + event.Webhook.URL
 	case event.Token != nil:
 		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
 	}

@@ -66,6 +66,8 @@ func newRoot() *cobra.Command {
 		newDeployers(),
 		newTokens(),
 		newPolicies(),
+		newWebhooks(),
+		newRecalls(),
 		newLog(),
 		newEvidence(),
 		newAudit(),

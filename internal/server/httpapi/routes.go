@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/admission"
@@ -31,6 +32,7 @@ type API struct {
 	Service      *service.Service
 	Registry     *registry.Registry
 	Investigator *investigate.Investigator
+	Webhooks     *webhooks.Dispatcher
 	Translog     *translog.Log
 	// Reads is the pool for reading evidence. It is separate so that reads cannot starve
 	// commits.
@@ -55,6 +57,7 @@ func (a *API) routes() []route {
 		a.receiptRoutes(),
 		a.registryRoutes(),
 		a.policyRoutes(),
+		a.webhookRoutes(),
 		a.restoreRoutes(),
 		a.verdictRoutes(),
 		a.logRoutes(),

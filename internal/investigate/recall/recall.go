@@ -1,0 +1,227 @@
+// Package recall finds the accepts that rested on a revoked key.
+//
+// Nothing is stored for a recall. The registry says which keys were revoked, and the search index
+// says which accepts hold each key. That is complete, because a revocation commits only after every
+// accept that could use its key, and an accept enters the index's queue in its own transaction. So
+// any view that is opened after the revocation was read has them all.
+//
+// The index has no MAC, so each of its hits is confirmed against the verdict's own row.
+package recall
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/ledger"
+	"github.com/verifierd/verifierd/internal/ledger/search"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// A page ends early at these sizes, so that large verdicts bound its memory and time too.
+const (
+	maxReadBytes    = 4 << 20
+	maxDecodedBytes = 16 << 20
+)
+
+// Query asks for one page of a recall.
+type Query struct {
+	*registry.Recall
+	// Consumer limits the page to one consumer's accepts, unless it is empty.
+	Consumer string
+	// After is the Next of the previous page, or zero for the first.
+	After uuid.UUID
+	// Limit is the most verdicts that the page may list.
+	Limit int
+}
+
+// Page is part of a recall. It can be empty although more follow.
+type Page struct {
+	// Recalls has one item for each consumer that has accepts in the page.
+	Recalls []api.Recall
+	// Next is zero on the last page.
+	Next uuid.UUID
+}
+
+// An accept is an authentic accepted verdict that the index lists under the key.
+type accept struct {
+	id       uuid.UUID
+	consumer string
+	// confirmed means that the verdict itself shows that it rested on the key.
+	confirmed bool
+}
+
+// Find returns a page of a recall, newest first. The view must have been opened after the recall
+// was read from the registry.
+func Find(ctx context.Context, view *search.View, macs ledger.Authenticator, q Query) (Page, error) {
+	ids, next, err := q.hits(ctx, view)
+	if err != nil || len(ids) == 0 {
+		return Page{}, err
+	}
+	f := &finder{Query: q, view: view, macs: macs, next: next}
+	if err := f.readAnswers(ctx, ids); err != nil {
+		return Page{}, err
+	}
+	if err := f.readBundles(ctx); err != nil {
+		return Page{}, err
+	}
+	return f.page(), nil
+}
+
+// hits returns the ids that the index lists, and the last of them again if more follow.
+func (q *Query) hits(ctx context.Context, view *search.View) (ids []uuid.UUID, next uuid.UUID, err error) {
+	query := search.Query{Kinds: search.Accepted, Terms: []search.Term{search.KeyID.Term(string(q.KeyID[:]))}, Before: q.After}
+	if q.Consumer != "" {
+		query.Terms = append(query.Terms, search.Consumer.Term(q.Consumer))
+	}
+	if !q.From.IsZero() {
+		query.From = ledger.FirstID(q.From)
+	}
+	if end := ledger.FirstID(q.Before); !q.Before.IsZero() && (q.After == uuid.Nil || isOlder(end, q.After)) {
+		query.Before = end
+	}
+	for hit, err := range view.Find(ctx, query) {
+		if err != nil {
+			return nil, uuid.Nil, err
+		}
+		if len(ids) == q.Limit {
+			return ids, ids[len(ids)-1], nil
+		}
+		ids = append(ids, hit.ID)
+	}
+	return ids, uuid.Nil, nil
+}
+
+func isOlder(a, b uuid.UUID) bool { return slices.Compare(a[:], b[:]) < 0 }
+
+// A finder confirms the hits of one page.
+type finder struct {
+	Query
+	view    *search.View
+	macs    ledger.Authenticator
+	accepts []accept // newest first
+	next    uuid.UUID
+}
+
+// readAnswers collects the hits that are authentic accepts. Their answers list the keys of the
+// main chain, which confirms most of them without their receipts.
+func (f *finder) readAnswers(ctx context.Context, ids []uuid.UUID) error {
+	rows, err := ledger.Verdicts.List(ctx, f.view.DB, f.macs, ids, f.Consumer, maxReadBytes)
+	if err != nil {
+		return err
+	}
+	type link struct {
+		KeyID receipt.KeyID `json:"key_id"`
+	}
+	for i, row := range rows {
+		if row.Body == nil { // never the first
+			f.next = rows[i-1].ID
+			break
+		}
+		if row.Forged {
+			continue
+		}
+		var answer struct {
+			Accepted bool   `json:"accepted"`
+			Chain    []link `json:"chain"`
+		}
+		if err := json.Unmarshal(row.Body, &answer); err != nil {
+			return errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
+		}
+		if answer.Accepted && f.Covers(ledger.TimeOf(row.ID)) {
+			f.accepts = append(f.accepts, accept{id: row.ID, consumer: row.Owner, confirmed: slices.Contains(answer.Chain, link{f.KeyID})})
+		}
+	}
+	return nil
+}
+
+// readBundles confirms the accepts that hold the key only in an auxiliary chain or a third party's
+// co-signature.
+func (f *finder) readBundles(ctx context.Context) error {
+	var ids []uuid.UUID
+	unconfirmed := map[uuid.UUID]*accept{}
+	for i, a := range f.accepts {
+		if !a.confirmed {
+			ids = append(ids, a.id)
+			unconfirmed[a.id] = &f.accepts[i]
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	stored, err := ledger.ReadAccepts(ctx, f.view.DB, ids, maxReadBytes)
+	if err != nil {
+		return err
+	}
+	read := 0
+	for size := 0; read < len(stored) && size < maxDecodedBytes; read++ {
+		size += stored[read].Size()
+		// An accept whose receipts cannot be read any more is recalled on the word of the index,
+		// since leaving it out would be the greater harm.
+		decoded, err := stored[read].Decode(f.macs)
+		unconfirmed[stored[read].ID()].confirmed = err != nil || slices.Contains(slices.Collect(keysOf(decoded)), f.KeyID)
+	}
+	if read > 0 && read < len(ids) {
+		f.next = stored[read-1].ID()
+	}
+	return nil
+}
+
+func (f *finder) page() Page {
+	page := Page{Next: f.next}
+	indexes := map[string]int{}
+	for _, a := range f.accepts {
+		if !a.confirmed || isOlder(a.id, f.next) {
+			continue
+		}
+		i, seen := indexes[a.consumer]
+		if !seen {
+			i = len(page.Recalls)
+			indexes[a.consumer] = i
+			page.Recalls = append(page.Recalls, api.Recall{Revocation: f.Revocation, Consumer: a.consumer})
+		}
+		page.Recalls[i].VerdictIDs = append(page.Recalls[i].VerdictIDs, a.id)
+	}
+	return page
+}
+
+// Of returns the revocations that recall a verdict. A rejection has none.
+func Of(verdict *ledger.Decoded, snapshot *registry.Snapshot) (revocations []api.Revocation) {
+	if !verdict.Accepted {
+		return nil
+	}
+	seen := map[receipt.KeyID]bool{}
+	for id := range keysOf(verdict) {
+		if seen[id] {
+			continue
+		}
+		seen[id] = true
+		if recall := snapshot.RecallCovering(id, ledger.TimeOf(verdict.ID)); recall != nil {
+			revocations = append(revocations, recall.Revocation)
+		}
+	}
+	return revocations
+}
+
+// keysOf yields the keys that a verdict rests on, with repeats. A parent and a child co-sign with
+// the keys of their own receipts, so only third parties add any.
+func keysOf(verdict *ledger.Decoded) iter.Seq[receipt.KeyID] {
+	return func(yield func(receipt.KeyID) bool) {
+		for r := range verdict.Bundle.Receipts() {
+			if !yield(r.KeyID) {
+				return
+			}
+		}
+		for _, coSigner := range verdict.Inputs.ThirdPartyKeys {
+			if !yield(coSigner.KeyID) {
+				return
+			}
+		}
+	}
+}
