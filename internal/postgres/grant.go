@@ -47,6 +47,7 @@ var replicaPrivileges = map[string]string{
 	"console_sessions":   changes,
 	"webhook_cursors":    "SELECT, INSERT, UPDATE",
 	"webhook_deliveries": appendsAndDeletes + ", UPDATE (state, attempts, due_at, last_error)",
+	"key_sets":           "SELECT, INSERT, UPDATE",
 	"schema_migrations":  "SELECT",
 }
 
