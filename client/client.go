@@ -33,6 +33,7 @@ const (
 type Client struct {
 	base          string
 	authorization string
+	anonymous     bool
 	http          *http.Client
 	transport     *http.Transport // The default transport, which WithTLS configures.
 	attempts      int
@@ -61,6 +62,10 @@ func WithAttempts(attempts int) Option { return func(c *Client) { c.attempts = a
 // wait for the response headers. The default is one minute.
 func WithTimeout(timeout time.Duration) Option { return func(c *Client) { c.timeout = timeout } }
 
+// WithoutToken ignores the token given to [New], for a client that calls only the routes that
+// need none, such as [Client.SubmitRevocation].
+func WithoutToken() Option { return func(c *Client) { c.anonymous = true } }
+
 // New returns a client of the service at baseURL, such as https://verifierd.example.com.
 // It does not contact the service, and fails only if the URL, the token or an option is
 // malformed. White space, quotes or a byte-order mark around the token are ignored.
@@ -69,12 +74,8 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 	if err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Hostname() == "" || base.User != nil || strings.ContainsAny(baseURL, "?#") {
 		return nil, errors.New("the service's URL must look like https://host[:port][/prefix]")
 	}
-	token, err = textfile.ParseToken(token)
-	if err != nil {
-		return nil, err
-	}
 	c := &Client{
-		base: strings.TrimRight(base.String(), "/"), authorization: "Bearer " + token,
+		base:     strings.TrimRight(base.String(), "/"),
 		attempts: defaultAttempts, timeout: defaultTimeout,
 		http: &http.Client{
 			Transport: &http.Transport{
@@ -92,6 +93,13 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 	c.transport = c.http.Transport.(*http.Transport)
 	for _, option := range options {
 		option(c)
+	}
+	if !c.anonymous {
+		token, err = textfile.ParseToken(token)
+		if err != nil {
+			return nil, err
+		}
+		c.authorization = "Bearer " + token
 	}
 	if c.attempts < 1 || c.timeout <= 0 {
 		return nil, errors.New("the attempts and the timeout must be positive")

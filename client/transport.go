@@ -93,7 +93,9 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, extraStatuses
 		cancel(nil)
 		return nil, err
 	}
-	request.Header.Set("Authorization", c.authorization)
+	if !c.anonymous {
+		request.Header.Set("Authorization", c.authorization)
+	}
 	if body != nil {
 		request.Header.Set("Content-Type", cmp.Or(call.contentType, "application/json"))
 	}

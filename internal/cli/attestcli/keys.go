@@ -20,7 +20,7 @@ type signingKeys struct {
 	olderKeys, rotations []string
 	passphraseFile       string
 	keyTimeout           time.Duration
-	// rename, if the settings came from a file, returns the file's name for a flag.
+	// rename, if it is set, returns what errors call a flag, such as its name in a file of settings.
 	rename func(flag string) string
 }
 
@@ -33,15 +33,25 @@ func (k *signingKeys) name(flag string) string {
 }
 
 func (k *signingKeys) addKeyFlags(cmd *cobra.Command) {
+	k.addBackendFlags(cmd, "to sign with")
 	flags := cmd.Flags()
-	flags.StringVar(&k.key, "key", "", "Ed25519 `KEY` to sign with: a file, ssh-agent:PUBLIC_KEY_FILE or vault:MOUNT/NAME@VERSION")
 	flags.StringVar(&k.deployer, "deployer", "", "`NAME` that the key is pinned for")
 	flags.StringArrayVar(&k.olderKeys, "older-key", nil, "an earlier `KEY`, to co-sign under its receipts; repeatable, newest first")
+	setting.Require(cmd, "key", "deployer")
+	setting.Attest.Bind(cmd, "key", "deployer", "older-key")
+}
+
+// addBackendFlags adds --key, with no variable, and the flags that say how to open a key.
+func (k *signingKeys) addBackendFlags(cmd *cobra.Command, purpose string) {
+	flags := cmd.Flags()
+	flags.StringVar(&k.key, "key", "", "Ed25519 `KEY` "+purpose+": a file, ssh-agent:PUBLIC_KEY_FILE or vault:MOUNT/NAME@VERSION")
 	flags.StringVar(&k.passphraseFile, "key-passphrase-file", "", "`FILE` with the passphrase of an OpenSSH key (default $ATTEST_KEY_PASSPHRASE, or else ask on the terminal)")
 	flags.DurationVar(&k.keyTimeout, "key-timeout", keys.DefaultTimeout, "how long to wait for ssh-agent or Vault")
-	setting.Require(cmd, "key", "deployer")
-	setting.Attest.Bind(cmd, "key", "deployer", "older-key", "key-passphrase-file", "key-timeout")
+	setting.Attest.Bind(cmd, "key-passphrase-file", "key-timeout")
 }
+
+// flagOnly is the rename of a command that takes its keys from no variable.
+func flagOnly(flag string) string { return "--" + flag }
 
 // addRotationFlag is for the commands that accept delegations, whose drafts may be older
 // than the current key.

@@ -65,7 +65,7 @@ rejected a chain, and 2 for any other failure.`,
 		},
 	}
 	root.SetFlagErrorFunc(setting.FlagError)
-	root.AddCommand(newKeygen(), newSign(), newDelegate(), newAccept(), newServe(), newProxy(), newHealth(), newGrant(), newMCP())
+	root.AddCommand(newKeygen(), newKeys(), newRevoke(), newSign(), newDelegate(), newAccept(), newServe(), newProxy(), newHealth(), newGrant(), newMCP())
 	return root
 }
 
