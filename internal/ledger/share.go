@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"bytes"
+	"slices"
 	"sync"
 
 	"github.com/verifierd/verifierd/internal/ledger/packing"
@@ -65,49 +66,58 @@ type packedRow struct {
 // receipts, and their links from the answer. The texts are only sliced, so wherever the cuts fall,
 // the row unpacks to the same bytes.
 func (s sharing) pack(texts packing.Texts, bundle *receipt.Bundle) (row packedRow, err error) {
+	receipts := slices.Concat(append([]receipt.Chain{bundle.Chain}, bundle.AuxiliaryChains...)...)
 	if s == (sharing{}) {
-		row.value, err = packing.Pack(nil, texts, nil)
+		row.value, err = packing.Pack(nil, texts, nil, payloadsOf(receipts)...)
 		return row, err
 	}
 	whole := texts[packing.Bundle]
-	ends := receiptEnds(whole, bundle)
-	from := 0
-	for done := 0; done < s.main; {
-		count := nextPart(s.main - done)
-		done += count
-		links := linksEnd(texts[packing.Answer], count)
-		if err := row.addPart(whole[from:ends[done-1]], texts[packing.Answer][:links]); err != nil {
+	ends := receiptEnds(whole, receipts)
+	// textOf returns the text from one receipt until another, with the punctuation before each.
+	textOf := func(from, until int) []byte { return whole[ends[from]:ends[until]] }
+	for from, until := 0, 0; from < s.main; from = until {
+		until += nextPart(s.main - from)
+		links := linksEnd(texts[packing.Answer], until-from)
+		if err := row.addPart(receipts[from:until], textOf(from, until), texts[packing.Answer][:links]); err != nil {
 			return row, err
 		}
-		from = ends[done-1]
 		texts[packing.Answer] = texts[packing.Answer][links:]
 	}
 	before := len(row.parts)
-	texts[packing.Bundle] = whole[from:]
+	ownUntil := len(receipts) - s.auxiliary
+	texts[packing.Bundle] = whole[ends[s.main]:]
 	if s.auxiliary > 0 {
-		texts[packing.Bundle] = whole[from:ends[len(bundle.Chain)-1]]
-		from = ends[len(bundle.Chain)-1]
-		ends[len(ends)-1] = len(whole) // The last part takes the closing brackets too.
-		for done := len(bundle.Chain); done < len(ends); {
-			done += nextPart(len(ends) - done)
-			if err := row.addPart(whole[from:ends[done-1]], nil); err != nil {
-				return row, err
-			}
-			from = ends[done-1]
+		texts[packing.Bundle] = textOf(s.main, ownUntil)
+		ends[len(receipts)] = len(whole) // The last part takes the closing brackets too.
+	}
+	for from, until := ownUntil, ownUntil; from < len(receipts); from = until {
+		until += nextPart(len(receipts) - from)
+		if err := row.addPart(receipts[from:until], textOf(from, until), nil); err != nil {
+			return row, err
 		}
 	}
-	row.value, err = packing.Pack(row.parts[:before], texts, row.parts[before:])
+	row.value, err = packing.Pack(row.parts[:before], texts, row.parts[before:], payloadsOf(receipts[s.main:ownUntil])...)
 	return row, err
 }
 
-// receiptEnds returns the offset at which each receipt ends in the JSON of a well-formed bundle.
-func receiptEnds(text []byte, bundle *receipt.Bundle) (ends []int) {
-	at := len("{")
-	for _, chain := range append([]receipt.Chain{bundle.Chain}, bundle.AuxiliaryChains...) {
-		for _, r := range chain {
-			at += bytes.IndexByte(text[at:], '{') + len(r.JSON())
-			ends = append(ends, at)
+func payloadsOf(receipts receipt.Chain) []packing.Payload {
+	payloads := make([]packing.Payload, len(receipts))
+	for i, r := range receipts {
+		if r.Err() == nil {
+			payloads[i] = packing.Payload{Canonical: r.SignedBytes(), SHA256: r.ID}
 		}
+	}
+	return payloads
+}
+
+// receiptEnds returns zero, and then the offset at which each receipt ends in the JSON of a
+// well-formed bundle.
+func receiptEnds(text []byte, receipts receipt.Chain) []int {
+	ends := make([]int, 1, 1+len(receipts))
+	at := len("{")
+	for _, r := range receipts {
+		at += bytes.IndexByte(text[at:], '{') + len(r.JSON())
+		ends = append(ends, at)
 	}
 	return ends
 }
@@ -120,8 +130,8 @@ func linksEnd(answer []byte, count int) (end int) {
 	return end
 }
 
-func (row *packedRow) addPart(receipts, links []byte) error {
-	part, err := recentParts.get(receipts, links)
+func (row *packedRow) addPart(receipts receipt.Chain, text, links []byte) error {
+	part, err := recentParts.get(receipts, text, links)
 	row.parts = append(row.parts, part)
 	return err
 }
@@ -131,12 +141,12 @@ const partCacheBytes = 16 << 20
 
 // recentParts saves packing a stream's ancestors again for each segment. It says nothing about
 // what the database holds.
-var recentParts = partCache{byReceipts: map[string]cachedPart{}}
+var recentParts = partCache{byText: map[string]cachedPart{}}
 
 type partCache struct {
-	mu         sync.RWMutex
-	byReceipts map[string]cachedPart
-	size       int
+	mu     sync.RWMutex
+	byText map[string]cachedPart
+	size   int
 }
 
 type cachedPart struct {
@@ -144,24 +154,24 @@ type cachedPart struct {
 	links string
 }
 
-func (c *partCache) get(receipts, links []byte) (*packing.Part, error) {
+func (c *partCache) get(receipts receipt.Chain, text, links []byte) (*packing.Part, error) {
 	c.mu.RLock()
-	cached, ok := c.byReceipts[string(receipts)]
+	cached, ok := c.byText[string(text)]
 	c.mu.RUnlock()
 	if ok && cached.links == string(links) {
 		return cached.Part, nil
 	}
-	part, err := packing.NewPart(packing.Texts{packing.Bundle: receipts, packing.Answer: links})
+	part, err := packing.NewPart(packing.Texts{packing.Bundle: text, packing.Answer: links}, payloadsOf(receipts)...)
 	if err != nil {
 		return nil, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.size > partCacheBytes {
-		clear(c.byReceipts)
+		clear(c.byText)
 		c.size = 0
 	}
-	c.byReceipts[string(receipts)] = cachedPart{part, string(links)}
-	c.size += len(receipts) + len(links) + len(part.Packed)
+	c.byText[string(text)] = cachedPart{part, string(links)}
+	c.size += len(text) + len(links) + len(part.Packed)
 	return part, nil
 }

@@ -124,19 +124,20 @@ var bundleBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // Digest identifies a bundle's receipts, their signatures and their order, regardless of how
 // the JSON is formatted. Stored verdicts contain it, so its definition must not change.
 func Digest(bundle *receipt.Bundle) receipt.Hash {
-	buf := make([]byte, 0, 1024)
+	hash := sha256.New()
+	buf := make([]byte, 0, 128)
 	for _, chain := range bundle.Chains() {
-		buf = append(buf, 'c')
+		hash.Write(append(buf, 'c'))
 		for _, r := range chain {
 			if r.Err() == nil {
-				buf = append(append(append(append(buf, 'r'), r.ID[:]...), r.KeyID[:]...), r.Signature[:]...)
+				hash.Write(append(append(append(append(buf, 'r'), r.ID[:]...), r.KeyID[:]...), r.Signature[:]...))
 				continue
 			}
 			sum := malformedDigest(r)
-			buf = append(append(buf, 'm'), sum[:]...)
+			hash.Write(append(append(buf, 'm'), sum[:]...))
 		}
 	}
-	return receipt.Sum(buf)
+	return receipt.Hash(hash.Sum(buf))
 }
 
 func malformedDigest(r *receipt.Receipt) [sha256.Size]byte {

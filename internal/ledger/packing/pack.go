@@ -6,7 +6,8 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"hash/crc32"
+	"math"
+	"math/bits"
 	"strings"
 	"sync"
 )
@@ -18,9 +19,16 @@ type Part struct {
 	sizes  [len(Texts{})]int
 }
 
-// NewPart packs a part. The same texts always give the same part.
-func NewPart(texts Texts) (*Part, error) {
-	packed, err := Pack(nil, texts, nil)
+// A Payload is a receipt's canonical bytes, and their SHA-256, which Pack takes on trust. Where the
+// bundle has those very bytes, the digest is derived and not stored.
+type Payload struct {
+	Canonical []byte
+	SHA256    [sha256.Size]byte
+}
+
+// NewPart packs a part. The same texts and payloads always give the same part.
+func NewPart(texts Texts, payloads ...Payload) (*Part, error) {
+	packed, err := Pack(nil, texts, nil, payloads...)
 	if err != nil {
 		return nil, err
 	}
@@ -32,8 +40,9 @@ func NewPart(texts Texts) (*Part, error) {
 }
 
 // Pack returns a value that unpacks to the texts of the parts before, then own, then those of the
-// parts after. The texts are JSON, or pieces of it that were cut anywhere.
-func Pack(before []*Part, own Texts, after []*Part) ([]byte, error) {
+// parts after. The texts are JSON, or pieces of it that were cut anywhere. The payloads, which
+// may be left out, are those of own's receipts, in order.
+func Pack(before []*Part, own Texts, after []*Part, payloads ...Payload) ([]byte, error) {
 	p := packers.Get().(*packer)
 	defer p.release()
 	p.header = append(p.header[:0], version)
@@ -46,7 +55,8 @@ func Pack(before []*Part, own Texts, after []*Part) ([]byte, error) {
 			return nil, errors.New("the text to pack is not JSON")
 		}
 		p.header = binary.AppendUvarint(p.header, uint64(size))
-		p.addText(text)
+		p.addText(text, payloads)
+		payloads = nil // Only the bundle, which is first, has any.
 	}
 	for _, parts := range [...][]*Part{before, after} {
 		p.header = binary.AppendUvarint(p.header, uint64(len(parts)))
@@ -70,7 +80,7 @@ const (
 	// prefixBytes is how much two strings must share to be coded with tagPrefix. For a time, it
 	// reaches to the hour.
 	prefixBytes = 13
-	tableSlots  = 4096
+	slotBits    = 12
 )
 
 type packer struct {
@@ -80,7 +90,7 @@ type packer struct {
 	digests    []byte
 	// byWhole and byPrefix map a hash to the latest remembered string that has it. They are never
 	// cleared: a string that matches has overwritten its slot, so old entries change nothing.
-	byWhole, byPrefix [tableSlots]uint32
+	byWhole, byPrefix [1 << slotBits]uint32
 }
 
 var packers = sync.Pool{New: func() any { return new(packer) }}
@@ -100,49 +110,53 @@ func (p *packer) release() {
 
 // addText takes the strings out of a text. If it mistakes what is a string, as it may in a piece
 // that was cut inside one, the result is larger but still exact.
-func (p *packer) addText(text []byte) {
+func (p *packer) addText(text []byte, payloads []Payload) {
+	outline := p.outline
 	copied := 0
 	emit := func(upTo int, code byte) {
-		p.outline = append(append(p.outline, text[copied:upTo]...), mark, code)
+		outline = append(append(outline, text[copied:upTo]...), mark, code)
 		copied = upTo
 	}
-	payload := -1 // where the current payload starts
+	var (
+		payloadEnd = math.MaxInt // while the scan is inside a canonical payload, where that ends
+		digest     *[sha256.Size]byte
+	)
 	for start, end := nextString(text, 0); end >= 0; start, end = nextString(text, end+1) {
+		if start > payloadEnd {
+			if copied <= payloadEnd {
+				emit(payloadEnd, codeDigestEnd)
+				p.rememberDigest(digest)
+			}
+			payloadEnd = math.MaxInt
+		}
 		s := text[start:end]
 		isName := end+1 < len(text) && text[end+1] == ':'
 		switch {
 		case !isName && !isKeyword(s):
 			emit(start, p.addString(s))
 			copied = end
-		case string(s) == "payload" && bytes.HasPrefix(text[end+1:], []byte(`:{"ancestry_depth":`)):
-			payload = end + 2
-			emit(payload, codeDigestStart)
-		case payload >= 0 && (string(s) == "signature_hex" || string(s) == "key_id"):
-			// The payload ends before the comma and the quote.
-			if last := start - 2; last >= copied && last-payload >= minDigestBytes {
-				emit(last, codeDigestEnd)
-				p.rememberDigest(text[payload:last])
+		case string(s) == "payload" && payloadEnd == math.MaxInt && len(payloads) > 0:
+			next := &payloads[0]
+			payloads = payloads[1:]
+			if from := end + len(`":`); len(next.Canonical) >= minDigestBytes && bytes.HasPrefix(text[from:], next.Canonical) {
+				emit(from, codeDigestStart)
+				payloadEnd = from + len(next.Canonical)
+				digest = &next.SHA256
 			}
-			payload = -1
 		}
 	}
 	emit(len(text), codeEnd)
+	p.outline = outline
 }
 
 // nextString returns the bounds of what is between the next pair of quotes. If there is no such
 // pair, end is negative.
 func nextString(text []byte, from int) (start, end int) {
-	// Quotes are mostly a byte or two apart, which is too near for IndexByte to pay.
 	for start = from; start < len(text) && text[start] != '"'; {
 		start++
 	}
 	start++
-	for end = start; end < len(text); end++ {
-		length := bytes.IndexByte(text[end:], '"')
-		if length < 0 {
-			break
-		}
-		end += length
+	for end = nextQuote(text, start); end < len(text); end = nextQuote(text, end+1) {
 		backslashes := 0
 		for text[end-1-backslashes] == '\\' {
 			backslashes++
@@ -152,6 +166,24 @@ func nextString(text []byte, from int) (start, end int) {
 		}
 	}
 	return 0, -1
+}
+
+// ones has a 1 in each of its bytes, for arithmetic on eight bytes at once.
+const ones = 0x0101010101010101
+
+// nextQuote returns the offset of the next quote, or one that is past the end. Most strings are so
+// short that calling bytes.IndexByte takes longer.
+func nextQuote(text []byte, at int) int {
+	for ; at+8 <= len(text); at += 8 {
+		word := binary.LittleEndian.Uint64(text[at:]) ^ '"'*ones
+		if zeros := (word - ones) &^ word & (0x80 * ones); zeros != 0 {
+			return at + bits.TrailingZeros64(zeros)/8
+		}
+	}
+	for at < len(text) && text[at] != '"' {
+		at++
+	}
+	return at
 }
 
 // isKeyword reports whether a string is in the dictionary, and so costs least in the outline.
@@ -164,9 +196,22 @@ func isKeyword(s []byte) bool {
 	return false
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
-func slotOf(s []byte) uint32 { return crc32.Checksum(s, castagnoli) % tableSlots }
+// slotOf hashes a string. A collision only costs bytes, so of a long string it reads just the two
+// ends and the middle.
+func slotOf(s []byte) uint32 {
+	const multiplier = 0x9E3779B97F4A7C15
+	hash := uint64(len(s))
+	if last := len(s) - 8; last >= 0 {
+		for _, at := range [...]int{0, last / 2, last} {
+			hash = (hash ^ hash>>32 ^ binary.LittleEndian.Uint64(s[at:])) * multiplier
+		}
+	} else {
+		for _, b := range s {
+			hash = (hash ^ uint64(b)) * multiplier
+		}
+	}
+	return uint32(hash >> (64 - slotBits))
+}
 
 // recall returns the remembered string at an index, or nil, and its distance from the latest.
 func (p *packer) recall(index uint32) (s []byte, distance uint64) {
@@ -181,8 +226,7 @@ func (p *packer) remember(slot uint32, s []byte) {
 	p.remembered = append(p.remembered, s)
 }
 
-func (p *packer) rememberDigest(text []byte) {
-	sum := sha256.Sum256(text)
+func (p *packer) rememberDigest(sum *[sha256.Size]byte) {
 	p.digests = hex.AppendEncode(p.digests, sum[:])
 	digest := p.digests[len(p.digests)-2*len(sum):]
 	p.remember(slotOf(digest), digest)
@@ -270,35 +314,38 @@ func unionOfIndexes(s []byte) (union byte) {
 }
 
 // addHex decodes s into the values, unless it is not lower-case hex. Its length must be a
-// multiple of 8.
+// multiple of 8. A third of a bundle is hex, so it takes eight digits at a time.
 func (p *packer) addHex(s []byte) bool {
 	values := p.values
-	var union byte
 	for ; len(s) >= 8; s = s[8:] {
-		a, b, c, d := narrowIndexes[s[0]], narrowIndexes[s[1]], narrowIndexes[s[2]], narrowIndexes[s[3]]
-		e, f, g, h := narrowIndexes[s[4]], narrowIndexes[s[5]], narrowIndexes[s[6]], narrowIndexes[s[7]]
-		union |= a | b | c | d | e | f | g | h
-		values = append(values, a<<4|b, c<<4|d, e<<4|f, g<<4|h)
-	}
-	if union >= 16 {
-		return false
+		digits := binary.BigEndian.Uint64(s)
+		// Bit 6 is set in a letter, whose value is 9 more than its low four bits.
+		nibbles := (digits + 9*(digits>>6&ones)) & (0x0F * ones)
+		// Only lower-case hex is equal to its own value, encoded again.
+		letters := (nibbles + 6*ones) >> 4 & ones
+		if digits != nibbles+'0'*ones+letters*('a'-'0'-10) {
+			return false
+		}
+		pairs := (nibbles | nibbles>>4) & 0x00FF00FF00FF00FF
+		quads := (pairs | pairs>>8) & 0x0000FFFF0000FFFF
+		values = binary.BigEndian.AppendUint32(values, uint32(quads|quads>>16))
 	}
 	p.values = values
 	return true
 }
 
 func appendNarrow(dst, s []byte) []byte {
-	var pending, bits uint
+	var pending, count uint
 	for _, b := range s {
 		pending = pending<<5 | uint(narrowIndexes[b])
-		bits += 5
-		if bits >= 8 {
-			bits -= 8
-			dst = append(dst, byte(pending>>bits))
+		count += 5
+		if count >= 8 {
+			count -= 8
+			dst = append(dst, byte(pending>>count))
 		}
 	}
-	if bits > 0 {
-		dst = append(dst, byte(pending<<(8-bits)))
+	if count > 0 {
+		dst = append(dst, byte(pending<<(8-count)))
 	}
 	return dst
 }

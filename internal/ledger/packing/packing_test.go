@@ -45,7 +45,14 @@ func TestPackingKeepsEveryByte(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		before, own, after := drawTexts(t), drawTexts(t), drawTexts(t)
 		first, last := must.Get(NewPart(before)), must.Get(NewPart(after))
-		packed := must.Get(Pack([]*Part{first}, own, []*Part{last}))
+		// Whatever follows each "payload" is offered as one, and its digest is then used.
+		var payloads []Payload
+		for _, rest := range bytes.Split(own[Bundle], []byte(`"payload":`))[1:] {
+			text := rest[:rapid.IntRange(len(rest)/2, len(rest)).Draw(t, "length")]
+			payloads = append(payloads, Payload{text, sha256.Sum256(text)})
+			own[Answer] = fmt.Appendf(nil, `"%x"%s`, sha256.Sum256(text), own[Answer])
+		}
+		packed := must.Get(Pack([]*Part{first}, own, []*Part{last}, payloads...))
 		var want Texts
 		for i := range want {
 			want[i] = slices.Concat(before[i], own[i], after[i])
@@ -57,6 +64,18 @@ func TestPackingKeepsEveryByte(t *testing.T) {
 			t.Fatal("the same texts gave another part, once other texts had been packed")
 		}
 	})
+}
+
+func TestEveryByteInAHexStringIsKept(t *testing.T) {
+	for position := 1; position <= 16; position++ {
+		for b := mark + 1; b < 256; b++ {
+			want := Texts{[]byte(`"0123456789abcdef"`)}
+			want[0][position] = byte(b)
+			if got, err := unpack(must.Get(Pack(nil, want, nil))); err != nil || !equal(got, want) {
+				t.Fatalf("%q came back as %q, %v", want[0], got[0], err)
+			}
+		}
+	}
 }
 
 func TestAPartMustBeTheOneThatIsNamed(t *testing.T) {
@@ -93,7 +112,8 @@ func TestTheUnversionedFormat(t *testing.T) {
 func FuzzPacking(f *testing.F) {
 	text := []byte(`{"key_id":"0123456789abcdef","payload":{"ancestry_depth":0,"created_at":"2027-01-04T15:00:00Z","a":"2027-01-04T15:01:00Z"},"signature_hex":"Q"}`)
 	f.Add(text)
-	f.Add(must.Get(Pack(nil, Texts{text, text, text}, nil)))
+	payload := text[bytes.Index(text, []byte(`{"anc`)):bytes.Index(text, []byte(`,"sig`))]
+	f.Add(must.Get(Pack(nil, Texts{text, text, text}, nil, Payload{payload, sha256.Sum256(payload)})))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		_, _ = Unversioned(data).Unpack()
 		_, _ = unpack(data)
