@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
 
@@ -36,7 +37,7 @@ func ParseRequest(params []byte) (*Request, *Evidence, error) {
 		return nil, nil, errors.New("the evidence of a request must be a delegation")
 	}
 	request := &Request{canonical: canonical}
-	if err := stdjson.Unmarshal(canonical, &request.Params); err != nil {
+	if err := json.Unmarshal(canonical, &request.Params, withFastParts); err != nil {
 		return nil, nil, fmt.Errorf("decode the request: %w", err)
 	}
 	return request, evidence, nil
@@ -114,11 +115,11 @@ func normalEvent(result jsontext.Value) (*Event, error) {
 	if err != nil {
 		return nil, err
 	}
-	var decoded a2a.StreamResponse
-	if err := decoded.UnmarshalJSON(canonical); err != nil {
+	event := &Event{canonical: canonical}
+	if err := event.decode(); err != nil {
 		return nil, fmt.Errorf("decode the event: %w", err)
 	}
-	return &Event{Value: decoded.Event, canonical: canonical}, nil
+	return event, nil
 }
 
 // kind returns the name of the event's only member.

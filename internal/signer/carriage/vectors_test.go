@@ -3,6 +3,7 @@ package carriage_test
 import (
 	stdjson "encoding/json"
 	"os"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -75,6 +76,22 @@ func (v vector) parse(text []byte) (parsed, error) {
 		return parsed{}, err
 	}
 	return parsed{signed: string(result.Bytes()), evidence: evidence, wire: result.Wire}, nil
+}
+
+// checkDecoding compares the decoded copy of a request or an event with what the SDK decodes.
+func checkDecoding(t *testing.T, text []byte) {
+	if request, _, err := carriage.ParseRequest(text); err == nil {
+		var want a2a.SendMessageRequest
+		if err := stdjson.Unmarshal(request.Bytes(), &want); err != nil || !reflect.DeepEqual(request.Params, &want) {
+			t.Errorf("the SDK decodes %s differently: %v", request.Bytes(), err)
+		}
+	}
+	if event, _, err := carriage.ParseEvent(text); err == nil {
+		var want a2a.StreamResponse
+		if err := stdjson.Unmarshal(event.Bytes(), &want); err != nil || !reflect.DeepEqual(event.Value, want.Event) {
+			t.Errorf("the SDK decodes %s differently: %v", event.Bytes(), err)
+		}
+	}
 }
 
 func TestAcceptedVectors(t *testing.T) {
@@ -204,6 +221,7 @@ func FuzzParse(f *testing.F) {
 	evidence := map[bool]*carriage.Evidence{true: sampleEvidence(f, "request"), false: sampleEvidence(f, "event")}
 	kinds := []vector{{Kind: "request"}, {Kind: "event"}, {Kind: "task"}, {Kind: "result"}, {Kind: "call", Method: "tools/call"}, {Kind: "call", Method: "prompts/get"}}
 	f.Fuzz(func(t *testing.T, text []byte) {
+		checkDecoding(t, text)
 		for _, v := range kinds {
 			first, err := v.parse(text)
 			if err != nil {
