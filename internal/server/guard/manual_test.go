@@ -1,6 +1,11 @@
 package guard_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,4 +46,27 @@ func TestTheCommandReadsTheManualsRoutesAndNeedsItsOwnToken(t *testing.T) {
 	g.wantForwarded("POST /notes", w.message("", "a note"))
 	g.wantRefused("POST /refunds", w.message("", "a note"), 403, "signs its method")
 	must.Do(process.Stop())
+}
+
+func TestTheCommandUsesTLSOnBothSides(t *testing.T) {
+	w := newWorld(t)
+	service := httptest.NewTLSServer(w.service.Config.Handler)
+	t.Cleanup(service.Close)
+	// The guard serves with the service's own certificate, which is for 127.0.0.1.
+	certificate, key := filepath.Join(t.TempDir(), "tls.crt"), filepath.Join(t.TempDir(), "tls.key")
+	private := must.Get(x509.MarshalPKCS8PrivateKey(service.TLS.Certificates[0].PrivateKey))
+	must.Do(os.WriteFile(certificate, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: service.Certificate().Raw}), 0o600))
+	must.Do(os.WriteFile(key, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600))
+	roots := x509.NewCertPool()
+	roots.AddCert(service.Certificate())
+
+	start := func(flags ...string) running {
+		args := []string{"guard", "--upstream", service.URL, "--listen", "127.0.0.1:0", "--url", w.server.URL, "--tls-cert", certificate, "--tls-key", key}
+		command := binarytest.Command(t, "verifierd", append(args, flags...)...)
+		command.Env = append(command.Env, "VERIFIERD_TOKEN="+w.token)
+		address := strings.TrimPrefix(binarytest.Start(t, command, t.TempDir()).URL, "https://")
+		return running{world: w, dial: func() (net.Conn, error) { return tls.Dial("tcp", address, &tls.Config{RootCAs: roots}) }}
+	}
+	start("--upstream-ca-file", certificate).wantForwarded("POST /", w.message("", "a note"))
+	start().wantRefused("POST /", w.message("", "a note"), 502, "did not answer")
 }
