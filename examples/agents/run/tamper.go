@@ -33,7 +33,7 @@ func (s *story) tamper(ctx context.Context) error {
 		attacks []attack
 	}{
 		{"On the way from acme to globex", []attack{
-			{name: "The order changed to 900 chairs", try: alteringTask(replacing("100 chairs", "900 chairs")), reason: "not the one that the parent delegated", runsNoTool: true},
+			{name: "The order changed to 900 chairs", try: alteringTask(replacing("100 chairs", "900 chairs")), reason: "refused the delegation", runsNoTool: true},
 			{name: "The delegation stripped", try: alteringTask(stripEvidence), reason: "only with a delegation", runsNoTool: true},
 			{name: "The first task sent again", try: posting(s.url(globexInbound)+task.path, task.request), reason: "nonce_replayed", runsNoTool: true},
 		}},
@@ -44,7 +44,7 @@ func (s *story) tamper(ctx context.Context) error {
 		{"On the way back to acme", []attack{
 			{name: "A streamed chunk changed", try: alteringAnswer(replacing("45 EUR each", "95 EUR each")), reason: "output_mismatch"},
 			{name: "The answer's artifact swapped", try: alteringAnswer(inLastEvent(replacing(`euros\":4500`, `euros\":9500`))), reason: "output_mismatch"},
-			{name: "The tool's version changed in the trace", try: alteringAnswer(inLastEvent(replacing("2.4.0", "2.5.0"))), reason: "does not commit to its ancestors"},
+			{name: "The tool's version changed in the trace", try: alteringAnswer(inLastEvent(replacing("2.4.0", "2.5.0"))), reason: "its evidence is malformed"},
 			{name: "The answer's evidence stripped", try: alteringAnswer(inLastEvent(stripEvidence)), reason: "carries no evidence"},
 			{name: "The stream cut before the answer", try: alteringAnswer(inLastEvent(func(string) string { return "" })), reason: "cut short"},
 			{name: "The first order's answer in its place", try: alteringAnswer(func(string) string { return task.response }), reason: "not the next segment of this delegation"},

@@ -4,14 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
+	"unicode"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/signer/carriage"
 )
@@ -24,7 +28,9 @@ type peer struct {
 	*upstream
 	proxy *Proxy
 	// name is what errors call the peer, as in "the agent".
-	name       string
+	name string
+	// isPartner is set if the peer's errors go to the agent, which must get no unsigned text.
+	isPartner  bool
 	latestCard atomic.Pointer[agentCard]
 }
 
@@ -101,10 +107,13 @@ func (r *results) next() (result, error) {
 	switch status := r.response.StatusCode; {
 	case status == http.StatusUnauthorized:
 		failure := rpcErrorf(codeUnauthenticated, causePeerError, "%s refused the credentials", r.peer.name)
-		failure.challenge = cmp.Or(r.response.Header.Get("WWW-Authenticate"), "Bearer")
+		failure.challenge = "Bearer"
+		if !r.peer.isPartner {
+			failure.challenge = cmp.Or(r.response.Header.Get("WWW-Authenticate"), failure.challenge)
+		}
 		return result{}, failure
 	case err == nil && response.Error != nil:
-		return result{}, rpcErrorf(response.Error.Code, causePeerError, "unsigned error from %s: %.600s", r.peer.name, response.Error.Message)
+		return result{}, r.peer.refused(response.Error)
 	case status != http.StatusOK:
 		return result{}, rpcErrorf(codeInternal, "peer_failed", "%s answered with HTTP status %d", r.peer.name, status)
 	case err != nil || response.Result == nil:
@@ -115,7 +124,10 @@ func (r *results) next() (result, error) {
 		parse = carriage.ParseTask
 	}
 	event, evidence, err := parse(response.Result)
-	if err != nil {
+	switch {
+	case err != nil && r.peer.isPartner: // The error may quote the response.
+		return result{}, r.peer.invalid("its content or its evidence is malformed, and the proxy's log has the cause").because(err)
+	case err != nil:
 		return result{}, r.peer.invalid(err.Error())
 	}
 	return result{event: event, evidence: evidence}, nil
@@ -141,6 +153,33 @@ func (p *peer) failed(err error) *rpcError {
 		return rpcErrorf(codeInternal, "peer_failed", "the response of %s was cut short before its answer", p.name)
 	}
 	return rpcErrorf(codeInternal, "peer_failed", "the connection to %s failed", p.name).because(err)
+}
+
+// refused describes an error that the peer answered with. Nobody signs an error, so a partner's
+// text is only logged: anyone on the way could have written an instruction to the agent there.
+// The agent gets the code, and words of the proxy's own.
+func (p *peer) refused(sent *rpcError) *rpcError {
+	if !p.isPartner {
+		return rpcErrorf(sent.Code, causePeerError, "unsigned error from %s: %.600s", p.name, sent.Message)
+	}
+	meaning := cmp.Or(meaningOfCode[sent.Code], "it failed, or refused the call")
+	words := strings.FieldsFunc(fmt.Sprintf("%.600s", sent.Message), func(r rune) bool { return r != '_' && !unicode.IsLetter(r) })
+	for _, reason := range api.Reasons() {
+		if sent.Code == codeForbidden && slices.Contains(words, string(reason)) {
+			meaning = "its verifier rejected the task: " + string(reason) + adviceOn(reason)
+		}
+	}
+	return rpcErrorf(sent.Code, causePeerError, "unsigned error from %s: %s; the proxy's log has its text", p.name, meaning).
+		because(fmt.Errorf("%.600s", sent.Message))
+}
+
+var meaningOfCode = map[int]string{
+	codeInvalidParams:     "it refused the params",
+	codeTaskNotFound:      "it does not know the task",
+	codeNotCancelable:     "the task cannot be canceled",
+	codeUnsupported:       "it does not support the operation",
+	codeExtensionRequired: "it takes a message only with a delegation, or needs another extension",
+	codeForbidden:         "it refused the delegation",
 }
 
 func (p *peer) invalid(reason string) *rpcError {

@@ -29,6 +29,7 @@ type a2aCall struct {
 	method string
 	header http.Header
 	reply  *rpcReply
+	ticket *admission.Ticket
 
 	message  *carriage.Request
 	evidence *carriage.Evidence
@@ -67,13 +68,13 @@ func (p *Proxy) serveA2A(gate *admission.Gate, side a2aSide) http.Handler {
 		}
 		reply := &rpcReply{w: w}
 		host, _, _ := net.SplitHostPort(r.RemoteAddr)
-		body, leave, err := p.readRequest(w, r, gate, host)
+		body, ticket, err := p.readRequest(w, r, gate, host)
 		if err == nil {
-			defer leave()
+			defer ticket.Leave()
 			if isCard {
 				err = serveCard(w, r, side)
 			} else {
-				err = serveCall(r, body, reply, side)
+				err = serveCall(r, ticket, body, reply, side)
 			}
 		}
 		if err == nil {
@@ -97,7 +98,7 @@ func serveCard(w http.ResponseWriter, r *http.Request, side a2aSide) error {
 	return err
 }
 
-func serveCall(r *http.Request, body []byte, reply *rpcReply, side a2aSide) error {
+func serveCall(r *http.Request, ticket *admission.Ticket, body []byte, reply *rpcReply, side a2aSide) error {
 	request, err := parseRPCRequest(body)
 	if err != nil {
 		return err
@@ -108,7 +109,7 @@ func serveCall(r *http.Request, body []byte, reply *rpcReply, side a2aSide) erro
 	if version := r.Header.Get(a2a.SvcParamVersion); version != "" && !isVersionOne(version) {
 		return rpcErrorf(codeWrongVersion, "unsupported", "only A2A 1.0 is served here, and not %.20q", version)
 	}
-	call := &a2aCall{method: request.Method, header: r.Header, reply: reply}
+	call := &a2aCall{method: request.Method, header: r.Header, reply: reply, ticket: ticket}
 	if err := call.parseParams(request.Params); err != nil {
 		return err
 	}

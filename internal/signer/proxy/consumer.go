@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -90,6 +91,11 @@ func (c *consumer) explain(err error, what string, code int) error {
 	if err == nil {
 		return nil
 	}
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusConflict {
+		// Only an entry point's idempotency keys can meet another leaf.
+		return rpcErrorf(codeInvalidParams, "bad_request", "a message with this messageId was accepted before, and is not forwarded again: "+
+			"its answer was forgotten when it grew old or the proxy restarted")
+	}
 	deployer := c.proxy.signer.Deployer()
 	rejection, ok := errors.AsType[*client.Rejection](err)
 	if !ok {
@@ -99,8 +105,14 @@ func (c *consumer) explain(err error, what string, code int) error {
 	if rejection.Verdict != nil {
 		failure.Message += fmt.Sprintf(" (verdict %s)", rejection.Verdict.ID)
 	}
-	if rejection.Reason == api.KeyUnknown {
-		failure.Message += "; a verifier must pin every deployer in the chains that it sees, including its own and those further up or down the chain"
-	}
+	failure.Message += adviceOn(rejection.Reason)
 	return failure
+}
+
+// adviceOn returns a clause to add to an error that names the reason, or "".
+func adviceOn(reason api.Reason) string {
+	if reason != api.KeyUnknown {
+		return ""
+	}
+	return "; a verifier must pin every deployer in the chains that it sees, including its own and those further up or down the chain"
 }

@@ -148,11 +148,11 @@ func (h *httpRoute) serve(w http.ResponseWriter, r *http.Request) (*httpResult, 
 	if err := request.Validate(); err != nil {
 		return nil, errkind.Invalid.Errorf("the request cannot be signed: %v", err)
 	}
-	body, leave, err := h.readRequest(w, r, h.outboundGate, h.policy.id)
+	body, ticket, err := h.readRequest(w, r, h.outboundGate, h.policy.id)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
+	defer ticket.Leave()
 	if t.isNamedIn(request.Target+request.ContentType) || t.isNamedIn(string(body)) {
 		return nil, errTurnInCall
 	}

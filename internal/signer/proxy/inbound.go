@@ -19,6 +19,8 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
+const maxIDBytes = 1024
+
 // inbound serves the agent's callers.
 type inbound struct {
 	proxy     *Proxy
@@ -102,10 +104,15 @@ func (in *inbound) serve(ctx context.Context, call *a2aCall) error {
 }
 
 func (in *inbound) serveMessage(ctx context.Context, call *a2aCall, sender caller) error {
+	// The exchange keeps these after the request's memory has been given back.
+	if params := call.message.Params; max(len(params.Tenant), len(params.Message.ContextID)) > maxIDBytes {
+		return rpcErrorf(codeInvalidParams, "bad_request", "tenant and contextId may each have at most %d bytes", maxIDBytes)
+	}
 	fresh := &exchange{
 		caller: sender, digest: receipt.Sum(call.message.Bytes()), tenant: call.message.Params.Tenant,
 		acknowledged: make(chan struct{}), forwarded: make(chan struct{}),
 	}
+	fresh.responseMemory.Store(call.ticket.Work()) // A response repeats the delegation's chain, and often the message.
 	steps, err := in.signInput(ctx, call, fresh)
 	if err != nil {
 		return err
@@ -128,6 +135,11 @@ func (in *inbound) serveMessage(ctx context.Context, call *a2aCall, sender calle
 	detached := context.WithoutCancel(ctx)
 	request := in.consumer.request(e.turn.input, call.message.Bytes())
 	request.Expect.Event = new(receipt.EventInput)
+	if call.evidence == nil {
+		// A resent message gets a new root, which is no replay. The verifier accepts only one
+		// leaf under a key, so it refuses that root even if this process has forgotten the first.
+		request.IdempotencyKey = new(receipt.Sum([]byte(in.proxy.config.System + "\n" + e.key)).String())
+	}
 	if err := in.consumer.verify(detached, request, "the task", codeForbidden); err != nil {
 		in.exchanges.discard(e, err)
 		return err

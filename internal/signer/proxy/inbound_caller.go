@@ -14,6 +14,9 @@ import (
 // callerHeader carries a secret that a caller chooses, and repeats in its polls.
 const callerHeader = "Verifierd-Caller"
 
+// namedCaller begins the credential of one of inbound.callers.
+const namedCaller = "name "
+
 // A caller is whoever sent a request to the inbound listener.
 type caller struct {
 	// credential stands for what the request was authenticated with. It is empty if the
@@ -28,6 +31,18 @@ type caller struct {
 // A deployer keeps them when its own proxy restarts and chooses a new secret.
 func (c caller) sharesConversations(other caller) bool {
 	return c.deployer == other.deployer && (c.deployer != "" || c.credential == other.credential)
+}
+
+// account returns the name under which the caller's kept answers are counted. A secret of the
+// caller's own choosing does not count, because it could choose a new one for each message.
+func (c caller) account() string {
+	switch {
+	case strings.HasPrefix(c.credential, namedCaller):
+		return c.credential
+	case c.deployer != "":
+		return "deployer " + c.deployer
+	}
+	return "local"
 }
 
 // readCallers returns the names of inbound.callers, by the hashes of their tokens.
@@ -58,7 +73,7 @@ func (in *inbound) authenticate(header http.Header) (caller, error) {
 			failure.challenge = "Bearer"
 			return caller{}, failure
 		}
-		return caller{credential: "name " + name}, nil
+		return caller{credential: namedCaller + name}, nil
 	}
 	if secret := cmp.Or(header.Get(callerHeader), header.Get("Authorization")); secret != "" {
 		return caller{credential: "secret " + receipt.Sum([]byte(secret)).String()}, nil

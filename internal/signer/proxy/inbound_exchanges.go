@@ -1,8 +1,8 @@
 package proxy
 
 import (
-	"container/list"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +32,8 @@ type exchange struct {
 	acknowledged, forwarded chan struct{}
 	// hasResumed is set once the agent has been seen to work on the message.
 	hasResumed atomic.Bool
+	// responseMemory estimates the working memory of a response, from the largest so far.
+	responseMemory atomic.Int64
 
 	// signing is held while the answer is signed, which ends the turn before it sets answer.
 	signing     sync.Mutex
@@ -39,8 +41,10 @@ type exchange struct {
 	isDeposited atomic.Bool
 
 	// The table's lock guards the rest.
-	taskID    a2a.TaskID
-	contextID string
+	taskID a2a.TaskID
+	// contextIDs has the context that the message named, and the agent's if that is another.
+	contextIDs []string
+	isAccepted bool
 	// previous is the task's exchange before this one, until the agent acknowledges this one.
 	previous *exchange
 }
@@ -89,42 +93,40 @@ func (e *exchange) sign(ctx context.Context, event *carriage.Event) error {
 // decoded.
 func (e *exchange) size() int64 {
 	const overhead, copies = 2 << 10, 4
-	size := 0
+	size := int64(overhead + len(e.tenant) + maxIDBytes)
 	if signed, _ := e.outcome(); signed != nil {
-		size = len(signed.event.Bytes())
+		size += workingMemory(signed.event.Bytes())
 	}
 	for r := range e.turn.steps.Chain().Bundle().Receipts() {
-		size += len(r.JSON())
+		size += int64(copies * len(r.JSON()))
 	}
-	return int64(overhead + copies*size)
+	return size
 }
 
 // An exchangeTable holds the exchanges whose turns are open, and the latest of those that have
 // ended. It is safe for concurrent use.
 type exchangeTable struct {
-	turns    *turnTable
-	keepTime time.Duration
-	maxBytes int64
+	turns *turnTable
 
 	mu    sync.Mutex
 	byKey map[string]*exchange
-	// byTask and byContext have the latest exchange of each.
-	byTask    map[a2a.TaskID]*exchange
-	byContext map[string]*exchange
-	ended     list.List // of endedExchange, oldest first
-	bytes     int64
+	// byTask has the latest exchange of each task.
+	byTask   map[a2a.TaskID]*exchange
+	contexts map[string]*conversation
+	kept     keptExchanges
 }
 
-type endedExchange struct {
-	*exchange
-	at    time.Time
-	bytes int64
+// A conversation is an A2A context, which is its owner's while the table has an exchange in it.
+type conversation struct {
+	owner     caller
+	exchanges int
 }
 
 func newExchangeTable(turns *turnTable, limits Limits) *exchangeTable {
 	return &exchangeTable{
-		turns: turns, keepTime: time.Duration(limits.AnswerTime), maxBytes: limits.AnswerBytes,
-		byKey: map[string]*exchange{}, byTask: map[a2a.TaskID]*exchange{}, byContext: map[string]*exchange{},
+		turns: turns,
+		kept:  keptExchanges{keepTime: time.Duration(limits.AnswerTime), maxBytes: limits.AnswerBytes, accounts: map[string]*keptAccount{}},
+		byKey: map[string]*exchange{}, byTask: map[a2a.TaskID]*exchange{}, contexts: map[string]*conversation{},
 	}
 }
 
@@ -162,6 +164,8 @@ func (table *exchangeTable) begin(ctx context.Context, e *exchange, message *a2a
 		return nil, err
 	}
 	table.byKey[e.key] = e
+	// Waiting for the agent to name the context would let another caller into it meanwhile.
+	table.claimContext(e, message.ContextID)
 	if message.TaskID != "" {
 		e.taskID = message.TaskID
 		table.byTask[e.taskID] = e
@@ -174,7 +178,7 @@ func reusedMessageID() error {
 }
 
 func (table *exchangeTable) checkReferences(sender caller, message *a2a.Message) error {
-	if owner := table.byContext[message.ContextID]; owner != nil && !sender.sharesConversations(owner.caller) {
+	if !table.mayUseContext(sender, message.ContextID) {
 		return rpcErrorf(codeInvalidParams, "bad_request", "this contextId cannot be used: leave it out to begin a new context")
 	}
 	for _, id := range message.ReferenceTasks {
@@ -183,6 +187,25 @@ func (table *exchangeTable) checkReferences(sender caller, message *a2a.Message)
 		}
 	}
 	return nil
+}
+
+func (table *exchangeTable) mayUseContext(sender caller, id string) bool {
+	claimed := table.contexts[id]
+	return claimed == nil || sender.sharesConversations(claimed.owner)
+}
+
+// claimContext keeps a context for the exchange's caller, unless it is another's. The caller must
+// hold table.mu.
+func (table *exchangeTable) claimContext(e *exchange, id string) {
+	isNew := id != "" && len(e.contextIDs) < 2 && !slices.Contains(e.contextIDs, id)
+	if !isNew || table.byKey[e.key] != e || !table.mayUseContext(e.caller, id) {
+		return
+	}
+	if table.contexts[id] == nil {
+		table.contexts[id] = &conversation{owner: e.caller}
+	}
+	table.contexts[id].exchanges++
+	e.contextIDs = append(e.contextIDs, id)
 }
 
 // awaitedStatus returns the status in which the exchange left its task, or an error if the
@@ -206,14 +229,16 @@ func (e *exchange) awaitedStatus(sender caller) (*a2a.TaskStatus, error) {
 
 // keep notes that the exchange's input was accepted, so that it is remembered after its turn.
 func (table *exchangeTable) keep(e *exchange) {
+	table.mu.Lock()
+	e.isAccepted = true
+	table.mu.Unlock()
 	context.AfterFunc(e.turn.ended, func() {
 		e.turn.forgetDelegations()
-		ended := endedExchange{exchange: e, at: time.Now(), bytes: e.size()}
+		size := e.size()
 		table.mu.Lock()
 		defer table.mu.Unlock()
 		e.previous = nil
-		table.ended.PushBack(ended)
-		table.bytes += ended.bytes
+		table.kept.add(e, size)
 		table.forgetOld()
 	})
 }
@@ -252,11 +277,7 @@ func (table *exchangeTable) bind(e *exchange, event a2a.Event) bool {
 	case e.taskID != info.TaskID:
 		return false
 	}
-	owner := table.byContext[info.ContextID]
-	if e.contextID == "" && info.ContextID != "" && table.byKey[e.key] == e && (owner == nil || e.caller.sharesConversations(owner.caller)) {
-		e.contextID = info.ContextID
-		table.byContext[e.contextID] = e
-	}
+	table.claimContext(e, info.ContextID)
 	return true
 }
 
@@ -278,6 +299,10 @@ func (table *exchangeTable) find(id a2a.TaskID, poller caller) (*exchange, error
 	defer table.mu.Unlock()
 	table.forgetOld()
 	e := table.byTask[id]
+	if e != nil && !e.isAccepted {
+		// Nothing may be asked of the agent, or signed, under an input that has no accept yet.
+		e = e.previous
+	}
 	if e == nil || poller.credential == "" || e.caller.credential != poller.credential {
 		return nil, taskNotFound()
 	}
@@ -291,17 +316,11 @@ func (table *exchangeTable) query(e *exchange, historyLength *int) []byte {
 	return (&taskQuery{ID: e.taskID, Tenant: e.tenant, HistoryLength: historyLength}).encode()
 }
 
-// forgetOld drops the oldest ended exchanges, until the rest are within the limits. The caller
-// must hold table.mu.
+// forgetOld drops ended exchanges until the rest are within the limits. The caller must hold
+// table.mu.
 func (table *exchangeTable) forgetOld() {
-	for table.ended.Len() > 0 {
-		oldest := table.ended.Front().Value.(endedExchange)
-		if table.bytes <= table.maxBytes && time.Since(oldest.at) < table.keepTime {
-			return
-		}
-		table.ended.Remove(table.ended.Front())
-		table.bytes -= oldest.bytes
-		table.forget(oldest.exchange)
+	for e := table.kept.takeExcess(); e != nil; e = table.kept.takeExcess() {
+		table.forget(e)
 	}
 }
 
@@ -311,7 +330,11 @@ func (table *exchangeTable) forget(e *exchange) {
 	if table.byTask[e.taskID] == e {
 		delete(table.byTask, e.taskID)
 	}
-	if table.byContext[e.contextID] == e {
-		delete(table.byContext, e.contextID)
+	for _, id := range e.contextIDs {
+		table.contexts[id].exchanges--
+		if table.contexts[id].exchanges == 0 {
+			delete(table.contexts, id)
+		}
 	}
+	e.contextIDs = nil
 }

@@ -59,6 +59,10 @@ func (v *visit) retry(ctx context.Context) error {
 // follow tells the caller what has become of the exchange.
 func (v *visit) follow(ctx context.Context) error {
 	e := v.exchange
+	// A poll is small, but each of many at once would hold its own copies of a large task.
+	if err := v.call.ticket.HoldWork(e.responseMemory.Load()); err != nil {
+		return err
+	}
 	if e.turn.ended.Err() != nil {
 		return v.conclude(ctx, nil)
 	}
@@ -94,6 +98,9 @@ func (v *visit) historyLength() *int {
 func (v *visit) conclude(ctx context.Context, err error) error {
 	e := v.exchange
 	if e.turn.ended.Err() == nil {
+		if err != nil && e.turn.isNamedIn(asRPCError(err).Message) {
+			return v.agent.invalid("its error holds the turn's trace id, which must not leave this host")
+		}
 		return err
 	}
 	signed, err := e.outcome()
@@ -150,6 +157,9 @@ func (v *visit) note(event *carriage.Event) error {
 		return v.agent.invalid("it is about another task")
 	}
 	e.turn.touch()
+	if memory := workingMemory(event.Bytes()); memory > e.responseMemory.Load() {
+		e.responseMemory.Store(memory)
+	}
 	if state := stateOf(event); state == a2a.TaskStateSubmitted || state == a2a.TaskStateWorking {
 		e.hasResumed.Store(true)
 	}

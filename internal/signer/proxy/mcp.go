@@ -107,11 +107,11 @@ func (m *mcpRoute) serve(w http.ResponseWriter, r *http.Request, reply *rpcReply
 	if r.Method == http.MethodDelete {
 		return m.server.notify(ctx, http.MethodDelete, header, nil)
 	}
-	body, leave, err := m.readRequest(w, r, m.outboundGate, m.policy.id)
+	body, ticket, err := m.readRequest(w, r, m.outboundGate, m.policy.id)
 	if err != nil {
 		return nil, err
 	}
-	defer leave()
+	defer ticket.Leave()
 	request, err := parseMCPMessage(body)
 	if err != nil {
 		return nil, err

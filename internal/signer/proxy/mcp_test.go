@@ -227,6 +227,28 @@ func TestParallelMCPCallsFindTheirOwnTurns(t *testing.T) {
 	}
 }
 
+func TestEachRoundOfAnMCPCallIsRecorded(t *testing.T) {
+	server := mcp.NewServer(&mcp.Implementation{Name: "orders", Version: "2.4.1"}, nil)
+	mcp.AddTool(server, &mcp.Tool{Name: "erase"}, func(_ context.Context, request *mcp.CallToolRequest, _ orderArguments) (*mcp.CallToolResult, any, error) {
+		answer, ok := request.Params.InputResponses["sure"].(*mcp.ElicitResult)
+		if !ok {
+			return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{"sure": &mcp.ElicitParams{Message: "Sure?"}}, RequestState: "asked"}, nil, nil
+		}
+		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: request.Params.RequestState + ", " + answer.Action}}}, nil, nil
+	})
+	listener := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true}))
+	t.Cleanup(listener.Close)
+	p := newWorld(t).startPlanner(callingTools(listener.URL, "erase"))
+	session := connectToTools(t, p.outbound+"/mcp/orders", &mcp.ClientOptions{
+		ElicitationHandler: func(context.Context, *mcp.ElicitRequest) (*mcp.ElicitResult, error) {
+			return &mcp.ElicitResult{Action: "decline"}, nil
+		},
+	})
+	turn := p.open()
+	wantEqual(t, "the result", must.Get(callTool(traced(turn), session, "erase", "4711")), "asked, decline")
+	wantEqual(t, "the steps", stepsOf(turn.finish()), "input tool_call tool_result:200 tool_call tool_result:200 output")
+}
+
 func TestAResultThatComesAfterTheAnswerIsWithheld(t *testing.T) {
 	server := startToolServer(t, mcp.StreamableHTTPOptions{})
 	defer close(server.release)

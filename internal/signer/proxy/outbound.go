@@ -53,7 +53,7 @@ func (p *Proxy) addPartnerRoute(name string, config A2ARoute, verifier *client.C
 		return err
 	}
 	route := &partnerRoute{proxy: p, name: name, config: config, secret: rand.Text()}
-	route.partner = &peer{upstream: partner, proxy: p, name: "the partner " + name}
+	route.partner = &peer{upstream: partner, proxy: p, name: "the partner " + name, isPartner: true}
 	route.consumer, err = p.newConsumer(verifier, setting+".expect", config.Expect)
 	if err != nil {
 		return err

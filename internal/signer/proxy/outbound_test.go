@@ -136,8 +136,9 @@ func TestTurnIDNeverLeaves(t *testing.T) {
 	id := strings.Split(turn.traceparent, "-")[1]
 	request := ask("draft")
 	request.Metadata = map[string]any{"traceparent": turn.traceparent, "kept": "yes"}
-	must.Get(planner.writer().SendMessage(withHeader(turn.ctx, "X-B3-TraceId", id), request))
-	if text := <-sent; strings.Contains(text, id) || !strings.Contains(text, `"kept"`) {
+	copied := withHeader(withHeader(turn.ctx, "X-B3-TraceId", id), "X-Amzn-Trace-Id", "Root=1-"+id[:8]+"-"+id[8:])
+	must.Get(planner.writer().SendMessage(copied, request))
+	if text := <-sent; strings.Contains(text, id[8:]) || !strings.Contains(text, `"kept"`) {
 		t.Errorf("the partner got %s", text)
 	}
 	_, err := planner.writer().SendMessage(turn.ctx, ask(id))
@@ -275,7 +276,7 @@ func TestTamperingIsRefused(t *testing.T) {
 		want                string
 	}{
 		{"stripped delegation", false, true, func(b []byte, send pass) []byte { return send(strip(b)) }, "only with a delegation"},
-		{"changed task", false, true, func(b []byte, send pass) []byte { return send(swap(b, `"text":"draft"`, `"text":"pay"`)) }, "not the one that the parent delegated"},
+		{"changed task", false, true, func(b []byte, send pass) []byte { return send(swap(b, `"text":"draft"`, `"text":"pay"`)) }, "refused the delegation"},
 		{"stripped answer", false, false, func(b []byte, send pass) []byte { return strip(send(b)) }, "carries no evidence"},
 		{"swapped artifact", false, false, func(b []byte, send pass) []byte { return swap(send(b), " two", " ten") }, "output_mismatch"},
 		{"replayed answer", false, true, func([]byte, pass) []byte { return genuine }, "does not answer this delegation"},

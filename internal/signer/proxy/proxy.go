@@ -108,10 +108,10 @@ func workingMemory(body []byte) int64 {
 }
 
 // readRequest admits a request at a gate, and returns its body. Unless there is an error, the
-// caller must call leave when it has answered. Callers share the gate fairly by account. An
+// caller must leave the ticket when it has answered. Callers share the gate fairly by account. An
 // error is an *errkind.Error or an *api.Problem, and is meant for the sender.
-func (p *Proxy) readRequest(w http.ResponseWriter, r *http.Request, gate *admission.Gate, account string) (body []byte, leave func(), err error) {
-	ticket, err := gate.Enter(r.Context(), account, admission.Submit)
+func (p *Proxy) readRequest(w http.ResponseWriter, r *http.Request, gate *admission.Gate, account string) (body []byte, ticket *admission.Ticket, err error) {
+	ticket, err = gate.Enter(r.Context(), account, admission.Submit)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -126,5 +126,5 @@ func (p *Proxy) readRequest(w http.ResponseWriter, r *http.Request, gate *admiss
 		ticket.Leave()
 		return nil, nil, err
 	}
-	return body, ticket.Leave, nil
+	return body, ticket, nil
 }

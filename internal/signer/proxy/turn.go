@@ -118,8 +118,12 @@ func (t *turn) setHeaders(header http.Header) {
 	header.Set(turnHeader, t.id.String())
 }
 
-// isNamedIn reports whether text gives away the turn's secret id.
-func (t *turn) isNamedIn(text string) bool { return strings.Contains(text, t.id.String()) }
+// isNamedIn reports whether text gives away the turn's secret id. It looks for the id's second
+// half, because some tracing formats keep only that, and AWS X-Ray puts a hyphen in the first.
+func (t *turn) isNamedIn(text string) bool {
+	half := t.id.String()[16:]
+	return strings.Contains(text, half) || strings.Contains(text, strings.ToUpper(half))
+}
 
 // touch restarts the turn's idle time.
 func (t *turn) touch() {

@@ -93,6 +93,10 @@ func (u *upstream) send(ctx context.Context, method, address string, header http
 		return nil, err
 	}
 	request.Header = header
+	if method != http.MethodPost && len(body) > 0 {
+		// When a reused connection fails, net/http sends a GET again if it can read the body again.
+		request.GetBody = nil
+	}
 	if u.token != "" {
 		header.Set("Authorization", "Bearer "+u.token)
 	}
