@@ -172,14 +172,15 @@ type Applied struct {
 	Stricter []Deployer `json:"stricter"`
 }
 
-// Role determines what a token may do. A consumer verifies outputs, a responder has
-// read-only access for investigations, and an admin may do everything.
+// Role determines what a caller may do. A consumer verifies outputs, a responder has read-only
+// access for investigations, a registrar pins, retires and revokes keys, and an admin may do everything.
 type Role string
 
 // The roles.
 const (
 	RoleConsumer  Role = "consumer"
 	RoleResponder Role = "responder"
+	RoleRegistrar Role = "registrar"
 	RoleAdmin     Role = "admin"
 )
 
@@ -230,8 +231,8 @@ const (
 	AuthenticationBeganAction Action = "authentication_began"
 )
 
-// Event records who changed what in the registry, when and why. Key, Deployer, Policy or
-// Token holds the state of the subject after the change.
+// Event records who changed what in the registry, when and why. One of the members from Key
+// to Binding holds the state of the subject after the change.
 type Event struct {
 	ID       uuid.UUID `json:"id"`
 	Version  int64     `json:"version"`
@@ -245,6 +246,8 @@ type Event struct {
 	Policy   *Policy   `json:"policy,omitzero"`
 	Token    *Token    `json:"token,omitzero"`
 	Webhook  *Webhook  `json:"webhook,omitzero"`
+	Issuer   *Issuer   `json:"issuer,omitzero"`
+	Binding  *Binding  `json:"binding,omitzero"`
 	// Endorsement or Statement is what a deployer signed, if that caused the event.
 	Endorsement *Endorsement         `json:"endorsement,omitzero"`
 	Statement   *RevocationStatement `json:"statement,omitzero"`
@@ -252,4 +255,15 @@ type Event struct {
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
 	// Recovery is set on a database_restored event that needs confirmation.
 	Recovery *Recovery `json:"recovery,omitzero"`
+}
+
+// DeployerName returns the deployer whose key or settings the event is about, or "" if there is none.
+func (e *Event) DeployerName() string {
+	switch {
+	case e.Key != nil:
+		return e.Key.Deployer
+	case e.Deployer != nil:
+		return e.Deployer.Name
+	}
+	return ""
 }

@@ -32,7 +32,7 @@ const (
 // so that its connections are reused.
 type Client struct {
 	base          string
-	authorization string
+	authorization func() (string, error) // returns the header
 	anonymous     bool
 	http          *http.Client
 	transport     *http.Transport // The default transport, which WithTLS configures.
@@ -99,7 +99,8 @@ func New(baseURL, token string, options ...Option) (*Client, error) {
 		if err != nil {
 			return nil, err
 		}
-		c.authorization = "Bearer " + token
+		header := "Bearer " + token
+		c.authorization = func() (string, error) { return header, nil }
 	}
 	if c.attempts < 1 || c.timeout <= 0 {
 		return nil, errors.New("the attempts and the timeout must be positive")

@@ -94,7 +94,12 @@ func (c *Client) send(ctx context.Context, call Call, body []byte, extraStatuses
 		return nil, err
 	}
 	if !c.anonymous {
-		request.Header.Set("Authorization", c.authorization)
+		authorization, err := c.authorization()
+		if err != nil {
+			cancel(nil)
+			return nil, err
+		}
+		request.Header.Set("Authorization", authorization)
 	}
 	if body != nil {
 		request.Header.Set("Content-Type", cmp.Or(call.contentType, "application/json"))

@@ -84,7 +84,7 @@ func (inv *Investigator) confirm(ctx context.Context, caller *auth.Principal) er
 	if err != nil {
 		return err
 	}
-	if snapshot.Token(caller.TokenID, inv.Now()) == nil {
+	if !snapshot.Authorizes(caller, inv.Now()) {
 		return errkind.Unauthenticated.Errorf("the token was deleted or expired during the request")
 	}
 	return nil

@@ -5,7 +5,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 )
@@ -27,7 +29,7 @@ var (
 	keySetActor = Actor{label: "key set"}
 )
 
-// By returns a caller as an actor. Its token was checked when the
+// By returns a caller as an actor. Its credential was checked when the
 // request arrived, and is checked again in the transaction that makes the change.
 func By(caller *auth.Principal) Actor { return Actor{principal: new(*caller)} }
 
@@ -38,10 +40,24 @@ func (a Actor) name() string {
 	return a.principal.Name
 }
 
-// authorize fails if the actor's token has been deleted or has expired.
+// authorize fails if the actor's credential has ended or expired.
 func (a Actor) authorize(snapshot *Snapshot, now time.Time) error {
-	if a.principal != nil && snapshot.Token(a.principal.TokenID, now) == nil {
+	if a.principal != nil && !snapshot.Authorizes(a.principal, now) {
 		return auth.ErrUnauthenticated
+	}
+	return nil
+}
+
+// mayMake fails if the actor is a registrar, and the change is about anything but keys. Routes
+// check roles too, but a list of keys to apply can also hold deployers' settings.
+func (a Actor) mayMake(c *change) error {
+	if a.principal == nil || a.principal.Role != api.RoleRegistrar {
+		return nil
+	}
+	for _, record := range c.records {
+		if keySubject(&record.Event) == "" {
+			return errkind.Forbidden.Errorf("a registrar may change only keys, and this request needs the event %s for %q", record.Action, record.Subject)
+		}
 	}
 	return nil
 }

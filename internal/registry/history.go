@@ -35,6 +35,8 @@ type history struct {
 	webhookByID  versions[uuid.UUID, *Webhook]  // nil once deleted
 	recallsByKey versions[receipt.KeyID, int64] // the version of each revocation that recalls something
 
+	identities
+
 	// Only the journal needs these.
 	settingsEvents versions[string, uuid.UUID]       // the event that set each deployer's settings
 	tokenHashes    versions[uuid.UUID, receipt.Hash] // by the event that created the token

@@ -41,23 +41,12 @@ func Shown(key *api.Key, now time.Time) api.Key {
 
 // Deployers lists the deployers.
 func (s *Snapshot) Deployers(paging Paging) (api.Page[api.Deployer], error) {
-	return page(s.deployers, paging, func(first span) *api.Deployer { return new(s.Deployer(deployerOf(s.event(first)))) })
+	return page(s.deployers, paging, func(first span) *api.Deployer { return new(s.Deployer(s.event(first).DeployerName())) })
 }
 
 // Tokens lists the tokens that have not been deleted.
 func (s *Snapshot) Tokens(paging Paging) (api.Page[api.Token], error) {
 	return page(s.tokenIDs, paging, func(id uuid.UUID) *api.Token { return s.tokens.get(id, s.Version) })
-}
-
-// Events lists the events that a role may see: those about tokens and webhooks are for admins.
-func (s *Snapshot) Events(role api.Role, paging Paging) (api.Page[api.Event], error) {
-	return page(s.events, paging, func(at span) *api.Event {
-		event := s.event(at)
-		if (event.Token != nil || event.Webhook != nil) && role != api.RoleAdmin {
-			return nil
-		}
-		return event
-	})
 }
 
 // page returns one page of a list, newest first, and skips the elements for which item returns

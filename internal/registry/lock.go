@@ -136,6 +136,9 @@ func (r *Registry) change(ctx context.Context, actor Actor, plan func(*change) e
 			if err := plan(c); err != nil {
 				return err
 			}
+			if err := actor.mayMake(c); err != nil {
+				return err
+			}
 			if stop := check.Err(); stop != nil && actor != Service && !c.onlyRestricts() {
 				return stop
 			}
@@ -231,13 +234,6 @@ func (r *Registry) store(ctx context.Context, c *change, actor Actor) error {
 		return c.afterStore(keys.Current())
 	}
 	return nil
-}
-
-func (r *Registry) logChange(c *change) {
-	if len(c.records) > 0 {
-		first := c.records[0]
-		r.log.Info("registry changed", "action", first.Action, "subject", first.Subject, "actor", first.Actor, "events", len(c.records))
-	}
 }
 
 // Announce records something that the service itself does to the database. act runs under the

@@ -32,6 +32,7 @@ func (c *change) reapply(entries []journal.Entry) {
 	for _, group := range groupBy(lost, tokenSubject) {
 		c.reapplyToken(group)
 	}
+	c.reapplyIdentities(lost)
 	c.reapplyPolicies(lost)
 }
 

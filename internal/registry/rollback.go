@@ -9,8 +9,8 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 )
 
-// A restore, or a failover to an asynchronous standby, can lose a restriction: a revocation, a
-// token's deletion, a deployer's suspension or an enforced policy. A replica that saw the
+// A restore, or a failover to an asynchronous standby, can lose a restriction: a revocation, the
+// end of a credential, a deployer's suspension or an enforced policy. A replica that saw the
 // restriction refuses to use the registry until it has written the restriction again, which then
 // holds for every replica.
 //
@@ -40,7 +40,7 @@ func (s *Snapshot) replacedBy(records []*Record) *Snapshot {
 			event.Deployer = new(s.Deployer(settings.Name))
 			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
-		if event.Action == api.WebhookDeletedAction || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
+		if endsIdentity(event) || event.Action == api.WebhookDeletedAction || event.Action == api.KeyRevokedAction || event.Action == api.KeyBarredAction || event.Action == api.TokenDeletedAction {
 			next.lostRestrictions = append(next.lostRestrictions, event)
 		}
 	}
@@ -55,6 +55,9 @@ func (s *Snapshot) lacksRestrictions() bool { return len(s.lostRestrictions)+len
 func (s *Snapshot) dropReappliedRestrictions() {
 	s.lostPolicies = s.lostEnforcement(s.lostPolicies)
 	s.lostRestrictions = slices.DeleteFunc(slices.Clone(s.lostRestrictions), func(event *api.Event) bool {
+		if endsIdentity(event) {
+			return s.holdsIdentityEnd(event)
+		}
 		switch event.Action {
 		case api.KeyRevokedAction:
 			return s.holdsRevocation(event.Key)
@@ -94,6 +97,10 @@ func (c *change) reapplyLostRestrictions() {
 		}
 	}
 	for _, lost := range c.lostRestrictions {
+		if endsIdentity(lost) {
+			c.repeatIdentityEnd(lost)
+			continue
+		}
 		event := api.Event{Action: lost.Action, Subject: lost.Subject, Key: lost.Key, Statement: lost.Statement, Token: lost.Token, Webhook: lost.Webhook, Reason: reappliedReason}
 		if lost.Action == api.KeyBarredAction {
 			if key := c.Key(keyIDIn(lost)); key != nil {

@@ -28,10 +28,13 @@ type Snapshot struct {
 	// These only grow, so successive snapshots share them.
 	text           []byte // the events as JSON
 	events         []span
+	summaries      []eventSummary
 	keyIDs         []receipt.KeyID
 	deployers      []span // the event that first names each
 	tokenIDs       []uuid.UUID
 	followedNames  []string // the deployers that have ever had a key set
+	issuerIDs      []uuid.UUID
+	bindingIDs     []uuid.UUID
 	policyNames    []string
 	webhookIDs     []uuid.UUID
 	recallVersions []int64 // of the revocations that recall something
@@ -80,7 +83,8 @@ func (s *Snapshot) apply(record *Record) {
 	event := span{len(s.text), len(s.text) + len(encoded)}
 	s.text = append(s.text, encoded...)
 	s.events = append(s.events, event)
-	if name := deployerOf(&record.Event); name != "" && !s.HasDeployer(name) {
+	s.summaries = append(s.summaries, summarize(&record.Event))
+	if name := record.DeployerName(); name != "" && !s.HasDeployer(name) {
 		s.deployers = append(s.deployers, event)
 	}
 	if key := record.Key; key != nil && (key.Status == api.StatusRevoked || !s.isRevoked(key.KeyID)) && s.keys.set(key.KeyID, s.Version, event) {
@@ -93,6 +97,7 @@ func (s *Snapshot) apply(record *Record) {
 		s.applyKeySetURL(settings)
 	}
 	s.applyPolicyEvent(&record.Event)
+	s.applyIdentityEvent(&record.Event)
 	s.applyRestoreEvent(&record.Event)
 	s.applyWebhookEvent(&record.Event)
 	s.applyRevocation(&record.Event)
@@ -115,16 +120,6 @@ func (s *Snapshot) apply(record *Record) {
 func (s *Snapshot) isRevoked(id receipt.KeyID) bool {
 	at, pinned := s.keys.find(id, s.Version)
 	return pinned && s.event(at).Key.Status == api.StatusRevoked
-}
-
-func deployerOf(event *api.Event) string {
-	switch {
-	case event.Key != nil:
-		return event.Key.Deployer
-	case event.Deployer != nil:
-		return event.Deployer.Name
-	}
-	return ""
 }
 
 func (s *Snapshot) event(at span) *api.Event {

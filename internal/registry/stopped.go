@@ -11,7 +11,8 @@ func (c *change) onlyRestricts() bool {
 	for _, record := range c.records {
 		switch record.Action {
 		case api.KeyRevokedAction, api.KeyBarredAction, api.KeyRetiredAction, api.KeySuspendedAction, api.KeyMarkedAction,
-			api.TokenDeletedAction, api.WebhookDeletedAction, api.ContentErasedAction:
+			api.TokenDeletedAction, api.WebhookDeletedAction, api.ContentErasedAction,
+			api.IssuerDeletedAction, api.BindingDeletedAction, api.SessionsEndedAction:
 		case api.DeployerChangedAction:
 			after := *record.Deployer
 			if strictest(c.Deployer(after.Name), after) != after {

@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -21,8 +22,8 @@ func (r *Registry) CreateToken(ctx context.Context, actor Actor, request *api.Cr
 	if err := checkName("name", &request.Name); err != nil {
 		return token, err
 	}
-	if roles := []api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}; !slices.Contains(roles, request.Role) {
-		return token, errkind.Invalid.Errorf("role must be one of %q", roles)
+	if err := auth.CheckRole(request.Role); err != nil {
+		return token, err
 	}
 	err = r.change(ctx, actor, func(c *change) error {
 		if request.ExpiresAt != nil && !request.ExpiresAt.After(c.now) {

@@ -2,10 +2,7 @@ package registry
 
 import (
 	"context"
-	"net"
-	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/google/uuid"
 
@@ -14,11 +11,8 @@ import (
 	"github.com/verifierd/verifierd/internal/registry/journal"
 )
 
-const (
-	// MaxWebhooks bounds the connections and the memory that deliveries can take.
-	MaxWebhooks        = 256
-	maxWebhookURLBytes = 2048
-)
+// MaxWebhooks bounds the connections and the memory that deliveries can take.
+const MaxWebhooks = 256
 
 // A Webhook is one that has not been deleted.
 type Webhook struct {
@@ -35,7 +29,7 @@ func (w *Webhook) Wants(event api.WebhookEvent, consumer string) bool {
 
 // CreateWebhook adds a webhook. It returns an errkind.Conflict error if there are MaxWebhooks already.
 func (r *Registry) CreateWebhook(ctx context.Context, actor Actor, request *api.CreateWebhook) (webhook api.Webhook, err error) {
-	for _, err := range []error{checkWebhookURL(request.URL), checkName("consumer", request.Consumer), checkWebhookEvents(request)} {
+	for _, err := range []error{CheckURL("url", request.URL), checkName("consumer", request.Consumer), checkWebhookEvents(request)} {
 		if err != nil {
 			return webhook, err
 		}
@@ -50,25 +44,6 @@ func (r *Registry) CreateWebhook(ctx context.Context, actor Actor, request *api.
 		return nil
 	})
 	return webhook, err
-}
-
-// checkWebhookURL never quotes the URL, whose path is often a secret.
-func checkWebhookURL(text string) error {
-	if len(text) > maxWebhookURLBytes {
-		return errkind.Invalid.Errorf("url must be at most %d bytes", maxWebhookURLBytes)
-	}
-	address, err := url.Parse(text)
-	if err != nil || address.Hostname() == "" || strings.Contains(text, " ") {
-		return errkind.Invalid.Errorf("url must be an absolute URL without spaces, such as https://example.com/hooks")
-	}
-	isLoopback := address.Hostname() == "localhost" || net.ParseIP(address.Hostname()).IsLoopback()
-	switch {
-	case address.Scheme != "https" && (address.Scheme != "http" || !isLoopback):
-		return errkind.Invalid.Errorf("url must be https, or http on loopback")
-	case address.User != nil:
-		return errkind.Invalid.Errorf("url must not hold a user name or password: the receiver authenticates a delivery by its signature")
-	}
-	return nil
 }
 
 func checkWebhookEvents(request *api.CreateWebhook) error {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/auth/sso"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
@@ -33,6 +34,8 @@ type Config struct {
 	DatabaseURL string
 	// AdminToken is the first admin token. If it is empty, a random one is saved in DataDir.
 	AdminToken string
+	// SSO configures single sign-on for the console. If it is nil, only tokens sign in.
+	SSO *sso.Config
 	// LogKeyFile holds the log's signing key. If it is empty, the file in DataDir is used.
 	LogKeyFile string
 	Limits     verify.Limits

@@ -154,7 +154,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 	for _, j := range group {
 		j.refusal = nil
 		switch {
-		case snapshot.Token(j.caller.TokenID, now) == nil:
+		case !snapshot.Authorizes(j.caller, now):
 			j.refusal = auth.ErrUnauthenticated
 		case slices.ContainsFunc(j.decisions, func(d *decision) bool { return !d.holdsIn(snapshot) }):
 			j.refusal = errStale

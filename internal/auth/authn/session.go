@@ -21,35 +21,37 @@ import (
 )
 
 const (
-	// SessionLifetime is how long a session lasts, which is enough for a long shift.
+	// SessionLifetime is how long a token's session lasts, which is enough for a long shift.
 	// Using a session does not extend it.
 	SessionLifetime = 12 * time.Hour
-	// maxSessions limits the sessions of one token. Beyond it, the oldest are ended.
+	// maxSessions limits the sessions of one token or person. Beyond it, the oldest are ended.
 	maxSessions = 100
 )
 
 // A Session is the credential of someone who has signed in to the console. It holds
 // the id of their token, and a random secret that is unrelated to the token's secret.
+// After single sign-on, the secret also says who they are: see signon.go.
 //
 // Sessions are stored in the database, so that every replica knows of a sign-in or
 // a sign-out at once.
 type Session struct {
-	tokenID uuid.UUID
-	secret  string
+	// owner is stored in the column token_id.
+	owner  uuid.UUID
+	secret string
 }
 
 // ParseSession reads the text that Encode returned. It checks only the form.
 func ParseSession(text string) (Session, error) {
 	id, secret, _ := strings.Cut(text, ".")
-	tokenID, err := uuid.Parse(id)
+	owner, err := uuid.Parse(id)
 	if err != nil {
 		return Session{}, auth.ErrUnauthenticated
 	}
-	return Session{tokenID: tokenID, secret: secret}, nil
+	return Session{owner: owner, secret: secret}, nil
 }
 
 // Encode returns the session as the value of a cookie. The result is a secret.
-func (s Session) Encode() string { return s.tokenID.String() + "." + s.secret }
+func (s Session) Encode() string { return s.owner.String() + "." + s.secret }
 
 // secretHash is what the database stores in place of the secret.
 func (s Session) secretHash() []byte {
@@ -60,7 +62,7 @@ func (s Session) secretHash() []byte {
 // macFields lists what a session's MAC covers. Someone who can write to the database
 // but lacks the key can neither create a session nor extend one.
 func (s Session) macFields(expiresAt time.Time) [][]byte {
-	return [][]byte{s.tokenID[:], []byte(s.secret), rowauth.Int(expiresAt.UnixMicro())}
+	return [][]byte{s.owner[:], []byte(s.secret), rowauth.Int(expiresAt.UnixMicro())}
 }
 
 func (a *Authenticator) rowKey() rowauth.Key { return a.Registry.Cached().RowKeys().Current() }
@@ -71,7 +73,7 @@ func (a *Authenticator) rowKey() rowauth.Key { return a.Registry.Cached().RowKey
 // Session therefore calls reserve first, with the name that the session claims. If
 // reserve fails, so does Session. Otherwise Session calls release after the query.
 func (a *Authenticator) Session(ctx context.Context, s Session, reserve func(name string) (release func(), err error)) (*auth.Principal, error) {
-	claimed, err := a.holderOf(ctx, func(snapshot *registry.Snapshot) *api.Token { return snapshot.Token(s.tokenID, a.Now()) })
+	claimed, err := a.claimedBy(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -86,8 +88,22 @@ func (a *Authenticator) Session(ctx context.Context, s Session, reserve func(nam
 	return claimed, nil
 }
 
+// TakesTokens reports whether a token can be used to sign in to the console.
+func (a *Authenticator) TakesTokens() bool { return a.SSO == nil || a.SSO.TokenSignIn }
+
+// claimedBy returns the principal that a session names, without looking for its row.
+func (a *Authenticator) claimedBy(ctx context.Context, s Session) (*auth.Principal, error) {
+	if s.isPersons() {
+		return a.personIn(s)
+	}
+	if !a.TakesTokens() {
+		return nil, auth.ErrUnauthenticated
+	}
+	return a.holderOf(ctx, func(snapshot *registry.Snapshot) *api.Token { return snapshot.Token(s.owner, a.Now()) })
+}
+
 // CheckSession checks that a session exists, has not expired and is not forged. It
-// does not check the session's token, which Confirm does.
+// does not check the caller's authority, which Confirm does.
 func (a *Authenticator) CheckSession(ctx context.Context, s Session) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -97,7 +113,7 @@ func (a *Authenticator) CheckSession(ctx context.Context, s Session) error {
 	)
 	err := a.Pool.QueryRow(ctx, `SELECT expires_at, mac FROM console_sessions
 		WHERE token_id = $1::uuid AND secret_sha256 = $2::bytea AND expires_at > $3::timestamptz`,
-		postgres.UUID(s.tokenID), s.secretHash(), a.Now()).Scan(&expiresAt, &mac)
+		postgres.UUID(s.owner), s.secretHash(), a.Now()).Scan(&expiresAt, &mac)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return auth.ErrUnauthenticated
 	}
@@ -112,30 +128,39 @@ func (a *Authenticator) CheckSession(ctx context.Context, s Session) error {
 }
 
 // BeginSession stores a new session for an authenticated caller. It also deletes
-// expired sessions, and the caller's oldest ones if there would be too many.
-func (a *Authenticator) BeginSession(ctx context.Context, caller *auth.Principal) (Session, error) {
-	s := Session{tokenID: caller.TokenID, secret: rand.Text()}
+// expired sessions, and the caller's oldest ones if there would be too many. It
+// returns the session with its lifetime.
+func (a *Authenticator) BeginSession(ctx context.Context, caller *auth.Principal) (s Session, lifetime time.Duration, err error) {
+	s = Session{owner: caller.TokenID, secret: rand.Text()}
+	lifetime = SessionLifetime
+	if caller.SignOn != nil {
+		lifetime = a.SSO.Lifetime
+		s, err = a.personSession(caller)
+		if err != nil {
+			return Session{}, 0, err
+		}
+	}
 	now := a.Now()
-	expiresAt := now.Add(SessionLifetime).Truncate(time.Microsecond)
+	expiresAt := now.Add(lifetime).Truncate(time.Microsecond)
 	mac := a.rowKey().MAC(rowauth.Session, s.macFields(expiresAt)...)
-	err := a.writeSessions(ctx, func(tx *postgres.Tx) {
+	err = a.writeSessions(ctx, func(tx *postgres.Tx) {
 		tx.Queue(`DELETE FROM console_sessions WHERE ctid = ANY (ARRAY(
 			SELECT ctid FROM console_sessions WHERE expires_at <= $2::timestamptz OR ctid = ANY (ARRAY(
 				SELECT ctid FROM console_sessions WHERE token_id = $1::uuid ORDER BY expires_at DESC OFFSET $3::bigint))
-			FOR UPDATE SKIP LOCKED))`, postgres.UUID(s.tokenID), now, maxSessions-1)
+			FOR UPDATE SKIP LOCKED))`, postgres.UUID(s.owner), now, maxSessions-1)
 		tx.Queue(`INSERT INTO console_sessions (token_id, secret_sha256, expires_at, mac)
-			VALUES ($1::uuid, $2::bytea, $3::timestamptz, $4::bytea)`, postgres.UUID(s.tokenID), s.secretHash(), expiresAt, mac)
+			VALUES ($1::uuid, $2::bytea, $3::timestamptz, $4::bytea)`, postgres.UUID(s.owner), s.secretHash(), expiresAt, mac)
 	})
 	if err != nil {
-		return Session{}, err
+		return Session{}, 0, err
 	}
-	return s, nil
+	return s, lifetime, nil
 }
 
 // EndSession deletes a session. It is not an error if there is no such session.
 func (a *Authenticator) EndSession(ctx context.Context, s Session) error {
 	return a.writeSessions(ctx, func(tx *postgres.Tx) {
-		tx.Queue(`DELETE FROM console_sessions WHERE token_id = $1::uuid AND secret_sha256 = $2::bytea`, postgres.UUID(s.tokenID), s.secretHash())
+		tx.Queue(`DELETE FROM console_sessions WHERE token_id = $1::uuid AND secret_sha256 = $2::bytea`, postgres.UUID(s.owner), s.secretHash())
 	})
 }
 

@@ -106,7 +106,7 @@ func sendRevocation(cmd *cobra.Command, statement *api.RevocationStatement) erro
 	if url == "" {
 		return errors.New("set VERIFIERD_URL to the verifier, or save the statement with --out")
 	}
-	service, err := connection.Open(cmd, url, "", client.WithoutToken())
+	service, err := connection.Open(cmd, url, connection.Credential{}, client.WithoutToken())
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ func connect(cmd *cobra.Command) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if url == "" || token == "" {
+	if url == "" || token.IsZero() {
 		return nil, errors.New("set VERIFIERD_URL and VERIFIERD_TOKEN to the service and a consumer's token")
 	}
 	return connection.Open(cmd, url, token)

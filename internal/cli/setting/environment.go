@@ -28,7 +28,7 @@ var (
 	// path could select another data directory, which has other replay state.
 	Verifierd = Environment{
 		prefix:     "VERIFIERD_",
-		neverEmpty: []string{"url", "data-dir", "ca-file", "database-url", "log-key", "log-key-file", "tls-cert", "tls-key"},
+		neverEmpty: []string{"url", "data-dir", "ca-file", "database-url", "log-key", "log-key-file", "tls-cert", "tls-key", "sso-config"},
 	}
 	// Attest holds the ATTEST_ variables.
 	Attest = Environment{
@@ -110,7 +110,7 @@ func (e Environment) Lookup(cmd *cobra.Command, flagName string) (string, error)
 		return flag.Value.String(), nil
 	}
 	if neverEmpty {
-		trimmed, err := lookupNonBlank(e.Variable(flagName))
+		trimmed, err := NonBlank(e.Variable(flagName))
 		if err != nil || e.trimSpace {
 			return trimmed, err
 		}

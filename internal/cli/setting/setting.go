@@ -19,7 +19,7 @@ import (
 // Credential returns the token in an environment variable, as [textfile.ParseToken] reads
 // it, or "" if the variable is unset. A variable that is set but blank is an error.
 func Credential(variable string) (string, error) {
-	value, err := lookupNonBlank(variable)
+	value, err := NonBlank(variable)
 	if value == "" {
 		return "", err
 	}
@@ -30,10 +30,10 @@ func Credential(variable string) (string, error) {
 	return token, nil
 }
 
-// lookupNonBlank returns the trimmed value of an environment variable, or "" if it is unset.
+// NonBlank returns the trimmed value of an environment variable, or "" if it is unset.
 // A variable that is set but blank is an error. It is usually a secret that failed to load,
 // and falling back on another credential would change who the caller is.
-func lookupNonBlank(variable string) (string, error) {
+func NonBlank(variable string) (string, error) {
 	value, isSet := os.LookupEnv(variable)
 	value = strings.TrimSpace(value)
 	if isSet && value == "" {

@@ -83,7 +83,7 @@ func (o *guardOptions) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if token == "" {
+	if token.IsZero() {
 		return errGuardNeedsToken
 	}
 	o.Verifier, err = connect(cmd)

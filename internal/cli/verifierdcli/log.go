@@ -32,7 +32,7 @@ func newLogText(use, short string, ask func(*client.Client, context.Context) (st
 			return "", err
 		}
 		if url != "" && where == (storage{}) {
-			service, err := connection.Open(cmd, url, "none") // These routes need no token.
+			service, err := connection.Open(cmd, url, connection.Credential{}, client.WithoutToken()) // These routes need no token.
 			if err != nil {
 				return "", err
 			}

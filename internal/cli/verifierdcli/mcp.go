@@ -27,7 +27,7 @@ a consumer's to verify, or a responder's to investigate.`,
 			if err != nil {
 				return err
 			}
-			if token == "" {
+			if token.IsZero() {
 				return errAgentNeedsToken
 			}
 			c, err := connect(cmd)

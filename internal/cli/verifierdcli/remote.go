@@ -39,7 +39,7 @@ func remote(cmd *cobra.Command, run func(s *session, args []string) error) *cobr
 
 // addRemoteFlags adds the flags that connect reads.
 func addRemoteFlags(cmd *cobra.Command) {
-	cmd.Flags().String("url", "", "URL of the service, which is called with $VERIFIERD_TOKEN [$VERIFIERD_URL]")
+	cmd.Flags().String("url", "", "URL of the service, which is called with $VERIFIERD_TOKEN or $VERIFIERD_TOKEN_FILE [$VERIFIERD_URL]")
 	cmd.Flags().String("data-dir", "", "without a URL, the local server's data directory [$VERIFIERD_DATA_DIR]")
 	cmd.Flags().String("ca-file", "", "with a URL, PEM certificates to trust in place of the system's [$VERIFIERD_CA_FILE]")
 	cmd.MarkFlagsMutuallyExclusive("url", "data-dir")
@@ -61,30 +61,30 @@ func connect(cmd *cobra.Command, options ...client.Option) (*client.Client, erro
 		}
 		return connectLocally(storage{dataDir: dataDir}, token, options)
 	}
-	if token == "" {
+	if token.IsZero() {
 		return nil, errors.New("a URL needs a token: set VERIFIERD_TOKEN")
 	}
 	return connection.Open(cmd, url, token, options...)
 }
 
-// chosenService returns the URL and the token that the user gave. Either is "" if it
+// chosenService returns the URL and the token that the user gave. Either is zero if it
 // was not given at all; one that was given empty is an error.
-func chosenService(cmd *cobra.Command) (url, token string, err error) {
+func chosenService(cmd *cobra.Command) (url string, token connection.Credential, err error) {
 	token, err = connection.Token()
 	if err != nil {
-		return "", "", err
+		return "", connection.Credential{}, err
 	}
 	url, err = connection.URL(cmd)
 	if err != nil {
-		return "", "", err
+		return "", connection.Credential{}, err
 	}
 	if cmd.Flag("data-dir").Changed && url != "" {
-		return "", "", nil // The flag overrides VERIFIERD_URL, and the token belongs to that URL.
+		return "", connection.Credential{}, nil // The flag overrides VERIFIERD_URL, and the token belongs to that URL.
 	}
 	return url, token, nil
 }
 
-func connectLocally(where storage, token string, options []client.Option) (*client.Client, error) {
+func connectLocally(where storage, token connection.Credential, options []client.Option) (*client.Client, error) {
 	dir, err := where.dir()
 	if err != nil {
 		return nil, err
@@ -103,13 +103,13 @@ func connectLocally(where storage, token string, options []client.Option) (*clie
 		}
 		options = append(options, client.WithTLS(trust))
 	}
-	if token == "" {
-		token, err = dir.Read(datadir.AdminToken)
+	if token.IsZero() {
+		token.Token, err = dir.Read(datadir.AdminToken)
 		if err != nil {
 			return nil, fmt.Errorf("set VERIFIERD_TOKEN, since the local admin token cannot be read: %w", err)
 		}
 	}
-	return client.New(url, token, options...)
+	return token.Client(url, options...)
 }
 
 // group returns a command that only contains subcommands. It fails on a missing or

@@ -75,6 +75,8 @@ func describeApplied(event *api.Event) string {
 		return fmt.Sprintf("%s mode, for the consumers %s", event.Policy.Mode, consumersCell(event.Policy))
 	case event.Webhook != nil:
 		return "webhook to " + event.Webhook.URL
+	case event.Binding != nil:
+		return fmt.Sprintf("%s binding %s, of %s at %s", event.Binding.Role, event.Binding.ID, event.Binding.Subject, event.Binding.Issuer)
 	case event.Token != nil:
 		return fmt.Sprintf("%s token %s", event.Token.Role, event.Token.ID)
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/verifierd/verifierd/internal/auth/sso"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/server"
@@ -21,6 +22,7 @@ func newServe() *cobra.Command {
 		where               storage
 		requireURL          bool
 		logLevel, logFormat string
+		ssoFile             string
 		rejectionMiB        uint32
 	)
 	cmd := &cobra.Command{
@@ -60,6 +62,12 @@ admin-token in the data directory.`,
 			if err != nil {
 				return err
 			}
+			if ssoFile != "" {
+				config.SSO, err = sso.ReadConfig(setting.Verifierd.Name("sso-config"), ssoFile)
+				if err != nil {
+					return err
+				}
+			}
 			config.DatabaseURL = where.databaseURL
 			return server.Run(cmd.Context(), config)
 		},
@@ -69,6 +77,7 @@ admin-token in the data directory.`,
 	flags.StringVar(&config.Listen, "listen", "127.0.0.1:8080", "address to listen on")
 	flags.StringVar(&config.TLSCertFile, "tls-cert", "", "serve HTTPS with this PEM certificate chain, which is read again when it changes")
 	flags.StringVar(&config.TLSKeyFile, "tls-key", "", "the certificate's PEM private key")
+	flags.StringVar(&ssoFile, "sso-config", "", "YAML file that lets people sign in to the console with OpenID Connect")
 	flags.StringVar(&config.MetricsListen, "metrics-listen", "", "address for /metrics and /debug/pprof, which take no token (default off)")
 	flags.StringVar(&config.LogKeyFile, "log-key-file", "", "private key that signs the log, generated when the log is new (default log-key in the data directory)")
 	flags.BoolVar(&requireURL, "require-database-url", false, "refuse to start an embedded database")

@@ -2,6 +2,7 @@ package verifierdcli
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/cli/setting"
 )
 
@@ -28,13 +30,14 @@ func newTokensCreate() *cobra.Command {
 		Long: `Create a token. Only its secret goes to standard output, and it is never shown again.
 
 Tokens with the same name are the same caller, and share their replay state. A consumer
-verifies, a responder has read-only access, and an admin may do everything.`,
+verifies, a responder has read-only access, a registrar pins, retires and revokes keys, and
+an admin may do everything.`,
 		Example: `  verifierd tokens create billing > billing.token
   verifierd tokens create on-call --role responder --expires-in 12h`,
 		Args: exactly("NAME"), ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	setting.Choice(cmd, "role", "its `ROLE` (default consumer)",
-		[]api.Role{api.RoleConsumer, api.RoleResponder, api.RoleAdmin}, setting.IntoOptional(&role))
+		auth.EveryRole, setting.IntoOptional(&role))
 	instantFlag(cmd, &create.ExpiresAt, "expires-at", "RFC 3339 `TIME` at which it stops working (default never)")
 	optionalFlag(cmd, &expiresIn, "expires-in", "`DURATION` after which it stops working, such as 720h", time.ParseDuration)
 	cmd.MarkFlagsMutuallyExclusive("expires-at", "expires-in")
@@ -57,11 +60,16 @@ verifies, a responder has read-only access, and an admin may do everything.`,
 		if !s.asJSON {
 			_ = notes.linef("created %s token %s for %s; its secret is shown only now", token.Role, token.ID, token.Name)
 		}
-		if token.Role == api.RoleConsumer && len(policiesFor(policies, token.Name)) == 0 {
-			_ = notes.linef("%s has no policy, so only its own requests limit which pinned deployers it accepts: see `verifierd policies apply --help`", token.Name)
-		}
+		noteNoPolicy(cmd, policies, token.Name, token.Role)
 		return s.show(token, []string{token.Secret})
 	})
+}
+
+// noteNoPolicy points out a new consumer that no policy applies to.
+func noteNoPolicy(cmd *cobra.Command, policies []api.Policy, name string, role api.Role) {
+	if role == api.RoleConsumer && len(policiesFor(policies, name)) == 0 {
+		_ = printer{out: cmd.ErrOrStderr()}.linef("%s has no policy, so only its own requests limit which pinned deployers it accepts: see `verifierd policies apply --help`", name)
+	}
 }
 
 func newTokensList() *cobra.Command {
@@ -81,7 +89,7 @@ func newTokensList() *cobra.Command {
 		listed := make([]listedToken, len(tokens))
 		for i, token := range tokens {
 			listed[i].Token = token
-			if token.Role != api.RoleResponder {
+			if slices.Contains(auth.Consumers, token.Role) {
 				listed[i].Policies = policiesFor(policies, token.Name)
 			}
 		}

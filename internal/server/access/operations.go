@@ -38,15 +38,15 @@ var (
 	// Submit verifies or deposits a bundle.
 	Submit = &Operation{Roles: auth.Consumers, class: admission.Submit, judges: true, confirmsLate: true}
 	// Inspect judges a bundle without recording or spending anything.
-	Inspect = &Operation{Roles: auth.AnyRole, class: admission.Submit, judges: true, confirmsLate: true}
+	Inspect = &Operation{Roles: auth.EvidenceReaders, class: admission.Submit, judges: true, confirmsLate: true}
 )
 
 // The operations on stored evidence.
 var (
 	// ReadEvidence reads the verdicts, deposits, receipts and proofs that the caller may see.
-	ReadEvidence = &Operation{Roles: auth.AnyRole, class: admission.Read}
+	ReadEvidence = &Operation{Roles: auth.EvidenceReaders, class: admission.Read}
 	// ReadHistory reads a receipt's ancestors, and judges them again.
-	ReadHistory = &Operation{Roles: auth.AnyRole, class: admission.Read, judges: true}
+	ReadHistory = &Operation{Roles: auth.EvidenceReaders, class: admission.Read, judges: true}
 	// Investigate reads a receipt's descendants or a key's impact, across all consumers.
 	Investigate = &Operation{Roles: auth.Responders, class: admission.Read}
 	// Compare compares two traces.
@@ -61,14 +61,25 @@ var (
 
 // The operations on the registry.
 var (
-	// ReadRegistry reads keys, deployers and registry events.
+	// ReadKeys reads keys and deployers.
+	ReadKeys = &Operation{Roles: auth.KeyReaders, class: admission.Admin}
+	// ManageKeys pins, retires and revokes keys.
+	ManageKeys = &Operation{Roles: auth.Registrars, class: admission.Admin}
+	// ReadRegistry reads policies and registry events.
 	ReadRegistry = &Operation{Roles: auth.Responders, class: admission.Admin}
-	// Administer changes the registry, and reads tokens and restores.
+	// Administer changes the rest of the registry, and reads credentials and restores.
 	Administer = &Operation{Roles: auth.Admins, class: admission.Admin}
 )
 
-// UseConsole signs in, signs out, or shows an empty form.
-var UseConsole = &Operation{Roles: auth.AnyRole, class: admission.Submit}
+// The operations that only the console has.
+var (
+	// UseConsole signs in, or signs out.
+	UseConsole = &Operation{Roles: auth.EveryRole, class: admission.Submit}
+	// OpenConsole shows the overview, or leads a role that may not see it to another page.
+	OpenConsole = &Operation{Roles: auth.EveryRole, class: admission.Read}
+	// PrepareInspection shows the empty form for Inspect.
+	PrepareInspection = &Operation{Roles: auth.EvidenceReaders, class: admission.Submit}
+)
 
 // Judging returns the operation for a page that does o's work and may also show
 // whether a receipt is valid. Admit confirms its caller before the page runs.

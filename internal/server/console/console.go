@@ -44,7 +44,7 @@ type page struct {
 
 func pages() []page {
 	return []page{
-		{"GET", "/", access.ReadEvidence, overview},
+		{"GET", "/", access.OpenConsole, overview},
 		{"POST", "/sign-out", access.UseConsole, signOut},
 		{"GET", "/search", access.ReadEvidence, search},
 		{"GET", "/export", access.ReadEvidence, export},
@@ -56,18 +56,18 @@ func pages() []page {
 		{"POST", "/receipts/{id}/content", access.ReadContent, form(showContent, showReceipt)},
 		// A refused erasure shows the receipt's history.
 		{"POST", "/receipts/{id}/erase", access.EraseContent.Judging(), form(eraseContent, showReceipt)},
-		{"GET", "/inspect", access.UseConsole, showInspect},
+		{"GET", "/inspect", access.PrepareInspection, showInspect},
 		{"POST", "/inspect", access.Inspect.Judging(), form(inspect, showInspect)},
-		{"GET", "/keys", access.ReadRegistry, listKeys},
-		{"POST", "/keys", access.Administer, form(pinKey, listKeys)},
-		{"GET", "/keys/{id}", access.ReadRegistry, showKey("")},
-		{"GET", "/keys/{id}/retire", access.Administer, showKey("retire")},
-		{"POST", "/keys/{id}/retire", access.Administer, form(retireKey, showKey("retire"))},
-		{"GET", "/keys/{id}/revoke", access.Administer, showKey("revoke")},
-		{"POST", "/keys/{id}/revoke", access.Administer, form(revokeKey, showKey("revoke"))},
-		{"GET", "/deployers", access.ReadRegistry, listDeployers},
+		{"GET", "/keys", access.ReadKeys, listKeys},
+		{"POST", "/keys", access.ManageKeys, form(pinKey, listKeys)},
+		{"GET", "/keys/{id}", access.ReadKeys, showKey("")},
+		{"GET", "/keys/{id}/retire", access.ManageKeys, showKey("retire")},
+		{"POST", "/keys/{id}/retire", access.ManageKeys, form(retireKey, showKey("retire"))},
+		{"GET", "/keys/{id}/revoke", access.ManageKeys, showKey("revoke")},
+		{"POST", "/keys/{id}/revoke", access.ManageKeys, form(revokeKey, showKey("revoke"))},
+		{"GET", "/deployers", access.ReadKeys, listDeployers},
 		// The name is in the query, since a browser would resolve one such as ".." in a path.
-		{"GET", "/deployer", access.ReadRegistry, showDeployer},
+		{"GET", "/deployer", access.ReadKeys, showDeployer},
 		{"POST", "/deployer", access.Administer, form(patchDeployer, showDeployer)},
 		{"GET", "/changes", access.ReadRegistry, listChanges},
 		{"GET", "/tokens", access.Administer, listTokens},
@@ -88,6 +88,10 @@ func New(a *httpapi.API) http.Handler {
 	})
 	httpapi.Register(router, "GET", "/sign-in", c.open(showSignIn))
 	httpapi.Register(router, "POST", "/sign-in", c.open(signIn))
+	if a.Auth.SSO != nil {
+		httpapi.Register(router, "GET", "/sso/start", c.open(startSignOn))
+		httpapi.Register(router, "GET", "/sso/callback", c.open(finishSignOn))
+	}
 	for _, p := range pages() {
 		httpapi.Register(router, p.method, p.path, c.open(func(v *visit) error { return v.enter(p) }))
 	}

@@ -20,17 +20,25 @@ func sessionOf(r *http.Request) (authn.Session, error) {
 	return authn.ParseSession(cookie.Value)
 }
 
-// setCookie sets the session cookie, or deletes it if the lifetime is negative.
-func setCookie(w http.ResponseWriter, r *http.Request, value string, lifetime time.Duration) {
-	http.SetCookie(w, &http.Cookie{
-		Name:     cookieName,
+// setCookie sets a cookie, or deletes it if the lifetime is negative.
+func (v *visit) setCookie(name, value string, lifetime time.Duration) {
+	http.SetCookie(v.w, &http.Cookie{
+		Name:     name,
 		Value:    value,
 		Path:     Root,
 		MaxAge:   int(lifetime.Seconds()),
 		HttpOnly: true,
 		// Lax lets a link from a chat or a ticket open signed in. It is safe because no GET changes anything.
 		SameSite: http.SameSiteLaxMode,
-		// Behind a proxy that terminates TLS, the form's origin still says how the browser connects.
-		Secure: r.TLS != nil || strings.HasPrefix(r.Header.Get("Origin"), "https://"),
+		Secure:   v.browserUsesTLS(),
 	})
+}
+
+// browserUsesTLS also works behind a proxy that terminates TLS. There, a form's origin or the
+// address for single sign-on says how the browser connects.
+func (v *visit) browserUsesTLS() bool {
+	if client := v.api.Auth.SSO; client != nil && v.In("/sso/") && strings.HasPrefix(client.URL, "https://") {
+		return true
+	}
+	return v.r.TLS != nil || strings.HasPrefix(v.r.Header.Get("Origin"), "https://")
 }

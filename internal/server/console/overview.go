@@ -70,6 +70,9 @@ type share struct {
 }
 
 func overview(v *visit) (err error) {
+	if !v.MayReadEvidence() {
+		return v.redirect(link("/keys"))
+	}
 	if !v.MayReadRegistry() {
 		return v.redirect(link("/search"))
 	}
@@ -86,7 +89,7 @@ func overview(v *visit) (err error) {
 	if err != nil {
 		return err
 	}
-	page.Changes, err = v.admitted.Snapshot.Events(v.Caller.Role, few)
+	page.Changes, err = v.admitted.Snapshot.Events(v.Caller.Role, registry.EventFilter{}, few)
 	if err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func patchDeployer(v *visit) error {
 }
 
 func listChanges(v *visit) error {
-	events, err := v.admitted.Snapshot.Events(v.Caller.Role, v.paging())
+	events, err := v.admitted.Snapshot.Events(v.Caller.Role, registry.EventFilter{}, v.paging())
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
-	"github.com/verifierd/verifierd/internal/auth/authn"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/requestbody"
 	"github.com/verifierd/verifierd/internal/textfile"
@@ -40,9 +39,26 @@ func destination(next string) string {
 	return linkWith(strings.TrimPrefix(path.Clean(to.Path), Root), to.Query())
 }
 
-func showSignIn(v *visit) error { return v.render("sign-in", "Sign in", nil) }
+type signInPage struct {
+	// SignOn is the address that starts single sign-on, if that is configured.
+	SignOn      string
+	TakesTokens bool
+}
+
+func showSignIn(v *visit) error {
+	page := signInPage{TakesTokens: v.api.Auth.TakesTokens()}
+	if client := v.api.Auth.SSO; client != nil {
+		// The address is absolute, so that the attempt's cookie is set on the host that the provider returns to.
+		page.SignOn = client.URL + link("/sso/start", "next", v.Query.Get("next"))
+	}
+	return v.render("sign-in", "Sign in", page)
+}
 
 func signIn(v *visit) error {
+	if !v.api.Auth.TakesTokens() {
+		v.Problem = api.Problemf(http.StatusForbidden, "this console takes no tokens: use single sign-on")
+		return showSignIn(v)
+	}
 	body, err := requestbody.Open(v.w, v.r, requestbody.Limits{What: "the form", Bytes: maxSignInBytes, Timeout: v.api.Gate.ReadTimeout})
 	if err != nil {
 		return err
@@ -70,11 +86,15 @@ func (v *visit) signInWith(secret string) error {
 	if err != nil {
 		return err
 	}
-	// Admins sign in through the registry's request class, which a flood of
+	return v.signInAs(caller)
+}
+
+func (v *visit) signInAs(caller *auth.Principal) error {
+	// Those who can revoke a key sign in through the registry's request class, which a flood of
 	// verifications does not fill.
 	operation := access.UseConsole
-	if access.Administer.Roles.Allows(caller) {
-		operation = access.Administer
+	if access.ManageKeys.Roles.Allows(caller) {
+		operation = access.ManageKeys
 	}
 	return v.api.Admit(v.w, v.r, caller, operation, func(*access.Request) error { return v.beginSession(caller) })
 }
@@ -86,11 +106,11 @@ func (v *visit) beginSession(caller *auth.Principal) error {
 			return err
 		}
 	}
-	session, err := v.api.Auth.BeginSession(v.r.Context(), caller)
+	session, lifetime, err := v.api.Auth.BeginSession(v.r.Context(), caller)
 	if err != nil {
 		return err
 	}
-	setCookie(v.w, v.r, session.Encode(), authn.SessionLifetime)
+	v.setCookie(cookieName, session.Encode(), lifetime)
 	return v.redirect(destination(v.Query.Get("next")))
 }
 
@@ -98,6 +118,6 @@ func signOut(v *visit) error {
 	if err := v.api.Auth.EndSession(v.r.Context(), v.session); err != nil {
 		return err
 	}
-	setCookie(v.w, v.r, "", -time.Second)
+	v.setCookie(cookieName, "", -time.Second)
 	return v.redirect(link("/sign-in"))
 }

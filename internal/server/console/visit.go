@@ -93,6 +93,9 @@ func (v *visit) reserveSessionCheck(name string) (release func(), err error) {
 // offers only the links and forms that will work.
 
 func (v *visit) MayReadRegistry() bool { return access.ReadRegistry.Roles.Allows(v.Caller) }
+func (v *visit) MayReadEvidence() bool { return access.ReadEvidence.Roles.Allows(v.Caller) }
+func (v *visit) MayReadKeys() bool     { return access.ReadKeys.Roles.Allows(v.Caller) }
+func (v *visit) MayManageKeys() bool   { return access.ManageKeys.Roles.Allows(v.Caller) }
 func (v *visit) MayAdminister() bool   { return access.Administer.Roles.Allows(v.Caller) }
 func (v *visit) MayInvestigate() bool  { return access.Investigate.Roles.Allows(v.Caller) }
 func (v *visit) MayCompare() bool      { return access.Compare.Roles.Allows(v.Caller) }

@@ -3,8 +3,6 @@ package httpapi
 import (
 	"net/http"
 
-	"github.com/google/uuid"
-
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/access"
@@ -13,19 +11,19 @@ import (
 
 func (a *API) registryRoutes() []route {
 	return []route{
-		{method: "POST", path: "/admin/keys", operation: access.Administer, handle: withJSON(a.pinKey)},
-		{method: "POST", path: "/admin/keys/apply", operation: access.Administer, handle: withJSON(a.applyKeys)},
-		{method: "GET", path: "/admin/keys", operation: access.ReadRegistry, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
-		{method: "GET", path: "/admin/keys/{key_id}", operation: access.ReadRegistry, handle: a.getKey},
-		{method: "POST", path: "/admin/keys/{key_id}/retire", operation: access.Administer, handle: withJSON(a.retireKey)},
-		{method: "POST", path: "/admin/keys/{key_id}/revoke", operation: access.Administer, handle: withJSON(a.revokeKey)},
-		{method: "GET", path: "/admin/deployers", operation: access.ReadRegistry, handle: paged(listDeployers), query: pagingParameters},
-		{method: "GET", path: "/admin/deployers/{name}", operation: access.ReadRegistry, handle: getDeployer},
+		{method: "POST", path: "/admin/keys", operation: access.ManageKeys, handle: withJSON(a.pinKey)},
+		{method: "POST", path: "/admin/keys/apply", operation: access.ManageKeys, handle: withJSON(a.applyKeys)},
+		{method: "GET", path: "/admin/keys", operation: access.ReadKeys, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
+		{method: "GET", path: "/admin/keys/{key_id}", operation: access.ReadKeys, handle: a.getKey},
+		{method: "POST", path: "/admin/keys/{key_id}/retire", operation: access.ManageKeys, handle: withJSON(a.retireKey)},
+		{method: "POST", path: "/admin/keys/{key_id}/revoke", operation: access.ManageKeys, handle: withJSON(a.revokeKey)},
+		{method: "GET", path: "/admin/deployers", operation: access.ReadKeys, handle: paged(listDeployers), query: pagingParameters},
+		{method: "GET", path: "/admin/deployers/{name}", operation: access.ReadKeys, handle: getDeployer},
 		{method: "PATCH", path: "/admin/deployers/{name}", operation: access.Administer, handle: withJSON(a.patchDeployer)},
 		{method: "POST", path: "/admin/tokens", operation: access.Administer, handle: withJSON(a.createToken)},
 		{method: "GET", path: "/admin/tokens", operation: access.Administer, handle: paged(listTokens), query: pagingParameters},
-		{method: "DELETE", path: "/admin/tokens/{id}", operation: access.Administer, handle: a.deleteToken},
-		{method: "GET", path: "/admin/events", operation: access.ReadRegistry, handle: paged(listEvents), query: pagingParameters},
+		{method: "DELETE", path: "/admin/tokens/{id}", operation: access.Administer, handle: deleteByID(a.Registry.DeleteToken)},
+		{method: "GET", path: "/admin/events", operation: access.ReadRegistry, handle: paged(listEvents), query: eventParameters},
 	}
 }
 
@@ -62,10 +60,6 @@ func listDeployers(c *call, paging registry.Paging) (api.Page[api.Deployer], err
 
 func listTokens(c *call, paging registry.Paging) (api.Page[api.Token], error) {
 	return c.Snapshot.Tokens(paging)
-}
-
-func listEvents(c *call, paging registry.Paging) (api.Page[api.Event], error) {
-	return c.Snapshot.Events(c.Caller.Role, paging)
 }
 
 func (a *API) pinKey(c *call, body *api.PinKey) error {
@@ -133,16 +127,4 @@ func (a *API) createToken(c *call, body *api.CreateToken) error {
 	token, err := a.Registry.CreateToken(c.Context(), registry.By(c.Caller), body)
 	c.w.Header().Set("Cache-Control", "no-store")
 	return c.reply(http.StatusCreated, token, err)
-}
-
-func (a *API) deleteToken(c *call) error {
-	var id uuid.UUID
-	if err := c.pathID("id", &id); err != nil {
-		return err
-	}
-	if err := a.Registry.DeleteToken(c.Context(), registry.By(c.Caller), id); err != nil {
-		return err
-	}
-	c.w.WriteHeader(http.StatusNoContent)
-	return nil
 }

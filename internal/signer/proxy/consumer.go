@@ -29,15 +29,14 @@ func (p *Proxy) openVerifier(setting string, tokenFile File) (*client.Client, er
 	if _, err := parseURL("verifier.url", p.config.Verifier.URL); err != nil {
 		return nil, err
 	}
-	token, err := p.readToken(setting, tokenFile)
-	if err != nil {
+	if _, err := p.readToken(setting, tokenFile); err != nil { // Its error names the setting.
 		return nil, err
 	}
 	trusted, err := p.trust("verifier.ca_file", p.config.Verifier.CAFile)
 	if err != nil {
 		return nil, err
 	}
-	return client.New(p.config.Verifier.URL, token, client.WithTLS(trusted), client.WithTimeout(verdictTimeout))
+	return client.NewWithTokenFile(p.config.Verifier.URL, p.config.Path(tokenFile), client.WithTLS(trusted), client.WithTimeout(verdictTimeout))
 }
 
 // newConsumer returns an error, which names the setting, if expect has a member that only the
