@@ -55,7 +55,7 @@ type KeySetStatus struct {
 	URL      string `json:"url"`
 	// CheckedAt is nil until the first attempt has ended.
 	CheckedAt *time.Time `json:"checked_at"`
-	// Error says why the attempt failed. The lists are then empty.
+	// Error says why the fetch failed, or which of the set's entries were ignored.
 	Error string `json:"error,omitzero"`
 	// Awaiting lists the published keys that only an admin can pin.
 	Awaiting []AwaitingKey `json:"awaiting"`

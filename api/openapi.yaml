@@ -179,7 +179,8 @@ paths:
       summary: Bring deployers' keys in line with a list
       description: |
         For admins. In one transaction, pins the listed keys and retires the other keys of the deployers
-        that those keys name. It never undoes a retirement or a revocation.
+        that those keys name. It never undoes a retirement, a suspension or a revocation.
+        A key that descends by endorsement from a listed key counts as listed.
       requestBody:
         required: true
         content:
@@ -201,6 +202,7 @@ paths:
                       require_consent: {type: boolean, default: true}
                       may_root: {type: boolean, default: true}
                       suspended: {type: boolean, default: false}
+                      key_set_url: {type: string, maxLength: 2048, description: Set only on a new deployer.}
                 dry_run: {type: boolean, description: "If true, nothing is changed."}
       responses:
         "200":
@@ -215,6 +217,7 @@ paths:
                   pinned: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   retired: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   revoked: {type: array, description: Listed keys that stay revoked., items: {$ref: "#/components/schemas/Key"}}
+                  suspended: {type: array, description: Listed keys that stay suspended., items: {$ref: "#/components/schemas/Key"}}
                   ended_earlier: {type: array, description: "Listed keys that stay retired, at an earlier time than the list gives.", items: {$ref: "#/components/schemas/Key"}}
                   configured: {type: array, description: Deployers whose settings were made or changed., items: {$ref: "#/components/schemas/Deployer"}}
                   stricter: {type: array, description: Listed deployers that keep a stricter setting than the list gives., items: {$ref: "#/components/schemas/Deployer"}}
@@ -274,10 +277,105 @@ paths:
               required: [reason]
               properties:
                 reason: {type: string, minLength: 1, maxLength: 2048}
+                leaked_at:
+                  type: string
+                  format: date-time
+                  nullable: true
+                  description: |
+                    The earliest time at which the key may have leaked. The keys that it has endorsed since then are suspended.
+                    Without it, its successors are marked for review. It can be added, or moved earlier, for a revoked key.
       responses:
         "200":
           description: The key as it now stands.
           content: {application/json: {schema: {oneOf: [{$ref: "#/components/schemas/Key"}, {$ref: "#/components/schemas/BarredKey"}]}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/keys/{key_id}/approve:
+    parameters: [{$ref: "#/components/parameters/KeyID"}]
+    post:
+      operationId: approveKey
+      tags: [Registry]
+      summary: Trust a key that awaits approval, is suspended or is marked for review
+      description: |
+        For admins and registrars. A key that is not pinned must be in the deployer's key set, which is fetched again.
+        For a pinned key, this lifts its suspension and its mark, and limits that differ from its own are a 409.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [deployer]
+              properties:
+                deployer: {$ref: "#/components/schemas/Name"}
+                not_before: {$ref: "#/components/schemas/TimeOrNull"}
+                not_after: {$ref: "#/components/schemas/TimeOrNull"}
+                system_id: {$ref: "#/components/schemas/NameOrNull"}
+                tenant_id: {$ref: "#/components/schemas/NameOrNull"}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/key-sets:
+    get:
+      operationId: listKeySets
+      tags: [Registry]
+      summary: List the key sets that are followed, and the keys that await approval
+      description: For responders.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/KeySetStatus"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/key-sets/{name}/sync:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    post:
+      operationId: syncKeySet
+      tags: [Registry]
+      summary: Fetch a deployer's key set now
+      description: For admins and registrars. It does what the next poll would.
+      responses:
+        "200":
+          description: The outcome, even if the fetch failed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/KeySetStatus"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /revocations:
+    post:
+      operationId: submitRevocation
+      tags: [Registry]
+      summary: Revoke a key with a statement that it signed
+      description: |
+        Needs no token. A key that is not pinned is a 404. Over the rate limit the answer is a 429,
+        unless the statement is valid and its key is pinned and not revoked yet.
+      security: []
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RevocationStatement"}}}
+      responses:
+        "200":
+          description: No replica accepts anything under the key.
+          content: {application/json: {schema: {$ref: "#/components/schemas/BarredKey"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -323,7 +421,7 @@ paths:
       tags: [Registry]
       summary: Change a deployer's settings
       description: |
-        For admins. Give at least one of the three settings. The others stay as they are. An unknown name becomes
+        For admins. Give at least one setting. The others stay as they are. An unknown name becomes
         a new deployer, unless `suspended` is given: that is a 404, so that a mistyped suspension cannot seem to succeed.
       requestBody:
         required: true
@@ -336,6 +434,7 @@ paths:
                 require_consent: {type: boolean}
                 may_root: {type: boolean}
                 suspended: {type: boolean}
+                key_set_url: {type: string, maxLength: 2048, description: "The HTTPS URL of its key set, or empty to stop following it."}
                 reason: {type: string, maxLength: 2048, description: Kept with the event.}
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
@@ -1779,7 +1878,7 @@ components:
         key_id: {$ref: "#/components/schemas/KeyID"}
         deployer: {$ref: "#/components/schemas/Name"}
         public_key: {type: string, pattern: '^[0-9a-f]{64}$'}
-        status: {type: string, enum: [active, retired, revoked]}
+        status: {type: string, enum: [active, retired, suspended, revoked]}
         not_before: {$ref: "#/components/schemas/TimeOrNull"}
         not_after: {$ref: "#/components/schemas/TimeOrNull"}
         system_id: {$ref: "#/components/schemas/NameOrNull"}
@@ -1787,6 +1886,11 @@ components:
         pinned_at: {$ref: "#/components/schemas/Time"}
         revoked_at: {$ref: "#/components/schemas/Time"}
         revocation_reason: {type: string}
+        leaked_at: {$ref: "#/components/schemas/Time"}
+        self_revoked: {type: boolean, description: A statement that the key itself signed revoked it.}
+        endorsed_by: {$ref: "#/components/schemas/KeyID"}
+        replaced_by: {$ref: "#/components/schemas/KeyID"}
+        needs_review: {type: boolean, description: It descends by endorsement from a revoked key. That does not affect verdicts.}
     Deployer:
       type: object
       additionalProperties: false
@@ -1796,6 +1900,7 @@ components:
         require_consent: {type: boolean, description: Whether an edge that leaves this deployer needs its co-signature. It starts as true.}
         may_root: {type: boolean, description: Whether it may start a chain. It starts as true.}
         suspended: {type: boolean, description: Whether all of its keys are stopped. It starts as false.}
+        key_set_url: {type: string, description: "Where it publishes its keys, if the verifier follows them."}
     PolicyName: {type: string, maxLength: 64, pattern: '^[A-Za-z0-9][A-Za-z0-9._-]*$'}
     PolicyMode: {type: string, enum: [enforce, monitor], description: "A failure rejects the chain, or is only listed in the verdict."}
     PolicyRules:
@@ -1963,9 +2068,54 @@ components:
         journal_ends_at: {$ref: "#/components/schemas/Time"}
         journal_entries: {type: integer}
         applied_events: {type: integer}
+    KeySetStatus:
+      type: object
+      description: The outcome of the latest fetch of a deployer's key set.
+      additionalProperties: false
+      required: [deployer, url, checked_at, awaiting, missing]
+      properties:
+        deployer: {$ref: "#/components/schemas/Name"}
+        url: {type: string}
+        checked_at: {$ref: "#/components/schemas/TimeOrNull"}
+        error: {type: string, description: "Why the fetch failed, or which entries were ignored."}
+        awaiting:
+          type: array
+          description: The published keys that only an admin can pin.
+          items:
+            type: object
+            additionalProperties: false
+            required: [key_id, public_key, detail]
+            properties:
+              key_id: {$ref: "#/components/schemas/KeyID"}
+              public_key: {$ref: "#/components/schemas/RawPublicKey"}
+              detail: {type: string, description: Why it was not pinned without an admin.}
+        missing: {type: array, description: Keys in use that the set lacks. They stay pinned., items: {$ref: "#/components/schemas/KeyID"}}
+    RawPublicKey: {type: string, pattern: '^[0-9a-fA-F]{64}$', description: Ed25519.}
+    Endorsement:
+      type: object
+      description: A statement by two keys that the new one belongs to the same deployer as the old one.
+      additionalProperties: false
+      required: [deployer, key, endorser, expires_at, key_signature, endorser_signature]
+      properties:
+        deployer: {$ref: "#/components/schemas/Name"}
+        key: {$ref: "#/components/schemas/RawPublicKey"}
+        endorser: {$ref: "#/components/schemas/RawPublicKey"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        overlap_seconds: {type: integer, format: int64, minimum: 0, description: The endorser is retired this long after a verifier acts on the endorsement.}
+        key_signature: {$ref: "#/components/schemas/Signature"}
+        endorser_signature: {$ref: "#/components/schemas/Signature"}
+    RevocationStatement:
+      type: object
+      description: "A key's own request to be revoked. It signs the lines `verifierd.key-revocation.v1`, `key` in lower case, and `reason`, with no final newline."
+      additionalProperties: false
+      required: [key, reason, signature]
+      properties:
+        key: {$ref: "#/components/schemas/RawPublicKey"}
+        reason: {type: string, minLength: 1, maxLength: 2048}
+        signature: {$ref: "#/components/schemas/Signature"}
     BarredKey:
       type: object
-      description: The id of a key that a restored registry lacks. It can never be pinned.
+      description: The id of a revoked key, without its record, which a restored registry may lack. It can never be pinned.
       additionalProperties: false
       required: [key_id, status]
       properties:
@@ -1982,8 +2132,10 @@ components:
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
         action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
-          restore_confirmed, key_barred, authentication_began, policy_set, policy_deleted, webhook_created, webhook_deleted]}
+          restore_confirmed, key_barred, key_suspended, key_marked_for_review, key_approved, authentication_began, policy_set, policy_deleted, webhook_created, webhook_deleted]}
         recovery: {$ref: "#/components/schemas/Recovery"}
+        endorsement: {$ref: "#/components/schemas/Endorsement"}
+        statement: {$ref: "#/components/schemas/RevocationStatement"}
         reapplies: {type: array, items: {$ref: "#/components/schemas/UUID"}, description: The ids of the lost events that this event reapplies.}
         subject: {type: string}
         reason: {type: string}

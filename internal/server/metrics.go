@@ -76,6 +76,21 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 			floor, err := replaystore.Floor(ctx, db)
 			return floor.Unix(), err
 		})
+	poller := r.API.KeySets
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_key_set_fetches_total", Help: "Attempts to fetch a partner's key set."},
+		func() float64 { return float64(poller.Fetches.Load()) })
+	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_key_set_fetch_failures_total", Help: "Attempts to fetch a partner's key set that failed."},
+		func() float64 { return float64(poller.Failures.Load()) })
+	queried("verifierd_key_sets_failing", "Key sets whose latest fetch failed, had a bad entry, or lacked a key that is in use.",
+		func(ctx context.Context, _ postgres.Querier) (int64, error) {
+			totals, err := poller.Totals(ctx)
+			return totals.Failing, err
+		})
+	queried("verifierd_keys_awaiting_approval", "Published keys that only an admin can pin.",
+		func(ctx context.Context, _ postgres.Querier) (int64, error) {
+			totals, err := poller.Totals(ctx)
+			return totals.Awaiting, err
+		})
 	for _, kind := range rowauth.Kinds() {
 		add.NewCounterFunc(prometheus.CounterOpts{
 			Name: "verifierd_forged_rows_total", Help: "Rows that no holder of the log key wrote, and that were ignored.", ConstLabels: prometheus.Labels{"table": string(kind)},

@@ -16,6 +16,7 @@ import (
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/ops/backup"
+	"github.com/verifierd/verifierd/internal/ops/keysync"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -98,6 +99,9 @@ func (r *Replica) open(ctx context.Context) error {
 		r.inBackground(dropper.Run)
 	}
 	r.startAPI(merkle, keys)
+
+	r.API.KeySets = keysync.New(r.pools[backgroundPool], keys, r.API.Webhooks.Raise, r.config.Log, r.config.KeySets)
+	r.inBackground(r.API.KeySets.Run)
 
 	indexer := &search.Indexer{Pool: r.pools[backgroundPool], Log: r.config.Log, Sizes: search.DefaultSizes}
 	r.inBackground(indexer.Run)

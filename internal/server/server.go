@@ -10,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/auth/sso"
 	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/ops/keysync"
 	"github.com/verifierd/verifierd/internal/postgres/continuity"
 	"github.com/verifierd/verifierd/internal/postgres/embedded"
 	"github.com/verifierd/verifierd/internal/server/admission"
@@ -52,6 +53,8 @@ type Config struct {
 	Continuity continuity.Options
 	// Admission holds the limits of admission control. The zero value gives the defaults.
 	Admission admission.Limits
+	// KeySets configures the polling of partners' key sets. The zero value gives the defaults.
+	KeySets keysync.Options
 	// Telemetry is nil if there are neither metrics nor traces. Run sets it.
 	Telemetry *telemetry.Telemetry
 	// Now replaces time.Now if it is set.

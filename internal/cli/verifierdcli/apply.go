@@ -20,7 +20,8 @@ func newKeysApply() *cobra.Command {
 		Short: "Make keys and deployer settings match a file, such as one kept in Git",
 		Long: `Pin the keys that FILE lists, and retire the other keys of the deployers that it
 names, in one transaction. It leaves other deployers alone, and never undoes a
-retirement or a revocation. FILE is what "keys export" prints, or just:
+retirement, a suspension or a revocation. A key that a listed key endorsed counts as
+listed. FILE is what "keys export" prints, or just:
 
   {"keys": [{"deployer": "acme", "public_key": "ssh-ed25519 AAAA..."}]}
 
@@ -86,18 +87,21 @@ func (s *session) registryFacts() (facts verify.Facts, err error) {
 }
 
 // pins returns the entries to send, and the ids of the entries that it skipped because
-// they are marked revoked and were never pinned. It fails if the file has a revocation that
+// they are marked revoked or suspended, and were never pinned. It fails if the file has a revocation that
 // the registry lacks. Apply cannot make that change, and must not skip it silently.
 func (f *keyFile) pins(registry verify.Registry) (pins []api.PinKey, skipped []receipt.KeyID, err error) {
 	sent := map[string]bool{}
 	for _, entry := range f.Keys {
-		if entry.Status == api.StatusRevoked {
+		if entry.Status == api.StatusRevoked || entry.Status == api.StatusSuspended {
 			pinned := registry.Key(*entry.KeyID)
 			if pinned == nil {
 				skipped = append(skipped, *entry.KeyID)
 				continue
 			}
-			if pinned.Status != api.StatusRevoked {
+			if pinned.Status != api.StatusRevoked && pinned.Status != entry.Status {
+				if entry.Status == api.StatusSuspended {
+					return nil, nil, fmt.Errorf("key %s is marked suspended, but is %s here, and apply does not suspend: revoke it, or correct the file", entry.KeyID, pinned.Status)
+				}
 				return nil, nil, fmt.Errorf("key %s is marked revoked, and apply does not revoke: run `verifierd keys revoke %[1]s` first", entry.KeyID)
 			}
 		}
@@ -162,11 +166,12 @@ func (s *session) showApplied(result *applyResult) error {
 	add(pinned, result.Pinned)
 	add(retired, result.Retired)
 	add("stays revoked", result.Revoked)
+	add("stays suspended", result.Suspended)
 	for _, key := range result.EndedEarlier {
 		rows = append(rows, []string{"stays retired", key.KeyID.String(), key.Deployer, "from " + timeCell(key.NotAfter) + ", earlier than the file says"})
 	}
 	for _, id := range result.NotPinned {
-		rows = append(rows, []string{"not pinned", id.String(), "", "the file marks it revoked"})
+		rows = append(rows, []string{"not pinned", id.String(), "", "the file marks it revoked or suspended"})
 	}
 	for _, name := range result.SettingsNotApplied {
 		rows = append(rows, []string{"keeps its settings", "", name, "which are stricter than the file's"})

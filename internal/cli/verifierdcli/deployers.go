@@ -1,6 +1,7 @@
 package verifierdcli
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -108,6 +109,11 @@ func aboutDeployer(cmd *cobra.Command, act func(*session, string) (api.Deployer,
 		if err != nil {
 			return err
 		}
-		return s.show(deployer, deployerHeader, deployerRow(deployer))
+		header, row := deployerHeader, deployerRow(deployer)
+		if deployer.KeySetURL != "" {
+			header = slices.Concat(header, []string{"KEY SET"})
+			row = append(row, deployer.KeySetURL)
+		}
+		return s.show(deployer, header, row)
 	})
 }

@@ -73,6 +73,12 @@ type keyEntry struct {
 	PinnedAt         *time.Time    `json:"pinned_at"`
 	RevokedAt        *time.Time    `json:"revoked_at"`
 	RevocationReason string        `json:"revocation_reason"`
+	LeakedAt         *time.Time    `json:"leaked_at"`
+	SelfRevoked      bool          `json:"self_revoked"`
+	// These describe an exported key's history. Neither a check nor `keys apply` acts on them.
+	EndorsedBy  *receipt.KeyID `json:"endorsed_by"`
+	ReplacedBy  *receipt.KeyID `json:"replaced_by"`
+	NeedsReview bool           `json:"needs_review"`
 
 	public api.PublicKey
 }
@@ -142,12 +148,14 @@ func (e *keyEntry) complete() (err error) {
 	e.KeyID = new(receipt.KeyIDOf(e.public[:]))
 	e.Status = cmp.Or(e.Status, api.StatusActive)
 	switch {
-	case e.Status != api.StatusActive && e.Status != api.StatusRetired && e.Status != api.StatusRevoked:
-		return errors.New("status must be active, retired or revoked")
+	case !slices.Contains([]api.KeyStatus{api.StatusActive, api.StatusRetired, api.StatusSuspended, api.StatusRevoked}, e.Status):
+		return errors.New("status must be active, retired, suspended or revoked")
 	case e.Status == api.StatusRetired && e.NotAfter == nil:
 		return errors.New("a retired key needs not_after")
 	case e.Status != api.StatusRevoked && (e.RevokedAt != nil || e.RevocationReason != ""):
 		return errors.New("a key with revoked_at or revocation_reason needs the status revoked")
+	case e.Status != api.StatusRevoked && (e.LeakedAt != nil || e.SelfRevoked):
+		return errors.New("a key with leaked_at or self_revoked needs the status revoked")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package verifierdcli
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
@@ -18,6 +19,7 @@ import (
 func newKeys() *cobra.Command {
 	return group("keys", "Pin, rotate and revoke deployers' public keys",
 		newKeysPin(),
+		newKeysApprove(),
 		newKeysList(),
 		newKeysShow(),
 		newKeysRetire(),
@@ -47,10 +49,7 @@ key in 16 looks like a valid public key, so give --key-id with a key in hex or b
 		ValidArgsFunction: completeArguments(completeDeployers, nil),
 	}
 	optionalFlag(cmd, &wantID, "key-id", "the `ID` that the key's owner told you; any other key is refused", fromText[receipt.KeyID])
-	instantFlag(cmd, &pin.NotBefore, "not-before", "RFC 3339 `TIME` from which it may sign")
-	instantFlag(cmd, &pin.NotAfter, "not-after", "RFC 3339 `TIME` from which it may no longer sign")
-	nameFlag(cmd, &pin.SystemID, "system-id", "`NAME` of the only agent that it may sign for")
-	nameFlag(cmd, &pin.TenantID, "tenant-id", "`NAME` of the only tenant that it may sign for")
+	addKeyLimitFlags(cmd, &pin.NotBefore, &pin.NotAfter, &pin.SystemID, &pin.TenantID)
 	return remote(cmd, func(s *session, args []string) error {
 		text, err := textfile.ReadSetting("FILE", args[1])
 		if err != nil {
@@ -66,6 +65,13 @@ key in 16 looks like a valid public key, so give --key-id with a key in hex or b
 		pin.Deployer = args[0]
 		return s.showKey(s.client.PinKey(s.ctx, pin))
 	})
+}
+
+func addKeyLimitFlags(cmd *cobra.Command, notBefore, notAfter **time.Time, system, tenant **string) {
+	instantFlag(cmd, notBefore, "not-before", "RFC 3339 `TIME` from which it may sign")
+	instantFlag(cmd, notAfter, "not-after", "RFC 3339 `TIME` from which it may no longer sign")
+	nameFlag(cmd, system, "system-id", "`NAME` of the only agent that it may sign for")
+	nameFlag(cmd, tenant, "tenant-id", "`NAME` of the only tenant that it may sign for")
 }
 
 // setPublicKey checks the key against wantID, if that is set, and puts it in the request.
@@ -90,7 +96,7 @@ func newKeysList() *cobra.Command {
 	nameFlag(cmd, &deployer, "deployer", "only the keys of this `NAME`")
 	completeFlag(cmd, "deployer", completeDeployers)
 	setting.Choice(cmd, "status", "only keys with this `STATUS`",
-		[]api.KeyStatus{api.StatusActive, api.StatusRetired, api.StatusRevoked}, setting.IntoOptional(&status))
+		[]api.KeyStatus{api.StatusActive, api.StatusRetired, api.StatusSuspended, api.StatusRevoked}, setting.IntoOptional(&status))
 	return remote(cmd, func(s *session, _ []string) error {
 		if deployer == nil {
 			deployer = new("")
@@ -102,11 +108,18 @@ func newKeysList() *cobra.Command {
 		keys = slices.DeleteFunc(keys, func(key api.Key) bool { return status != nil && key.Status != *status })
 		return showList(s.printer, keys, []string{"KEY ID", "DEPLOYER", "STATUS", "NOT BEFORE", "NOT AFTER", "SYSTEM", "TENANT"}, func(key api.Key) []string {
 			return []string{
-				key.KeyID.String(), key.Deployer, string(key.Status),
+				key.KeyID.String(), key.Deployer, statusCell(key),
 				timeCell(key.NotBefore), timeCell(key.NotAfter), textCell(key.SystemID), textCell(key.TenantID),
 			}
 		})
 	})
+}
+
+func statusCell(key api.Key) string {
+	if key.NeedsReview {
+		return string(key.Status) + ", needs review"
+	}
+	return string(key.Status)
 }
 
 // aboutKey makes cmd take a key's id as its argument, and print the key that act returns.
@@ -146,23 +159,42 @@ receipts that a thief backdates, so revoke a key that has leaked. A window canno
 
 func newKeysRevoke() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "revoke KEY_ID --reason TEXT",
-		Short:   "Permanently revoke a compromised key, and show the accepts that relied on it",
-		Long:    "Revoke a key. Once this returns, no replica accepts anything under it. It cannot be undone.",
+		Use:   "revoke KEY_ID --reason TEXT",
+		Short: "Permanently revoke a compromised key, and show the accepts that relied on it",
+		Long: `Revoke a key. Once this returns, no replica accepts anything under it. It cannot be undone.
+
+With --leaked-at, the keys that it has endorsed since then are suspended, and only the accepts
+since then are recalled. Without it, its successors are only marked for review. You can add
+--leaked-at, or move it earlier, for a key that is revoked already.`,
 		Example: `  verifierd keys revoke 3f1c9a7be2d04856 --reason "found in a public build log"`,
 	}
 	reason := cmd.Flags().String("reason", "", "the reason, which is recorded in the registry's events")
 	setting.Require(cmd, "reason")
+	var leakedAt *time.Time
+	instantFlag(cmd, &leakedAt, "leaked-at", "the earliest RFC 3339 `TIME` at which the key may have leaked")
 	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
-		key, err := s.client.RevokeKey(s.ctx, id, *reason)
+		key, err := s.client.RevokeKeyWith(s.ctx, id, api.RevokeKey{Reason: *reason, LeakedAt: leakedAt})
 		if err != nil {
 			return err
 		}
 		if key.Deployer == "" {
 			return s.showBarred(key)
 		}
+		defer s.noteDistrusted(cmd, key.Deployer)
 		return s.showRevoked(cmd, key)
 	})
+}
+
+// noteDistrusted names a deployer's keys that wait for an admin after a revocation.
+func (s *session) noteDistrusted(cmd *cobra.Command, deployer string) {
+	notes := printer{out: cmd.ErrOrStderr()}
+	for key, err := range s.client.Keys(s.ctx, deployer) {
+		if err != nil {
+			_ = notes.linef("The key is revoked, but its successors could not be listed: %v", err)
+		} else if key.Status == api.StatusSuspended || key.NeedsReview {
+			_ = notes.linef("Key %s (%s) descends from a revoked key: ask the deployer, and then approve or revoke it.", key.KeyID, statusCell(key))
+		}
+	}
 }
 
 // showBarred reports the revocation of an id that a restored registry has no key for.
@@ -180,13 +212,25 @@ func (s *session) showKey(key api.Key, err error) error {
 		return err
 	}
 	rows := [][]string{
-		{"key id", key.KeyID.String()}, {"deployer", key.Deployer}, {"status", string(key.Status)},
+		{"key id", key.KeyID.String()}, {"deployer", key.Deployer}, {"status", statusCell(key)},
 		{"public key", key.PublicKey.String()}, {"pinned at", timeCell(&key.PinnedAt)},
 		{"not before", timeCell(key.NotBefore)}, {"not after", timeCell(key.NotAfter)},
 		{"system", textCell(key.SystemID)}, {"tenant", textCell(key.TenantID)},
 	}
 	if key.Status == api.StatusRevoked {
 		rows = append(rows, []string{"revoked at", timeCell(key.RevokedAt)}, []string{"reason", key.RevocationReason})
+	}
+	if key.LeakedAt != nil {
+		rows = append(rows, []string{"leaked at", timeCell(key.LeakedAt)})
+	}
+	if key.SelfRevoked {
+		rows = append(rows, []string{"revoked by", "a statement that the key itself signed"})
+	}
+	if key.EndorsedBy != nil {
+		rows = append(rows, []string{"endorsed by", key.EndorsedBy.String()})
+	}
+	if key.ReplacedBy != nil {
+		rows = append(rows, []string{"replaced by", key.ReplacedBy.String()})
 	}
 	return s.show(key, rows...)
 }

@@ -63,6 +63,7 @@ func newRoot() *cobra.Command {
 		newInspect(),
 		newGuard(),
 		newKeys(),
+		newKeySets(),
 		newDeployers(),
 		newTokens(),
 		newPolicies(),

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/auth/sso"
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/ops/keysync"
 	"github.com/verifierd/verifierd/internal/ops/retention"
 	"github.com/verifierd/verifierd/internal/server"
 	"github.com/verifierd/verifierd/internal/service"
@@ -42,6 +44,9 @@ admin-token in the data directory.`,
 			}
 			if config.Limits.Leeway < 0 || config.Limits.MaxLifetime <= 0 {
 				return errors.New("--leeway must not be negative, and --max-lifetime must be positive")
+			}
+			if config.KeySets.Interval < time.Second {
+				return errors.New("--key-set-interval must be at least 1s")
 			}
 			if rejectionMiB == 0 {
 				return errors.New("--rejection-budget-mib must be at least 1")
@@ -89,6 +94,7 @@ admin-token in the data directory.`,
 	flags.Uint32Var(&rejectionMiB, "rejection-budget-mib", service.DefaultRejectionBudget>>20,
 		"MiB of rejections that each consumer may store in an hour; past it they get 429 and are only counted")
 	flags.BoolVar(&config.StdlibSignatures, "stdlib-signatures", false, "check every signature with Go's crypto/ed25519, which gives the same verdicts more slowly")
+	flags.DurationVar(&config.KeySets.Interval, "key-set-interval", keysync.DefaultInterval, "time between two fetches of a partner's key set")
 	flags.StringVar(&logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&logFormat, "log-format", "text", "text or json")
 	setting.Verifierd.BindAll(cmd)

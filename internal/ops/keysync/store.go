@@ -109,17 +109,16 @@ func (p *Poller) load(ctx context.Context, snapshot *registry.Snapshot, statuses
 }
 
 // Totals counts what needs an admin's attention, across all key sets.
-type Totals struct{ Failing, Awaiting, Missing int64 }
+type Totals struct{ Failing, Awaiting int64 }
 
 // Totals sums the latest statuses.
 func (p *Poller) Totals(ctx context.Context) (totals Totals, err error) {
 	page, err := p.Statuses(ctx, p.registry.Cached(), registry.Paging{Limit: math.MaxInt})
 	for _, status := range page.Items {
-		if status.Error != "" {
+		if status.Error != "" || len(status.Missing) > 0 {
 			totals.Failing++
 		}
 		totals.Awaiting += int64(len(status.Awaiting))
-		totals.Missing += int64(len(status.Missing))
 	}
 	return totals, err
 }

@@ -31,6 +31,9 @@ var (
 	Probe = &Operation{unlimited: true}
 	// ReadPublic reads the log's key and checkpoint, or the API's description.
 	ReadPublic = &Operation{class: admission.Read}
+	// SelfRevoke takes a key's own revocation statement. It takes no read slot, which a slow
+	// sender could hold.
+	SelfRevoke = &Operation{class: admission.Submit}
 )
 
 // The operations on receipts that the caller sends.

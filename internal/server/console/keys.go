@@ -147,9 +147,13 @@ func revokeKey(v *visit) error {
 	if err := v.pathID(&id); err != nil {
 		return err
 	}
+	leakedAt, err := v.optionalTime("leaked_at")
+	if err != nil {
+		return err
+	}
 	before := v.admitted.Snapshot.Key(id)
-	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, &api.RevokeKey{Reason: v.field("reason")})
-	if err == nil && before != nil && before.Status == api.StatusRevoked {
+	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, &api.RevokeKey{Reason: v.field("reason"), LeakedAt: leakedAt})
+	if err == nil && before != nil && before.Status == api.StatusRevoked && (leakedAt == nil || before.LeakedAt != nil && !leakedAt.Before(*before.LeakedAt)) {
 		return nothingChanged("the key was revoked already")
 	}
 	return v.thenShowKey(key, err)

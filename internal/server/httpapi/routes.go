@@ -15,6 +15,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/investigate"
+	"github.com/verifierd/verifierd/internal/ops/keysync"
 	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/access"
@@ -33,6 +34,7 @@ type API struct {
 	Registry     *registry.Registry
 	Investigator *investigate.Investigator
 	Webhooks     *webhooks.Dispatcher
+	KeySets      *keysync.Poller
 	Translog     *translog.Log
 	// Reads is the pool for reading evidence. It is separate so that reads cannot starve
 	// commits.
@@ -56,6 +58,7 @@ func (a *API) routes() []route {
 		a.verifyRoutes(),
 		a.receiptRoutes(),
 		a.registryRoutes(),
+		a.keySetRoutes(),
 		a.policyRoutes(),
 		a.webhookRoutes(),
 		a.restoreRoutes(),
