@@ -26,8 +26,8 @@ lint: environments
 	'$(langgraph)/bin/python' tools/generate_types.py --check
 	cd ../.. && '$(langgraph)/bin/ruff' check --config sdk/python/pyproject.toml .
 	cd ../.. && git ls-files -z '*.py' | xargs -0 '$(langgraph)/bin/ruff' format --check --config sdk/python/pyproject.toml
-	'$(langgraph)/bin/mypy' --exclude openai_agents.py src tools $(example)
-	'$(agents)/bin/mypy' --exclude langgraph.py src
+	'$(langgraph)/bin/mypy' --exclude openai_agents src tools $(example)
+	'$(agents)/bin/mypy' --exclude langgraph src
 
 .PHONY: test
 test: environments

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import operator
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from support import REPOSITORY, events, payloads, tool_outcomes
-from verifierd import Refused, Rejected, Signer, output_of
+from verifierd import Refused, Rejected, Signer, VerifierdError, output_of
 from verifierd.langgraph import attest, current_turn
 
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -152,6 +153,72 @@ def test_an_async_node_resumes_and_an_abandoned_run_is_forgotten(accepted):
     for input in ({"log": []}, {"log": []}, Command(resume="yes")):
         result = asyncio.run(graph.ainvoke(input, THREAD))
     assert nodes_of(accepted(result)) == ["ask", "ask", "plan"]
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("is_first", [False, True])
+@pytest.mark.parametrize("as_node", [None, "ask"])
+def test_an_edit_keeps_the_calls_before_the_interrupt(verifier, durability, is_first, as_node):
+    builder = sequence(ask=asks) if is_first else sequence(plan=logs("plan"), ask=asks)
+    graph = attest(builder.compile(InMemorySaver()), "desk", select=lambda _: "done")
+    for _ in range(2):  # The second run on the thread has none of the first run's calls.
+        graph.invoke({"log": []}, THREAD, durability=durability)
+        graph.update_state(THREAD, {"log": ["edit"]}, as_node)
+        bundle = graph.invoke(None if as_node else Command(resume="yes"), THREAD)["signed"]["bundle"]
+        assert tool_outcomes(bundle) == [("tides", 200)] * (1 if as_node else 2)
+        with pytest.raises(Rejected, match="expectation_failed"):
+            verifier.verify(bundle, "done", expect={"allowed_tools": []})
+        verifier.verify(bundle, "done")
+    assert {each.config["configurable"]["checkpoint_ns"] for each in graph.get_state_history(THREAD)} == {""}
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_calls_outlive_a_process_that_dies_inside_a_tool(accepted, globex, durability):
+    saver, survivor = InMemorySaver(), InMemorySaver()
+
+    def pay():  # The survivor has what was stored at this moment, and nothing that is written later.
+        if not survivor.storage:
+            for name in ("storage", "writes", "blobs"):
+                setattr(survivor, name, copy.deepcopy(getattr(saver, name)))
+
+    def act(state):
+        current_turn().join(globex.sign("source", "x")["bundle"])
+        tides.invoke("Brest")
+        current_turn().run("pay", pay)
+
+    builder = sequence(plan=logs("plan"), act=act)
+    graph = attest(builder.compile(saver, interrupt_before=["act"]), "desk")
+    graph.invoke({"log": []}, THREAD)
+    graph.invoke(None, THREAD, durability=durability)
+    bundle = accepted(attest(builder.compile(survivor), "desk").invoke(None, THREAD))
+    calls = sorted(each["tool"]["name"] for each in events(bundle, "tool_call"))
+    assert calls == ["pay", "pay", "tides", "tides"]
+    assert len(events(bundle, "tool_result")) == 3  # Nobody knows how the first payment ended.
+
+
+def test_a_finished_node_is_not_joined_again(invoke, accepted):
+    builder = sequence(look=lambda _: {"log": [tides.invoke("Brest")]})
+    bundle = accepted(invoke(attest(builder.compile(InMemorySaver()), "desk"), {"log": []}, THREAD))
+    assert not bundle.get("auxiliary_chains")
+
+
+def test_a_tool_that_handles_its_error_is_a_failure(invoke, accepted):
+    async def look(state):
+        return {"log": [await tides.ainvoke(port) for port in ("Atlantis", "Brest")]}
+
+    graph = sequence(look=lambda _: {"log": [tides.invoke(port) for port in ("Atlantis", "Brest")]})
+    for result in (
+        invoke(attest(graph.compile(), "desk"), {"log": []}),
+        asyncio.run(attest(sequence(look=look).compile(), "desk").ainvoke({"log": []})),
+    ):
+        assert [each["status"] for each in events(accepted(result), "tool_result")] == [500, 200]
+
+
+def test_a_tool_in_an_edge_does_not_run(invoke):
+    graph = sequence(a=logs("a")).add_conditional_edges("a", lambda _: tides.invoke("Brest") and []).compile()
+    with pytest.raises(VerifierdError, match="call it in a node"):
+        invoke(attest(graph, "desk"), {"log": []})
+    assert invoke(graph, {"log": []}) == {"log": ["a"]}
 
 
 def test_a_breakpoint_and_an_edit(accepted):

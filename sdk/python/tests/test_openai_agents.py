@@ -2,11 +2,17 @@ import asyncio
 import json
 from uuid import uuid4
 
+import agents
 import pytest
 from agents import Agent, Model, ModelResponse, Runner, RunState, Usage, UserError, function_tool
+from agents.mcp import MCPServer
+from mcp.types import CallToolResult, Tool
 from openai.types.responses import (
     Response,
+    ResponseApplyPatchToolCall,
     ResponseCompletedEvent,
+    ResponseComputerToolCall,
+    ResponseFunctionShellToolCall,
     ResponseFunctionToolCall,
     ResponseFunctionWebSearch,
     ResponseOutputMessage,
@@ -14,7 +20,7 @@ from openai.types.responses import (
 from pydantic import BaseModel
 
 from support import payloads, tool_outcomes
-from verifierd import Refused, VerifierdError
+from verifierd import Refused, Signer, VerifierdError
 from verifierd.openai_agents import AttestHooks, run
 
 
@@ -80,6 +86,82 @@ def test_a_handoff_and_parallel_tools_that_fail(runner, verifier):
     verifier.verify(message["bundle"], result.final_output, expect={"system_id": "pilot"})
     assert [each["system_id"] for each in payloads(message["bundle"])] == ["desk"] * 2 + ["pilot"] * 8
     assert tool_outcomes(message["bundle"]) == [("hang", 500), ("tides", 200), ("tides", 500)]
+
+
+@pytest.mark.parametrize("runner", [run, streamed])
+@pytest.mark.parametrize("form", ["as_tool", "streamed", "by hand"])
+def test_an_agent_inside_a_tool_has_its_calls_recorded(runner, form, verifier):
+    seen = []
+
+    class Own(agents.RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            seen.append(tool.name)
+
+    @function_tool(name_override="ask")
+    async def by_hand(input: str) -> str:
+        return (await Runner.run(desk(), input, hooks=Own())).final_output
+
+    on_stream = (lambda _: None) if form == "streamed" else None
+    ask = by_hand if form == "by hand" else desk().as_tool("ask", "Asks.", hooks=Own(), on_stream=on_stream)
+    agent = Agent("front", model=ScriptedModel([calls("ask", input="When?")], says("Six.")), tools=[ask])
+    bundle = asyncio.run(runner(agent, "When?"))[1]["bundle"]
+    assert tool_outcomes(bundle) == [("ask", 200), ("hang", 500), ("tides", 200), ("tides", 500)]
+    assert sorted(seen) == ["hang", "tides", "tides"]
+    verifier.verify(bundle, "Six.", expect={"system_id": "front"})
+    assert asyncio.run(Runner.run(desk(), "When?")).final_output == "Sail at six."
+
+
+@pytest.mark.parametrize("kind", ["shell", "patch", "computer"])
+def test_a_tool_whose_call_the_hooks_cannot_see_does_not_run(kind):
+    ran = []
+
+    def act(*arguments):
+        ran.append(arguments)
+        return ""
+
+    methods = dict.fromkeys([*agents.Computer.__abstractmethods__, "delete_file"], act)
+    driver = type("Driver", (agents.Computer,), methods)()
+    common = {"id": "1", "call_id": "1", "status": "completed"}
+    if kind == "shell":
+        tool = agents.ShellTool(act)
+        call = ResponseFunctionShellToolCall(type="shell_call", action={"commands": ["true"]}, **common)
+    elif kind == "patch":
+        tool = agents.ApplyPatchTool(driver)
+        operation = {"type": "delete_file", "path": "a"}
+        call = ResponseApplyPatchToolCall(type="apply_patch_call", operation=operation, **common)
+    else:
+        tool = agents.ComputerTool(driver)
+        call = ResponseComputerToolCall(
+            type="computer_call", action={"type": "wait"}, pending_safety_checks=[], **common
+        )
+    with pytest.raises(VerifierdError, match="cannot be signed"):
+        asyncio.run(run(Agent("desk", model=ScriptedModel([call], says("Done.")), tools=[tool]), "Go."))
+    assert not ran
+
+
+def test_an_mcp_error_is_a_failure():
+    class Server(MCPServer):
+        name = "catalogue"
+        connect = cleanup = list_prompts = get_prompt = None
+
+        async def list_tools(self, *_):
+            return [Tool(name=name, inputSchema={"type": "object"}) for name in ("good", "bad")]
+
+        async def call_tool(self, name, arguments):
+            return CallToolResult(content=[{"type": "text", "text": name}], isError=name == "bad")
+
+    model = ScriptedModel([calls("good"), calls("bad")], says("Done."))
+    _, message = asyncio.run(run(Agent("desk", model=model, mcp_servers=[Server()]), "Go."))
+    assert tool_outcomes(message["bundle"]) == [("bad", 500), ("good", 200)]
+
+
+def test_the_result_is_the_tools_and_not_a_guardrails():
+    censor = agents.tool_output_guardrail(lambda _: agents.ToolGuardrailFunctionOutput.reject_content("no"))
+    tool = function_tool(lambda: "06:12", name_override="look", tool_output_guardrails=[censor])
+    agent = Agent("desk", model=ScriptedModel([calls("look")], says("Done.")), tools=[tool])
+    contents = []
+    asyncio.run(run(agent, "Go.", hooks=AttestHooks(Signer(on_salt=lambda *each: contents.append(each[2])))))
+    assert contents[-1] == b"06:12"
 
 
 def test_a_cancelled_run_is_not_signed():
@@ -150,3 +232,18 @@ def test_a_run_that_pauses_for_approval(resume_with, verifier):
     bundle = asyncio.run(main())
     verifier.verify(bundle, "Booked.")
     assert tool_outcomes(bundle) == [("book", 200), ("tides", 200)]
+
+
+def test_an_approval_inside_a_tool_keeps_every_call(verifier):
+    async def main():
+        model = ScriptedModel([calls("tides", port="Brest")], [calls("book")], says("Booked."))
+        ask = Agent("clerk", model=model, tools=[tides, book]).as_tool("ask", "Asks.")
+        agent = Agent("desk", model=ScriptedModel([calls("ask", input="Book.")], says("Done.")), tools=[ask])
+        hooks = AttestHooks()
+        state = (await Runner.run(agent, "Book.", hooks=hooks)).to_state()
+        state.approve(state.get_interruptions()[0])
+        return (await run(agent, state, hooks=hooks))[1]["bundle"]
+
+    bundle = asyncio.run(main())
+    verifier.verify(bundle, "Done.")
+    assert [each for each in tool_outcomes(bundle) if each[0] != "ask"] == [("book", 200), ("tides", 200)]

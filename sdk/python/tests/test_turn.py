@@ -179,3 +179,15 @@ def test_a_wrong_token_and_a_dead_sidecar_are_named(own_sidecar):
     own_sidecar.stop()
     with pytest.raises(VerifierdError, match="no answer from the sidecar"):
         Signer(*own_sidecar.credentials, attempts=1).sign("desk", "x")
+
+
+def test_a_tool_that_has_not_run_yet_is_no_success(acme):
+    with acme.turn("desk", "When?") as turn:
+        with pytest.raises(TypeError, match="generator"):
+            turn.run("lazy", lambda: (each for each in "ab"))
+        assert tool_outcomes(turn.bundle) == [("lazy", 500)]
+
+
+def test_an_unset_term_is_refused(acme):
+    with acme.turn("desk", "When?") as turn, pytest.raises(TypeError, match="allowed_tools is None"):
+        turn.delegate("globex", "writer", "Write.", terms={"allowed_tools": None})

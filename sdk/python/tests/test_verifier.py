@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import os
 import pickle
@@ -8,7 +9,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from support import REPOSITORY
 from verifierd import Refused, Rejected, Verifier, output_of
+from verifierd._message import receipt_id
 
 json_values = st.recursive(
     st.none()
@@ -71,6 +74,18 @@ def test_json_is_canonicalized_as_the_sidecar_does(acme, value):
         verify=False,  # The URL is http, and loading certificates is slow.
     ).json()["receipt"]["payload"]["output_hash"]
     assert hashlib.sha256(output_of(acme.sign("s", [value]))).hexdigest() == theirs
+
+
+def test_receipt_ids_are_those_of_the_shared_vectors():
+    versions = set()
+    for path in (REPOSITORY / "testdata/vectors").glob("*.ndjson"):
+        steps = [step for line in path.read_bytes().splitlines() for step in json.loads(line)["steps"]]
+        for step in (step for step in steps if step["reason"] is None):
+            for parent, child in itertools.pairwise(step["request"]["bundle"]["chain"]):
+                if expected := child["payload"]["chain_proof"]["prev_hash"]:
+                    assert receipt_id(parent["payload"]) == expected.lower()
+                    versions.add(parent["payload"]["schema_version"])
+    assert versions == {"v2", "v2-jcs"}
 
 
 @pytest.mark.parametrize("output", [2**53 + 1, 10**400, float("nan"), float("inf"), {1: 2}, {"a"}, "\ud800"])

@@ -232,6 +232,10 @@ class Steps:
         self, path: str, body: Mapping[str, object], in_full: Callable[[], object] | None = None
     ) -> Plan[Any]:
         """Posts a request. If the sidecar has forgotten an id in it, this posts `in_full()` instead."""
+        # The sidecar takes null for no demand, so an unset variable would allow everything.
+        for name, term in cast(Mapping[str, object], body.get("terms") or {}).items():
+            if term is None:
+                raise TypeError(f"terms.{name} is None: give it a value, or leave it out")
         # A repeated request only leaves an unused receipt, but a grant can be spent.
         retry = not body.get("grant")
         try:

@@ -22,6 +22,11 @@ def _require_allowed(call: Call, tool: str) -> None:
         raise PermissionError(f"the policy denied the call to {tool!r}")
 
 
+def _require_finished(output: object) -> None:
+    if inspect.isawaitable(output) or inspect.isgenerator(output) or inspect.isasyncgen(output):
+        raise TypeError(f"the tool returned a {type(output).__name__}, so it has no result to sign yet")
+
+
 class Turn:
     """One exchange of an agent: an input, tool calls and their results, and an output.
 
@@ -34,6 +39,8 @@ class Turn:
         self._connection = connection
         self._steps = steps
         self._lock = threading.RLock()
+        self._after_step: Callable[[], None] | None = None
+        """Lets a framework store each step before the caller acts on it."""
 
     @property
     def bundle(self) -> Bundle:
@@ -72,6 +79,7 @@ class Turn:
         _require_allowed(call, tool)
         try:
             output = function(**(arguments or {}))
+            _require_finished(output)
         except BaseException as error:
             self.result(call, failure_text(error), status=FAILED)
             raise
@@ -114,7 +122,10 @@ class Turn:
 
     def _run(self, plan: Plan[T]) -> T:
         with self._lock:
-            return self._connection.run(plan)
+            outcome = self._connection.run(plan)
+            if self._after_step is not None:
+                self._after_step()
+            return outcome
 
 
 class AsyncTurn:
@@ -154,6 +165,7 @@ class AsyncTurn:
         _require_allowed(call, tool)
         try:
             output = await function(**(arguments or {}))
+            _require_finished(output)
         except BaseException as error:
             await self.result(call, failure_text(error), status=FAILED)
             raise

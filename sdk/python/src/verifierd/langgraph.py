@@ -19,26 +19,29 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
+from langchain_core.tools import base as langchain_tools
 from langchain_core.tracers.context import register_configure_hook
 from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_RESUMING,
+    CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_SEND,
     CONFIG_KEY_TASK_ID,
     NS_SEP,
 )
+from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import BinaryOperatorAggregate, EphemeralValue
 from langgraph.constants import START
 from langgraph.errors import ParentCommand
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.pregel._write import ChannelWrite, ChannelWriteEntry
 from langgraph.types import Command
 from typing_extensions import TypedDict, Unpack
 
 from . import _json
 from ._errors import VerifierdError
+from ._langgraph_journal import Journal
 from ._message import payload_of, receipt_id
 from ._sidecar_types import Bundle, SignRequest
 from ._signer import Signer
@@ -96,6 +99,12 @@ def attest(
         name: dataclasses.replace(node, runnable=_Node(agent, name, cast(Runnable[Any, Any], node.runnable)))
         for name, node in builder.nodes.items()
     }
+    builder.branches = copy.copy(builder.branches)
+    for source, branches in graph.builder.branches.items():
+        builder.branches[source] = {
+            name: branch._replace(path=branch.path.with_config(callbacks=[_ToolRefuser()]))
+            for name, branch in branches.items()
+        }
     builder.add_node(_LAST_NODE, _last_node(agent, list(graph.output_channels), select), defer=True)
 
     attested = builder.compile(
@@ -106,8 +115,7 @@ def attest(
         debug=graph.debug,
         name=graph.name,
     )
-    # A new input starts a new chain, even if the thread's last run was left unfinished.
-    attested.nodes[START].writers.append(ChannelWrite((ChannelWriteEntry(_TRAIL, {"reset": True}),)))
+    attested.nodes[START].writers.append(RunnableCallable(_start_run, trace=False))
     for name, node in graph.nodes.items():
         attested.nodes[name].subgraphs = node.subgraphs
     attested.output_channels = [*graph.output_channels, _SIGNED]
@@ -132,6 +140,8 @@ def _names(nodes: Any, graph: Graph) -> list[str]:
 
 class _TrailUpdate(TypedDict, total=False):
     reset: bool
+    run: str
+    """The id of the run's journal. Only a reset replaces it."""
     used: list[str]
     """The ids of the tips that a node extended or joined."""
     tips: dict[str, Bundle]
@@ -142,10 +152,35 @@ class _TrailUpdate(TypedDict, total=False):
 
 def _update_trail(trail: Mapping[str, Any], update: Mapping[str, Any]) -> dict[str, Any]:
     if update.get("reset"):
-        return {}
+        trail = {}
     used = set(update.get("used", ()))
     tips = {leaf: bundle for leaf, bundle in trail.get("tips", {}).items() if leaf not in used}
-    return {"tips": tips | update.get("tips", {}), "seen": update.get("seen", trail.get("seen"))}
+    return {
+        "run": trail.get("run") or update.get("run"),
+        "tips": tips | update.get("tips", {}),
+        "seen": update.get("seen", trail.get("seen")),
+    }
+
+
+def _start_run(input: Any, config: RunnableConfig) -> Any:
+    """Starts a new chain for a new input, even if the thread's last run was left unfinished."""
+    if CONFIG_KEY_SCRATCHPAD in config["configurable"]:
+        # This id is the same if the process dies, and the run resumes from its input.
+        _write_trail(config, {"reset": True, "run": _checkpoint_of(config)["checkpoint_id"]})
+    else:  # This is update_state, which acts as the input until a node has finished.
+        _write_trail(config, {"run": str(uuid4())})
+    return input
+
+
+def _checkpoint_of(config: RunnableConfig) -> dict[str, Any]:
+    """Returns the address of the checkpoint that a task started from."""
+    settings = config["configurable"]
+    namespace = settings["checkpoint_ns"].rpartition(NS_SEP)[0]
+    return {
+        "thread_id": settings.get("thread_id"),
+        "checkpoint_ns": namespace,
+        "checkpoint_id": settings[CONFIG_KEY_CHECKPOINT_MAP].get(namespace),
+    }
 
 
 def _read(config: RunnableConfig, channels: str | list[str]) -> Any:
@@ -187,6 +222,8 @@ def _last_node(
         if trail.get("seen") != list(tips):
             _write_trail(config, {"seen": list(tips)})
             return Command(goto=_LAST_NODE)
+        for bundle in Journal(config, trail["run"]).missing_from(tips.values()):
+            tips = tips | _as_tip(bundle)
         result = _read(config, keys)
         output = result if select is None else result[select] if isinstance(select, str) else select(result)
         if not isinstance(output, bytes):
@@ -196,6 +233,29 @@ def _last_node(
         return {_SIGNED: message}
 
     return sign_output
+
+
+class _ToolRefuser(BaseCallbackHandler):
+    """Stops a tool in a conditional edge, which runs after its node's turn has closed."""
+
+    raise_error = True
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **_: Any) -> None:
+        raise VerifierdError(f"an edge cannot sign the tool {serialized['name']!r}: call it in a node")
+
+
+# A tool that handles its own error reports plain text, unless a model asked for the call. Only the
+# function that formats that text, just before the report, is told that the tool failed.
+_tool_status: ContextVar[str] = ContextVar("verifierd_tool_status", default="success")
+_format_output = langchain_tools._format_output
+
+
+def _note_status(content: Any, artifact: Any, tool_call_id: str | None, name: str, status: str) -> Any:
+    _tool_status.set(status)
+    return _format_output(content, artifact, tool_call_id, name, status)
+
+
+langchain_tools._format_output = _note_status
 
 
 class _ToolRecorder(BaseCallbackHandler):
@@ -223,7 +283,7 @@ class _ToolRecorder(BaseCallbackHandler):
         self._calls[run_id] = self.turn.call(serialized["name"], arguments)
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        status = 200
+        status = FAILED if _tool_status.get() == "error" else 200
         if isinstance(output, ToolMessage):
             status = FAILED if output.status == "error" else 200
             output = output.content
@@ -249,8 +309,8 @@ class _Attempts:
     """Keeps a node's attempt that called tools or joined, and then failed or was interrupted.
 
     LangGraph discards such an attempt's writes, but its tools have run. The next attempt extends
-    it, so that the final bundle has every call. A retry finds it in memory, and a resumed run finds
-    it among the checkpoint's pending writes.
+    it, which keeps the bundle smaller than a join from the journal would. A retry finds it in
+    memory, and a resumed run finds it among the checkpoint's pending writes.
     """
 
     _in_memory: "WeakKeyDictionary[object, _Attempt]" = WeakKeyDictionary()
@@ -261,14 +321,7 @@ class _Attempts:
         self._task_id = settings[CONFIG_KEY_TASK_ID]
         self._is_resuming = settings.get(CONFIG_KEY_RESUMING)
         self._checkpointer = settings.get(CONFIG_KEY_CHECKPOINTER)
-        namespace = settings["checkpoint_ns"].rpartition(NS_SEP)[0]
-        self._checkpoint = {
-            "configurable": {
-                "thread_id": settings.get("thread_id"),
-                "checkpoint_ns": namespace,
-                "checkpoint_id": settings[CONFIG_KEY_CHECKPOINT_MAP].get(namespace),
-            }
-        }
+        self._checkpoint = {"configurable": _checkpoint_of(config)}
 
     def latest(self) -> _Attempt | None:
         if self._task in self._in_memory or not (self._checkpointer and self._is_resuming):
@@ -295,7 +348,9 @@ class _NodeRun:
     def __init__(self, agent: _Agent, name: str, state: object, config: RunnableConfig) -> None:
         self._config = config
         self._attempts = _Attempts(config)
-        tips = _read(config, _TRAIL).get("tips", {})
+        trail = _read(config, _TRAIL)
+        self._journal = Journal(config, trail.get("run"))
+        tips = trail.get("tips", {})
         self._used = list(tips)
         earlier = self._attempts.latest()
         if earlier is None:
@@ -308,6 +363,14 @@ class _NodeRun:
         self._turn = self._scope.enter_context(
             agent.signer.turn(agent.system_id, _json.describe(state), **members)
         )
+        self._turn._after_step = self._store
+
+    def _store(self) -> None:
+        bundle = self._turn.bundle
+        joins = self._turn._steps.unsigned_joins()
+        # An attempt that only has an input and an output ran no tool.
+        if joins or payload_of(bundle)["event"]["type"] in ("tool_call", "tool_result"):
+            self._journal.write(bundle, joins)
 
     @contextmanager
     def recording(self) -> Iterator[RunnableConfig]:

@@ -1,32 +1,26 @@
 """Signs runs of the OpenAI Agents SDK: see `run`, and `AttestHooks`."""
 
 import asyncio
-from collections import defaultdict
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from agents import Agent, FunctionTool, ModelResponse, RunContextWrapper, RunHooks, Runner, RunResult, Tool
 from agents.result import RunResultBase
-from agents.tool import (
-    ToolErrorFunction,
-    default_tool_timeout_error_message,
-    resolve_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
 from agents.tool_context import ToolContext
 from typing_extensions import Unpack
 
 from . import _json
 from ._errors import VerifierdError
 from ._message import Message
+from ._openai_agents_watch import watch
 from ._sidecar_types import Bundle, SignRequest
 from ._signer import Signer
-from ._steps import FAILED, Call
+from ._steps import FAILED
 from ._turn import Turn
 
 __all__ = ["AttestHooks", "run"]
 
-_FAILED_MARK = "_verifierd_failed"
 _LOCAL_CALLS = {"function_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call"}
 """The kinds of call that the SDK runs itself. The model's provider runs the others."""
 
@@ -63,7 +57,6 @@ class AttestHooks(RunHooks[Any]):
         self._scope = ExitStack()
         self._turn: Turn | None = None
         self._beginning = asyncio.Lock()
-        self._calls: defaultdict[str, list[Call]] = defaultdict(list)
         self._responses = 0
 
     @property
@@ -95,29 +88,15 @@ class AttestHooks(RunHooks[Any]):
         self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
     ) -> None:
         self._responses += 1
-        for item in response.output:
-            # No tool hook reports what the provider ran, such as a web search.
-            is_hosted = item.type.endswith(("_call", "_call_output")) and item.type not in _LOCAL_CALLS
-            if is_hosted:
-                turn = await self._begin(context, agent)
-                name = getattr(item, "name", None) or item.type.rpartition("_call")[0]
-                call = await asyncio.to_thread(turn.call, name)
-                status = FAILED if getattr(item, "status", None) == "failed" else 200
-                await asyncio.to_thread(turn.result, call, item, status=status)
+        await self._record_hosted(context, agent, response)
 
     async def on_tool_start(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
-        turn = await self._begin(context, agent)  # A resumed run starts with its approved tools.
-        if isinstance(tool, FunctionTool):
-            _mark_failures(tool)
-        call = await asyncio.to_thread(turn.call, tool.name, _arguments(context))
-        self._calls[_call_key(context, tool)].append(call)
+        await self._record_call(context, agent, tool)
 
     async def on_tool_end(
         self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, result: str
     ) -> None:
-        call = self._calls[_call_key(context, tool)].pop(0)
-        status = FAILED if hasattr(context, _FAILED_MARK) else 200
-        await asyncio.to_thread(self.turn.result, call, result, status=status)
+        await self._record_result(context, agent, tool, result)
 
     async def on_handoff(
         self, context: RunContextWrapper[Any], from_agent: Agent[Any], to_agent: Agent[Any]
@@ -133,6 +112,41 @@ class AttestHooks(RunHooks[Any]):
         }
         self._turn = None
 
+    async def _record_hosted(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], response: ModelResponse
+    ) -> None:
+        for item in response.output:
+            # No tool hook reports what the provider ran, such as a web search.
+            is_hosted = item.type.endswith(("_call", "_call_output")) and item.type not in _LOCAL_CALLS
+            if is_hosted:
+                turn = await self._begin(context, agent)
+                name = getattr(item, "name", None) or item.type.rpartition("_call")[0]
+                call = await asyncio.to_thread(turn.call, name, _arguments(getattr(item, "arguments", "{}")))
+                has_failed = getattr(item, "status", None) == "failed" or getattr(item, "error", None)
+                await asyncio.to_thread(turn.result, call, item, status=FAILED if has_failed else 200)
+
+    async def _record_call(self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool) -> None:
+        if not isinstance(tool, FunctionTool) or not isinstance(context, ToolContext):
+            # The SDK tells hooks neither the arguments of such a call, nor whether it failed.
+            raise VerifierdError(
+                f"the tool {tool.name!r} cannot be signed, so it was not run: "
+                "use a function tool or an MCP server"
+            )
+        turn = await self._begin(context, agent)  # A resumed run starts with its approved tools.
+        watched = watch(context, agent, tool)
+        watched.wrap_hooks.append(partial(_InnerHooks, self))
+        arguments = _arguments(context.tool_arguments)
+        watched.calls[self] = await asyncio.to_thread(turn.call, tool.name, arguments)
+
+    async def _record_result(
+        self, context: RunContextWrapper[Any], agent: Agent[Any], tool: Tool, text: str
+    ) -> None:
+        assert isinstance(tool, FunctionTool)
+        watched = watch(context, agent, tool)
+        status = 200 if watched.has_returned and not watched.has_failed else FAILED
+        output = watched.output if watched.has_returned else text
+        await asyncio.to_thread(self.turn.result, watched.calls[self], output, status=status)
+
     async def _begin(self, context: RunContextWrapper[Any], agent: Agent[Any]) -> Turn:
         async with self._beginning:
             if self._turn is None:
@@ -146,37 +160,42 @@ class AttestHooks(RunHooks[Any]):
             return self.turn.output(output)
 
 
-def _call_key(context: RunContextWrapper[Any], tool: Tool) -> str:
-    """Returns what pairs a call with its result. Only function tools have an id, or run in parallel."""
-    return context.tool_call_id if isinstance(context, ToolContext) else tool.name
+class _InnerHooks(RunHooks[Any]):
+    """Records the calls of a run inside a tool in the enclosing turn, and calls that run's own hooks."""
+
+    def __init__(self, outer: AttestHooks, own: RunHooks[Any] | None) -> None:
+        self._outer = outer
+        self._own: RunHooks[Any] = RunHooks() if own is None or own is outer else own
+
+    async def on_agent_start(self, *arguments: Any, **named: Any) -> None:
+        await self._own.on_agent_start(*arguments, **named)
+
+    async def on_agent_end(self, *arguments: Any, **named: Any) -> None:
+        await self._own.on_agent_end(*arguments, **named)
+
+    async def on_handoff(self, *arguments: Any, **named: Any) -> None:
+        await self._own.on_handoff(*arguments, **named)
+
+    async def on_llm_start(self, *arguments: Any, **named: Any) -> None:
+        await self._own.on_llm_start(*arguments, **named)
+
+    async def on_llm_end(self, *arguments: Any, **named: Any) -> None:
+        await self._outer._record_hosted(*arguments, **named)
+        await self._own.on_llm_end(*arguments, **named)
+
+    async def on_tool_start(self, *arguments: Any, **named: Any) -> None:
+        await self._outer._record_call(*arguments, **named)
+        await self._own.on_tool_start(*arguments, **named)
+
+    async def on_tool_end(self, *arguments: Any, **named: Any) -> None:
+        await self._outer._record_result(*arguments, **named)
+        await self._own.on_tool_end(*arguments, **named)
 
 
-def _arguments(context: RunContextWrapper[Any]) -> dict[str, Any]:
-    if not isinstance(context, ToolContext):
-        return {}
+def _arguments(text: str) -> dict[str, Any]:
+    """A model may write arguments that are no JSON object, and its call is still signed."""
     try:
-        arguments = _json.parse(context.tool_arguments)
+        arguments = _json.parse(text)
     except ValueError:
         arguments = None
-    return arguments if isinstance(arguments, dict) else {"input": context.tool_arguments}
-
-
-class _FailureMarker:
-    """Wraps the function that turns a tool's exception into text, and marks the call's context."""
-
-    def __init__(self, to_text: ToolErrorFunction) -> None:
-        self._to_text = to_text
-
-    def __call__(self, context: RunContextWrapper[Any], error: Exception) -> Any:
-        setattr(context, _FAILED_MARK, True)
-        return self._to_text(context, error)
-
-
-def _mark_failures(tool: FunctionTool) -> None:
-    """Makes a tool's failures visible. The SDK reports them to hooks as if they were results."""
-    to_text = resolve_function_tool_failure_error_function(tool)
-    if to_text is not None and not isinstance(to_text, _FailureMarker):
-        set_function_tool_failure_error_function(tool, _FailureMarker(to_text))
-    if tool.timeout_seconds is not None and not isinstance(tool.timeout_error_function, _FailureMarker):
-        text = default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=tool.timeout_seconds)
-        tool.timeout_error_function = _FailureMarker(tool.timeout_error_function or (lambda *_: text))
+    return arguments if isinstance(arguments, dict) else {"input": text}
