@@ -6,22 +6,19 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import {
-  type Agent,
+  Agent,
   type AgentInputItem,
-  type FunctionTool,
-  getCurrentSpan,
   type NonStreamRunOptions,
   Runner,
   type RunResult,
   RunState,
-  type Span,
-  type SpanData,
   type Tool,
   ToolGuardrailFunctionOutputFactory,
 } from "@openai/agents";
 
 import { VerifierdError } from "./errors.js";
 import { isObject, parseStrictly, quote } from "./json.js";
+import { type Outcome, watchNextInvocation, watchServer } from "./openai-agents-watch.js";
 import { leafOf } from "./receipt.js";
 import { Signer } from "./sidecar.js";
 import type { BaseSigner, TurnOptions } from "./signer.js";
@@ -68,11 +65,14 @@ export async function run<TAgent extends AnyAgent, TContext = undefined>(
     throw new TypeError("to resume a run, give both its state and, as resume, its bundle");
   }
   const current = isResumed ? input.currentAgent : agent;
+  instrumentInnerAgents();
   instrument(current);
   const turn = resume ? await signer.resume(resume) : await signer.begin(agent.name, input, turnOptions);
   const recording = new Recording(signer, current, turn);
   try {
-    const result = await recordings.run(recording, () => runner.run(agent, input, runOptions));
+    const result = await scopes.run({ recording, isInner: false, calls: new Map() }, () =>
+      runner.run(agent, input, runOptions),
+    );
     const message = await recording.finish(result);
     return { result, message, bundle: recording.turn.bundle };
   } finally {
@@ -82,14 +82,26 @@ export async function run<TAgent extends AnyAgent, TContext = undefined>(
 
 /** Returns the turn of the agent that is running, with which a tool can delegate and join. */
 export function currentTurn(): Turn {
-  const recording = recordings.getStore();
+  const recording = scopes.getStore()?.recording;
   if (!recording) {
     throw new VerifierdError("no signed run is under way");
   }
   return recording.turn;
 }
 
-const recordings = new AsyncLocalStorage<Recording>();
+interface OpenCall extends Outcome {
+  call: Call;
+}
+
+/** The signed run, or the inside of one of its tools, where another agent may run. */
+interface Scope {
+  recording: Recording;
+  isInner: boolean;
+  /** The calls that await a result, by the model's id for each. Another scope may use the same ids. */
+  calls: Map<string, OpenCall>;
+}
+
+const scopes = new AsyncLocalStorage<Scope>();
 const instrumented = new WeakSet<object>();
 const GUARDRAIL = "verifierd";
 
@@ -97,8 +109,7 @@ class Recording {
   agent: AnyAgent;
   turn: Turn;
   readonly #signer: BaseSigner;
-  /** The calls that await a result, by the model's id for each. */
-  readonly #calls = new Map<string, Call>();
+  readonly #openCalls = new Set<Call>();
 
   constructor(signer: BaseSigner, agent: AnyAgent, turn: Turn) {
     this.#signer = signer;
@@ -106,20 +117,23 @@ class Recording {
     this.turn = turn;
   }
 
-  async call(id: string, toolName: string, args: string): Promise<void> {
+  async call({ calls }: Scope, id: string, toolName: string, args: string): Promise<void> {
     // The SDK can be set to run a call's guardrails before its approval as well as after.
-    if (!this.#calls.has(id)) {
-      this.#calls.set(id, await this.turn.call(toolName, parseArguments(args)));
+    if (!calls.has(id)) {
+      const call = await this.turn.call(toolName, parseArguments(args));
+      this.#openCalls.add(call);
+      calls.set(id, { call, hasReturned: false, hasFailed: false });
     }
   }
 
-  async result(id: string, output: unknown, hasFailed: boolean): Promise<void> {
-    const call = this.#calls.get(id);
-    if (!call) {
+  async result({ calls }: Scope, id: string, output: unknown): Promise<void> {
+    const open = calls.get(id);
+    if (!open) {
       throw new VerifierdError(`the call ${quote(id)} has a result, but was not signed`);
     }
-    this.#calls.delete(id);
-    await this.turn.result(call, resultBytes(output), { status: hasFailed ? 500 : 200 });
+    calls.delete(id);
+    this.#openCalls.delete(open.call);
+    await this.turn.result(open.call, resultBytes(output), { status: open.hasReturned && !open.hasFailed ? 200 : 500 });
   }
 
   async handOff(next: AnyAgent): Promise<void> {
@@ -145,6 +159,14 @@ class Recording {
     if (result.lastAgent !== this.agent) {
       throw new VerifierdError("the run made a handoff that could not be signed");
     }
+    // The result's items go back to the start of the run, across every pause.
+    const executed = result.newItems.filter(
+      (item) => item.type === "tool_call_output_item" && item.executionStatus === "executed",
+    );
+    const signed = this.turn.bundle.chain.filter(({ payload }) => payload.event?.type === "tool_call");
+    if (signed.length < executed.length) {
+      throw new VerifierdError("the bundle lacks some of the run's calls: resume with that of the latest pause");
+    }
     // The model's provider runs these, so they can be signed only afterwards.
     for (const { rawItem } of result.newItems) {
       if (rawItem.type === "hosted_tool_call") {
@@ -156,10 +178,29 @@ class Recording {
   }
 
   async #failOpenCalls(): Promise<void> {
-    for (const id of this.#calls.keys()) {
-      await this.result(id, "the agent stopped before this call finished", true);
+    for (const call of this.#openCalls) {
+      this.#openCalls.delete(call);
+      await this.turn.result(call, "the agent stopped before this call finished", { status: 500 });
     }
   }
+}
+
+/** A tool can run any agent, and nothing shows which. Every agent lists its tools before it acts. */
+function instrumentInnerAgents(): void {
+  const prototype = Agent.prototype as AnyAgent;
+  if (instrumented.has(prototype)) {
+    return;
+  }
+  instrumented.add(prototype);
+  // eslint-disable-next-line @typescript-eslint/unbound-method -- it is applied to an agent below
+  const { getAllTools } = prototype;
+  prototype.getAllTools = function (this: AnyAgent, ...args) {
+    if (scopes.getStore() && !instrumented.has(this)) {
+      instrument(this);
+      return this.getAllTools(...args);
+    }
+    return getAllTools.apply(this, args);
+  };
 }
 
 function instrument(agent: AnyAgent): void {
@@ -172,11 +213,21 @@ function instrument(agent: AnyAgent): void {
   const getAllTools = agent.getAllTools.bind(agent);
   agent.getAllTools = async (...args) => {
     const tools = await getAllTools(...args);
-    if (recordings.getStore() && agent.handoffs.length > 0 && tools.some((tool) => tool.type === "hosted_tool")) {
+    const scope = scopes.getStore();
+    if (!scope) {
+      return tools;
+    }
+    // A shell may run at the model's provider, where nothing could stop it later.
+    const unsignable = tools.find((tool) => tool.type !== "function" && tool.type !== "hosted_tool");
+    if (unsignable) {
+      throw cannotSign(unsignable);
+    }
+    if ((scope.isInner || agent.handoffs.length > 0) && tools.some((tool) => tool.type === "hosted_tool")) {
       throw new VerifierdError(
-        `the agent ${quote(agent.name)} has hosted tools and handoffs, and its hosted calls could not be signed before a handoff`,
+        `the agent ${quote(agent.name)} has hosted tools and handoffs, or runs inside a tool, so its hosted calls could not be signed`,
       );
     }
+    agent.mcpServers.forEach(watchServer);
     tools.forEach(guard);
     return tools;
   };
@@ -187,23 +238,37 @@ function instrument(agent: AnyAgent): void {
       handoff.clone({
         async onInvokeHandoff(...args) {
           const next = await handoff.onInvokeHandoff(...args);
-          const recording = recordings.getStore();
-          // Another agent is running as a tool, and its handoffs are part of that one call.
-          if (recording?.agent === agent) {
-            await recording.handOff(next);
+          const scope = scopes.getStore();
+          // The handoffs of an agent inside a tool are part of that one call.
+          if (scope && !scope.isInner) {
+            await scope.recording.handOff(next);
           }
           return next;
         },
       }),
     );
 
-  agent.on("agent_tool_start", (_, tool) => {
-    if (recordings.getStore() && !instrumented.has(tool)) {
-      throw new VerifierdError(
-        `the tool ${quote(tool.name)} cannot be signed, so it was not run: use a function tool or an MCP server`,
-      );
+  agent.on("agent_tool_start", (_, tool, { toolCall }) => {
+    const scope = scopes.getStore();
+    if (!scope) {
+      return;
+    }
+    if (tool.type !== "function" || !instrumented.has(tool)) {
+      throw cannotSign(tool);
+    }
+    // There is no signed call if another guardrail has rejected it, and then the tool does not run.
+    const open = "callId" in toolCall ? scope.calls.get(toolCall.callId) : undefined;
+    if (open) {
+      const inner = { recording: scope.recording, isInner: true, calls: new Map<string, OpenCall>() };
+      watchNextInvocation(tool, open, (work) => scopes.run(inner, work));
     }
   });
+}
+
+function cannotSign({ name }: Tool): VerifierdError {
+  return new VerifierdError(
+    `the tool ${quote(name)} cannot be signed, so it was not run: use a function tool or an MCP server`,
+  );
 }
 
 function guard(tool: Tool): void {
@@ -220,7 +285,8 @@ function guard(tool: Tool): void {
       type: "tool_input",
       name: GUARDRAIL,
       async run({ toolCall }) {
-        await recordings.getStore()?.call(toolCall.callId, tool.name, toolCall.arguments);
+        const scope = scopes.getStore();
+        await scope?.recording.call(scope, toolCall.callId, tool.name, toolCall.arguments);
         return ToolGuardrailFunctionOutputFactory.allow();
       },
     },
@@ -230,22 +296,13 @@ function guard(tool: Tool): void {
       type: "tool_output",
       name: GUARDRAIL,
       async run({ toolCall, output }) {
-        await recordings.getStore()?.result(toolCall.callId, output, isFailure(tool, output));
+        const scope = scopes.getStore();
+        await scope?.recording.result(scope, toolCall.callId, output);
         return ToolGuardrailFunctionOutputFactory.allow();
       },
     },
     ...(tool.outputGuardrails ?? []).filter(isOthers),
   ];
-}
-
-/** The SDK turns a tool's error into text for the model. Only its default texts and its trace show that it did. */
-function isFailure({ name }: Pick<FunctionTool, "name">, output: unknown): boolean {
-  const defaultTexts = ["An error occurred while running the tool.", `Tool '${name}' timed out after `];
-  const span: Span<SpanData> | null = getCurrentSpan();
-  return (
-    (typeof output === "string" && defaultTexts.some((text) => output.startsWith(text))) ||
-    (span?.spanData.type === "function" && span.error !== null)
-  );
 }
 
 /** A model may write arguments that are no JSON object, and its call is still signed. */

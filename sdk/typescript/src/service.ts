@@ -6,6 +6,9 @@ const FIRST_PAUSE_MS = 100;
 /** If Retry-After asks for a longer wait, the call fails at once. */
 const LONGEST_PAUSE_MS = 30_000;
 const RETRIED_STATUSES = [408, 429, 502, 503, 504];
+/** Node's codes for a certificate that is not trusted, and for a server that does not speak TLS. */
+const TLS_FAILURE =
+  /CERT|^UNABLE_TO_VERIFY_|^(INVALID_CA|INVALID_PURPOSE|PATH_LENGTH_EXCEEDED|EPROTO)$|^ERR_SSL_(WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG)$/;
 
 export interface ServiceOptions {
   url?: string;
@@ -85,7 +88,11 @@ export class Service<Body> {
       answer = await this.#transport(this.#url + path, this.#authorization, body, this.#timeoutMs, signal);
     } catch (cause) {
       const reason = messageOf((cause as Error).cause ?? cause);
-      return { error: new VerifierdError(`no answer from ${this.#url}${path}: ${reason}`, { cause }), retryAfterMs: 0 };
+      const error = new VerifierdError(`no answer from ${this.#url}${path}: ${reason}`, { cause });
+      if (isTlsFailure(cause)) {
+        throw error;
+      }
+      return { error, retryAfterMs: 0 };
     }
     const { status } = answer;
     if ((status >= 200 && status < 300) || status === 422) {
@@ -105,6 +112,12 @@ export function strayAnswer(cause?: unknown): VerifierdError {
   return new VerifierdError(
     "what came back is not the answer to this request: check the URL, and any proxy or cache on the way",
     { cause },
+  );
+}
+
+function isTlsFailure(error: unknown): boolean {
+  return (
+    error instanceof Error && (("code" in error && TLS_FAILURE.test(String(error.code))) || isTlsFailure(error.cause))
   );
 }
 

@@ -1,7 +1,11 @@
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import http from "node:http";
+import https from "node:https";
 import { test } from "node:test";
 
-import { Refused, Rejected, Verifier, VerifierdError } from "verifierd";
+import { Refused, Rejected, Signer, Verifier, VerifierdError } from "verifierd";
 
 import { readShared, serve } from "./services.js";
 
@@ -44,4 +48,19 @@ test("the cases that all clients share", { concurrency: 8 }, async (t) => {
     for (const request of seen) assert.deepEqual(request, ["POST", "/verify", "Bearer secret", seen[0][3]]);
   };
   await Promise.all(cases.map((each) => t.test(each.name, (t) => run(t, each))));
+});
+
+test("an untrusted certificate, or a server without TLS, is not retried", async (t) => {
+  const command = "req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout -";
+  const pem = execFileSync("openssl", command.split(" "), { stdio: "pipe" });
+  for (const server of [https.createServer({ key: pem, cert: pem }), http.createServer()]) {
+    let connections = 0;
+    server.on("connection", () => connections++);
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    t.after(() => server.close().closeAllConnections());
+    const options = { url: `https://127.0.0.1:${server.address().port}`, token: "token", attempts: 3 };
+    await assert.rejects(new Verifier(options).verify(bundles.root, "x"), /no answer/);
+    await assert.rejects(new Signer(options).begin("desk", "x"), /no answer/);
+    assert.equal(connections, 2);
+  }
 });

@@ -67,7 +67,17 @@ test("failures are on record, although the SDK hides them from the caller", asyn
     ),
     [500],
   );
-  assert.deepEqual(await statuses(tool("t", fail, { errorFunction: () => "try later" })), [500]);
+  const excuse = () => "try later";
+  const untilAborted = (_, __, { signal }) => new Promise((resolve) => signal.addEventListener("abort", resolve));
+  for (const [isOff, runner] of [[false], [false, untraced], [true]]) {
+    agents.setTracingDisabled(isOff);
+    assert.deepEqual(await statuses(tool("t", fail, { errorFunction: excuse }), {}, runner), [500]);
+    const slow = tool("t", untilAborted, { timeoutMs: 5, timeoutErrorFunction: excuse });
+    assert.deepEqual(await statuses(slow, {}, runner), [500]);
+    const quoting = tool("t", () => "An error occurred while running the tool.");
+    assert.deepEqual(await statuses(quoting, {}, runner), [200]);
+  }
+  agents.setTracingDisabled(false);
   await assert.rejects(
     run(agentOf("desk", [[call("t")]], { tools: [tool("t", fail, { errorFunction: null })] }), "q"),
     /down/,
@@ -83,6 +93,50 @@ test("the tools of an MCP server are signed", async () => {
   const { message } = await run(agentOf("desk", [[call("find")], say("done")], { mcpServers: [server] }), "q");
   assert.deepEqual(outline(message.bundle), ["desk input", "desk find", "desk 200", "desk output"]);
   await verifier.verify(message.bundle, "done");
+
+  const failing = { ...server, callTool: async () => Object.assign([{ type: "text", text: "no" }], { isError: true }) };
+  const { bundle } = await run(agentOf("desk", [[call("find")], say("done")], { mcpServers: [failing] }), "q");
+  assert.equal(outline(bundle)[2], "desk 500");
+});
+
+test("the calls of an agent inside a tool are in the chain", async () => {
+  const sameId = (name, args = {}) => functionCall(name, args, { callId: "call_0" });
+  const helper = () => {
+    const tools = [tool("pay", fail, { errorFunction: () => "no" })];
+    const payer = agentOf("payer", [[call("pay")], say("help")], { tools });
+    const script = [[sameId("look")], [call("transfer_to_payer")]];
+    return agentOf("helper", script, { tools: [tool("look", () => 1)], handoffs: [payer] });
+  };
+  for (const runner of [new Runner(), new Runner({ tracingDisabled: true })]) {
+    const byHand = tool("ask", async () => (await runner.run(helper(), "q")).finalOutput);
+    for (const [ask, args] of [
+      [helper().asTool({ toolName: "ask", toolDescription: "asks" }), { input: "q" }],
+      [byHand, {}],
+    ]) {
+      const { bundle } = await run(agentOf("desk", [[sameId("ask", args)], say("done")], { tools: [ask] }), "q", {
+        runner,
+      });
+      assert.deepEqual(
+        outline(bundle),
+        ["input", "ask", "look", 200, "pay", 500, 200, "output"].map((step) => `desk ${step}`),
+      );
+      await verifier.verify(bundle, "done");
+    }
+  }
+});
+
+test("parallel calls of one tool each have their own status", async () => {
+  const parameters = z.object({ ok: z.boolean() });
+  const tools = [tool("t", ({ ok }) => ok || fail(), { parameters, errorFunction: () => "no" })];
+  const script = [[true, false, true].map((ok) => call("t", { ok })), say("done")];
+  const { bundle } = await run(agentOf("desk", script, { tools }), "q", {
+    runner: new Runner({ tracingDisabled: true }),
+  });
+  const statusOf = (id) => events(bundle).find((event) => event.status && event.call_id === id).status;
+  assert.deepEqual(
+    events(bundle).flatMap((event) => (event.tool ? statusOf(event.call_id) : [])),
+    [200, 500, 200],
+  );
 });
 
 test("runs that share an agent stay apart, and an unsigned run is left alone", async () => {
@@ -132,7 +186,7 @@ test("a run pauses for an approval, and resumes from what was stored", async () 
   await verifier.verify(message.bundle, "done");
 });
 
-test("an agent as a tool is one call, and a hosted call is signed afterwards", async () => {
+test("a hosted call is signed afterwards", async () => {
   const helper = agentOf("helper", [say("help")]).asTool({ toolName: "helper", toolDescription: "helps" });
   const search = { type: "hosted_tool_call", name: "web_search_call", status: "completed" };
   const tools = [helper, agents.webSearchTool()];
@@ -149,4 +203,16 @@ test("an agent as a tool is one call, and a hosted call is signed afterwards", a
     run(agentOf("desk", [], { tools, handoffs: [agentOf("next", [])] }), "q"),
     /hosted tools and handoffs/,
   );
+});
+
+test("a run that is resumed with an earlier pause's bundle is not signed", async () => {
+  const tools = [tool("pay", () => "paid", { needsApproval: true })];
+  const desk = agentOf("desk", [[call("pay")], [call("pay")], say("done")], { tools });
+  const resume = async ({ result }, bundle) => {
+    const state = await RunState.fromString(desk, result.state.toString());
+    state.approve(state.getInterruptions()[0]);
+    return run(desk, state, { resume: bundle });
+  };
+  const first = await run(desk, "q");
+  await assert.rejects(resume(await resume(first, first.bundle), first.bundle), /latest pause/);
 });
