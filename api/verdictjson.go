@@ -12,7 +12,7 @@ import (
 )
 
 // typicalLinkBytes is a little more than most links take as JSON.
-const typicalLinkBytes = 256
+const typicalLinkBytes = 320
 
 // AppendJSON appends the bytes that json.Marshal returns for the verdict. It is several times
 // faster for a long chain, because it writes the links without reflection.
