@@ -28,7 +28,8 @@ func Cost(body []byte) int64 {
 	values := int64(bytes.Count(body, []byte{','})) + 1
 	cost := costOfRequest + costOfByte*size + costOfValue*min(values, size/8) + costOfReceipt*min(values, receipt.MaxReceipts)
 	// The name output_json can also be spelt with escapes, each of which starts with \u00.
-	if bytes.Contains(body, []byte(`"output_json"`)) || bytes.Contains(body, []byte(`\u00`)) {
+	// Searching for only its end is faster, because a j is rare and a quote is not.
+	if bytes.Contains(body, []byte(`json"`)) || bytes.Contains(body, []byte(`\u00`)) {
 		cost += costOfSorting(body)
 	}
 	return cost
