@@ -99,6 +99,9 @@ func (o *verifyOptions) runOffline(cmd *cobra.Command, args []string) error {
 // judge checks one request. It uses the service's own parser, so that the same requests
 // are valid online and offline.
 func (j *offlineJudge) judge(request api.Request) (finding, error) {
+	if request.Ancestors != nil {
+		return finding{}, errors.New("ancestors names a verdict, which only the service has: give the whole bundle")
+	}
 	text, err := json.Marshal(request)
 	if err != nil {
 		return finding{}, err
