@@ -95,8 +95,8 @@ VULNDB ?= https://vuln.go.dev
 vuln:
 	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 -db '$(VULNDB)' ./...
 
-# make bench ROWS=single,batch,keys,wide,stored runs every row.
-ROWS ?= single,batch,keys
+# make bench ROWS=single,batch,ancestors,sizes,keys,wide,stored runs every row.
+ROWS ?= single,batch,sizes,keys
 
 .PHONY: bench
 bench: build
