@@ -75,6 +75,9 @@ type StoredVerdict struct {
 	// ReceiptsSHA256 is set when a rejected bundle was too large to keep.
 	// Receipts then holds at most the one that failed.
 	ReceiptsSHA256 *receipt.Hash `json:"receipts_sha256,omitzero"`
+	// Recalled lists the revocations that have recalled this accept. It reflects the registry
+	// as it is now, and is not part of what the log commits to.
+	Recalled []Revocation `json:"recalled,omitempty"`
 }
 
 // Report is the result of an inspection. An inspection records nothing and skips the

@@ -256,11 +256,13 @@ func (s *Service) answer(ctx context.Context, caller *auth.Principal, d *decisio
 	}
 	if d.unstored != "" {
 		s.Telemetry.UnstoredRejection(d.unstored)
+		s.observe(d)
 		return Answer{}, overBudget(d.unstored)
 	}
 	if d.final.verdict != nil {
 		s.Telemetry.Verdict(d.final.result.Reason)
 		s.Telemetry.PolicyFailures(d.final.result.PolicyFailures)
+		s.observe(d)
 	}
 	return Answer{Accepted: d.outcome.Kind == verify.Accepted, JSON: d.final.answer, Reason: d.final.result.Reason}, nil
 }

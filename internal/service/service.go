@@ -28,6 +28,7 @@ import (
 	"github.com/verifierd/verifierd/internal/telemetry"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/internal/verify/sigcheck"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // signatureTableBytes bounds the memory for the precomputed tables that speed up signature
@@ -48,6 +49,9 @@ type Config struct {
 	StdlibSignatures bool
 	// Telemetry may be nil.
 	Telemetry *telemetry.Telemetry
+	// Observe, if it is set, gets the result of each verification after its commit, in the
+	// request's own goroutine. It must not block, or keep its arguments.
+	Observe func(consumer string, bundle *receipt.Bundle, result *verify.Result)
 	// Now replaces time.Now if it is set.
 	Now func() time.Time
 }

@@ -110,6 +110,9 @@ func (p printer) showVerdict(stored *api.StoredVerdict) error {
 	if links := stored.Chain; len(links) > 0 && links[len(links)-1].ReceiptID != (receipt.Hash{}) {
 		rows = append(rows, []string{"leaf receipt", links[len(links)-1].ReceiptID.String()})
 	}
+	for _, revocation := range stored.Recalled {
+		rows = append(rows, []string{"RECALLED", describeRevocation(&revocation)})
+	}
 	return errors.Join(p.linef("%s", f.headline()), p.drawReport(f.Report, stored.AuxiliaryChains), p.linef("%s", f.footer()), p.table(rows...))
 }
 

@@ -120,12 +120,12 @@ func (f *finder) readAnswers(ctx context.Context, ids []uuid.UUID) error {
 		KeyID receipt.KeyID `json:"key_id"`
 	}
 	for i, row := range rows {
+		if row.Forged {
+			continue
+		}
 		if row.Body == nil { // never the first
 			f.next = rows[i-1].ID
 			break
-		}
-		if row.Forged {
-			continue
 		}
 		var answer struct {
 			Accepted bool   `json:"accepted"`
@@ -165,7 +165,7 @@ func (f *finder) readBundles(ctx context.Context) error {
 		// An accept whose receipts cannot be read any more is recalled on the word of the index,
 		// since leaving it out would be the greater harm.
 		decoded, err := stored[read].Decode(f.macs)
-		unconfirmed[stored[read].ID()].confirmed = err != nil || slices.Contains(slices.Collect(keysOf(decoded)), f.KeyID)
+		unconfirmed[stored[read].ID()].confirmed = err != nil || slices.Contains(slices.Collect(KeysOf(decoded)), f.KeyID)
 	}
 	if read > 0 && read < len(ids) {
 		f.next = stored[read-1].ID()
@@ -197,7 +197,7 @@ func Of(verdict *ledger.Decoded, snapshot *registry.Snapshot) (revocations []api
 		return nil
 	}
 	seen := map[receipt.KeyID]bool{}
-	for id := range keysOf(verdict) {
+	for id := range KeysOf(verdict) {
 		if seen[id] {
 			continue
 		}
@@ -209,9 +209,9 @@ func Of(verdict *ledger.Decoded, snapshot *registry.Snapshot) (revocations []api
 	return revocations
 }
 
-// keysOf yields the keys that a verdict rests on, with repeats. A parent and a child co-sign with
+// KeysOf yields the keys that a verdict rests on, with repeats. A parent and a child co-sign with
 // the keys of their own receipts, so only third parties add any.
-func keysOf(verdict *ledger.Decoded) iter.Seq[receipt.KeyID] {
+func KeysOf(verdict *ledger.Decoded) iter.Seq[receipt.KeyID] {
 	return func(yield func(receipt.KeyID) bool) {
 		for r := range verdict.Bundle.Receipts() {
 			if !yield(r.KeyID) {

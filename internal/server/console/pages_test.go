@@ -57,7 +57,7 @@ func TestAVerdictShowsItsChain(t *testing.T) {
 	u.get("/console").want(200, "2 ✓ accepted", "5 ✕ rejected", "This output was already accepted once")
 
 	s.Admin.Do("POST", "/admin/keys/"+s.initech.KeyID.String()+"/revoke", Object{"reason": "leak"}).Want(200)
-	u.get(s.accepted).want(200, "Revoked since: this accept rested on "+s.initech.KeyID.String())
+	u.get(s.accepted).want(200, "Revoked since: this accept rested on "+s.initech.KeyID.String(), "Recalled at")
 	u.get("/console/receipts/"+s.invoice.ID).want(200, "Does not hold", "History, as claimed", "the receipt is intact")
 }
 

@@ -5,6 +5,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate/recall"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/receipt"
 )
@@ -17,6 +18,8 @@ type verdictPage struct {
 	Replayed bool
 	// Revoked are the keys of an accepted chain that have been revoked since.
 	Revoked []receipt.KeyID
+	// Recalled leaves out those of them that leaked only after the verdict.
+	Recalled []api.Revocation
 }
 
 func showVerdict(v *visit) error {
@@ -55,22 +58,17 @@ func showVerdict(v *visit) error {
 		return v.render("verdict", "Rejected: "+page.Finding.Why.Headline, page)
 	}
 	page.Revoked = v.revokedKeys(verdict)
+	page.Recalled = recall.Of(verdict, v.admitted.Snapshot)
 	return v.render("verdict", "Accepted", page)
 }
 
 func (v *visit) revokedKeys(verdict *ledger.Decoded) (revoked []receipt.KeyID) {
 	seen := map[receipt.KeyID]bool{}
-	note := func(id receipt.KeyID) {
+	for id := range recall.KeysOf(verdict) {
 		if key := v.admitted.Snapshot.Key(id); !seen[id] && key != nil && key.RevokedAt != nil {
 			revoked = append(revoked, id)
 		}
 		seen[id] = true
-	}
-	for r := range verdict.Bundle.Receipts() {
-		note(r.KeyID)
-	}
-	for _, coSigner := range verdict.Inputs.ThirdPartyKeys {
-		note(coSigner.KeyID)
 	}
 	return revoked
 }

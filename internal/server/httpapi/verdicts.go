@@ -3,6 +3,7 @@ package httpapi
 import (
 	"github.com/google/uuid"
 
+	"github.com/verifierd/verifierd/internal/investigate/recall"
 	"github.com/verifierd/verifierd/internal/server/access"
 )
 
@@ -25,5 +26,7 @@ func (a *API) getVerdict(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.stream(decoded.Stored(), nil)
+	stored := decoded.Stored()
+	stored.Recalled = recall.Of(decoded, c.Snapshot)
+	return c.stream(stored, nil)
 }

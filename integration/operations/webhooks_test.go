@@ -1,0 +1,41 @@
+package operations_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/google/uuid"
+
+	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/webhooktest"
+)
+
+func TestWebhooksAndTheirSecretsSurviveARestore(t *testing.T) {
+	s := servertest.Start(t)
+	key := s.Admin.Pin("acme")
+	verdict := s.Admin.Enrol("billing", api.RoleConsumer).Verify(sign(t, key, attest.Statement{}), "text")
+	subscribe := func() *webhooktest.Receiver { return webhooktest.Subscribe(s.Admin, "billing", api.VerdictsRecalledEvent) }
+	kept, deleted := subscribe(), subscribe()
+	backup := backUp(t, s)
+	s.Admin.Do("DELETE", deleted.Path(), nil).Want(204)
+	late := subscribe()
+	s.Close()
+
+	restored := restoreFrom(t, s, backup, s)
+	admin := &servertest.Caller{T: t, URL: restored.URL, Token: must.Get(restored.API.Registry.RecoverAdmin(t.Context())).Secret}
+	revoke(admin, key).Want(200)
+	admin.ConfirmRestore()
+	for _, receiver := range []*webhooktest.Receiver{kept, late} {
+		receiver.Await(1)
+		if got := receiver.Recalled(); !slices.Equal(got, []uuid.UUID{verdict.ID}) {
+			t.Errorf("recalled %v, want %v", got, verdict.ID)
+		}
+	}
+	if slices.ContainsFunc(restored.API.Registry.Cached().AllWebhooks(), func(w *registry.Webhook) bool { return w.ID == deleted.ID }) {
+		t.Error("the restore brought a deleted webhook back")
+	}
+}
