@@ -22,6 +22,7 @@ import (
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/pgtest"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
+	"github.com/verifierd/verifierd/internal/testkit/webhooktest"
 )
 
 // A logBuffer collects a replica's warnings and errors.
@@ -91,7 +92,10 @@ func TestTheWholeServiceRunsUnderTheRole(t *testing.T) {
 	s.Admin.Do("GET", "/verdicts/"+verdict.ID.String()+"/evidence", nil).Want(200)
 	s.Admin.Do("GET", "/receipts/"+child.Leaf().ID.String()+"/replay", nil).Want(200)
 	s.Admin.Do("DELETE", "/receipts/"+child.Leaf().ID.String()+"/content", nil).Want(204)
+	receiver := webhooktest.Subscribe(s.Admin, "", api.VerdictsRecalledEvent)
 	s.Admin.Do("POST", "/admin/keys/"+acme.KeyID().String()+"/revoke", api.RevokeKey{Reason: "stolen"}).Want(200)
+	s.Admin.Do("POST", receiver.Path()+"/deliveries/"+receiver.Await(1)[0].ID+"/resend", nil).Want(204)
+	receiver.Await(2)
 
 	browser := http.Client{Jar: must.Get(cookiejar.New(nil))}
 	for sessions, path := range []string{"/console/sign-in", "/console/sign-out"} {
