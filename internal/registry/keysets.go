@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -17,23 +17,19 @@ import (
 // Nothing here depends on the order in which key sets arrive, or on what a set leaves out. A key
 // can be pinned, replaced and revoked only once each, so replaying an old set changes nothing.
 
-const (
-	// maxEndorsedPerDay bounds the keys that one deployer can add without an admin in any 24 hours.
-	// Every replica holds each key for good, and may have to try it on a third-party co-signature.
-	maxEndorsedPerDay = 20
-	maxKeySetURLBytes = 2048
-)
+// maxEndorsedPerDay bounds the keys that one deployer can add without an admin in any 24 hours.
+// Every replica holds each key for good, and may have to try it on a third-party co-signature.
+const maxEndorsedPerDay = 20
 
 // checkKeySetURL validates a deployer's key_set_url, which is empty if it has none.
 func checkKeySetURL(text string) error {
 	if text == "" {
 		return nil
 	}
-	parsed, err := url.Parse(text)
-	if err != nil || len(text) > maxKeySetURLBytes || parsed.Scheme != "https" || parsed.Hostname() == "" || parsed.User != nil || parsed.Fragment != "" {
-		return errkind.Invalid.Errorf("key_set_url must look like https://host/path, with no password or fragment, in at most %d bytes", maxKeySetURLBytes)
+	if !strings.HasPrefix(text, "https://") {
+		return errkind.Invalid.Errorf("key_set_url must start with https://")
 	}
-	return nil
+	return CheckURL("key_set_url", text)
 }
 
 // applyKeySetURL keeps the list of deployers that have ever had a key set.

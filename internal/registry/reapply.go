@@ -174,9 +174,9 @@ func (c *change) reapplyKey(group []journal.Entry) {
 	case decisive.Action == api.KeyMarkedAction:
 		c.addAgain(api.Event{Action: api.KeyMarkedAction, Key: key}, decisive, group)
 	case key.Status == api.StatusRetired:
-		c.addAgain(api.Event{Action: api.KeyRetiredAction, Key: key}, decisive, group)
+		c.addAgain(api.Event{Action: api.KeyRetiredAction, Key: key, Endorsement: decisive.Endorsement}, decisive, group)
 	default:
-		c.addAgain(api.Event{Action: api.KeyPinnedAction, Key: key}, decisive, group)
+		c.addAgain(api.Event{Action: api.KeyPinnedAction, Key: key, Endorsement: decisive.Endorsement}, decisive, group)
 	}
 }
 

@@ -23,9 +23,9 @@ const (
 
 func (a *API) keySetRoutes() []route {
 	return []route{
-		{method: "GET", path: "/admin/key-sets", operation: access.ReadRegistry, handle: paged(a.listKeySets), query: pagingParameters},
-		{method: "POST", path: "/admin/key-sets/{name}/sync", operation: access.Administer, handle: a.syncKeySet},
-		{method: "POST", path: "/admin/keys/{key_id}/approve", operation: access.Administer, handle: withJSON(a.approveKey)},
+		{method: "GET", path: "/admin/key-sets", operation: access.ReadKeys, handle: paged(a.listKeySets), query: pagingParameters},
+		{method: "POST", path: "/admin/key-sets/{name}/sync", operation: access.ManageKeys, handle: a.syncKeySet},
+		{method: "POST", path: "/admin/keys/{key_id}/approve", operation: access.ManageKeys, handle: withJSON(a.approveKey)},
 		{method: "POST", path: "/revocations", operation: access.SelfRevoke, handle: a.selfRevoke(rate.NewLimiter(revocationsPerSecond, revocationBurst))},
 	}
 }
