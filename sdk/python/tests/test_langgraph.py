@@ -172,19 +172,33 @@ def test_an_edit_keeps_the_calls_before_the_interrupt(verifier, durability, is_f
     assert {each.config["configurable"]["checkpoint_ns"] for each in graph.get_state_history(THREAD)} == {""}
 
 
+def die(saver, survivor):
+    """Gives the survivor what is stored at the first call, and nothing that is written later."""
+    if not survivor.storage:
+        for name in ("storage", "writes", "blobs"):
+            setattr(survivor, name, copy.deepcopy(getattr(saver, name)))
+
+
+def test_a_subgraphs_join_outlives_the_process(globex, verifier):
+    saver, survivor = InMemorySaver(), InMemorySaver()
+    inner = sequence(
+        read=lambda _: current_turn().join(globex.sign("source", "x")["bundle"]),
+        crash=lambda _: die(saver, survivor),
+    )
+    builder = sequence(inner=inner.compile())
+    attest(builder.compile(saver), "desk").invoke({"log": []}, THREAD, durability="sync")
+    bundle = attest(builder.compile(survivor), "desk", select="log").invoke(None, THREAD)["signed"]["bundle"]
+    assert "globex" in verifier.verify(bundle, [])["joined_deployers"]
+
+
 @pytest.mark.parametrize("durability", ["sync", "exit"])
 def test_calls_outlive_a_process_that_dies_inside_a_tool(accepted, globex, durability):
     saver, survivor = InMemorySaver(), InMemorySaver()
 
-    def pay():  # The survivor has what was stored at this moment, and nothing that is written later.
-        if not survivor.storage:
-            for name in ("storage", "writes", "blobs"):
-                setattr(survivor, name, copy.deepcopy(getattr(saver, name)))
-
     def act(state):
         current_turn().join(globex.sign("source", "x")["bundle"])
         tides.invoke("Brest")
-        current_turn().run("pay", pay)
+        current_turn().run("pay", lambda: die(saver, survivor))
 
     builder = sequence(plan=logs("plan"), act=act)
     graph = attest(builder.compile(saver, interrupt_before=["act"]), "desk")

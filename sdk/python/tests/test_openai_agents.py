@@ -247,3 +247,27 @@ def test_an_approval_inside_a_tool_keeps_every_call(verifier):
     bundle = asyncio.run(main())
     verifier.verify(bundle, "Done.")
     assert [each for each in tool_outcomes(bundle) if each[0] != "ask"] == [("book", 200), ("tides", 200)]
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_only_the_latest_pauses_bundle_resumes_a_run(is_stale):
+    refuse = agents.tool_input_guardrail(lambda _: agents.ToolGuardrailFunctionOutput.reject_content("no"))
+    barred = function_tool(lambda: "ran", name_override="barred", tool_input_guardrails=[refuse])
+
+    async def main():
+        model = ScriptedModel([calls("barred")], [calls("book")], [calls("book")], says("Done."))
+        agent = Agent("desk", model=model, tools=[book, barred])
+        input, bundles = "Book.", [None]
+        for decide in (RunState.approve, RunState.reject):
+            hooks = AttestHooks(parent=bundles[-1])
+            paused = await Runner.run(agent, input, hooks=hooks)
+            input = await RunState.from_string(agent, paused.to_state().to_string())
+            decide(input, input.get_interruptions()[0])
+            bundles.append(hooks.bundle)
+        return (await run(agent, input, hooks=AttestHooks(parent=bundles[-2 if is_stale else -1])))[1]
+
+    if is_stale:
+        with pytest.raises(VerifierdError, match="latest pause"):
+            asyncio.run(main())
+    else:
+        assert tool_outcomes(asyncio.run(main())["bundle"]) == [("book", 200)]

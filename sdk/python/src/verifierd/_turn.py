@@ -39,8 +39,8 @@ class Turn:
         self._connection = connection
         self._steps = steps
         self._lock = threading.RLock()
-        self._after_step: Callable[[], None] | None = None
-        """Lets a framework store each step before the caller acts on it."""
+        self._after_step: Callable[[], None] = lambda: None
+        """Lets a framework store each step or join before the caller acts on it."""
 
     @property
     def bundle(self) -> Bundle:
@@ -99,6 +99,7 @@ class Turn:
         """
         with self._lock:
             self._steps.join(bundle, delegation)
+            self._after_step()
 
     def output(self, output: object) -> Message:
         """Signs the answer, which is bytes, text or JSON, and returns the message to send."""
@@ -123,8 +124,7 @@ class Turn:
     def _run(self, plan: Plan[T]) -> T:
         with self._lock:
             outcome = self._connection.run(plan)
-            if self._after_step is not None:
-                self._after_step()
+            self._after_step()
             return outcome
 
 

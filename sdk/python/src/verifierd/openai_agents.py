@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from . import _json
 from ._errors import VerifierdError
-from ._message import Message
+from ._message import Message, member
 from ._openai_agents_watch import watch
 from ._sidecar_types import Bundle, SignRequest
 from ._signer import Signer
@@ -79,6 +79,8 @@ class AttestHooks(RunHooks[Any]):
             raise VerifierdError("the run has no final output: it failed, or was cancelled")
         if self._responses < len(result.raw_responses) and not self._has_parent:
             raise VerifierdError("these hooks missed part of the run: give them its earlier bundle as parent")
+        if self._has_parent and _signed_calls(self.bundle) < _executed_calls(result):
+            raise VerifierdError("the parent lacks some of the run's calls: give the latest pause's bundle")
         return await asyncio.to_thread(self._close_turn, _json.describe(result.final_output))
 
     async def on_agent_start(self, context: RunContextWrapper[Any], agent: Agent[Any]) -> None:
@@ -190,6 +192,25 @@ class _InnerHooks(RunHooks[Any]):
     async def on_tool_end(self, *arguments: Any, **named: Any) -> None:
         await self._outer._record_result(*arguments, **named)
         await self._own.on_tool_end(*arguments, **named)
+
+
+def _signed_calls(bundle: Bundle) -> int:
+    return sum(member(receipt, "payload", "event", "type") == "tool_call" for receipt in bundle["chain"])
+
+
+def _executed_calls(result: RunResultBase) -> int:
+    """Counts the calls that have an output, across every pause, and that nobody rejected."""
+    items: list[Any] = result.new_items
+    answered = {member(item.raw_item, "call_id") for item in items if item.type == "tool_call_output_item"}
+    calls = [item.to_input_item() for item in items if item.type == "tool_call_item"]
+    approved = {
+        call["call_id"]
+        for call in calls
+        if call["type"] == "function_call"
+        and result.context_wrapper.get_approval_status(call["name"], call["call_id"]) is not False
+    }
+    guardrails = result.tool_input_guardrail_results
+    return len(answered & approved) - sum(each.output.behavior["type"] != "allow" for each in guardrails)
 
 
 def _arguments(text: str) -> dict[str, Any]:
