@@ -28,6 +28,7 @@ fuzz:
 # make test-browser SCREENSHOTS=/an/existing/directory also leaves a picture of every page.
 .PHONY: test-browser
 test-browser:
+	cd internal/server/console/testdata/provider && npm ci
 	go test -tags browser -count=1 -run Browser ./internal/server/console -screenshots '$(SCREENSHOTS)'
 
 # These tests need more programs: see docs/testing.md.

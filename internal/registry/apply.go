@@ -51,7 +51,9 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 			c.retireUnlisted(key.Deployer, listed, &applied)
 		}
 		if request.DryRun {
+			refusal := actor.mayMake(c)
 			c.records = nil
+			return refusal
 		}
 		return nil
 	})

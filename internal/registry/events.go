@@ -29,6 +29,9 @@ func ParseEventFilter(query url.Values) (EventFilter, error) {
 	filter := EventFilter{
 		Action: api.Action(query.Get("action")), Actor: query.Get("actor"), Subject: query.Get("subject"), Deployer: query.Get("deployer"),
 	}
+	if filter.Action != "" && !slices.Contains(api.Actions(), filter.Action) {
+		return filter, errkind.Invalid.Errorf("action must be one of %s", api.Actions())
+	}
 	for name, into := range map[string]*time.Time{"since": &filter.Since, "until": &filter.Until} {
 		if query.Get(name) == "" {
 			continue

@@ -1,7 +1,9 @@
 package verifierdcli
 
 import (
+	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -128,6 +130,9 @@ func (s *session) policiesNotApplied(file *keyFile) (names []string, err error) 
 		return nil, nil
 	}
 	changes, err := s.policyChanges(file.Policies)
+	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusForbidden {
+		return nil, nil // A registrar may apply the keys, and cannot read the policies.
+	}
 	for _, change := range changes {
 		if change.Change != policyUnchanged {
 			names = append(names, change.After.Name)

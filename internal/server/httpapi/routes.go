@@ -59,6 +59,7 @@ func (a *API) routes() []route {
 		a.receiptRoutes(),
 		a.registryRoutes(),
 		a.keySetRoutes(),
+		a.identityRoutes(),
 		a.policyRoutes(),
 		a.webhookRoutes(),
 		a.restoreRoutes(),

@@ -1,0 +1,13 @@
+package api
+
+// Actions returns every kind of registry event.
+func Actions() []Action {
+	return []Action{
+		KeyPinnedAction, KeyRetiredAction, KeyRevokedAction, KeyBarredAction, KeySuspendedAction, KeyMarkedAction, KeyApprovedAction,
+		DeployerChangedAction, PolicySetAction, PolicyDeletedAction, WebhookCreatedAction, WebhookDeletedAction,
+		TokenCreatedAction, TokenDeletedAction, IssuerRegisteredAction, IssuerDeletedAction,
+		BindingCreatedAction, BindingDeletedAction, SessionsEndedAction,
+		ContentReadAction, ContentErasedAction, EvidenceDroppedAction,
+		DatabaseRestoredAction, RestoreConfirmedAction, AuthenticationBeganAction,
+	}
+}
