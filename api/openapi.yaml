@@ -154,11 +154,14 @@ paths:
       description: For responders.
       parameters:
         - {name: deployer, in: query, description: Only this deployer's keys., schema: {type: string}}
+        - $ref: "#/components/parameters/ListText"
+        - {name: status, in: query, description: "Keys that await approval are not pinned, so only that status lists them.", schema: {type: string, enum: [active, retired, suspended, revoked, needs_review, awaiting_approval]}}
+        - $ref: "#/components/parameters/Sort"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: A page, newest first.
+          description: A page, in the order of `sort`.
           content:
             application/json:
               schema:
@@ -168,6 +171,7 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Key"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+                  total: {$ref: "#/components/schemas/Total"}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -386,10 +390,15 @@ paths:
       tags: [Registry]
       summary: List deployers
       description: For responders. A deployer exists once it has a pinned key or settings.
-      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      parameters:
+        - $ref: "#/components/parameters/ListText"
+        - {name: status, in: query, schema: {type: string, enum: [active, suspended]}}
+        - $ref: "#/components/parameters/Sort"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: A page, newest first.
+          description: A page, in the order of `sort`.
           content:
             application/json:
               schema:
@@ -399,6 +408,7 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Deployer"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+                  total: {$ref: "#/components/schemas/Total"}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -592,10 +602,15 @@ paths:
       tags: [Registry]
       summary: List tokens, without their secrets
       description: For admins.
-      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      parameters:
+        - $ref: "#/components/parameters/ListText"
+        - {name: status, in: query, schema: {type: string, enum: [active, expired]}}
+        - $ref: "#/components/parameters/Sort"
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
       responses:
         "200":
-          description: A page, newest first.
+          description: A page, in the order of `sort`.
           content:
             application/json:
               schema:
@@ -605,6 +620,7 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Token"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+                  total: {$ref: "#/components/schemas/Total"}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -851,8 +867,10 @@ paths:
       parameters:
         - {name: accepted, in: query, schema: {type: boolean}}
         - {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+        - {name: failed_deployer, in: query, description: The deployer that is named by the receipt at which a rejection failed., schema: {$ref: "#/components/schemas/Name"}}
         - {name: failed_policy, in: query, description: "A policy that the chain failed, in either mode.", schema: {$ref: "#/components/schemas/PolicyName"}}
         - {name: consumer, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - $ref: "#/components/parameters/ByText"
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
         - $ref: "#/components/parameters/ByDeployer"
@@ -867,6 +885,7 @@ paths:
         - $ref: "#/components/parameters/ByActorID"
         - $ref: "#/components/parameters/ByTool"
         - $ref: "#/components/parameters/ByReference"
+        - $ref: "#/components/parameters/WithTotal"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
         - name: format
@@ -885,19 +904,26 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Verdict"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+                  total: {$ref: "#/components/schemas/Total"}
             application/x-ndjson: {schema: {$ref: "#/components/schemas/Verdict"}}
             text/csv: {schema: {type: string, description: It starts with a UTF-8 byte-order mark.}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
-  /deposits:
+  /verdicts/breakdown:
     get:
-      operationId: searchDeposits
+      operationId: breakDownVerdicts
       tags: [Investigate]
-      summary: Search deposits
-      description: For any role; a consumer finds only its own. The filters are those of verdicts.
+      summary: Count matching verdicts by consumer and by the deployer that failed
+      description: For any role that may search verdicts, with the same filters.
       parameters:
+        - {name: accepted, in: query, schema: {type: boolean}}
+        - {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+        - {name: failed_deployer, in: query, description: The deployer that is named by the receipt at which a rejection failed., schema: {$ref: "#/components/schemas/Name"}}
+        - {name: failed_policy, in: query, description: "A policy that the chain failed, in either mode.", schema: {$ref: "#/components/schemas/PolicyName"}}
+        - {name: consumer, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - $ref: "#/components/parameters/ByText"
         - $ref: "#/components/parameters/Since"
         - $ref: "#/components/parameters/Until"
         - $ref: "#/components/parameters/ByDeployer"
@@ -912,6 +938,53 @@ paths:
         - $ref: "#/components/parameters/ByActorID"
         - $ref: "#/components/parameters/ByTool"
         - $ref: "#/components/parameters/ByReference"
+      responses:
+        "200":
+          description: The counts, largest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Breakdown"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /search:
+    get:
+      operationId: searchEverything
+      tags: [Investigate]
+      summary: Find every kind of thing by one text
+      description: For any role that may search verdicts. It leaves out the kinds that the role may not see.
+      parameters:
+        - {name: q, in: query, required: true, description: It is matched as each list matches its own `q`., schema: {type: string}}
+      responses:
+        "200":
+          description: The first page of each list, with up to five items.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Matches"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /deposits:
+    get:
+      operationId: searchDeposits
+      tags: [Investigate]
+      summary: Search deposits
+      description: For any role; a consumer finds only its own. The filters are those of verdicts.
+      parameters:
+        - $ref: "#/components/parameters/ByText"
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - $ref: "#/components/parameters/ByDeployer"
+        - $ref: "#/components/parameters/BySystemID"
+        - $ref: "#/components/parameters/ByKeyID"
+        - $ref: "#/components/parameters/ByReceiptID"
+        - $ref: "#/components/parameters/ByOutputHash"
+        - $ref: "#/components/parameters/ByOutputSalt"
+        - $ref: "#/components/parameters/ByRequestID"
+        - $ref: "#/components/parameters/ByTraceID"
+        - $ref: "#/components/parameters/ByTenantID"
+        - $ref: "#/components/parameters/ByActorID"
+        - $ref: "#/components/parameters/ByTool"
+        - $ref: "#/components/parameters/ByReference"
+        - $ref: "#/components/parameters/WithTotal"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"
       responses:
@@ -926,6 +999,7 @@ paths:
                 properties:
                   items: {type: array, items: {$ref: "#/components/schemas/Deposit"}}
                   next_cursor: {$ref: "#/components/schemas/NextCursor"}
+                  total: {$ref: "#/components/schemas/Total"}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
@@ -1254,6 +1328,10 @@ components:
     KeyID: {name: key_id, in: path, required: true, schema: {$ref: "#/components/schemas/KeyID"}}
     Since: {name: since, in: query, description: From this time on., schema: {$ref: "#/components/schemas/Time"}}
     Until: {name: until, in: query, description: Before this time., schema: {$ref: "#/components/schemas/Time"}}
+    ListText: {name: q, in: query, description: "Part of a name in any case, the start of an id, or a public key.", schema: {type: string}}
+    Sort: {name: sort, in: query, schema: {type: string, enum: [newest, oldest, name], default: newest}}
+    WithTotal: {name: count, in: query, description: Also give `total`., schema: {type: boolean, default: false}}
+    ByText: {name: q, in: query, description: "Its own id, or a whole value of any other filter. A digest may be a line from `sha256sum`, and a key may be its public key.", schema: {type: string}}
     ByDeployer: {name: deployer, in: query, schema: {$ref: "#/components/schemas/Name"}}
     BySystemID: {name: system_id, in: query, schema: {$ref: "#/components/schemas/Name"}}
     ByKeyID: {name: key_id, in: query, description: The key of a signer or of a third-party co-signer., schema: {$ref: "#/components/schemas/KeyID"}}
@@ -1619,6 +1697,8 @@ components:
         position: {$ref: "#/components/schemas/Position"}
         auxiliary: {$ref: "#/components/schemas/Auxiliary"}
         detail: {type: string, description: "What to fix, for people. Programs should read `reason`."}
+        failed_deployer: {type: string, description: "Only in a page of search results: the deployer that is named by the receipt at which a rejection failed."}
+        failed_deployer_claimed: {type: boolean, description: "True if no signature of that receipt was verified, so that anybody could have written the name."}
         decided_at: {$ref: "#/components/schemas/Time"}
         consumer: {$ref: "#/components/schemas/Name"}
         chain:
@@ -1695,6 +1775,54 @@ components:
         policy_failures: {$ref: "#/components/schemas/PolicyFailures"}
         output_checked: {type: boolean, description: "Whether the leaf's output was checked. If not, `valid` says nothing about any bytes."}
 
+    Total: {type: integer, minimum: 0, description: The number of items on all pages.}
+    CountedPage:
+      type: object
+      required: [items, next_cursor, total]
+      properties:
+        items: {type: array, items: {}}
+        next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        total: {$ref: "#/components/schemas/Total"}
+    Matches:
+      type: object
+      additionalProperties: false
+      required: [verdicts, deposits]
+      properties:
+        keys: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Key"}}}}]}
+        deployers: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Deployer"}}}}]}
+        policies: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Policy"}}}}]}
+        tokens: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Token"}}}}]}
+        verdicts: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Verdict"}}}}]}
+        deposits: {allOf: [{$ref: "#/components/schemas/CountedPage"}, {type: object, properties: {items: {type: array, items: {$ref: "#/components/schemas/Deposit"}}}}]}
+        receipt: {$ref: "#/components/schemas/StoredReceipt"}
+    Breakdown:
+      type: object
+      additionalProperties: false
+      required: [accepted, rejected, partial, consumers, failed_deployers]
+      properties:
+        accepted: {$ref: "#/components/schemas/Count"}
+        rejected: {$ref: "#/components/schemas/Count"}
+        partial: {type: boolean, description: Only the newest matches were counted.}
+        consumers:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [consumer, accepted, rejected]
+            properties:
+              consumer: {$ref: "#/components/schemas/Name"}
+              accepted: {$ref: "#/components/schemas/Count"}
+              rejected: {$ref: "#/components/schemas/Count"}
+        failed_deployers:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [deployer, rejected, claimed]
+            properties:
+              deployer: {type: string}
+              rejected: {$ref: "#/components/schemas/Count"}
+              claimed: {type: integer, minimum: 0, description: How many of those failed before the receipt's signature was verified.}
     StoredReceipt:
       type: object
       additionalProperties: false
@@ -1878,7 +2006,7 @@ components:
         key_id: {$ref: "#/components/schemas/KeyID"}
         deployer: {$ref: "#/components/schemas/Name"}
         public_key: {type: string, pattern: '^[0-9a-f]{64}$'}
-        status: {type: string, enum: [active, retired, suspended, revoked]}
+        status: {type: string, enum: [active, retired, suspended, revoked, awaiting_approval]}
         not_before: {$ref: "#/components/schemas/TimeOrNull"}
         not_after: {$ref: "#/components/schemas/TimeOrNull"}
         system_id: {$ref: "#/components/schemas/NameOrNull"}
@@ -2133,6 +2261,10 @@ components:
         actor: {$ref: "#/components/schemas/Name"}
         action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
           restore_confirmed, key_barred, key_suspended, key_marked_for_review, key_approved, authentication_began, policy_set, policy_deleted, webhook_created, webhook_deleted]}
+        changes:
+          type: array
+          description: The members of the key, the settings or the policy that the event changed.
+          items: {type: object, additionalProperties: false, required: [field, before, after], properties: {field: {type: string}, before: {}, after: {}}}
         recovery: {$ref: "#/components/schemas/Recovery"}
         endorsement: {$ref: "#/components/schemas/Endorsement"}
         statement: {$ref: "#/components/schemas/RevocationStatement"}

@@ -26,6 +26,8 @@ func (p *Problem) Error() string { return fmt.Sprintf("%s (%d %s)", p.Detail, p.
 type Page[T any] struct {
 	Items      []T     `json:"items"`
 	NextCursor *string `json:"next_cursor"`
+	// Total is the number of items on all pages. It is nil if the list was not counted.
+	Total *int64 `json:"total,omitzero"`
 }
 
 // The default and the largest value of a list's limit parameter.

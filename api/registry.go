@@ -37,6 +37,9 @@ const (
 	// StatusRevoked means that the key is compromised. Nothing that it signed will verify
 	// again.
 	StatusRevoked KeyStatus = "revoked"
+	// StatusAwaitingApproval means that a deployer has published the key, and that it is not
+	// pinned. Only a list that asks for this status has such keys.
+	StatusAwaitingApproval KeyStatus = "awaiting_approval"
 )
 
 // Key is a public key that is pinned for a deployer.
@@ -255,6 +258,9 @@ type Event struct {
 	Reapplies []uuid.UUID `json:"reapplies,omitzero"`
 	// Recovery is set on a database_restored event that needs confirmation.
 	Recovery *Recovery `json:"recovery,omitzero"`
+	// Changes lists how the key, the settings or the policy differ from what they were before. It
+	// is set only in a list of events, and is never stored.
+	Changes []FieldChange `json:"changes,omitempty"`
 }
 
 // DeployerName returns the deployer whose key or settings the event is about, or "" if there is none.

@@ -24,6 +24,11 @@ type Verdict struct {
 	Consumer  string    `json:"consumer"`
 	DecidedAt time.Time `json:"decided_at"`
 	Detail    string    `json:"detail"`
+	// FailedDeployer is the deployer that is named by the receipt at which a rejection failed.
+	// FailedDeployerClaimed means that no signature of that receipt was verified, so anybody could
+	// have written the name. They are set only in a page of search results, and are never stored.
+	FailedDeployer        string `json:"failed_deployer,omitzero"`
+	FailedDeployerClaimed bool   `json:"failed_deployer_claimed,omitzero"`
 	// FirstVerdictID identifies the earlier accept when Reason is NonceReplayed.
 	FirstVerdictID uuid.UUID `json:"first_verdict_id,omitzero"`
 	ID             uuid.UUID `json:"id"`

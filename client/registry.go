@@ -30,11 +30,11 @@ func (c *Client) ApplyKeys(ctx context.Context, apply api.ApplyKeys) (api.Applie
 
 // Keys lists a deployer's keys, or everyone's if deployer is empty.
 func (c *Client) Keys(ctx context.Context, deployer string) iter.Seq2[api.Key, error] {
-	query := fullPages()
+	query := url.Values{}
 	if deployer != "" {
 		query.Set("deployer", deployer)
 	}
-	return List[api.Key](ctx, c, "/admin/keys", query)
+	return c.FindKeys(ctx, query)
 }
 
 // Key returns a pinned key.
@@ -62,7 +62,7 @@ func keyPath(id receipt.KeyID) string { return "/admin/keys/" + id.String() }
 
 // Deployers lists the deployers with their settings.
 func (c *Client) Deployers(ctx context.Context) iter.Seq2[api.Deployer, error] {
-	return List[api.Deployer](ctx, c, "/admin/deployers", fullPages())
+	return c.FindDeployers(ctx, nil)
 }
 
 // Deployer returns one deployer's settings.
@@ -86,7 +86,7 @@ func (c *Client) CreateToken(ctx context.Context, create api.CreateToken) (api.N
 
 // Tokens lists the tokens, without their secrets.
 func (c *Client) Tokens(ctx context.Context) iter.Seq2[api.Token, error] {
-	return List[api.Token](ctx, c, "/admin/tokens", fullPages())
+	return c.FindTokens(ctx, nil)
 }
 
 // DeleteToken deletes a token. It is never retried, because a retry would not find the

@@ -25,7 +25,7 @@ const brokenOff = `"the export broke off here, and is not complete`
 // ByteOrderMark starts a CSV export. Without it, Excel reads the file in a legacy code page.
 const ByteOrderMark = "\uFEFF"
 
-const csvHeader = ByteOrderMark + "id,decided_at,consumer,accepted,reason,position,auxiliary,detail,receipts,root_deployer,deployer,system_id,key_id,receipt_id\n"
+const csvHeader = ByteOrderMark + "id,decided_at,consumer,accepted,reason,position,auxiliary,detail,receipts,root_deployer,deployer,system_id,key_id,receipt_id,failed_deployer,failed_deployer_claimed\n"
 
 // Export writes every verdict that matches the filters to w, newest first. It keeps one page
 // in memory, and holds no database connection while it writes. An invalid request fails before
@@ -95,10 +95,15 @@ func csvRow(v *api.Verdict) []string {
 	if len(v.Chain) > 0 {
 		root, leaf = v.Chain[0], v.Chain[len(v.Chain)-1]
 	}
+	var claimed string
+	if v.FailedDeployer != "" {
+		claimed = strconv.FormatBool(v.FailedDeployerClaimed)
+	}
 	return []string{
 		v.ID.String(), v.DecidedAt.Format("2006-01-02T15:04:05.000000Z07:00"), asText(v.Consumer), strconv.FormatBool(v.Accepted),
 		string(v.Reason), optionalNumber(v.Position), optionalNumber(v.Auxiliary), asText(v.Detail), strconv.Itoa(len(v.Chain)),
 		asText(root.Deployer), asText(leaf.Deployer), asText(leaf.SystemID), optionalID(leaf.KeyID), optionalID(leaf.ReceiptID),
+		asText(v.FailedDeployer), claimed,
 	}
 }
 

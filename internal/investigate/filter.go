@@ -30,6 +30,7 @@ var termFields = []struct {
 	{search.Reference, readHash},
 	{search.ActorID, readName},
 	{search.FailedPolicy, readPolicyName},
+	{search.FailedDeployer, readName},
 	{search.Reason, readReason},
 	{search.TenantID, readName},
 	{search.Tool, readName},
@@ -70,6 +71,12 @@ func readFilters(values url.Values, allowed []string, kinds search.Kind) (search
 	q.Terms, err = readTerms(values)
 	if err != nil {
 		return q, err
+	}
+	if values.Has(filters.Text) {
+		if strings.TrimSpace(values.Get(filters.Text)) == "" {
+			return q, badFilter("q must not be only white space")
+		}
+		q.AnyOf = termsOfText(values.Get(filters.Text))
 	}
 	switch values.Get(filters.Accepted) {
 	case "":
@@ -123,8 +130,8 @@ func ApplySalt(values url.Values) (url.Values, error) {
 	if len(values[filters.OutputSalt]) != 1 || salt.UnmarshalText([]byte(values.Get(filters.OutputSalt))) != nil {
 		return nil, badFilter("output_salt must be 64 hex digits")
 	}
-	var digest receipt.Hash
-	if len(values[filters.OutputHash]) != 1 || digest.UnmarshalText([]byte(values.Get(filters.OutputHash))) != nil {
+	digest, err := parseDigest(values.Get(filters.OutputHash))
+	if len(values[filters.OutputHash]) != 1 || err != nil {
 		return nil, badFilter("output_salt needs output_hash, as the 64 hex digits of the SHA-256 of the bytes")
 	}
 	applied := maps.Clone(values)
@@ -156,8 +163,7 @@ func readName(text string) (string, error) { return text, receipt.CheckName(text
 func readPolicyName(text string) (string, error) { return text, api.CheckPolicyName(text) }
 
 func readHash(text string) (string, error) {
-	var hash receipt.Hash
-	err := hash.UnmarshalText([]byte(text))
+	hash, err := parseDigest(text)
 	return string(hash[:]), err
 }
 

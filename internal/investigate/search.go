@@ -1,6 +1,7 @@
 package investigate
 
 import (
+	"cmp"
 	"context"
 	"net/url"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/errkind"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -42,6 +44,8 @@ func decodeVerdict(row *ledger.Row) (verdict api.Verdict, err error) {
 	if err := json.Unmarshal(row.Body, &verdict); err != nil {
 		return verdict, errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
 	}
+	verdict.FailedDeployer = cmp.Or(row.FailedAuxiliaryDeployer, verdict.FailedLink().Deployer)
+	verdict.FailedDeployerClaimed = verdict.FailedDeployer != "" && verdict.Reason.PrecedesSignature()
 	return verdict, nil
 }
 
@@ -92,11 +96,7 @@ func listPage[T any](ctx context.Context, inv *Investigator, l *listing, caller 
 }
 
 func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Principal, filters url.Values, paging registry.Paging) (page api.Page[ledger.Row], err error) {
-	q, err := l.query(caller, filters, paging.Cursor)
-	if err != nil {
-		return page, err
-	}
-	err = inv.read(ctx, func(ctx context.Context, view *search.View) error {
+	err = inv.search(ctx, l, caller, filters, paging.Cursor, func(ctx context.Context, view *search.View, q search.Query) error {
 		rows, last, more, err := l.find(ctx, view, inv.Registry, q, onlyOwner(caller), paging.Limit)
 		page.Items = rows
 		if more {
@@ -105,6 +105,26 @@ func (inv *Investigator) list(ctx context.Context, l *listing, caller *auth.Prin
 		return err
 	})
 	return page, err
+}
+
+// search calls use with a view of the index, and the query for what the caller asked and may see.
+func (inv *Investigator) search(ctx context.Context, l *listing, caller *auth.Principal, values url.Values, cursor string,
+	use func(context.Context, *search.View, search.Query) error,
+) error {
+	q, err := l.query(caller, values, cursor)
+	if err != nil {
+		return err
+	}
+	return inv.read(ctx, func(ctx context.Context, view *search.View) error {
+		if values.Has(filters.FailedDeployer) && view.Rebuild.MayLackFailedDeployers(q) {
+			return errkind.Unavailable.Errorf("the verdicts from before the upgrade are still being indexed by failed_deployer: try again later, or give a later since")
+		}
+		q, err := resolveID(ctx, view, q, values.Get(filters.Text))
+		if err != nil {
+			return err
+		}
+		return use(ctx, view, q)
+	})
 }
 
 // onlyOwner returns the owner to whose rows the caller is limited, or "" if the caller may see
@@ -126,14 +146,22 @@ func (l *listing) query(caller *auth.Principal, filters url.Values, cursor strin
 	if err != nil || cursor == "" {
 		return q, err
 	}
-	last, err := uuid.Parse(cursor)
-	if err != nil || last.Version() != 7 {
-		return q, badFilter("cursor is not a next_cursor of this list")
+	last, err := parseCursor(cursor)
+	if err != nil {
+		return q, err
 	}
 	if !endsBefore(&q, last) {
 		q.Before = last
 	}
 	return q, nil
+}
+
+func parseCursor(cursor string) (uuid.UUID, error) {
+	last, err := uuid.Parse(cursor)
+	if err != nil || last.Version() != 7 {
+		return last, badFilter("cursor is not a next_cursor of this list")
+	}
+	return last, nil
 }
 
 // find returns up to limit rows, the id at which the page ends, and whether more follow. It

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
@@ -16,6 +17,9 @@ type Row struct {
 	Owner string
 	// Body is a verdict's answer or a deposit's bundle. It is nil if the listing's byte limit left it unread.
 	Body []byte
+	// FailedAuxiliaryDeployer is set for a rejection that failed in an auxiliary chain, whose
+	// deployers the answer does not name.
+	FailedAuxiliaryDeployer string
 	// Forged is true if the row's MAC is invalid. Such a row must not be shown.
 	Forged bool
 }
@@ -53,7 +57,7 @@ func (t Table) List(ctx context.Context, db postgres.Querier, macs Authenticator
 
 func (r *storedRow) listed(macs Authenticator) (Row, error) {
 	row := Row{ID: r.id, Owner: r.owner, Forged: !r.isAuthentic(macs), Body: r.answer}
-	if row.Forged || r.packed == nil && r.isVerdict {
+	if row.Forged || r.packed == nil && r.isVerdict && !failedInAuxiliary(r.answer) {
 		return row, nil
 	}
 	v, err := r.unpack()
@@ -64,5 +68,17 @@ func (r *storedRow) listed(macs Authenticator) (Row, error) {
 	if r.isVerdict {
 		row.Body = v.Answer
 	}
+	if r.isVerdict && failedInAuxiliary(v.Answer) {
+		decoded, err := v.Decode()
+		if err != nil {
+			return row, err
+		}
+		row.FailedAuxiliaryDeployer = decoded.DeployerAtFailure()
+	}
 	return row, nil
+}
+
+// failedInAuxiliary needs no parser, because an answer is canonical JSON.
+func failedInAuxiliary(answer []byte) bool {
+	return bytes.HasPrefix(answer, []byte(`{"accepted":false,"auxiliary":`))
 }

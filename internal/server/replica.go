@@ -103,7 +103,7 @@ func (r *Replica) open(ctx context.Context) error {
 	r.API.KeySets = keysync.New(r.pools[backgroundPool], keys, r.API.Webhooks.Raise, r.config.Log, r.config.KeySets)
 	r.inBackground(r.API.KeySets.Run)
 
-	indexer := &search.Indexer{Pool: r.pools[backgroundPool], Log: r.config.Log, Sizes: search.DefaultSizes}
+	indexer := &search.Indexer{Pool: r.pools[backgroundPool], Log: r.config.Log, Sizes: search.DefaultSizes, MACs: keys}
 	r.inBackground(indexer.Run)
 	r.inBackground(replaystore.NewPruner(r.pools[backgroundPool], r.clock, r.config.Log).Run)
 	r.inBackground(everySecond(r.evictStalled))

@@ -9,6 +9,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/registry"
 )
 
 func newDeployers() *cobra.Command {
@@ -35,11 +36,12 @@ func deployerRow(d api.Deployer) []string {
 
 func newDeployersList() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Short: "List deployers, newest first", Example: "  verifierd deployers list",
+		Use: "list", Short: "List or search deployers, newest first", Example: "  verifierd deployers list",
 		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
+	query := addListFlags(cmd, registry.DeployerStatuses)
 	return remote(cmd, func(s *session, _ []string) error {
-		deployers, err := client.Collect(s.client.Deployers(s.ctx))
+		deployers, err := client.Collect(s.client.FindDeployers(s.ctx, query))
 		if err != nil {
 			return err
 		}

@@ -2,8 +2,10 @@ package verifierdcli
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
@@ -44,12 +46,17 @@ a server that is down for a while. After a restore an event may come again, with
 		case after != nil:
 			return errors.New("--after needs --follow")
 		}
-		return showFirst(cmd, s.client.SearchEvents(s.ctx, query), *limit, []string{"AT", "ACTOR", "ACTION", "SUBJECT", "DEPLOYER", "REASON"}, eventRow)
+		return showFirst(cmd, s.client.SearchEvents(s.ctx, query), *limit, []string{"AT", "ACTOR", "ACTION", "SUBJECT", "DEPLOYER", "REASON", "CHANGED"}, eventRow)
 	})
 }
 
 func eventRow(event api.Event) []string {
-	return []string{timeCell(&event.At), event.Actor, string(event.Action), event.Subject, textCell(new(event.DeployerName())), textCell(&event.Reason)}
+	var changes []string
+	for _, change := range event.Changes {
+		changes = append(changes, fmt.Sprintf("%s: %s → %s", change.Field, change.Before, change.After))
+	}
+	changed := strings.Join(changes, ", ")
+	return []string{timeCell(&event.At), event.Actor, string(event.Action), event.Subject, textCell(new(event.DeployerName())), textCell(&event.Reason), textCell(&changed)}
 }
 
 // followEvents prints events until the command is interrupted, or the service refuses it.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
+	"github.com/verifierd/verifierd/internal/cli/digest"
 	"github.com/verifierd/verifierd/internal/investigate/filters"
 )
 
@@ -29,15 +30,40 @@ func addFilterFlags(cmd *cobra.Command, offered []filters.Filter) url.Values {
 			continue
 		}
 		name := strings.ReplaceAll(filter.Name, "_", "-")
+		if filter.Name == filters.Text {
+			name = "search"
+			addFileFilterFlag(cmd, query)
+		}
 		flags.Func(name, filter.About, set)
 		completeFlag(cmd, name, filterCompletion(filter.Name))
 	}
 	return query
 }
 
+// addFileFilterFlag adds --file, which searches for a file's digest.
+func addFileFilterFlag(cmd *cobra.Command, query url.Values) {
+	var path *string
+	fileFlag(cmd, &path, "file", "with the bytes of this `FILE` as an output or a reference; it is hashed, and not sent")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if path == nil {
+			return nil
+		}
+		name := filters.Text
+		if query.Has(filters.OutputSalt) {
+			name = filters.OutputHash
+		}
+		if query.Has(name) {
+			return errors.New("--file takes the place of --search, or with --output-salt of --output-hash")
+		}
+		sum, err := digest.File(*path)
+		query.Set(name, sum.String())
+		return err
+	}
+}
+
 func filterCompletion(name string) cobra.CompletionFunc {
 	switch name {
-	case "deployer":
+	case "deployer", filters.FailedDeployer:
 		return completeDeployers
 	case "key_id":
 		return completeKeyIDs

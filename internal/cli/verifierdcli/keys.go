@@ -2,7 +2,6 @@ package verifierdcli
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -11,6 +10,7 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
@@ -68,8 +68,8 @@ key in 16 looks like a valid public key, so give --key-id with a key in hex or b
 }
 
 func addKeyLimitFlags(cmd *cobra.Command, notBefore, notAfter **time.Time, system, tenant **string) {
-	instantFlag(cmd, notBefore, "not-before", "RFC 3339 `TIME` from which it may sign")
-	instantFlag(cmd, notAfter, "not-after", "RFC 3339 `TIME` from which it may no longer sign")
+	deadlineFlag(cmd, notBefore, "not-before", "`TIME` from which it may sign")
+	deadlineFlag(cmd, notAfter, "not-after", "`TIME` from which it may no longer sign")
 	nameFlag(cmd, system, "system-id", "`NAME` of the only agent that it may sign for")
 	nameFlag(cmd, tenant, "tenant-id", "`NAME` of the only tenant that it may sign for")
 }
@@ -85,34 +85,34 @@ func setPublicKey(pin *api.PinKey, public api.PublicKey, wantID *receipt.KeyID) 
 }
 
 func newKeysList() *cobra.Command {
-	var (
-		deployer *string
-		status   *api.KeyStatus
-	)
+	var deployer *string
 	cmd := &cobra.Command{
-		Use: "list", Short: "List keys, newest first", Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		Example: "  verifierd keys list --deployer acme --status active",
+		Use: "list", Short: "List or search keys, newest first", Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
+		Example: `  verifierd keys list --deployer acme --status active
+  verifierd keys list --search "$(cat acme.key.pub)"`,
 	}
 	nameFlag(cmd, &deployer, "deployer", "only the keys of this `NAME`")
 	completeFlag(cmd, "deployer", completeDeployers)
-	setting.Choice(cmd, "status", "only keys with this `STATUS`",
-		[]api.KeyStatus{api.StatusActive, api.StatusRetired, api.StatusSuspended, api.StatusRevoked}, setting.IntoOptional(&status))
+	query := addListFlags(cmd, registry.KeyStatuses)
 	return remote(cmd, func(s *session, _ []string) error {
-		if deployer == nil {
-			deployer = new("")
+		if deployer != nil {
+			query.Set("deployer", *deployer)
 		}
-		keys, err := client.Collect(s.client.Keys(s.ctx, *deployer))
+		keys, err := client.Collect(s.client.FindKeys(s.ctx, query))
 		if err != nil {
 			return err
 		}
-		keys = slices.DeleteFunc(keys, func(key api.Key) bool { return status != nil && key.Status != *status })
-		return showList(s.printer, keys, []string{"KEY ID", "DEPLOYER", "STATUS", "NOT BEFORE", "NOT AFTER", "SYSTEM", "TENANT"}, func(key api.Key) []string {
-			return []string{
-				key.KeyID.String(), key.Deployer, statusCell(key),
-				timeCell(key.NotBefore), timeCell(key.NotAfter), textCell(key.SystemID), textCell(key.TenantID),
-			}
-		})
+		return showList(s.printer, keys, keyHeader, keyRow)
 	})
+}
+
+var keyHeader = []string{"KEY ID", "DEPLOYER", "STATUS", "NOT BEFORE", "NOT AFTER", "SYSTEM", "TENANT"}
+
+func keyRow(key api.Key) []string {
+	return []string{
+		key.KeyID.String(), key.Deployer, statusCell(key),
+		timeCell(key.NotBefore), timeCell(key.NotAfter), textCell(key.SystemID), textCell(key.TenantID),
+	}
 }
 
 func statusCell(key api.Key) string {
@@ -153,7 +153,7 @@ func newKeysRetire() *cobra.Command {
 receipts that a thief backdates, so revoke a key that has leaked. A window cannot be reopened.`,
 		Example: "  verifierd keys retire 3f1c9a7be2d04856 --not-after 2027-02-01T00:00:00Z",
 	}
-	instantFlag(cmd, &retire.NotAfter, "not-after", "RFC 3339 `TIME` at which the window closes (default now)")
+	deadlineFlag(cmd, &retire.NotAfter, "not-after", "`TIME` at which the window closes (default now)")
 	return aboutKey(cmd, func(s *session, id receipt.KeyID) (api.Key, error) { return s.client.RetireKey(s.ctx, id, retire) })
 }
 
@@ -171,7 +171,7 @@ since then are recalled. Without it, its successors are only marked for review. 
 	reason := cmd.Flags().String("reason", "", "the reason, which is recorded in the registry's events")
 	setting.Require(cmd, "reason")
 	var leakedAt *time.Time
-	instantFlag(cmd, &leakedAt, "leaked-at", "the earliest RFC 3339 `TIME` at which the key may have leaked")
+	instantFlag(cmd, &leakedAt, "leaked-at", "the earliest `TIME` at which the key may have leaked")
 	return withKeyID(cmd, func(s *session, id receipt.KeyID) error {
 		key, err := s.client.RevokeKeyWith(s.ctx, id, api.RevokeKey{Reason: *reason, LeakedAt: leakedAt})
 		if err != nil {

@@ -79,6 +79,8 @@ func newRoot() *cobra.Command {
 		newRestore(),
 		newRestored(),
 		newConfirmRestore(),
+		newIndex(),
+		newSearch(),
 		newVerdicts(),
 		newDeposits(),
 		newHistory(),

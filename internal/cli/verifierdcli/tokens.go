@@ -12,6 +12,7 @@ import (
 	"github.com/verifierd/verifierd/client"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/registry"
 )
 
 func newTokens() *cobra.Command {
@@ -38,7 +39,7 @@ an admin may do everything.`,
 	}
 	setting.Choice(cmd, "role", "its `ROLE` (default consumer)",
 		auth.EveryRole, setting.IntoOptional(&role))
-	instantFlag(cmd, &create.ExpiresAt, "expires-at", "RFC 3339 `TIME` at which it stops working (default never)")
+	deadlineFlag(cmd, &create.ExpiresAt, "expires-at", "`TIME` at which it stops working (default never)")
 	optionalFlag(cmd, &expiresIn, "expires-in", "`DURATION` after which it stops working, such as 720h", time.ParseDuration)
 	cmd.MarkFlagsMutuallyExclusive("expires-at", "expires-in")
 	return remote(cmd, func(s *session, args []string) error {
@@ -74,11 +75,12 @@ func noteNoPolicy(cmd *cobra.Command, policies []api.Policy, name string, role a
 
 func newTokensList() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "list", Short: "List tokens, without their secrets", Example: "  verifierd tokens list",
+		Use: "list", Short: "List or search tokens, without their secrets", Example: "  verifierd tokens list",
 		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 	}
+	query := addListFlags(cmd, registry.TokenStatuses)
 	return remote(cmd, func(s *session, _ []string) error {
-		tokens, err := client.Collect(s.client.Tokens(s.ctx))
+		tokens, err := client.Collect(s.client.FindTokens(s.ctx, query))
 		if err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/verifierd/verifierd/internal/cli/setting"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/strictjson"
 	"github.com/verifierd/verifierd/internal/textfile"
 	"github.com/verifierd/verifierd/receipt"
@@ -36,8 +37,14 @@ func saltFlag(cmd *cobra.Command, target **receipt.Salt) {
 	optionalFlag(cmd, target, "output-salt", "the salt in `HEX` that came beside the bundle, if the leaf is salted", fromText[receipt.Salt])
 }
 
+// instantFlag defines a flag for a time, in which 2h means two hours ago.
 func instantFlag(cmd *cobra.Command, target **time.Time, name, usage string) {
-	optionalFlag(cmd, target, name, usage, receipt.ParseTime)
+	optionalFlag(cmd, target, name, usage, func(text string) (time.Time, error) { return filters.ParseTime(text, time.Now()) })
+}
+
+// deadlineFlag defines a flag for a time, in which 2h means two hours from now.
+func deadlineFlag(cmd *cobra.Command, target **time.Time, name, usage string) {
+	optionalFlag(cmd, target, name, usage, func(text string) (time.Time, error) { return filters.ParseDeadline(text, time.Now()) })
 }
 
 // fromText parses a value that has a text form, such as a key id, a digest or a UUID.

@@ -24,6 +24,7 @@ func newVerdicts() *cobra.Command {
 		newVerdictsShow(),
 		newVerdictsEvidence(),
 		newVerdictsConsumers(),
+		newVerdictsBreakdown(),
 	)
 }
 
@@ -36,6 +37,7 @@ func newVerdictsList() *cobra.Command {
 	}
 	query := addFilterFlags(cmd, filters.Verdicts)
 	limit := addLimitFlag(cmd)
+	count := addCountFlag(cmd)
 	var format *api.Format
 	setting.Choice(cmd, "format", "export every match in this `FORMAT`",
 		[]api.Format{api.FormatCSV, api.FormatNDJSON}, setting.IntoOptional(&format))
@@ -43,22 +45,32 @@ func newVerdictsList() *cobra.Command {
 		if format != nil {
 			return s.export(query, *format)
 		}
-		header := []string{"VERDICT", "DECIDED AT", "CONSUMER", "RESULT", "LEAF"}
-		return showFirst(cmd, s.client.Verdicts(s.ctx, query), *limit, header, func(v api.Verdict) []string {
-			result, leaf := "accepted", "?"
-			if !v.Accepted {
-				result = "rejected: " + string(v.Reason)
-			}
-			if len(v.Chain) > 0 {
-				link := v.Chain[len(v.Chain)-1]
-				leaf = agentCell(link.Deployer, link.SystemID)
-			}
-			return []string{v.ID.String(), timeCell(&v.DecidedAt), v.Consumer, result, leaf}
-		})
+		if *count {
+			return s.showCount(s.client.CountVerdicts(s.ctx, query))
+		}
+		return showFirst(cmd, s.client.Verdicts(s.ctx, query), *limit, verdictHeader, verdictRow)
 	})
+	cmd.MarkFlagsMutuallyExclusive("format", "count")
 	cmd.MarkFlagsMutuallyExclusive("format", "limit")
 	cmd.MarkFlagsMutuallyExclusive("format", "json")
 	return cmd
+}
+
+var verdictHeader = []string{"VERDICT", "DECIDED AT", "CONSUMER", "RESULT", "LEAF", "FAILED AT"}
+
+func verdictRow(v api.Verdict) []string {
+	result, leaf, failed := "accepted", "?", cmp.Or(v.FailedDeployer, "-")
+	if !v.Accepted {
+		result = "rejected: " + string(v.Reason)
+	}
+	if len(v.Chain) > 0 {
+		link := v.Chain[len(v.Chain)-1]
+		leaf = agentCell(link.Deployer, link.SystemID)
+	}
+	if v.FailedDeployerClaimed {
+		failed += " (claimed)"
+	}
+	return []string{v.ID.String(), timeCell(&v.DecidedAt), v.Consumer, result, leaf, failed}
 }
 
 func agentCell(deployer, system string) string {
@@ -128,7 +140,7 @@ func newVerdictsConsumers() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "consumers", Short: "List the consumers that got an accept that matches every filter",
 		Args: setting.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		Example: `  verifierd verdicts consumers --reference "$(sha256sum < prices.pdf | cut -c-64)" --since 3d`,
+		Example: `  verifierd verdicts consumers --file prices.pdf --since 3d`,
 	}
 	query := addFilterFlags(cmd, filters.Deposits)
 	return remote(cmd, func(s *session, _ []string) error {
@@ -160,14 +172,21 @@ func newDeposits() *cobra.Command {
 	}
 	query := addFilterFlags(cmd, filters.Deposits)
 	limit := addLimitFlag(cmd)
+	count := addCountFlag(cmd)
 	return group("deposits", "Search bundles that were stored as evidence without being spent", remote(cmd, func(s *session, _ []string) error {
-		header := []string{"DEPOSITED AT", "DEPOSITOR", "RECEIPTS", "LEAF RECEIPT"}
-		return showFirst(cmd, s.client.Deposits(s.ctx, query), *limit, header, func(d api.Deposit) []string {
-			leaf := "?"
-			if count := len(d.ReceiptIDs); count > 0 {
-				leaf = fmt.Sprint(d.ReceiptIDs[count-1])
-			}
-			return []string{timeCell(&d.DepositedAt), d.Depositor, strconv.Itoa(len(d.ReceiptIDs)), leaf}
-		})
+		if *count {
+			return s.showCount(s.client.CountDeposits(s.ctx, query))
+		}
+		return showFirst(cmd, s.client.Deposits(s.ctx, query), *limit, depositHeader, depositRow)
 	}))
+}
+
+var depositHeader = []string{"DEPOSITED AT", "DEPOSITOR", "RECEIPTS", "LEAF RECEIPT"}
+
+func depositRow(d api.Deposit) []string {
+	leaf := "?"
+	if count := len(d.ReceiptIDs); count > 0 {
+		leaf = fmt.Sprint(d.ReceiptIDs[count-1])
+	}
+	return []string{timeCell(&d.DepositedAt), d.Depositor, strconv.Itoa(len(d.ReceiptIDs)), leaf}
 }

@@ -4,16 +4,14 @@ package filters
 
 import (
 	"errors"
-	"fmt"
+	"maps"
 	"net/url"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger/search"
-	"github.com/verifierd/verifierd/receipt"
 )
 
 // Filter is one query parameter.
@@ -32,6 +30,9 @@ const (
 	Accepted   = "accepted"
 	OutputHash = "output_hash"
 	OutputSalt = "output_salt"
+	// Text matches a value of any field.
+	Text           = "q"
+	FailedDeployer = "failed_deployer"
 )
 
 // The filters that each query takes.
@@ -41,6 +42,7 @@ var (
 		{Name: Until, About: "before this `TIME`; a date means the start of that day"},
 	}
 	Deposits = slices.Concat(Times, []Filter{
+		{Name: Text, About: "with this `TEXT` as its id, or as any whole name, id, digest or public key in it"},
 		{Name: "deployer", Field: search.Deployer, About: "with a receipt of the deployer with this `NAME`"},
 		{Name: "system_id", Field: search.SystemID, About: "with a receipt of the agent with this `NAME`"},
 		{Name: "key_id", Field: search.KeyID, About: "with a receipt signed, or co-signed as a third party, by the key with this `ID`"},
@@ -57,6 +59,7 @@ var (
 	Verdicts = slices.Concat([]Filter{
 		{Name: Accepted, About: "only accepts if `true`, only rejections if false"},
 		{Name: "reason", Field: search.Reason, About: "rejected for this `REASON`"},
+		{Name: FailedDeployer, Field: search.FailedDeployer, About: "rejected at a receipt that names the deployer with this `NAME`"},
 		{Name: "failed_policy", Field: search.FailedPolicy, About: "that failed the policy with this `NAME`, in either mode"},
 		{Name: "consumer", Field: search.Consumer, About: "given to the consumer with this `NAME`"},
 	}, Deposits)
@@ -84,7 +87,7 @@ func Named(name string) (Filter, bool) {
 // refuses an empty or repeated value. The service validates everything else.
 func (f Filter) Set(query url.Values, typed string, now time.Time) error {
 	switch {
-	case typed == "":
+	case strings.TrimSpace(typed) == "":
 		return errors.New("must not be empty")
 	case query.Has(f.Name):
 		return errors.New("can be given only once")
@@ -99,30 +102,17 @@ func (f Filter) Set(query url.Values, typed string, now time.Time) error {
 	return nil
 }
 
-var (
-	ago   = regexp.MustCompile(`^(?:(\d{1,4})w)?(?:(\d{1,5})d)?(\d.*[hms])?$`)
-	forms = []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00"}
-)
-
-// ParseTime reads an age, such as 2h, or a time. A time without an offset is in UTC, which is
-// how the commands print times.
-func ParseTime(text string, now time.Time) (time.Time, error) {
-	text = strings.TrimSpace(text)
-	if match := ago.FindStringSubmatch(text); match != nil && text != "" {
-		weeks, _ := strconv.Atoi(match[1]) // absent is 0
-		days, _ := strconv.Atoi(match[2])
-		if rest, err := time.ParseDuration("0s" + match[3]); err == nil {
-			return now.UTC().AddDate(0, 0, -7*weeks-days).Add(-rest), nil
+// Resolve returns a copy of a query in which each time, as the user typed it, is in RFC 3339.
+func Resolve(typed url.Values, now time.Time) (url.Values, error) {
+	query := maps.Clone(typed)
+	for _, filter := range Times {
+		if len(typed[filter.Name]) != 1 {
+			continue
+		}
+		query.Del(filter.Name)
+		if err := filter.Set(query, typed.Get(filter.Name), now); err != nil {
+			return nil, errkind.Invalid.Errorf("%s %v", filter.Name, err)
 		}
 	}
-	stamp := strings.Replace(text, " ", "T", 1)
-	for _, form := range forms {
-		if t, err := time.ParseInLocation(form, stamp, time.UTC); err == nil {
-			return t, nil
-		}
-	}
-	if t, err := receipt.ParseTime(stamp); err == nil {
-		return t, nil
-	}
-	return time.Time{}, fmt.Errorf("%.64q is not a time: write an age such as 90m, 2h or 3d, a date such as 2027-01-02, or RFC 3339", text)
+	return query, nil
 }

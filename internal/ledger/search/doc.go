@@ -23,6 +23,13 @@
 //
 // Each step is one transaction, so a document is never lost or indexed twice.
 //
+// # Rebuilding
+//
+// [Indexer.Rebuild] marks every segment as outdated, and then walks the ledger from its newest row.
+// Each step writes a new segment for a range of ids, and in the same transaction makes the outdated
+// segments stop counting for that range. A search therefore finds each document once, throughout.
+// [Check] compares the index with the ledger.
+//
 // # Segments
 //
 // A segment is an immutable index of some documents, which it numbers in order of id. It has one

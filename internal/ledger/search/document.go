@@ -3,6 +3,7 @@ package search
 import (
 	"bytes"
 	"encoding/binary"
+	"strings"
 
 	"github.com/google/uuid"
 
@@ -22,7 +23,7 @@ const (
 type Hit struct {
 	ID   uuid.UUID
 	Kind Kind
-	// Summary is empty unless Kind is Accepted and the query asked for it.
+	// Summary is empty unless the hit is a verdict and the query asked for it.
 	Summary Summary
 }
 
@@ -80,19 +81,37 @@ func NewAncestors(bundle *receipt.Bundle, settled verify.Settled) *Ancestors {
 // may be nil.
 func (a *Ancestors) OfVerdict(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *verify.Result) Document {
 	if !result.Valid {
-		// The terms of a rejection are cut short, so their order matters.
-		return describe(Hit{ID: id, Kind: Rejected}, consumer, nil, bundle, result)
+		failed := result.Failed(bundle)
+		return ofRejection(id, consumer, bundle, result, failed, failed.Deployer)
 	}
-	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.ThirdPartyKeys)}, consumer, a, bundle, result)
+	return describe(Hit{ID: id, Kind: Accepted, Summary: summarize(consumer, bundle, result.ThirdPartyKeys)}, consumer, a, bundle, result, nil)
+}
+
+// ofRejection returns the document for a rejection. failed is nil if that receipt was not kept.
+func ofRejection(id uuid.UUID, consumer string, bundle *receipt.Bundle, result *verify.Result, failed *receipt.Receipt, failedDeployer string) Document {
+	// The first receipts may use up the limit on terms, so these are added after it.
+	always := termList{}.withName(FailedDeployer, failedDeployer, "")
+	if failed != nil {
+		none := new(receipt.Receipt)
+		always = always.withReceipt(failed, none).withReceipt(bundle.Chain.Leaf(), none)
+	}
+	hit := Hit{ID: id, Kind: Rejected, Summary: summarizeRejection(consumer, result.Reason, clipName(failedDeployer))}
+	// The terms of a rejection are cut short, so their order matters, and it cannot use Ancestors.
+	return describe(hit, consumer, nil, bundle, result, always)
+}
+
+// clipName bounds the name that a malformed receipt claims.
+func clipName(name string) string {
+	return strings.ToValidUTF8(name[:min(len(name), receipt.MaxNameBytes)], "")
 }
 
 // OfDeposit returns the document for a valid deposit.
 func OfDeposit(id uuid.UUID, depositor string, bundle *receipt.Bundle, result *verify.Result) Document {
-	return describe(Hit{ID: id, Kind: Deposit}, depositor, nil, bundle, result)
+	return describe(Hit{ID: id, Kind: Deposit}, depositor, nil, bundle, result, nil)
 }
 
-// describe collects the terms of a bundle, and encodes the document. ancestors may be nil.
-func describe(hit Hit, consumer string, ancestors *Ancestors, bundle *receipt.Bundle, result *verify.Result) Document {
+// describe collects the terms of a bundle, adds further ones, and encodes the document. ancestors may be nil.
+func describe(hit Hit, consumer string, ancestors *Ancestors, bundle *receipt.Bundle, result *verify.Result, further termList) Document {
 	if ancestors == nil {
 		ancestors = new(Ancestors)
 	}
@@ -112,9 +131,9 @@ func describe(hit Hit, consumer string, ancestors *Ancestors, bundle *receipt.Bu
 		terms = terms.withID(KeyID, coSigner.KeyID[:])
 	}
 	if overLimit() {
-		none := new(receipt.Receipt)
-		terms = terms[:maxRejectedTerms*termBytes].withReceipt(result.Failed(bundle), none).withReceipt(bundle.Chain.Leaf(), none)
+		terms = terms[:maxRejectedTerms*termBytes]
 	}
+	terms = append(terms, further...)
 	previousPolicy := ""
 	for _, failure := range result.PolicyFailures {
 		terms = terms.withName(FailedPolicy, failure.Policy, previousPolicy)

@@ -1,5 +1,3 @@
-// search reads the postings of the next few segments that have not been searched. It
-// intersects them one term at a time, and drops a segment as soon as it has no matches.
 package search
 
 import (
@@ -16,17 +14,40 @@ type Query struct {
 	Kinds Kind
 	// Terms are looked up in order, so a query is fastest with its rarest term first.
 	Terms []Term
+	// AnyOf, unless it is empty, requires at least one of its terms as well.
+	AnyOf []Term
 	// From and Before bound the ids: From ≤ id < Before. A zero Before is no bound.
 	From, Before uuid.UUID
 	// OldestFirst reverses the default order, which is newest first.
 	OldestFirst bool
-	// Summaries asks for the Summary of each accepted verdict.
+	// Summaries asks for the Summary of each verdict.
 	Summaries bool
 }
 
-// overlaps reports whether any id from first to last, inclusive, is within the query's bounds.
-func (q *Query) overlaps(first, last uuid.UUID) bool {
-	return compareIDs(last, q.From) >= 0 && (q.Before == uuid.Nil || compareIDs(first, q.Before) < 0)
+// bounds is the range of ids with from ≤ id < before. A zero before is no bound.
+type bounds struct{ from, before uuid.UUID }
+
+func (q *Query) bounds() bounds { return bounds{q.From, q.Before} }
+
+// overlaps reports whether any id from first to last, inclusive, is within the bounds.
+func (b bounds) overlaps(first, last uuid.UUID) bool {
+	return compareIDs(last, b.from) >= 0 && (b.before == uuid.Nil || compareIDs(first, b.before) < 0)
+}
+
+// in narrows the bounds to the ids for which a segment counts.
+func (b bounds) in(s *segment) bounds {
+	if s.isOutdated() && (b.before == uuid.Nil || compareIDs(s.supersededFrom, b.before) < 0) {
+		b.before = s.supersededFrom
+	}
+	return b
+}
+
+func (b bounds) isEmpty() bool { return !b.overlaps(b.from, b.from) }
+
+// matches reports whether a document from the queue has the query's kind and terms.
+func (q *Query) matches(d *queued) bool {
+	return d.Kind&q.Kinds != 0 && !slices.ContainsFunc(q.Terms, func(term Term) bool { return !d.terms.has(term) }) &&
+		(len(q.AnyOf) == 0 || slices.ContainsFunc(q.AnyOf, d.terms.has))
 }
 
 // The first reads are small, because a common term fills a page of results at once. Later
@@ -43,11 +64,16 @@ const (
 // and then its hits are read lazily, only when the run might contain the next hit.
 type run struct {
 	*segment
+	bounds
 	next     uuid.UUID // no remaining hit comes before this id, in the query's order
 	searched bool
 	postings []posting // in increasing order; not yet turned into hits
 	hits     []Hit     // in the query's order
 	pages    int       // how many pages of hits to read next
+}
+
+func (r *run) isWithinBounds() bool {
+	return r.overlaps(r.first, r.first) && r.overlaps(r.last, r.last)
 }
 
 // A finder merges the runs of one query into a single ordered sequence.
@@ -85,7 +111,7 @@ func (v *View) Find(ctx context.Context, q Query) iter.Seq2[Hit, error] {
 }
 
 func (v *View) newFinder(q Query) *finder {
-	if len(q.Terms) == 0 {
+	if len(q.Terms)+len(q.AnyOf) == 0 {
 		q.Terms = []Term{everything}
 		if term, ok := kindTerms[q.Kinds]; ok {
 			q.Terms[0] = term
@@ -93,18 +119,22 @@ func (v *View) newFinder(q Query) *finder {
 	}
 	f := &finder{Query: q, view: v, segments: firstSegments}
 	for _, s := range v.segments {
-		if !q.overlaps(s.first, s.last) {
+		r := &run{segment: s, bounds: q.bounds().in(s), next: s.last, pages: firstHitPages}
+		if r.isEmpty() || !r.overlaps(s.first, s.last) {
 			continue
 		}
-		r := &run{segment: s, next: s.last, pages: firstHitPages}
 		if q.OldestFirst {
 			r.next = s.first
 		}
 		f.runs = append(f.runs, r)
 	}
 	var hits []Hit
-	for d := range v.queue.candidates(q.Terms[0]) {
-		if d.Kind&q.Kinds != 0 && !slices.ContainsFunc(q.Terms, func(term Term) bool { return !d.terms.has(term) }) {
+	first := everything
+	if len(q.Terms) > 0 {
+		first = q.Terms[0]
+	}
+	for d := range v.queue.candidates(first) {
+		if q.matches(d) {
 			hit := d.Hit
 			if !q.Summaries {
 				hit.Summary = nil
@@ -112,7 +142,7 @@ func (v *View) newFinder(q Query) *finder {
 			hits = append(hits, hit)
 		}
 	}
-	hits = f.arrange(hits)
+	hits = f.arrange(hits, q.bounds())
 	if len(hits) > 0 {
 		f.runs = append(f.runs, &run{next: hits[0].ID, searched: true, hits: hits})
 	}
@@ -127,10 +157,10 @@ func (f *finder) compare(a, b *run) int {
 	return compareIDs(b.next, a.next)
 }
 
-// arrange takes hits in increasing order of id, drops those outside the query's bounds, and
+// arrange takes hits in increasing order of id, drops those outside the bounds, and
 // puts the rest in the query's order.
-func (f *finder) arrange(hits []Hit) []Hit {
-	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return !f.overlaps(hit.ID, hit.ID) })
+func (f *finder) arrange(hits []Hit, within bounds) []Hit {
+	hits = slices.DeleteFunc(hits, func(hit Hit) bool { return !within.overlaps(hit.ID, hit.ID) })
 	if !f.OldestFirst {
 		slices.Reverse(hits)
 	}
@@ -162,21 +192,23 @@ func (f *finder) search(ctx context.Context) error {
 	}
 	f.segments = min(f.segments*growth, maxSegments)
 	var scratch []posting
-	for step, term := range f.Terms {
-		keys := make([]int64, len(runs))
-		for i, r := range runs {
-			keys[i] = r.termKey(term)
+	conditions := slices.Collect(slices.Chunk(f.Terms, 1))
+	if len(f.AnyOf) > 0 {
+		conditions = slices.Insert(conditions, 0, f.AnyOf)
+	}
+	for step, terms := range conditions {
+		var keys []int64
+		for _, r := range runs {
+			for _, term := range terms {
+				keys = append(keys, r.termKey(term))
+			}
 		}
 		pages, err := f.view.pages(ctx, keys)
 		if err != nil {
 			return err
 		}
 		for i, r := range runs {
-			encoded, err := postingsIn(pages[i], term)
-			if err != nil {
-				return err
-			}
-			scratch, err = decodePostings(slices.Grow(scratch[:0], len(encoded)), encoded, f.Kinds)
+			scratch, err = unionIn(scratch, pages[i*len(terms):], terms, f.Kinds)
 			if err != nil {
 				return err
 			}
@@ -196,6 +228,27 @@ func (f *finder) search(ctx context.Context) error {
 	return nil
 }
 
+// unionIn returns the postings that any of the terms has in its page. It reuses the memory of scratch.
+func unionIn(scratch []posting, pages [][]byte, terms []Term, kinds Kind) ([]posting, error) {
+	union := scratch[:0]
+	for i, term := range terms {
+		encoded, err := postingsIn(pages[i], term)
+		if err != nil {
+			return nil, err
+		}
+		before := len(union)
+		union, err = decodePostings(slices.Grow(union, len(encoded)), encoded, kinds)
+		if err != nil {
+			return nil, err
+		}
+		if 0 < before && before < len(union) {
+			slices.Sort(union)
+			union = slices.Compact(union)
+		}
+	}
+	return union, nil
+}
+
 // intersect returns the postings that are in both sorted lists. It reuses the memory of a.
 func intersect(a, b []posting) []posting {
 	both := a[:0]
@@ -212,7 +265,7 @@ func intersect(a, b []posting) []posting {
 
 // trim drops the postings whose page of hits lies wholly outside the query's bounds.
 func (f *finder) trim(ctx context.Context, r *run) error {
-	if f.overlaps(r.first, r.first) && f.overlaps(r.last, r.last) {
+	if r.isWithinBounds() {
 		return nil
 	}
 	pages, err := f.view.pages(ctx, []int64{r.key(fenceSection, 0)})
@@ -228,9 +281,9 @@ func (f *finder) trim(ctx context.Context, r *run) error {
 	if fence(0) != r.first {
 		return errDamaged
 	}
-	start := sort.Search(len(r.postings), func(i int) bool { return f.overlaps(uuid.Nil, fence(r.postings[i].page()+1)) })
+	start := sort.Search(len(r.postings), func(i int) bool { return r.overlaps(uuid.Nil, fence(r.postings[i].page()+1)) })
 	r.postings = r.postings[start:]
-	end := sort.Search(len(r.postings), func(i int) bool { return !f.overlaps(fence(r.postings[i].page()), uuid.Max) })
+	end := sort.Search(len(r.postings), func(i int) bool { return !r.overlaps(fence(r.postings[i].page()), uuid.Max) })
 	r.postings = r.postings[:end]
 	return nil
 }
@@ -245,6 +298,14 @@ func (f *finder) readHits(ctx context.Context, r *run) error {
 		slices.Reverse(groups)
 	}
 	r.pages = min(r.pages*growth, maxHitPages, 1+int(readBytes/hitsPerPage*int64(r.documents)/r.size))
+	hits, err := f.hitsOf(ctx, r, groups)
+	r.hits = hits
+	return err
+}
+
+// hitsOf returns the hits within the run's bounds, in the query's order. Each group holds the
+// postings of one page, and the groups are in increasing order.
+func (f *finder) hitsOf(ctx context.Context, r *run, groups [][]posting) ([]Hit, error) {
 	in := hitSection
 	if f.Summaries {
 		in = summarySection
@@ -255,17 +316,16 @@ func (f *finder) readHits(ctx context.Context, r *run) error {
 	}
 	pages, err := f.view.pages(ctx, keys)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var hits []Hit
 	for i, group := range groups {
 		hits, err = appendHits(hits, pages[i], group)
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
-	r.hits = f.arrange(hits)
-	return nil
+	return f.arrange(hits, r.bounds), nil
 }
 
 // takePage removes and returns the run's postings for one page of hits: its first such page if

@@ -50,16 +50,18 @@ type Indexer struct {
 	Pool  *pgxpool.Pool
 	Log   *slog.Logger
 	Sizes Sizes
+	// MACs keeps forged rows out of a rebuilt index.
+	MACs ledger.Authenticator
 
 	deadRows, deadBytes int64 // deleted from the queue since Flush last vacuumed it
 }
 
-// Run flushes and merges until ctx ends. The two run in separate goroutines, so that a long
-// merge does not let the queue grow.
+// Run flushes, merges and continues any rebuild, until ctx ends. Flushes have a goroutine of their
+// own, so that a long merge does not let the queue grow.
 func (x *Indexer) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { x.repeat(ctx, x.Flush) })
-	loops.Go(func() { x.repeat(ctx, x.Merge) })
+	loops.Go(func() { x.repeat(ctx, x.maintain) })
 	loops.Wait()
 }
 
@@ -75,11 +77,15 @@ func (x *Indexer) repeat(ctx context.Context, step func(context.Context) (bool, 
 		}
 		failing = err != nil
 		if failing || !worked {
-			select {
-			case <-ctx.Done():
-			case <-time.After(pollInterval):
-			}
+			pause(ctx)
 		}
+	}
+}
+
+func pause(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pollInterval):
 	}
 }
 
@@ -143,7 +149,7 @@ func (x *Indexer) Merge(ctx context.Context) (worked bool, err error) {
 	err = withSegments(ctx, x.Pool, func(tx *postgres.Tx, segments []*segment) error {
 		levels := map[int][]*segment{}
 		for _, s := range segments {
-			if s.size >= x.Sizes.FullBytes {
+			if s.size >= x.Sizes.FullBytes || s.isOutdated() {
 				continue
 			}
 			levels[s.level] = append(levels[s.level], s)

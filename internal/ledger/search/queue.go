@@ -25,6 +25,15 @@ type queued struct {
 	terms  termList
 }
 
+func (d *decoder) document() queued {
+	return queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)}
+}
+
+// size returns about how many bytes the document takes in the queue.
+func (d *queued) size() int64 {
+	return int64(len(d.ID) + len(d.Summary) + len(d.reason) + len(d.terms))
+}
+
 // queueRows holds the documents read from some rows of the queue.
 type queueRows struct {
 	documents   []queued // sorted by id
@@ -37,8 +46,12 @@ type queueRows struct {
 func (q *queueRows) read(rows pgx.Rows) error {
 	var row []byte
 	_, err := pgx.ForEachRow(rows, []any{&row}, func() error { return q.add(row) })
-	slices.SortFunc(q.documents, func(a, b queued) int { return compareIDs(a.ID, b.ID) })
+	q.sort()
 	return err
+}
+
+func (q *queueRows) sort() {
+	slices.SortFunc(q.documents, func(a, b queued) int { return compareIDs(a.ID, b.ID) })
 }
 
 func (q *queueRows) add(row []byte) error {
@@ -46,7 +59,9 @@ func (q *queueRows) add(row []byte) error {
 	q.bytes += int64(len(row))
 	d := decoder{rest: row}
 	for d.more() {
-		q.documents = append(q.documents, queued{Hit: d.hit(), reason: d.sized(1), terms: d.sized(termBytes)})
+		if document := d.document(); d.err == nil {
+			q.documents = append(q.documents, document)
+		}
 	}
 	return d.err
 }

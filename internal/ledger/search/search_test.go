@@ -70,7 +70,8 @@ func (m *model) document() Document {
 func (m *model) matches(q *Query) bool {
 	id := string(m.ID[:])
 	return m.Kind&q.Kinds != 0 && id >= string(q.From[:]) && (q.Before == uuid.Nil || id < string(q.Before[:])) &&
-		!slices.ContainsFunc(q.Terms, func(term Term) bool { return !slices.Contains(m.terms, term) })
+		!slices.ContainsFunc(q.Terms, func(term Term) bool { return !slices.Contains(m.terms, term) }) &&
+		(len(q.AnyOf) == 0 || slices.ContainsFunc(q.AnyOf, func(term Term) bool { return slices.Contains(m.terms, term) }))
 }
 
 func enqueue(ctx context.Context, pool *pgxpool.Pool, models ...model) error {
@@ -128,7 +129,7 @@ func drawQuery(t *rapid.T, models []model) Query {
 	bound := rapid.OneOf(rapid.Just(uuid.Nil), rapid.Map(rapid.IntRange(0, len(models)-1), func(i int) uuid.UUID { return models[i].ID }))
 	return Query{
 		Kinds: Kind(rapid.IntRange(1, 7).Draw(t, "kinds")), Terms: rapid.SliceOfN(term, 0, 3).Draw(t, "terms"),
-		From: bound.Draw(t, "from"), Before: bound.Draw(t, "before"),
+		AnyOf: rapid.SliceOfN(term, 0, 3).Draw(t, "any of"), From: bound.Draw(t, "from"), Before: bound.Draw(t, "before"),
 		OldestFirst: rapid.Bool().Draw(t, "oldest first"), Summaries: rapid.Bool().Draw(t, "summaries"),
 	}
 }
@@ -167,6 +168,9 @@ func TestFindAgreesWithANaiveFilter(t *testing.T) {
 				got, err := collect(ctx, view, q)
 				if want := naive(models, q); err != nil || !slices.Equal(got, want) {
 					t.Fatalf("%+v found %d and %v, want %d:\n%q\n%q", q, len(got), err, len(want), got, want)
+				}
+				if count, err := view.Count(ctx, q); err != nil || count != int64(len(got)) {
+					t.Fatalf("%+v counted %d and %v, want %d", q, count, err, len(got))
 				}
 			}
 			span := time.Duration(rapid.IntRange(1, 7).Draw(t, "minutes")) * time.Minute

@@ -18,7 +18,12 @@ type segment struct {
 	size        int64
 	bucketBits  int
 	first, last uuid.UUID
+	// supersededFrom is zero unless a rebuild is replacing the segment. Its documents from this id
+	// on have then been indexed again, and no longer count.
+	supersededFrom uuid.UUID
 }
+
+func (s *segment) isOutdated() bool { return s.supersededFrom != uuid.Nil }
 
 type section int64
 
@@ -54,13 +59,15 @@ func (s *segment) key(in section, page int) int64 {
 // evenly, so their leading bits choose the page and no directory is needed.
 func (s *segment) termKey(term Term) int64 { return s.key(termSection, int(term>>(64-s.bucketBits))) }
 
-const selectSegments = "SELECT id, level, documents, terms, size, bucket_bits, first_id, last_id FROM search_segments ORDER BY id"
+const selectSegments = `SELECT id, level, documents, terms, size, bucket_bits, first_id, last_id,
+	coalesce(superseded_from, '00000000-0000-0000-0000-000000000000') FROM search_segments ORDER BY id`
 
 type segmentRows []*segment
 
 func (list *segmentRows) read(rows pgx.Rows) error {
 	var s segment
-	_, err := pgx.ForEachRow(rows, []any{&s.id, &s.level, &s.documents, &s.terms, &s.size, &s.bucketBits, (*[16]byte)(&s.first), (*[16]byte)(&s.last)}, func() error {
+	columns := []any{&s.id, &s.level, &s.documents, &s.terms, &s.size, &s.bucketBits, (*[16]byte)(&s.first), (*[16]byte)(&s.last), (*[16]byte)(&s.supersededFrom)}
+	_, err := pgx.ForEachRow(rows, columns, func() error {
 		*list = append(*list, new(s))
 		return nil
 	})

@@ -4,12 +4,14 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Summary is what an impact report needs to know about an accepted verdict: its consumer, and
-// a graph of which receipts derive from which.
+// Summary is what reports need to know about a verdict. It starts with the consumer. For a
+// rejection, the reason and the failed deployer follow. For an accept, a graph of which receipts
+// derive from which follows.
 //
 // Each node of the graph is one receipt, or several consecutive receipts under one key. A node
 // holds the deployer, the keys of the signer and of any third-party co-signers, and the
@@ -55,7 +57,29 @@ func summarize(consumer string, bundle *receipt.Bundle, thirdPartyKeys []verify.
 	return summary
 }
 
-// Reach returns the verdict's consumer. It calls reached with the deployer of each receipt
+func summarizeRejection(consumer string, reason api.Reason, failedDeployer string) Summary {
+	return appendSized(appendSized(appendSized(nil, consumer), string(reason)), failedDeployer)
+}
+
+// An Outcome says who got a verdict, and for a rejection why and where it failed.
+type Outcome struct {
+	Consumer       string
+	Reason         api.Reason
+	FailedDeployer string
+}
+
+// Outcome reads a verdict's summary. One that cannot be decoded is errkind.Damaged.
+func (h *Hit) Outcome() (Outcome, error) {
+	d := decoder{rest: h.Summary}
+	outcome := Outcome{Consumer: string(d.sized(1))}
+	if h.Kind == Rejected {
+		outcome.Reason = api.Reason(d.sized(1))
+		outcome.FailedDeployer = string(d.sized(1))
+	}
+	return outcome, d.err
+}
+
+// Reach returns an accept's consumer. It calls reached with the deployer of each receipt
 // that the key signed or co-signed as a third party, and of each receipt that derives from one
 // of those. A summary that cannot be decoded is errkind.Damaged.
 func (s Summary) Reach(key receipt.KeyID, reached func(deployer []byte)) (consumer []byte, err error) {

@@ -27,6 +27,8 @@ const (
 	Tool         Field = 'l'
 	Reference    Field = 'f'
 	FailedPolicy Field = 'p'
+	// FailedDeployer is the deployer that is named by the receipt at which a rejection failed.
+	FailedDeployer Field = 'e'
 
 	outsideReceipt Field = 'x'
 	ofKind         Field = 'y'

@@ -26,6 +26,8 @@ const beginView = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 type View struct {
 	// DB reads in the same snapshot. It may be used while a Find is under way.
 	DB postgres.Querier
+	// Rebuild is nil unless a rebuild is under way.
+	Rebuild *Rebuild
 
 	queue    queueRows
 	segments segmentRows
@@ -37,15 +39,24 @@ type View struct {
 // error. The view is valid only until use returns.
 func Read(ctx context.Context, pool *pgxpool.Pool, use func(*View) error) error {
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: beginView}, func(tx pgx.Tx) error {
-		v := &View{DB: tx, cache: map[int64][]byte{}}
-		batch := &pgx.Batch{}
-		batch.Queue("SELECT documents FROM search_queue ORDER BY id").Query(v.queue.read)
-		batch.Queue(selectSegments).Query(v.segments.read)
-		if err := tx.SendBatch(ctx, batch).Close(); err != nil {
-			return fmt.Errorf("open the search index: %w", err)
+		v, err := openView(ctx, tx)
+		if err != nil {
+			return err
 		}
 		return use(v)
 	})
+}
+
+func openView(ctx context.Context, db postgres.Querier) (*View, error) {
+	v := &View{DB: db, cache: map[int64][]byte{}}
+	batch := &pgx.Batch{}
+	batch.Queue("SELECT documents FROM search_queue ORDER BY id").Query(v.queue.read)
+	batch.Queue(selectSegments).Query(v.segments.read)
+	queueRebuildState(batch.Queue, &v.Rebuild)
+	if err := db.SendBatch(ctx, batch).Close(); err != nil {
+		return nil, fmt.Errorf("open the search index: %w", err)
+	}
+	return v, nil
 }
 
 // Prefetch caches, in two round trips, the pages that Find would read for each of the terms
@@ -57,7 +68,7 @@ func (v *View) Prefetch(ctx context.Context, within Query, terms ...Term) error 
 	var segments []*segment
 	var keys []int64
 	for _, s := range v.segments {
-		if within.overlaps(s.first, s.last) {
+		if within.bounds().overlaps(s.first, s.last) {
 			segments = append(segments, s)
 			for _, term := range terms {
 				keys = append(keys, s.termKey(term))

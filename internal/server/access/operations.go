@@ -48,6 +48,8 @@ var (
 var (
 	// ReadEvidence reads the verdicts, deposits, receipts and proofs that the caller may see.
 	ReadEvidence = &Operation{Roles: auth.EvidenceReaders, class: admission.Read}
+	// SearchForFile hashes an uploaded file. It takes no read slot, which a slow sender could hold.
+	SearchForFile = &Operation{Roles: auth.EvidenceReaders, class: admission.Submit}
 	// ReadHistory reads a receipt's ancestors, and judges them again.
 	ReadHistory = &Operation{Roles: auth.EvidenceReaders, class: admission.Read, judges: true}
 	// Investigate reads a receipt's descendants or a key's impact, across all consumers.

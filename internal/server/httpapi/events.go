@@ -11,7 +11,13 @@ import (
 
 var eventParameters = slices.Concat(filters.Names(filters.Events), pagingParameters, []string{"order", "after"})
 
-func listEvents(c *call, paging registry.Paging) (none api.Page[api.Event], err error) {
+func listEvents(c *call, paging registry.Paging) (api.Page[api.Event], error) {
+	page, err := findEvents(c, paging)
+	c.Snapshot.AddChanges(page.Items)
+	return page, err
+}
+
+func findEvents(c *call, paging registry.Paging) (none api.Page[api.Event], err error) {
 	filter, err := registry.ParseEventFilter(c.query)
 	if err != nil {
 		return none, err

@@ -9,19 +9,21 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
+var listParameters = append([]string{"q", "status", "sort"}, pagingParameters...)
+
 func (a *API) registryRoutes() []route {
 	return []route{
 		{method: "POST", path: "/admin/keys", operation: access.ManageKeys, handle: withJSON(a.pinKey)},
 		{method: "POST", path: "/admin/keys/apply", operation: access.ManageKeys, handle: withJSON(a.applyKeys)},
-		{method: "GET", path: "/admin/keys", operation: access.ReadKeys, handle: paged(listKeys), query: append([]string{"deployer"}, pagingParameters...)},
+		{method: "GET", path: "/admin/keys", operation: access.ReadKeys, handle: paged(a.listKeys), query: append([]string{"deployer"}, listParameters...)},
 		{method: "GET", path: "/admin/keys/{key_id}", operation: access.ReadKeys, handle: a.getKey},
 		{method: "POST", path: "/admin/keys/{key_id}/retire", operation: access.ManageKeys, handle: withJSON(a.retireKey)},
 		{method: "POST", path: "/admin/keys/{key_id}/revoke", operation: access.ManageKeys, handle: withJSON(a.revokeKey)},
-		{method: "GET", path: "/admin/deployers", operation: access.ReadKeys, handle: paged(listDeployers), query: pagingParameters},
+		{method: "GET", path: "/admin/deployers", operation: access.ReadKeys, handle: paged(listDeployers), query: listParameters},
 		{method: "GET", path: "/admin/deployers/{name}", operation: access.ReadKeys, handle: getDeployer},
 		{method: "PATCH", path: "/admin/deployers/{name}", operation: access.Administer, handle: withJSON(a.patchDeployer)},
 		{method: "POST", path: "/admin/tokens", operation: access.Administer, handle: withJSON(a.createToken)},
-		{method: "GET", path: "/admin/tokens", operation: access.Administer, handle: paged(listTokens), query: pagingParameters},
+		{method: "GET", path: "/admin/tokens", operation: access.Administer, handle: paged(a.listTokens), query: listParameters},
 		{method: "DELETE", path: "/admin/tokens/{id}", operation: access.Administer, handle: deleteByID(a.Registry.DeleteToken)},
 		{method: "GET", path: "/admin/events", operation: access.ReadRegistry, handle: paged(listEvents), query: eventParameters},
 	}
@@ -50,16 +52,19 @@ func paged[T any](list func(*call, registry.Paging) (api.Page[T], error)) func(*
 	}
 }
 
-func listKeys(c *call, paging registry.Paging) (api.Page[api.Key], error) {
-	return c.Snapshot.Keys(c.query.Get("deployer"), paging)
+func (a *API) listKeys(c *call, paging registry.Paging) (api.Page[api.Key], error) {
+	found, err := a.FindKeys(c.Context(), c.Caller, c.Snapshot, registry.ListFilterOf(c.query), paging)
+	return found.Page, err
 }
 
 func listDeployers(c *call, paging registry.Paging) (api.Page[api.Deployer], error) {
-	return c.Snapshot.Deployers(paging)
+	found, err := c.Snapshot.FindDeployers(registry.ListFilterOf(c.query), paging)
+	return found.Page, err
 }
 
-func listTokens(c *call, paging registry.Paging) (api.Page[api.Token], error) {
-	return c.Snapshot.Tokens(paging)
+func (a *API) listTokens(c *call, paging registry.Paging) (api.Page[api.Token], error) {
+	found, err := c.Snapshot.FindTokens(registry.ListFilterOf(c.query), a.Service.Now(), paging)
+	return found.Page, err
 }
 
 func (a *API) pinKey(c *call, body *api.PinKey) error {

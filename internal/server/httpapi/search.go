@@ -1,8 +1,10 @@
 package httpapi
 
 import (
+	"context"
 	"errors"
 	"maps"
+	"math"
 	"net/http"
 	"net/url"
 	"slices"
@@ -26,16 +28,20 @@ var exportTypes = map[api.Format]string{api.FormatCSV: "text/csv; charset=utf-8"
 
 func (a *API) searchRoutes() []route {
 	return []route{
-		{method: "GET", path: "/verdicts", operation: access.ReadEvidence, handle: a.searchVerdicts, query: slices.Concat(filters.Names(filters.Verdicts), pagingParameters, []string{"format"})},
-		{method: "GET", path: "/deposits", operation: access.ReadEvidence, handle: a.searchDeposits, query: slices.Concat(filters.Names(filters.Deposits), pagingParameters)},
+		{method: "GET", path: "/verdicts", operation: access.ReadEvidence, handle: a.searchVerdicts, query: slices.Concat(filters.Names(filters.Verdicts), pagingParameters, []string{"format", "count"})},
+		{method: "GET", path: "/verdicts/breakdown", operation: access.ReadEvidence, handle: a.breakDownVerdicts, query: filters.Names(filters.Verdicts)},
+		{method: "GET", path: "/search", operation: access.ReadEvidence, handle: a.searchEverything, query: []string{filters.Text}},
+		{method: "GET", path: "/deposits", operation: access.ReadEvidence, handle: a.searchDeposits, query: slices.Concat(filters.Names(filters.Deposits), pagingParameters, []string{"count"})},
 		{method: "GET", path: "/keys/{key_id}/impact", operation: access.Investigate, handle: a.keyImpact, query: filters.Names(filters.Times)},
 	}
 }
 
-// searchFilters returns the query without its paging and format parameters.
+// searchFilters returns the query without its paging, format and count parameters.
 func (c *call) searchFilters() url.Values {
 	query := maps.Clone(c.query)
-	maps.DeleteFunc(query, func(name string, _ []string) bool { return name == "format" || slices.Contains(pagingParameters, name) })
+	maps.DeleteFunc(query, func(name string, _ []string) bool {
+		return name == "format" || name == "count" || slices.Contains(pagingParameters, name)
+	})
 	return query
 }
 
@@ -48,6 +54,10 @@ func (a *API) searchVerdicts(c *call) error {
 		return err
 	}
 	page, err := a.Investigator.Verdicts(c.Context(), c.Caller, c.searchFilters(), paging)
+	if err != nil {
+		return err
+	}
+	page.Total, err = c.total(a.Investigator.CountVerdicts)
 	return c.reply(http.StatusOK, page, err)
 }
 
@@ -57,7 +67,32 @@ func (a *API) searchDeposits(c *call) error {
 		return err
 	}
 	page, err := a.Investigator.Deposits(c.Context(), c.Caller, c.searchFilters(), paging)
+	if err != nil {
+		return err
+	}
+	page.Total, err = c.total(a.Investigator.CountDeposits)
 	return c.reply(http.StatusOK, page, err)
+}
+
+// total counts a search's matches, if the query asks for that.
+func (c *call) total(count func(context.Context, *auth.Principal, url.Values) (*int64, error)) (*int64, error) {
+	switch c.query.Get("count") {
+	case "true":
+		return count(c.Context(), c.Caller, c.searchFilters())
+	case "false", "":
+		return nil, nil
+	}
+	return nil, badRequest("count must be true or false")
+}
+
+func (a *API) breakDownVerdicts(c *call) error {
+	breakdown, err := a.Investigator.Breakdown(c.Context(), c.Caller, c.searchFilters(), math.MaxInt64)
+	return c.reply(http.StatusOK, breakdown, err)
+}
+
+func (a *API) searchEverything(c *call) error {
+	matches, err := a.Investigator.Matches(c.Context(), c.Caller, c.Snapshot, c.query.Get(filters.Text))
+	return c.reply(http.StatusOK, matches, err)
 }
 
 func (a *API) keyImpact(c *call) error {
@@ -70,8 +105,8 @@ func (a *API) keyImpact(c *call) error {
 }
 
 func (a *API) exportVerdicts(c *call, format api.Format) error {
-	if c.query.Has("limit") || c.query.Has("cursor") {
-		return badRequest("with a format other than json every match is sent, so leave out limit and cursor")
+	if c.query.Has("limit") || c.query.Has("cursor") || c.query.Has("count") {
+		return badRequest("with a format other than json every match is sent, so leave out limit and cursor, and count")
 	}
 	return a.SendExport(c.w, c.Request.Request, c.Caller, c.searchFilters(), format)
 }

@@ -34,9 +34,13 @@ func tally(documents []queued, since time.Time, span time.Duration) map[Tally]in
 // addCounts queues the statement that adds documents to the per-minute counts, as they leave
 // the queue.
 func addCounts(tx *postgres.Tx, documents []queued) {
+	addTallies(tx, tally(documents, time.Time{}, time.Minute))
+}
+
+func addTallies(tx *postgres.Tx, counts map[Tally]int64) {
 	var minutes, verdicts []int64
 	var reasons []string
-	for key, count := range tally(documents, time.Time{}, time.Minute) {
+	for key, count := range counts {
 		minutes = append(minutes, key.Start.Unix())
 		reasons = append(reasons, string(key.Reason))
 		verdicts = append(verdicts, count)

@@ -1,0 +1,130 @@
+package ledger
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/receipt"
+)
+
+// An Entry is a parsed verdict or deposit. Both are nil if the row is forged or damaged.
+type Entry struct {
+	ID uuid.UUID
+	// Owner is the consumer or the depositor.
+	Owner   string
+	Verdict *Decoded
+	Deposit *receipt.Bundle
+}
+
+// Walk yields the verdicts and deposits whose ids are below before, newest first. It reads a few
+// at a time, and holds no statement open while it yields. An error ends the sequence.
+func Walk(ctx context.Context, db postgres.Querier, macs Authenticator, before uuid.UUID) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		for {
+			rows, err := rowsBefore(ctx, db, before)
+			if err != nil {
+				yield(Entry{}, fmt.Errorf("read verdicts and deposits: %w", err))
+				return
+			}
+			if len(rows) == 0 {
+				return
+			}
+			for _, row := range rows {
+				if !yield(row.entry(macs), nil) {
+					return
+				}
+			}
+			before = rows[len(rows)-1].id
+		}
+	}
+}
+
+// rowsBefore returns the next rows of a walk. It returns none only if none is left.
+func rowsBefore(ctx context.Context, db postgres.Querier, before uuid.UUID) ([]*storedRow, error) {
+	for {
+		found, _ := db.Query(ctx, `(SELECT id FROM verdicts WHERE id < $1::uuid ORDER BY id DESC LIMIT $2::int)
+			UNION ALL (SELECT id FROM deposits WHERE id < $1::uuid ORDER BY id DESC LIMIT $2::int)
+			ORDER BY id DESC LIMIT $2::int`, postgres.UUID(before), 256)
+		ids, err := pgx.CollectRows(found, scanID)
+		if err != nil || len(ids) == 0 {
+			return nil, err
+		}
+		rows, _, err := verdictsAndDeposits.read(ctx, db, ids, "", scanBytes)
+		if err != nil || len(rows) > 0 {
+			return rows, err
+		}
+		// Retention has just dropped all of them.
+		before = slices.MinFunc(ids, func(a, b uuid.UUID) int { return bytes.Compare(a[:], b[:]) })
+	}
+}
+
+func scanID(row pgx.CollectableRow) (id uuid.UUID, err error) {
+	err = row.Scan((*[16]byte)(&id))
+	return id, err
+}
+
+func (r *storedRow) entry(macs Authenticator) Entry {
+	entry := Entry{ID: r.id, Owner: r.owner}
+	if !r.isAuthentic(macs) {
+		return entry
+	}
+	v, err := r.unpack()
+	if err != nil {
+		return entry
+	}
+	// Each returns nil with its error, which is for the audit to report.
+	if r.isVerdict {
+		entry.Verdict, _ = v.Decode()
+	} else if bundle := new(receipt.Bundle); bundle.UnmarshalJSON(v.Bundle) == nil {
+		entry.Deposit = bundle
+	}
+	return entry
+}
+
+// OldestID returns the lowest id in the table, or uuid.Max if it is empty.
+func (t Table) OldestID(ctx context.Context, db postgres.Querier) (uuid.UUID, error) {
+	rows, _ := db.Query(ctx, "SELECT id FROM ("+t.query+") AS stored ORDER BY id LIMIT 1")
+	id, err := pgx.CollectOneRow(rows, scanID)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return uuid.Max, nil
+	}
+	if err != nil {
+		return id, fmt.Errorf("read the oldest id: %w", err)
+	}
+	return id, nil
+}
+
+// FailedReceipt returns the receipt at which a rejection failed. It returns nil for an accept, and
+// if that receipt was too large to keep.
+func (d *Decoded) FailedReceipt() *receipt.Receipt {
+	if d.Position == nil {
+		return nil
+	}
+	chain, position := d.Bundle.Chain, *d.Position
+	if d.Inputs.RemnantSHA256 != nil {
+		position = 0
+	} else if d.Auxiliary != nil && *d.Auxiliary < len(d.Bundle.AuxiliaryChains) {
+		chain = d.Bundle.AuxiliaryChains[*d.Auxiliary]
+	}
+	if position >= len(chain) {
+		return nil
+	}
+	return chain[position]
+}
+
+// DeployerAtFailure returns the deployer that is named by the receipt at which a rejection failed,
+// or "" if that is not known.
+func (d *Decoded) DeployerAtFailure() string {
+	if failed := d.FailedReceipt(); failed != nil {
+		return failed.Deployer
+	}
+	return d.FailedLink().Deployer
+}
