@@ -73,8 +73,8 @@ func readFilters(values url.Values, allowed []string, kinds search.Kind) (search
 		return q, err
 	}
 	if values.Has(filters.Text) {
-		if strings.TrimSpace(values.Get(filters.Text)) == "" {
-			return q, badFilter("q must not be only white space")
+		if text := strings.TrimSpace(values.Get(filters.Text)); text == "" || len(text) > maxTextBytes {
+			return q, badFilter("q must have from 1 to %d bytes, apart from white space around it", maxTextBytes)
 		}
 		q.AnyOf = termsOfText(values.Get(filters.Text))
 	}

@@ -12,9 +12,6 @@ import (
 // A filter that is offered but never read would silently match everything.
 func TestEveryOfferedFilterIsRead(t *testing.T) {
 	for _, filter := range filters.Verdicts {
-		if filter == "q" { // It takes any text.
-			continue
-		}
 		invalid := url.Values{filter.Name: {strings.Repeat("z", 10_000)}}
 		if _, err := readFilters(invalid, filters.Names(filters.Verdicts), search.Verdicts); err == nil {
 			t.Errorf("an invalid value of %s was ignored", filter.Name)

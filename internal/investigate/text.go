@@ -14,6 +14,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
+// maxTextBytes leaves room for a line from sha256sum with a long path.
+const maxTextBytes = 8 << 10
+
 // digestForms matches a digest as tools print it: bare, after "sha256:", at the start of a line
 // from sha256sum, or at the end of one from `sha256sum --tag` or `openssl dgst`.
 var digestForms = regexp.MustCompile(`(?i)^(?:(?:sha256:|\\)?([0-9a-f]{64})(?:\s.*)?|\\?SHA(?:2-)?256 ?\(.*\) ?= ([0-9a-f]{64}))$`)
