@@ -24,11 +24,9 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// A page ends early at these sizes, so that large verdicts bound its memory and time too.
-const (
-	maxReadBytes    = 4 << 20
-	maxDecodedBytes = 16 << 20
-)
+// maxReadBytes is the size at which a page ends early, so that its memory and time are bounded
+// however large its verdicts are.
+const maxReadBytes = 4 << 20
 
 // Query asks for one page of a recall.
 type Query struct {
@@ -159,15 +157,13 @@ func (f *finder) readBundles(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	read := 0
-	for size := 0; read < len(stored) && size < maxDecodedBytes; read++ {
-		size += stored[read].Size()
+	for i := range stored {
 		// An accept whose receipts cannot be read any more is recalled on the word of the index,
 		// since leaving it out would be the greater harm.
-		decoded, err := stored[read].Decode(f.macs)
-		unconfirmed[stored[read].ID()].confirmed = err != nil || slices.Contains(slices.Collect(KeysOf(decoded)), f.KeyID)
+		decoded, err := stored[i].Decode(f.macs)
+		unconfirmed[stored[i].ID()].confirmed = err != nil || slices.Contains(slices.Collect(KeysOf(decoded)), f.KeyID)
 	}
-	if read > 0 && read < len(ids) {
+	if read := len(stored); read > 0 && read < len(ids) {
 		f.next = stored[read-1].ID()
 	}
 	return nil
