@@ -187,6 +187,7 @@ func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 		Registry:         keys,
 		Limits:           r.config.Limits,
 		RejectionBudget:  r.config.RejectionBudget,
+		Observe:          dispatcher.Observe,
 		StdlibSignatures: r.config.StdlibSignatures,
 		Log:              r.config.Log,
 		Now:              r.config.Now,
