@@ -132,7 +132,7 @@ paths:
       operationId: pinKey
       tags: [Registry]
       summary: Pin a deployer's public key
-      description: For admins. A private, weak or non-Ed25519 key is a 400, and is never echoed or logged.
+      description: For registrars. A private, weak or non-Ed25519 key is a 400, and is never echoed or logged.
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/PinKey"}}}
@@ -151,7 +151,7 @@ paths:
       operationId: listKeys
       tags: [Registry]
       summary: List keys
-      description: For responders.
+      description: For responders and registrars.
       parameters:
         - {name: deployer, in: query, description: Only this deployer's keys., schema: {type: string}}
         - $ref: "#/components/parameters/ListText"
@@ -182,7 +182,7 @@ paths:
       tags: [Registry]
       summary: Bring deployers' keys in line with a list
       description: |
-        For admins. In one transaction, pins the listed keys and retires the other keys of the deployers
+        For registrars. In one transaction, pins the listed keys and retires the other keys of the deployers
         that those keys name. It never undoes a retirement, a suspension or a revocation.
         A key that descends by endorsement from a listed key counts as listed.
       requestBody:
@@ -235,7 +235,7 @@ paths:
       operationId: getKey
       tags: [Registry]
       summary: Read a key
-      description: For responders.
+      description: For responders and registrars.
       responses:
         "200": {$ref: "#/components/responses/Key"}
         "4XX": {$ref: "#/components/responses/Problem"}
@@ -248,7 +248,7 @@ paths:
       operationId: retireKey
       tags: [Registry]
       summary: Close a key's window
-      description: For admins. What the key signed before still verifies. The window only ever gets shorter, so a later `not_after` than the present one is a 409, as is a revoked key.
+      description: For registrars. What the key signed before still verifies. The window only ever gets shorter, so a later `not_after` than the present one is a 409, as is a revoked key.
       requestBody:
         content:
           application/json:
@@ -269,7 +269,7 @@ paths:
       operationId: revokeKey
       tags: [Registry]
       summary: End a compromised key for good
-      description: For admins. Once this has returned, no replica accepts anything under the key. It can be repeated, but not undone.
+      description: For registrars. Once this has returned, no replica accepts anything under the key. It can be repeated, but not undone.
         After a restore, an id that is not pinned is barred, in place of a 404.
       requestBody:
         required: true
@@ -303,7 +303,7 @@ paths:
       tags: [Registry]
       summary: Trust a key that awaits approval, is suspended or is marked for review
       description: |
-        For admins and registrars. A key that is not pinned must be in the deployer's key set, which is fetched again.
+        For registrars and registrars. A key that is not pinned must be in the deployer's key set, which is fetched again.
         For a pinned key, this lifts its suspension and its mark, and limits that differ from its own are a 409.
       requestBody:
         required: true
@@ -330,7 +330,7 @@ paths:
       operationId: listKeySets
       tags: [Registry]
       summary: List the key sets that are followed, and the keys that await approval
-      description: For responders.
+      description: For responders and registrars.
       parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
       responses:
         "200":
@@ -389,7 +389,7 @@ paths:
       operationId: listDeployers
       tags: [Registry]
       summary: List deployers
-      description: For responders. A deployer exists once it has a pinned key or settings.
+      description: For responders and registrars. A deployer exists once it has a pinned key or settings.
       parameters:
         - $ref: "#/components/parameters/ListText"
         - {name: status, in: query, schema: {type: string, enum: [active, suspended]}}
@@ -420,7 +420,7 @@ paths:
       operationId: getDeployer
       tags: [Registry]
       summary: Read a deployer's settings
-      description: For responders.
+      description: For responders and registrars.
       responses:
         "200": {$ref: "#/components/responses/Deployer"}
         "4XX": {$ref: "#/components/responses/Problem"}
@@ -642,16 +642,159 @@ paths:
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /admin/issuers:
+    post:
+      operationId: registerIssuer
+      tags: [Registry]
+      summary: Register an issuer of JWTs
+      description: For admins. Its JWTs grant nothing without a binding. Nothing is fetched until one arrives.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/RegisterIssuer"}}}
+      responses:
+        "201":
+          description: The issuer.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Issuer"}}}
+        "409":
+          description: An issuer has this URL and `replace` is not set, or there are too many issuers.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listIssuers
+      tags: [Registry]
+      summary: List issuers
+      description: For admins.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Issuer"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/issuers/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    delete:
+      operationId: deleteIssuer
+      tags: [Registry]
+      summary: Delete an issuer and its bindings
+      description: For admins.
+      responses:
+        "204": {description: No replica takes its JWTs any more.}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/bindings:
+    post:
+      operationId: createBinding
+      tags: [Registry]
+      summary: Give the bearers of some JWTs a name and a role
+      description: For admins. Bindings and tokens with one name are one caller, and share its replay state and policies.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/CreateBinding"}}}
+      responses:
+        "200":
+          description: This binding existed already.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Binding"}}}
+        "201":
+          description: The binding.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Binding"}}}
+        "409":
+          description: The issuer is not registered, or these claims are bound to another name or role.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listBindings
+      tags: [Registry]
+      summary: List bindings
+      description: For admins.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Binding"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/bindings/{id}:
+    parameters:
+      - {name: id, in: path, required: true, schema: {$ref: "#/components/schemas/UUID"}}
+    delete:
+      operationId: deleteBinding
+      tags: [Registry]
+      summary: Delete a binding
+      description: For admins.
+      responses:
+        "204": {description: No replica takes its JWTs any more.}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/sessions/end:
+    post:
+      operationId: endSessions
+      tags: [Registry]
+      summary: End a person's console sessions
+      description: For admins. The person can sign in again if their provider lets them.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/EndSessions"}}}
+      responses:
+        "204": {description: No replica takes those sessions any more.}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
   /admin/events:
     get:
       operationId: listEvents
       tags: [Registry]
       summary: List who changed what, when and why
-      description: For responders. Only admins see the events about tokens.
-      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      description: >-
+        For responders. Only admins see the events about tokens, issuers, bindings, sessions and webhooks.
+        To follow the events, ask again and again with `order=oldest`, and with the last `id` received as `after`.
+      parameters:
+        - $ref: "#/components/parameters/Since"
+        - $ref: "#/components/parameters/Until"
+        - {name: action, in: query, schema: {$ref: "#/components/schemas/Action"}}
+        - {name: actor, in: query, schema: {$ref: "#/components/schemas/Name"}}
+        - {name: subject, in: query, schema: {type: string}}
+        - $ref: "#/components/parameters/ByDeployer"
+        - {name: order, in: query, description: Which come first., schema: {type: string, enum: [newest, oldest], default: newest}}
+        - {name: after, in: query, description: "With `order=oldest`, the id of the event to start after.", schema: {$ref: "#/components/schemas/UUID"}}
+        - $ref: "#/components/parameters/Limit"
+        - $ref: "#/components/parameters/Cursor"
       responses:
+        "409":
+          description: No event has the id in `after` or `cursor`, as when a restore has lost it. List again from the start.
+          content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
         "200":
-          description: A page, newest first.
+          description: A page.
           content:
             application/json:
               schema:
@@ -1319,7 +1462,7 @@ paths:
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer}
+    token: {type: http, scheme: bearer, description: "A token, or a JWT that matches a binding."}
 
   parameters:
     Limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
@@ -2083,7 +2226,7 @@ components:
           policy: {$ref: "#/components/schemas/PolicyName"}
           rule: {type: string, description: "The name of a rule, or of a member of the policy's `expect`."}
           mode: {$ref: "#/components/schemas/PolicyMode"}
-    Role: {type: string, enum: [consumer, responder, admin]}
+    Role: {type: string, enum: [consumer, responder, registrar, admin]}
     Token:
       type: object
       additionalProperties: false
@@ -2249,6 +2392,61 @@ components:
       properties:
         key_id: {$ref: "#/components/schemas/KeyID"}
         status: {type: string, enum: [revoked]}
+    RegisterIssuer:
+      type: object
+      additionalProperties: false
+      required: [url]
+      properties:
+        url: {type: string, maxLength: 1024, description: "The exact `iss` of its JWTs. Without `jwks` or `jwks_url`, its keys are found here by OpenID Connect discovery."}
+        jwks: {type: object, additionalProperties: true, description: "Its JWK set, if the verifier is not to fetch it."}
+        jwks_url: {type: string, description: "The address of its JWK set: HTTPS, or HTTP on loopback."}
+        ca_certificates: {type: string, description: "PEM certificates to trust for fetching, in place of the system's."}
+        replace: {type: boolean, description: "Take the place of the issuer with this URL, and keep its bindings."}
+    Issuer:
+      type: object
+      additionalProperties: false
+      required: [id, url, created_at]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        url: {type: string, maxLength: 1024, description: "The exact `iss` of its JWTs. Without `jwks` or `jwks_url`, its keys are found here by OpenID Connect discovery."}
+        jwks: {type: object, additionalProperties: true, description: "Its JWK set, if the verifier is not to fetch it."}
+        jwks_url: {type: string, description: "The address of its JWK set: HTTPS, or HTTP on loopback."}
+        ca_certificates: {type: string, description: "PEM certificates to trust for fetching, in place of the system's."}
+    CreateBinding:
+      type: object
+      additionalProperties: false
+      required: [issuer, audience, subject, name, role]
+      properties:
+        issuer: {type: string, maxLength: 1024, description: The `url` of a registered issuer.}
+        audience: {type: string, maxLength: 1024, description: A value that `aud` must hold.}
+        subject: {type: string, maxLength: 1024, description: The exact `sub`.}
+        name: {$ref: "#/components/schemas/Name"}
+        role: {$ref: "#/components/schemas/Role"}
+    Binding:
+      type: object
+      additionalProperties: false
+      required: [id, issuer, audience, subject, name, role, created_at]
+      properties:
+        id: {$ref: "#/components/schemas/UUID"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        issuer: {type: string, maxLength: 1024, description: The `url` of a registered issuer.}
+        audience: {type: string, maxLength: 1024, description: A value that `aud` must hold.}
+        subject: {type: string, maxLength: 1024, description: The exact `sub`.}
+        name: {$ref: "#/components/schemas/Name"}
+        role: {$ref: "#/components/schemas/Role"}
+    EndSessions:
+      type: object
+      additionalProperties: false
+      required: [name]
+      properties:
+        name: {type: string, description: "The person's name as events show it, such as `sso:alice@example.com`. Case is ignored."}
+        reason: {type: string}
+    Action:
+      type: string
+      enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped,
+        database_restored, restore_confirmed, key_barred, key_suspended, key_marked_for_review, key_approved, authentication_began, policy_set,
+        policy_deleted, webhook_created, webhook_deleted, issuer_registered, issuer_deleted, binding_created, binding_deleted, sessions_ended]
     RegistryEvent:
       type: object
       description: "`key`, `deployer`, `policy` or `token` is the subject as the change left it."
@@ -2259,8 +2457,9 @@ components:
         version: {$ref: "#/components/schemas/Count"}
         at: {$ref: "#/components/schemas/Time"}
         actor: {$ref: "#/components/schemas/Name"}
-        action: {type: string, enum: [key_pinned, key_retired, key_revoked, deployer_changed, token_created, token_deleted, content_read, content_erased, evidence_dropped, database_restored,
-          restore_confirmed, key_barred, key_suspended, key_marked_for_review, key_approved, authentication_began, policy_set, policy_deleted, webhook_created, webhook_deleted]}
+        action: {$ref: "#/components/schemas/Action"}
+        issuer: {$ref: "#/components/schemas/Issuer"}
+        binding: {$ref: "#/components/schemas/Binding"}
         changes:
           type: array
           description: The members of the key, the settings or the policy that the event changed.

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/verifierd/verifierd/internal/auth/authn"
+	"github.com/verifierd/verifierd/internal/auth/sso"
 	"github.com/verifierd/verifierd/internal/datadir"
 	"github.com/verifierd/verifierd/internal/investigate"
 	"github.com/verifierd/verifierd/internal/ledger/search"
@@ -99,6 +100,12 @@ func (r *Replica) open(ctx context.Context) error {
 		r.inBackground(dropper.Run)
 	}
 	r.startAPI(merkle, keys)
+	if r.config.SSO != nil {
+		r.API.Auth.SSO, err = sso.New(r.config.SSO, r.API.Auth.Now, r.config.Log)
+		if err != nil {
+			return fmt.Errorf("setting up single sign-on: %w", err)
+		}
+	}
 
 	r.API.KeySets = keysync.New(r.pools[backgroundPool], keys, r.API.Webhooks.Raise, r.config.Log, r.config.KeySets)
 	r.inBackground(r.API.KeySets.Run)
@@ -198,7 +205,7 @@ func (r *Replica) startAPI(merkle *translog.Log, keys *registry.Registry) {
 	r.API = &httpapi.API{
 		Control: access.Control{
 			// Sessions use the registry's pool, so that slow searches cannot keep an admin from revoking a key.
-			Auth: &authn.Authenticator{Registry: keys, Pool: r.pools[registryPool], Alarm: merkle.Keyring.Alarm, Now: verifier.Now},
+			Auth: &authn.Authenticator{Registry: keys, Pool: r.pools[registryPool], Alarm: merkle.Keyring.Alarm, Now: verifier.Now, Log: r.config.Log},
 			Gate: gate,
 		},
 		Telemetry: r.config.Telemetry,
