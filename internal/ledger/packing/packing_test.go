@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -86,6 +87,41 @@ func TestAPartMustBeTheOneThatIsNamed(t *testing.T) {
 	}
 	if _, err := unpack(packed, &Part{Key: part.Key, Packed: other.Packed}); !errors.Is(err, ErrDamaged) {
 		t.Errorf("with another under its key: %v", err)
+	}
+}
+
+func TestPartsThatExceedTheirValueAreNotUnpacked(t *testing.T) {
+	var (
+		named  []*Part
+		stored Parts
+	)
+	for i := range 10 {
+		part := must.Get(NewPart(Texts{Inputs: bytes.Repeat([]byte{'0' + byte(i)}, 1000)}))
+		stored.Add(part.Key, part.Packed)
+		named = append(named, &Part{Key: part.Key, sizes: [3]int{Inputs: 250}})
+	}
+	_, err := must.Get(Open(must.Get(Pack(named, Texts{}, nil)))).Unpack(&stored)
+	if !errors.Is(err, ErrDamaged) || len(stored.unpacked) != 2 {
+		t.Errorf("%d parts of 1,000 bytes were unpacked for a value of 2,500: %v", len(stored.unpacked), err)
+	}
+}
+
+// The compressor changes its method with the size of its input, and can refer to the dictionary
+// only in the first 64 KiB.
+func TestLongTextsKeepEveryByte(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	words := dictionary.Bytes()
+	for range 200 {
+		var text []byte
+		for size := 1<<(10+random.IntN(9)) + random.IntN(64) - 32; len(text) < size; {
+			from := random.IntN(len(words))
+			piece := words[from:min(len(words), from+random.IntN(1<<random.IntN(12)))]
+			text = append(text, bytes.ReplaceAll(piece, []byte{mark}, nil)...)
+			text = fmt.Appendf(text, `"%x"`, random.Uint64()>>(4*random.IntN(16)))
+		}
+		if got, err := unpack(must.Get(Pack(nil, Texts{text}, nil))); err != nil || !equal(got, Texts{text}) {
+			t.Fatalf("a text of %d bytes came back changed: %v", len(text), err)
+		}
 	}
 }
 

@@ -64,26 +64,41 @@ func (p *Parts) Add(key Key, packed []byte) {
 	p.packed[key] = packed
 }
 
-func (p *Parts) texts(key Key) (Texts, error) {
-	if texts, ok := p.unpacked[key]; ok {
-		return texts, nil
-	}
+// open returns the part with this key, once it has been checked.
+func (p *Parts) open(key Key) (*Value, error) {
 	packed, ok := p.packed[key]
 	if !ok {
-		return Texts{}, fmt.Errorf("%w: there is no part %x", ErrMissingPart, key)
+		return nil, fmt.Errorf("%w: there is no part %x", ErrMissingPart, key)
 	}
 	if sha256.Sum256(packed) != key {
-		return Texts{}, fmt.Errorf("%w: its part %x was changed", ErrDamaged, key)
+		return nil, fmt.Errorf("%w: its part %x was changed", ErrDamaged, key)
 	}
-	part, err := Open(packed)
-	if err != nil {
-		return Texts{}, err
-	}
-	texts, err := part.Unpack(new(Parts))
-	if err == nil {
+	return Open(packed)
+}
+
+// load unpacks the parts with these keys. It fails before their texts exceed maxBytes, since a
+// forged value can name a thousand small parts that each unpack to megabytes.
+func (p *Parts) load(keys []Key, maxBytes int) error {
+	for _, key := range keys {
+		if texts, ok := p.unpacked[key]; ok {
+			maxBytes -= len(texts[Bundle]) + len(texts[Answer]) + len(texts[Inputs])
+			continue
+		}
+		part, err := p.open(key)
+		if err != nil {
+			return err
+		}
+		maxBytes -= part.Size()
+		if maxBytes < 0 {
+			return ErrDamaged
+		}
+		texts, err := part.Unpack(new(Parts))
+		if err != nil {
+			return err
+		}
 		p.unpacked[key] = texts
 	}
-	return texts, err
+	return nil
 }
 
 // Unpack returns the texts that were packed. Its error wraps ErrDamaged or ErrMissingPart.
@@ -92,6 +107,9 @@ func (v *Value) Unpack(parts *Parts) (texts Texts, err error) {
 	if size, err := s2.DecodedLen(v.outline); err != nil || size > 2*v.Size()+2*len(texts) {
 		return Texts{}, ErrDamaged
 	}
+	if err := parts.load(v.Parts(), v.Size()); err != nil {
+		return Texts{}, err
+	}
 	u := unpacker{values: reader{rest: v.values}, remembered: make([][]byte, 0, 64)}
 	u.outline, err = dictionary.Decode(nil, v.outline)
 	if err != nil {
@@ -99,13 +117,9 @@ func (v *Value) Unpack(parts *Parts) (texts Texts, err error) {
 	}
 	for i, size := range v.sizes {
 		u.text = make([]byte, 0, size)
-		if err := u.addParts(parts, v.before, i); err != nil {
-			return Texts{}, err
-		}
+		u.addParts(parts, v.before, i)
 		u.addOwnText()
-		if err := u.addParts(parts, v.after, i); err != nil {
-			return Texts{}, err
-		}
+		u.addParts(parts, v.after, i)
 		if u.values.failed || len(u.text) != size {
 			return Texts{}, ErrDamaged
 		}
@@ -139,18 +153,10 @@ func (u *unpacker) write(s []byte) {
 	}
 }
 
-func (u *unpacker) addParts(parts *Parts, keys []Key, text int) error {
+func (u *unpacker) addParts(parts *Parts, keys []Key, text int) {
 	for _, key := range keys {
-		texts, err := parts.texts(key)
-		if err != nil {
-			return err
-		}
-		if !u.fits(len(texts[text])) {
-			return ErrDamaged
-		}
-		u.write(texts[text])
+		u.write(parts.unpacked[key][text])
 	}
-	return nil
 }
 
 func (u *unpacker) addOwnText() {
