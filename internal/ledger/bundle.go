@@ -60,9 +60,9 @@ func (s *StoredBundle) parse() (*receipt.Bundle, error) {
 	return new(decoded.Bundle), nil
 }
 
-// EachAcceptedLeaf calls use with the leaf of every accept that is dated from one time until
+// EachAccept calls use with the id and the bundle of every accept that is dated from one time until
 // another. It passes over verdicts whose MAC is invalid, and fails on one that is damaged.
-func EachAcceptedLeaf(ctx context.Context, db postgres.Querier, macs Authenticator, from, until time.Time, use func(leaf *receipt.Receipt)) error {
+func EachAccept(ctx context.Context, db postgres.Querier, macs Authenticator, from, until time.Time, use func(uuid.UUID, *receipt.Bundle)) error {
 	err := scanIDPages(ctx, db, FirstID(from), FirstID(until), func(ids []uuid.UUID) error {
 		return scanRows(ctx, db, ids, func(row *storedRow) error {
 			if !row.isAuthentic(macs) {
@@ -74,7 +74,7 @@ func EachAcceptedLeaf(ctx context.Context, db postgres.Querier, macs Authenticat
 			}
 			decoded, err := v.decodeChecked()
 			if err == nil && decoded.Accepted {
-				use(decoded.Bundle.Chain.Leaf())
+				use(row.id, &decoded.Bundle)
 			}
 			return err
 		})

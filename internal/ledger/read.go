@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger/packing"
@@ -53,7 +52,7 @@ const selectRows = `
 // which must be positive, and reports whether it left any unread.
 func (t Table) read(ctx context.Context, db postgres.Querier, ids []uuid.UUID, owner string, maxBytes int) (rows []*storedRow, more bool, err error) {
 	var matches int
-	found, _ := db.Query(ctx, fmt.Sprintf(selectRows, t.query), uuidArray(ids), owner, maxBytes)
+	found, _ := db.Query(ctx, fmt.Sprintf(selectRows, t.query), postgres.UUIDs(ids), owner, maxBytes)
 	rows, err = pgx.CollectRows(found, func(found pgx.CollectableRow) (*storedRow, error) {
 		r := new(storedRow)
 		return r, found.Scan(&r.isVerdict, (*[16]byte)(&r.id), &r.owner, &r.mac, &r.packed, &r.answer, &r.inputs, &r.bundle, &matches)
@@ -128,12 +127,4 @@ func (r *storedRow) texts() (texts packing.Texts, err error) {
 		texts[packing.Bundle], err = packing.Unversioned(r.bundle).Unpack()
 	}
 	return texts, err
-}
-
-func uuidArray(ids []uuid.UUID) []pgtype.UUID {
-	array := make([]pgtype.UUID, len(ids))
-	for i, id := range ids {
-		array[i] = postgres.UUID(id)
-	}
-	return array
 }

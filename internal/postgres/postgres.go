@@ -142,3 +142,12 @@ func explainWithoutPassword(dsn string) error {
 
 // UUID returns id as a parameter that pgx can send in every query mode.
 func UUID(id [16]byte) pgtype.UUID { return pgtype.UUID{Bytes: id, Valid: true} }
+
+// UUIDs is like UUID, for an array.
+func UUIDs[T ~[16]byte](ids []T) []pgtype.UUID {
+	array := make([]pgtype.UUID, len(ids))
+	for i, id := range ids {
+		array[i] = UUID(id)
+	}
+	return array
+}

@@ -69,7 +69,7 @@ func (r *Reservation) lockPositions(tx *postgres.Tx, positions []verify.StateKey
 		return
 	}
 	slices.SortFunc(positions, compareKeys)
-	keys := keyArray(slices.Compact(positions))
+	keys := postgres.UUIDs(slices.Compact(positions))
 	// An update whose condition is false locks the row without writing it.
 	tx.Queue(`INSERT INTO replay_positions (key, expires_at, value) SELECT unnest($1::uuid[]), 'epoch', ''
 		ON CONFLICT (key) DO UPDATE SET value = '' WHERE false`, keys)
@@ -118,7 +118,7 @@ func (r *Reservation) Load(ctx context.Context, tx *postgres.Tx) (*verify.State,
 	}
 	// This must be a separate statement. The insert's snapshot does not include a row that was
 	// committed while the insert waited for it.
-	tx.Queue("SELECT key, value, "+hasExpired+" FROM replay_claims WHERE key = ANY($1::uuid[])", keyArray(held), time.Now()).Query(r.readStored)
+	tx.Queue("SELECT key, value, "+hasExpired+" FROM replay_claims WHERE key = ANY($1::uuid[])", postgres.UUIDs(held), time.Now()).Query(r.readStored)
 	if err := tx.Flush(ctx); err != nil {
 		return nil, fmt.Errorf("read existing replay claims: %w", err)
 	}
@@ -174,7 +174,7 @@ func (r *Reservation) Settle(tx *postgres.Tx) {
 		}
 	}
 	if len(unspent) > 0 {
-		tx.Queue("DELETE FROM replay_claims WHERE key = ANY($1::uuid[])", keyArray(unspent))
+		tx.Queue("DELETE FROM replay_claims WHERE key = ANY($1::uuid[])", postgres.UUIDs(unspent))
 	}
 	overwrite(tx, "replay_claims", corrected)
 	overwrite(tx, "replay_positions", slices.Collect(maps.Values(r.state.Positions)))
@@ -201,14 +201,6 @@ func entryArrays(entries []verify.Entry) []any {
 		values[i] = []byte(entry.Value)
 	}
 	return []any{keys, expiries, values}
-}
-
-func keyArray(keys []verify.StateKey) []pgtype.UUID {
-	array := make([]pgtype.UUID, len(keys))
-	for i, key := range keys {
-		array[i] = postgres.UUID(key)
-	}
-	return array
 }
 
 func compareKeys(a, b verify.StateKey) int { return bytes.Compare(a[:], b[:]) }

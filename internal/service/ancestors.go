@@ -14,6 +14,7 @@ import (
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/postgres"
+	"github.com/verifierd/verifierd/internal/replaystore"
 	"github.com/verifierd/verifierd/internal/service/submission"
 	"github.com/verifierd/verifierd/internal/verify"
 	"github.com/verifierd/verifierd/receipt"
@@ -36,13 +37,25 @@ type ancestors struct {
 }
 
 // An earlierChain is an accept that requests can name. It is safe for concurrent use, and its
-// verdict must not be changed.
+// receipts and links must not be changed.
 type earlierChain struct {
-	*ledger.Decoded
-	memo *verify.BundleMemo
-	size int // of its receipts' JSON
+	id       uuid.UUID
+	consumer string
+	bundle   receipt.Bundle
+	links    []api.Link
+	memo     *verify.BundleMemo
+	size     int // of its receipts' JSON
 	// lastTerms is for the part of the chain that was named last, which in a stream is always the same.
 	lastTerms atomic.Pointer[search.Ancestors]
+}
+
+// newEarlierChain keeps only what is in proportion to the accept's receipts. The rest, such as its
+// expectation, can take megabytes that memory would not count.
+func newEarlierChain(accept *ledger.Decoded) *earlierChain {
+	e := &earlierChain{id: accept.ID, consumer: accept.Consumer, bundle: accept.Bundle, links: accept.Chain}
+	e.memo = verify.NewBundleMemo(&e.bundle)
+	_, e.size = measure(&e.bundle)
+	return e
 }
 
 // memory estimates the bytes that the parsed accept takes.
@@ -57,7 +70,7 @@ func (a *ancestors) settled() verify.Settled {
 	if a == nil {
 		return verify.Settled{}
 	}
-	return verify.Settled{Receipts: a.count, AuxiliaryChains: len(a.Bundle.AuxiliaryChains)}
+	return verify.Settled{Receipts: a.count, AuxiliaryChains: len(a.bundle.AuxiliaryChains)}
 }
 
 // terms returns the ancestors' search terms, or nil if a is nil.
@@ -67,7 +80,7 @@ func (a *ancestors) terms() *search.Ancestors {
 	}
 	terms := a.lastTerms.Load()
 	if terms == nil || terms.Settled != a.settled() {
-		terms = search.NewAncestors(&a.Bundle, a.settled())
+		terms = search.NewAncestors(&a.bundle, a.settled())
 		a.lastTerms.Store(terms)
 	}
 	return terms
@@ -112,12 +125,12 @@ func (l *ancestorLoader) complete(ctx context.Context, sub *submission.Submissio
 		return nil, errUnknownAncestors
 	}
 	named := &ancestors{earlier, sub.Ancestors.Count}
-	if length := len(earlier.Bundle.Chain); named.count > length {
+	if length := len(earlier.bundle.Chain); named.count > length {
 		return nil, errkind.Invalid.Errorf("ancestors.count is %d, but that verdict's chain has only %d receipts", named.count, length)
 	}
 	sub.Bundle = &receipt.Bundle{
-		Chain:           slices.Concat(earlier.Bundle.Chain[:named.count], sub.Bundle.Chain),
-		AuxiliaryChains: slices.Concat(earlier.Bundle.AuxiliaryChains, sub.Bundle.AuxiliaryChains),
+		Chain:           slices.Concat(earlier.bundle.Chain[:named.count], sub.Bundle.Chain),
+		AuxiliaryChains: slices.Concat(earlier.bundle.AuxiliaryChains, sub.Bundle.AuxiliaryChains),
 	}
 	// Without these limits, a chain could grow for ever by naming its own beginning.
 	switch receipts, size := measure(sub.Bundle); {
@@ -158,7 +171,7 @@ func (l *ancestorLoader) find(ctx context.Context, id uuid.UUID) (earlier *earli
 		return earlier, nil
 	}
 	earlier = l.service.chains.get(id)
-	if earlier == nil || earlier.Consumer != l.caller.Name {
+	if earlier == nil || earlier.consumer != l.caller.Name {
 		earlier, err = l.load(ctx, id)
 	}
 	if err == nil && earlier != nil {
@@ -200,8 +213,7 @@ func (l *ancestorLoader) load(ctx context.Context, id uuid.UUID) (*earlierChain,
 	if err != nil || !decoded.Accepted || decoded.Inputs.Rules() != verify.CurrentRules {
 		return nil, s.unlessUnusable(err)
 	}
-	earlier := &earlierChain{Decoded: decoded, memo: verify.NewBundleMemo(&decoded.Bundle)}
-	_, earlier.size = measure(&decoded.Bundle)
+	earlier := newEarlierChain(decoded)
 	s.chains.put(earlier)
 	return earlier, nil
 }
@@ -230,31 +242,35 @@ func (s *Service) readVerdict(ctx context.Context, caller *auth.Principal, id uu
 	return ledger.Read(ctx, s.Pool, s.Registry, caller, id)
 }
 
-// findNamedVerdicts queues a query for the verdicts that the group's requests name. Once the
-// transaction has been flushed, the map says which of them are stored.
+// findNamedVerdicts queues queries for the verdicts that the group's requests name. Once the
+// transaction has been flushed, the map says which of them are intact: stored, and not marked as
+// having lost replay state.
 func findNamedVerdicts(tx *postgres.Tx, group []*job) map[uuid.UUID]bool {
 	var ids []uuid.UUID
 	for _, j := range group {
 		for _, d := range j.decisions {
 			if d.ancestors != nil {
-				ids = append(ids, d.ancestors.ID)
+				ids = append(ids, d.ancestors.id)
 			}
 		}
 	}
-	return ledger.FindVerdicts(tx, slices.Compact(ids))
+	ids = slices.Compact(ids)
+	intact := ledger.FindVerdicts(tx, ids)
+	replaystore.DeleteUnsettled(tx, ids, intact)
+	return intact
 }
 
 // areSettled reports whether the replay state still holds what the earlier accept wrote for
 // these ancestors, so that the replay check may pass over them. That accept wrote it in the
 // transaction that stored its verdict. Three things can remove it: a rollback, which removes the
 // verdict too; pruning, after which the replay check finds an ancestor expired; and pruning by a
-// wrong clock, whose repair raises the restore fence.
-func (a *ancestors) areSettled(stored map[uuid.UUID]bool, state *verify.State, limits verify.Limits) bool {
-	return stored[a.ID] && !state.PredatesRestore(a.Bundle.Chain.Leaf(), limits)
+// wrong clock, whose repair raises the restore fence or marks the accept.
+func (a *ancestors) areSettled(intact map[uuid.UUID]bool, state *verify.State, limits verify.Limits) bool {
+	return intact[a.id] && !state.PredatesRestore(a.bundle.Chain.Leaf(), limits)
 }
 
 // hasLinksOf reports whether the earlier accept has the same links for these ancestors as a new
 // verdict, whose answer can then leave them out.
 func (a *ancestors) hasLinksOf(verdict *api.Verdict) bool {
-	return slices.Equal(verdict.Chain[:a.count], a.Chain[:a.count])
+	return slices.Equal(verdict.Chain[:a.count], a.links[:a.count])
 }

@@ -3,6 +3,7 @@ package service_test
 import (
 	"bytes"
 	"fmt"
+	"log/slog"
 	"maps"
 	"reflect"
 	"regexp"
@@ -18,9 +19,13 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/audit"
 	"github.com/verifierd/verifierd/internal/audit/evidence"
+	"github.com/verifierd/verifierd/internal/datadir"
+	"github.com/verifierd/verifierd/internal/ops/clockreset"
+	"github.com/verifierd/verifierd/internal/server"
 	. "github.com/verifierd/verifierd/internal/testkit/issuertest"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
+	"github.com/verifierd/verifierd/internal/translog"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -319,6 +324,57 @@ func TestAnAcceptFromBeforeTheRestoreFenceCannotBeNamed(t *testing.T) {
 	leaf := s.sign(parent)
 	s.billing.Do("POST", "/verify", naming(id, 2, leaf)).Want(404)
 	s.want(accepted, s.billing.Do("POST", "/verify", leaf.Request()))
+}
+
+func TestAnAcceptWhoseAncestorsAWrongClockPrunedCannotBeNamed(t *testing.T) {
+	const ahead = 10 * 24 * time.Hour
+	s := newSite(t, func(c *server.Config) { c.Now = func() time.Time { return time.Now().Add(ahead) } })
+	s.Now = time.Now().Add(ahead)
+	// Only the root expires before the wrong floor, so the restore fence does not cover the accept.
+	root := s.sign(nil, Set("max_children", 1), Set("expires_at", s.Time(10*time.Minute)))
+	parent := s.sign(root)
+	id := s.want(accepted, s.billing.Do("POST", "/verify", s.sign(parent).Request())).ID
+	s.want(accepted, s.billing.Do("POST", "/verify", naming(id, 2, s.sign(parent))))
+	spared, sparedID := s.acceptedParent()
+	s.exec(`UPDATE replay_bounds SET pruned_before = now() + interval '240 hours 20 minutes';
+		DELETE FROM replay_claims USING replay_bounds WHERE expires_at < pruned_before;
+		DELETE FROM replay_positions USING replay_bounds WHERE expires_at < pruned_before`)
+	must.Get(clockreset.Reset(t.Context(), translog.Config{Pool: s.db, KeyFile: s.Config.DataDir.Path(datadir.LogKey), Log: slog.Default()}))
+
+	leaf := s.sign(parent)
+	s.billing.Do("POST", "/verify", naming(id, 2, leaf)).Want(404)
+	id = s.want(accepted, s.billing.Do("POST", "/verify", leaf.Request())).ID
+	s.want(api.FanoutExceeded, s.billing.Do("POST", "/verify", naming(id, 1, s.sign(root))))
+	s.want(accepted, s.billing.Do("POST", "/verify", naming(sparedID, 2, s.sign(spared))))
+}
+
+func TestANamedAncestorOfASuspendedDeployerIsRejected(t *testing.T) {
+	s := newSite(t)
+	bolt := s.pin("bolt")
+	parent := s.Sign(bolt, s.sign(nil), receipt.SignedDAG)
+	id := s.want(accepted, s.billing.Do("POST", "/verify", parent.Request())).ID
+	s.want(accepted, s.billing.Do("POST", "/verify", naming(id, 2, s.Sign(bolt, parent, receipt.LinkedList))))
+	s.Admin.Do("PATCH", "/admin/deployers/acme", Object{"suspended": true}).Want(200)
+	s.want(api.DeployerSuspended, s.billing.Do("POST", "/verify", naming(id, 2, s.Sign(bolt, parent, receipt.LinkedList))))
+}
+
+// Under the race detector, this shows that no check writes to the receipts that requests share.
+func TestRequestsCanNameOneAcceptAtOnce(t *testing.T) {
+	s := newSite(t)
+	rule := api.PolicyRule{Name: "root", CEL: "root.deployer == 'acme'"}
+	s.Admin.Do("PUT", "/admin/policies/p", api.Policy{Consumers: []string{"billing"}, Mode: api.PolicyEnforce, Rules: []api.PolicyRule{rule}}).Want(200, 201)
+	leaf := s.sign(nil, Set("terms", Object{"allowed_deployers": []string{"acme"}}))
+	for i := range 20 {
+		leaf = s.Sign(s.acme, leaf, Designs[i%len(Designs)])
+	}
+	id := s.want(accepted, s.billing.Do("POST", "/verify", leaf.Request())).ID
+	var replies []func() *servertest.Reply
+	for i, parent := range leaf.Chain() {
+		replies = append(replies, verifying(s.billing, naming(id, i+1, s.Sign(s.acme, parent, Designs[i%len(Designs)]))))
+	}
+	for _, reply := range replies {
+		s.proven(s.want(accepted, reply()).ID)
+	}
 }
 
 func TestACachedAcceptWhoseRowIsLostCannotBeNamed(t *testing.T) {

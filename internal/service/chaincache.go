@@ -35,17 +35,17 @@ func (c *chainCache) get(id uuid.UUID) *earlierChain {
 func (c *chainCache) put(chain *earlierChain) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.index[chain.ID] != nil || chain.memory() > chainCacheBytes {
+	if c.index[chain.id] != nil || chain.memory() > chainCacheBytes {
 		return
 	}
 	if c.index == nil {
 		c.index = map[uuid.UUID]*list.Element{}
 	}
-	c.index[chain.ID] = c.recent.PushFront(chain)
+	c.index[chain.id] = c.recent.PushFront(chain)
 	c.used += chain.memory()
 	for c.used > chainCacheBytes {
 		oldest := c.recent.Remove(c.recent.Back()).(*earlierChain)
-		delete(c.index, oldest.ID)
+		delete(c.index, oldest.id)
 		c.used -= oldest.memory()
 	}
 }

@@ -100,7 +100,7 @@ func (s *Service) transact(group []*job) (err error) {
 			held := s.Registry.Hold(tx)
 			slot := translog.NextSlot(tx)
 			reservation = replaystore.Reserve(tx, spends)
-			stored := findNamedVerdicts(tx, group)
+			intact := findNamedVerdicts(tx, group)
 			snapshot, err := held(ctx)
 			if err := cmp.Or(err, continuous.Err()); err != nil {
 				return err
@@ -109,7 +109,7 @@ func (s *Service) transact(group []*job) (err error) {
 			if err != nil {
 				return err
 			}
-			decided, err := s.concludeGroup(group, snapshot, state, stored)
+			decided, err := s.concludeGroup(group, snapshot, state, intact)
 			if err != nil {
 				return err
 			}
@@ -149,7 +149,7 @@ func spendsOf(group []*job) (spends []*verify.Spend) {
 
 // concludeGroup runs the replay check on the jobs whose token and keys are still valid in
 // snapshot, and returns their decisions. It sets the refusal of every other job.
-func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state *verify.State, stored map[uuid.UUID]bool) (decided []*decision, err error) {
+func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state *verify.State, intact map[uuid.UUID]bool) (decided []*decision, err error) {
 	now := s.Now()
 	for _, j := range group {
 		j.refusal = nil
@@ -163,7 +163,7 @@ func (s *Service) concludeGroup(group []*job, snapshot *registry.Snapshot, state
 		}
 	}
 	for _, d := range decided {
-		if err := s.conclude(d, state, stored); err != nil {
+		if err := s.conclude(d, state, intact); err != nil {
 			return nil, err
 		}
 		s.chargeRejection(d, now)

@@ -111,12 +111,12 @@ func (d *decision) holdsIn(snapshot *registry.Snapshot) bool {
 	return snapshot.SameHistory(d.snapshot) && d.facts == verify.FactsFor(&d.request, snapshot).Digest()
 }
 
-// conclude runs the replay check, and sets the record to store and to answer with. stored says
-// which of the verdicts that requests name are in the database.
-func (s *Service) conclude(d *decision, state *verify.State, stored map[uuid.UUID]bool) (err error) {
+// conclude runs the replay check, and sets the record to store and to answer with. intact comes from
+// findNamedVerdicts.
+func (s *Service) conclude(d *decision, state *verify.State, intact map[uuid.UUID]bool) (err error) {
 	d.outcome = verify.Outcome{}
 	d.final = d.judged
-	d.unsettled = d.ancestors != nil && !d.ancestors.areSettled(stored, state, s.Limits)
+	d.unsettled = d.ancestors != nil && !d.ancestors.areSettled(intact, state, s.Limits)
 	if d.unsettled {
 		d.final = nil
 		return nil

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/postgres/clock"
@@ -44,12 +46,13 @@ func Reset(ctx context.Context, config translog.Config) (result Result, err erro
 		if err != nil || !floor.After(result.Now.Add(clock.Tolerance)) {
 			return err
 		}
-		fence, err := fenceFor(ctx, config, db, result.Now, floor)
+		lost, err := findLosses(ctx, config, db, result.Now, floor)
 		if err != nil {
 			return err
 		}
 		result.FormerFloor = floor
-		replaystore.LowerFloor(tx, result.Now, fence, &result.Fence)
+		replaystore.LowerFloor(tx, result.Now, lost.fence, &result.Fence)
+		replaystore.MarkUnsettled(tx, lost.unsettled, floor)
 		return nil
 	})
 	if err != nil {
@@ -58,26 +61,47 @@ func Reset(ctx context.Context, config translog.Config) (result Result, err erro
 	return result, nil
 }
 
-// fenceFor returns a time after the creation of every leaf whose accept may have been pruned. That
-// is the present, unless a replica whose clock was ahead accepted a leaf that is dated later.
-func fenceFor(ctx context.Context, config translog.Config, db postgres.Querier, now, floor time.Time) (time.Time, error) {
+// losses describes the replay state that may have been pruned too early.
+type losses struct {
+	// fence is after the creation of every leaf whose accept may have been pruned. That is the
+	// present, unless a replica whose clock was ahead accepted a leaf that is dated later.
+	fence time.Time
+	// unsettled lists the accepts, dated in the future, that have kept the state of their leaf but may
+	// have lost that of another receipt. Raising the fence over them would reject new outputs for nothing.
+	unsettled []uuid.UUID
+}
+
+func findLosses(ctx context.Context, config translog.Config, db postgres.Querier, now, floor time.Time) (losses, error) {
 	// Nothing lowers the fence, so a forged verdict must not be able to raise it.
 	keyring, err := translog.OpenKeyring(ctx, db, config.KeyFile, config.Log)
 	if err != nil {
-		return time.Time{}, fmt.Errorf("lowering the prune floor needs the log key: %w", err)
+		return losses{}, fmt.Errorf("lowering the prune floor needs the log key: %w", err)
 	}
 	keys, err := keyring.Keys(ctx, db)
 	if err != nil {
-		return time.Time{}, err
+		return losses{}, err
 	}
-	fence := now.Add(clock.Tolerance) // now is the earlier of two clocks
-	// A verdict that was given after the floor accepted only leaves that outlive the floor.
-	err = ledger.EachAcceptedLeaf(ctx, db, authenticator{keys, keyring.Alarm}, now, floor, func(leaf *receipt.Receipt) {
-		if leaf.ExpiresAt.Before(floor) && !leaf.CreatedAt.Before(fence) {
-			fence = leaf.CreatedAt.Add(time.Microsecond)
+	lost := losses{fence: now.Add(clock.Tolerance)} // now is the earlier of two clocks
+	// A verdict that was given after the floor accepted only receipts that outlive the floor.
+	err = ledger.EachAccept(ctx, db, authenticator{keys, keyring.Alarm}, now, floor, func(id uuid.UUID, bundle *receipt.Bundle) {
+		switch leaf := bundle.Chain.Leaf(); {
+		case leaf.CreatedAt.Before(lost.fence):
+		case leaf.ExpiresAt.Before(floor):
+			lost.fence = leaf.CreatedAt.Add(time.Microsecond)
+		case anyExpiresBefore(bundle, floor):
+			lost.unsettled = append(lost.unsettled, id)
 		}
 	})
-	return fence, err
+	return lost, err
+}
+
+func anyExpiresBefore(bundle *receipt.Bundle, t time.Time) bool {
+	for r := range bundle.Receipts() {
+		if r.ExpiresAt.Before(t) {
+			return true
+		}
+	}
+	return false
 }
 
 // An authenticator checks MACs without loading the registry.
