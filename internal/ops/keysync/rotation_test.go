@@ -3,6 +3,7 @@ package keysync_test
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -81,7 +82,7 @@ func TestAnyOtherKeyAwaitsApproval(t *testing.T) {
 	w.Admin.Do("POST", "/admin/keys/"+foreign.id.String()+"/approve", api.ApproveKey{Deployer: "globex"}).Want(409)
 	w.Admin.Do("POST", "/admin/keys/"+revoked.id.String()+"/approve", api.ApproveKey{Deployer: "globex"}).Want(409)
 	w.Admin.Enrol("desk", api.RoleResponder).Do("POST", "/admin/keys/"+one.id.String()+"/approve", api.ApproveKey{Deployer: "globex"}).Want(403)
-	must.Get(w.admin.ApproveKey(t.Context(), one.id, api.ApproveKey{Deployer: "globex"}))
+	w.Admin.Enrol("keeper", api.RoleRegistrar).Do("POST", "/admin/keys/"+one.id.String()+"/approve", api.ApproveKey{Deployer: "globex"}).Want(200)
 	listed := servertest.Decode[api.Page[api.KeySetStatus]](w.Admin.Do("GET", "/admin/key-sets", nil), 200).Items
 	if len(listed) != 1 || len(listed[0].Awaiting) != len(keys)-1 {
 		t.Errorf("after one approval: %+v", listed)
@@ -184,6 +185,39 @@ func TestAHostThatStallsOrIsNotTrustedFails(t *testing.T) {
 	hasty := keysync.New(pool, keys, w.API.Webhooks.Raise, w.Config.Log, keysync.Options{Timeout: 200 * time.Millisecond, RootCAs: w.Config.KeySets.RootCAs})
 	if status := must.Get(hasty.Sync(t.Context(), "globex")); !strings.Contains(status.Error, "Timeout") {
 		t.Errorf("got %+v", status)
+	}
+}
+
+func TestEachProblemRaisesOneAlert(t *testing.T) {
+	w := start(t)
+	raised := map[string]api.KeyAlert{}
+	poller := keysync.New(w.API.Reads, w.API.Registry, func(_ context.Context, kind api.WebhookEvent, occurrence string, data any) error {
+		raised[string(kind)+occurrence] = data.(api.KeyAlert)
+		return nil
+	}, w.Config.Log, w.Config.KeySets)
+	want := func(kind api.WebhookEvent, keys, alerts int) {
+		t.Helper()
+		must.Get(poller.Sync(t.Context(), "globex"))
+		found := 0
+		for name, alert := range raised {
+			if strings.HasPrefix(name, string(kind)) && alert.Deployer == "globex" && len(alert.KeyIDs) == keys {
+				found++
+			}
+		}
+		if found != alerts {
+			t.Fatalf("got %+v, want %d of %s about %d keys", raised, alerts, kind, keys)
+		}
+	}
+	want(api.KeySetFailedEvent, 0, 0)
+	one, other := newKey().bare(), newKey().bare()
+	w.publish(one, other)
+	want(api.KeySetFailedEvent, 1, 1)
+	w.publish(other, one)
+	want(api.KeyAwaitsApprovalEvent, 2, 1)
+	w.serve(http.NotFound)
+	want(api.KeySetFailedEvent, 0, 1)
+	if totals := must.Get(poller.Totals(t.Context())); totals != (keysync.Totals{Failing: 1}) || poller.Failures.Load() != 1 {
+		t.Errorf("the totals are %+v", totals)
 	}
 }
 
