@@ -26,7 +26,7 @@ const Root = "/console"
 
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
 
-// maxFormBytes limits the size of every form except the one that takes a bundle.
+// maxFormBytes limits the size of every form except those that take a bundle or a file.
 const maxFormBytes = 1 << 20
 
 // Console serves the pages.
@@ -46,7 +46,9 @@ func pages() []page {
 	return []page{
 		{"GET", "/", access.OpenConsole, overview},
 		{"POST", "/sign-out", access.UseConsole, signOut},
-		{"GET", "/search", access.ReadEvidence, search},
+		{"GET", "/search", access.ReadEvidence, filtered(search)},
+		{"POST", "/search", access.SearchForFile, form(searchForFile, showFileForm)},
+		{"GET", "/deposits", access.ReadEvidence, listDeposits},
 		{"GET", "/export", access.ReadEvidence, export},
 		{"GET", "/verdicts/{id}", access.ReadEvidence, showVerdict},
 		{"GET", "/verdicts/{id}/evidence", access.ReadEvidence, downloadEvidence},
@@ -58,19 +60,19 @@ func pages() []page {
 		{"POST", "/receipts/{id}/erase", access.EraseContent.Judging(), form(eraseContent, showReceipt)},
 		{"GET", "/inspect", access.PrepareInspection, showInspect},
 		{"POST", "/inspect", access.Inspect.Judging(), form(inspect, showInspect)},
-		{"GET", "/keys", access.ReadKeys, listKeys},
+		{"GET", "/keys", access.ReadKeys, filtered(listKeys)},
 		{"POST", "/keys", access.ManageKeys, form(pinKey, listKeys)},
 		{"GET", "/keys/{id}", access.ReadKeys, showKey("")},
 		{"GET", "/keys/{id}/retire", access.ManageKeys, showKey("retire")},
 		{"POST", "/keys/{id}/retire", access.ManageKeys, form(retireKey, showKey("retire"))},
 		{"GET", "/keys/{id}/revoke", access.ManageKeys, showKey("revoke")},
 		{"POST", "/keys/{id}/revoke", access.ManageKeys, form(revokeKey, showKey("revoke"))},
-		{"GET", "/deployers", access.ReadKeys, listDeployers},
+		{"GET", "/deployers", access.ReadKeys, filtered(listDeployers)},
 		// The name is in the query, since a browser would resolve one such as ".." in a path.
 		{"GET", "/deployer", access.ReadKeys, showDeployer},
 		{"POST", "/deployer", access.Administer, form(patchDeployer, showDeployer)},
-		{"GET", "/changes", access.ReadRegistry, listChanges},
-		{"GET", "/tokens", access.Administer, listTokens},
+		{"GET", "/changes", access.ReadRegistry, filtered(listChanges)},
+		{"GET", "/tokens", access.Administer, filtered(listTokens)},
 		{"POST", "/tokens", access.Administer, form(createToken, listTokens)},
 		{"POST", "/tokens/{id}/delete", access.Administer, form(deleteToken, listTokens)},
 	}
@@ -166,7 +168,7 @@ func (v *visit) reportNotDone() error {
 func form(act, showAgain func(*visit) error) func(*visit) error {
 	return func(v *visit) error {
 		limit := int64(maxFormBytes)
-		if v.r.URL.Path == Root+"/inspect" {
+		if v.In("/inspect", "/search") {
 			limit = api.MaxBodyBytes
 		}
 		var denied error

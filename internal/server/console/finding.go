@@ -29,7 +29,7 @@ type finding struct {
 
 // Unproven reports whether the failure came before the signature was verified, so that
 // nothing shows who wrote the failing receipt.
-func (f *finding) Unproven() bool { return f.Reason.Check() <= api.CheckSignature }
+func (f *finding) Unproven() bool { return f.Reason.PrecedesSignature() }
 
 // StoppedInBranch reports whether an auxiliary chain failed before the main chain was
 // checked.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -12,6 +13,7 @@ import (
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/registry"
+	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -34,9 +36,13 @@ type impact struct {
 func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
 	period := url.Values{}
 	for _, name := range filters.Names(filters.Times) {
-		if value := v.Query.Get(name); value != "" {
+		if value := strings.TrimSpace(v.Query.Get(name)); value != "" {
 			period.Set(name, value)
 		}
+	}
+	period, err = filters.Resolve(period, v.now())
+	if err != nil {
+		return i, err
 	}
 	ctx, cancel := context.WithTimeout(v.r.Context(), impactTimeout)
 	defer cancel()
@@ -53,11 +59,9 @@ func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
 }
 
 func listKeys(v *visit) error {
-	keys, err := v.admitted.Snapshot.Keys(v.Query.Get("deployer"), v.paging())
-	if err != nil {
-		return err
-	}
-	return v.render("keys", "Keys", keys)
+	keys, err := v.api.FindKeys(v.r.Context(), v.Caller, v.admitted.Snapshot, registry.ListFilterOf(v.Query), v.paging())
+	v.PreviousCursor = &keys.PreviousCursor
+	return v.renderList("keys", "Keys", keys, err)
 }
 
 func pinKey(v *visit) (err error) {
@@ -77,7 +81,9 @@ func pinKey(v *visit) (err error) {
 	if id := v.field("key_id"); id != "" {
 		request.KeyID = new(receipt.KeyID)
 		if request.KeyID.UnmarshalText([]byte(id)) != nil {
-			v.Form.Del("key_id") // It is not echoed, because it may be a private key in the wrong field.
+			// Neither is echoed, because the id may be a private key in the wrong field, and cannot vouch for the key.
+			v.Form.Del("key_id")
+			v.Form.Del("public_key")
 			return badRequest("key_id must be 16 hex digits")
 		}
 	}
@@ -86,6 +92,16 @@ func pinKey(v *visit) (err error) {
 		return nothingChanged("key " + key.KeyID.String() + " is pinned already")
 	}
 	return v.thenShowKey(key, err)
+}
+
+// TypedPublicKey returns the public key of a refused form, to be shown again. It returns "" if the
+// text is not the public key that the form names, because it may then be a private key.
+func (v *visit) TypedPublicKey() string {
+	key, err := pubkey.Parse(v.field("public_key"))
+	if id := v.field("key_id"); err != nil || id != "" && !strings.EqualFold(id, receipt.KeyIDOf(key[:]).String()) {
+		return ""
+	}
+	return v.Form.Get("public_key")
 }
 
 func (v *visit) thenShowKey(key api.Key, err error) error {
@@ -102,6 +118,7 @@ type keyPage struct {
 	// NoImpact says why the impact could not be counted. The page is shown anyway, because a
 	// busy database must not delay a revocation.
 	NoImpact *api.Problem
+	History  *history
 	// Confirming is the action that the page asks about, if any.
 	Confirming string
 }
@@ -120,6 +137,10 @@ func showKey(confirming string) func(*visit) error {
 		page.Impact, err = v.impact(id, impactBudget)
 		if err != nil {
 			page.NoImpact = v.problemFor(err)
+		}
+		page.History, err = v.history("subject", id.String())
+		if err != nil {
+			return err
 		}
 		return v.render("key", "Key "+id.String(), page)
 	}

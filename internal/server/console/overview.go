@@ -42,6 +42,7 @@ type overviewPage struct {
 	Ticks      []tick
 	Leading    []share
 	Rejections api.Page[api.Verdict]
+	Failures   *breakdown
 	Changes    api.Page[api.Event]
 }
 
@@ -85,7 +86,12 @@ func overview(v *visit) (err error) {
 		return err
 	}
 	page.Since = page.Spans[0].Start.Format(time.RFC3339)
-	page.Rejections, err = v.api.Investigator.Verdicts(ctx, v.Caller, url.Values{"accepted": {"false"}, "since": {page.Since}}, few)
+	rejections := url.Values{"accepted": {"false"}, "since": {page.Since}}
+	page.Failures, err = v.breakDown(rejections, rejections)
+	if err != nil {
+		return err
+	}
+	page.Rejections, err = v.api.Investigator.Verdicts(ctx, v.Caller, rejections, few)
 	if err != nil {
 		return err
 	}

@@ -104,7 +104,7 @@ func TestOneBoxFindsAnything(t *testing.T) {
 	deposited := s.trace("desks")
 	s.billing.Do("POST", "/receipts", JSON(deposited.Request())).Want(201)
 	u.get("/console/search?q="+deposited.ID).want(200, "Open the receipt")
-	u.get("/console/search?tool=search").want(200, "matching deposits", deposited.ID[:12])
+	u.get("/console/search?tool=search").want(200, "1 deposit", deposited.ID[:12])
 }
 
 func TestAReceiptShowsItsWork(t *testing.T) {

@@ -16,17 +16,16 @@ const deployerKeysShown = 5
 func deployerLink(name string) string { return link("/deployer", "name", name) }
 
 func listDeployers(v *visit) error {
-	deployers, err := v.admitted.Snapshot.Deployers(v.paging())
-	if err != nil {
-		return err
-	}
-	return v.render("deployers", "Deployers", deployers)
+	deployers, err := v.admitted.Snapshot.FindDeployers(registry.ListFilterOf(v.Query), v.paging())
+	v.PreviousCursor = &deployers.PreviousCursor
+	return v.renderList("deployers", "Deployers", deployers, err)
 }
 
 type deployerPage struct {
 	api.Deployer
 	Keys     []keyPage
 	MoreKeys bool
+	History  *history
 }
 
 func showDeployer(v *visit) (err error) {
@@ -35,7 +34,11 @@ func showDeployer(v *visit) (err error) {
 	if err != nil {
 		return err
 	}
-	keys, err := v.admitted.Snapshot.Keys(page.Name, registry.Paging{Limit: deployerKeysShown})
+	keys, err := v.admitted.Snapshot.FindKeys(registry.ListFilter{Deployer: page.Name}, v.now(), registry.Paging{Limit: deployerKeysShown})
+	if err != nil {
+		return err
+	}
+	page.History, err = v.history("deployer", page.Name)
 	if err != nil {
 		return err
 	}
@@ -78,14 +81,6 @@ func patchDeployer(v *visit) error {
 	return v.redirect(deployerLink(deployer.Name))
 }
 
-func listChanges(v *visit) error {
-	events, err := v.admitted.Snapshot.Events(v.Caller.Role, registry.EventFilter{}, v.paging())
-	if err != nil {
-		return err
-	}
-	return v.render("changes", "Changes", events)
-}
-
 type tokensPage struct {
 	api.Page[api.Token]
 	Created *api.NewToken
@@ -95,11 +90,9 @@ type tokensPage struct {
 func listTokens(v *visit) error { return v.renderTokens(v.admitted.Snapshot, nil) }
 
 func (v *visit) renderTokens(snapshot *registry.Snapshot, created *api.NewToken) error {
-	tokens, err := snapshot.Tokens(v.paging())
-	if err != nil {
-		return err
-	}
-	return v.render("tokens", "Tokens", tokensPage{tokens, created, v.now()})
+	tokens, err := snapshot.FindTokens(registry.ListFilterOf(v.Query), v.now(), v.paging())
+	v.PreviousCursor = &tokens.PreviousCursor
+	return v.renderList("tokens", "Tokens", tokensPage{tokens.Page, created, v.now()}, err)
 }
 
 // createToken renders the page directly, because a redirect would have to carry the secret

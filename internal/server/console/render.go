@@ -33,7 +33,7 @@ var files embed.FS
 const maxShownBytes = 64 << 10
 
 var functions = template.FuncMap{
-	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt, "json": toJSON,
+	"link": link, "name": name, "clip": clip, "short": short, "exact": exact, "indented": indented, "excerpt": excerpt, "json": toJSON, "member": member,
 	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
 	"leaf": last[api.Link], "last": last[receipt.Hash],
 	"isSet":   func(names []string) bool { return names != nil }, // An empty list is set, and allows nothing.
@@ -130,6 +130,18 @@ func indented(text string) string {
 	return clip(maxShownBytes, text)
 }
 
+// member prepares a JSON value for display in a sentence.
+func member(value jsontext.Value) string {
+	var text string
+	switch {
+	case value.Kind() == 'n':
+		return "none"
+	case json.Unmarshal(value, &text) == nil:
+		return name(text)
+	}
+	return clip(2000, string(value))
+}
+
 func toJSON(value any) (string, error) {
 	encoded, err := json.Marshal(value)
 	return string(encoded), err
@@ -144,7 +156,12 @@ func excerpt(limit int, content []byte) string {
 	return clip(limit, hex.Dump(content[:min(len(content), limit)]))
 }
 
-func count(n any) string { return message.NewPrinter(language.English).Sprint(n) }
+func count(n any) string {
+	if total, ok := n.(*int64); ok {
+		n = *total
+	}
+	return message.NewPrinter(language.English).Sprint(n)
+}
 
 func plural(n any, noun string) string {
 	if count(n) != "1" {

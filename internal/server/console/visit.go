@@ -12,11 +12,11 @@ import (
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/auth/authn"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/access"
 	"github.com/verifierd/verifierd/internal/server/admission"
 	"github.com/verifierd/verifierd/internal/server/problem"
-	"github.com/verifierd/verifierd/receipt"
 )
 
 const (
@@ -44,6 +44,11 @@ type visit struct {
 	Problem     *api.Problem
 	Title       string
 	Data        any
+	// PreviousCursor leads to the page before this one of a list, or is empty if that is the first.
+	// It is nil for a list that cannot go back by one page.
+	PreviousCursor *string
+	// ListFailed means that Problem says why the page has no list.
+	ListFailed bool
 }
 
 // readQuery parses the query. It refuses a malformed one, which would otherwise drop a
@@ -152,7 +157,7 @@ func (v *visit) optionalTime(name string) (*time.Time, error) {
 	if v.field(name) == "" {
 		return nil, nil
 	}
-	t, err := receipt.ParseTime(v.field(name))
+	t, err := filters.ParseDeadline(v.field(name), v.now())
 	if err != nil {
 		return nil, badRequest("%s %v", name, err)
 	}
