@@ -569,6 +569,92 @@ paths:
         "500": {$ref: "#/components/responses/InternalError"}
         "503": {$ref: "#/components/responses/Unavailable"}
 
+  /admin/policies/{name}/results:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/PolicyName"}}
+    get:
+      operationId: getPolicyResults
+      tags: [Registry]
+      summary: Sum up the verdicts that have failed a policy
+      description: For responders.
+      parameters:
+        - {name: since, in: query, description: The default is the policy's last change., schema: {$ref: "#/components/schemas/Time"}}
+      responses:
+        "200":
+          description: The sums.
+          content: {application/json: {schema: {$ref: "#/components/schemas/PolicyResults"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/consumers:
+    get:
+      operationId: listConsumers
+      tags: [Registry]
+      summary: List consumers
+      description: For responders. A consumer is a name that a consumer's token or binding has, or that a policy or a webhook names.
+      parameters:
+        - {name: q, in: query, description: "Part of a name, in any case.", schema: {type: string}}
+        - {name: coverage, in: query, schema: {$ref: "#/components/schemas/Coverage"}}
+        - {$ref: "#/components/parameters/Limit"}
+        - {$ref: "#/components/parameters/Cursor"}
+      responses:
+        "200":
+          description: A page, in order of name.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Consumer"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/consumers/{name}:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    get:
+      operationId: getConsumer
+      tags: [Registry]
+      summary: Read a consumer
+      description: For responders. It also finds an admin's name, and one whose tokens and bindings have been deleted.
+      responses:
+        "200":
+          description: The consumer.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Consumer"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /admin/consumers/{name}/recalls:
+    parameters:
+      - {name: name, in: path, required: true, schema: {$ref: "#/components/schemas/Name"}}
+    get:
+      operationId: listConsumerRecalls
+      tags: [Webhooks]
+      summary: List the revocations that recalled a consumer's accepts
+      description: For responders.
+      parameters: [{$ref: "#/components/parameters/Limit"}, {$ref: "#/components/parameters/Cursor"}]
+      responses:
+        "200":
+          description: A page, newest revocation first. It can be empty although more follow.
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [items, next_cursor]
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/RecallSummary"}}
+                  next_cursor: {$ref: "#/components/schemas/NextCursor"}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
   /admin/tokens:
     post:
       operationId: createToken
@@ -2196,6 +2282,51 @@ components:
         mode: {$ref: "#/components/schemas/PolicyMode"}
         expect: {$ref: "#/components/schemas/Expect"}
         rules: {$ref: "#/components/schemas/PolicyRules"}
+    Coverage:
+      type: string
+      description: Whether no policy applies to a consumer, only policies in monitor mode, or at least one that is enforced.
+      enum: [no_policy, monitored, enforced]
+    Consumer:
+      type: object
+      description: Only an admin gets `tokens`, `bindings` and `webhooks`.
+      additionalProperties: false
+      required: [name, coverage, policies]
+      properties:
+        name: {$ref: "#/components/schemas/Name"}
+        coverage: {$ref: "#/components/schemas/Coverage"}
+        policies:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [name, mode]
+            properties:
+              name: {$ref: "#/components/schemas/PolicyName"}
+              mode: {$ref: "#/components/schemas/PolicyMode"}
+        tokens: {type: array, items: {$ref: "#/components/schemas/Token"}}
+        bindings: {type: array, items: {$ref: "#/components/schemas/Binding"}}
+        webhooks: {type: array, items: {$ref: "#/components/schemas/Webhook"}}
+    RecallSummary:
+      allOf:
+        - $ref: "#/components/schemas/Revocation"
+        - type: object
+          required: [examples, more]
+          properties:
+            until: {$ref: "#/components/schemas/Time", description: An earlier revocation of the key recalled the accepts from this time on.}
+            examples: {type: array, description: The newest recalled accepts., items: {$ref: "#/components/schemas/UUID"}}
+            more: {type: boolean, description: There are others than the examples.}
+    PolicyResults:
+      type: object
+      additionalProperties: false
+      required: [mode, since, failed, partial, by_rule, by_deployer, by_consumer]
+      properties:
+        mode: {$ref: "#/components/schemas/PolicyMode"}
+        since: {$ref: "#/components/schemas/Time"}
+        failed: {type: integer, minimum: 0}
+        partial: {type: boolean, description: "More verdicts failed, and only the newest were counted."}
+        by_rule: {type: array, items: {$ref: "#/components/schemas/Denials"}}
+        by_deployer: {type: array, items: {$ref: "#/components/schemas/Denials"}}
+        by_consumer: {type: array, items: {$ref: "#/components/schemas/Denials"}}
     Backtest:
       type: object
       additionalProperties: false

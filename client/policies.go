@@ -5,6 +5,7 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/verifierd/verifierd/api"
 )
@@ -17,6 +18,16 @@ func (c *Client) Policies(ctx context.Context) iter.Seq2[api.Policy, error] {
 // Policy returns one policy.
 func (c *Client) Policy(ctx context.Context, name string) (api.Policy, error) {
 	return Get[api.Policy](ctx, c, policyPath(name), nil)
+}
+
+// PolicyResults sums up the verdicts that have failed a policy since a time or, if that is nil,
+// since it was last changed.
+func (c *Client) PolicyResults(ctx context.Context, name string, since *time.Time) (api.PolicyResults, error) {
+	query := url.Values{}
+	if since != nil {
+		query.Set("since", since.UTC().Format(time.RFC3339Nano))
+	}
+	return Get[api.PolicyResults](ctx, c, policyPath(name)+"/results", query)
 }
 
 // PutPolicy creates the policy with policy.Name, or replaces it whole. The policy holds on every

@@ -14,8 +14,9 @@ import (
 
 // A policyState is what the latest event about a policy's name left.
 type policyState struct {
-	event  uuid.UUID
-	policy verify.Policy // nil once deleted
+	event   uuid.UUID
+	version int64
+	policy  verify.Policy // nil once deleted
 }
 
 // definition returns nil if there is no policy.
@@ -62,7 +63,7 @@ func (s *Snapshot) applyPolicyEvent(event *api.Event) {
 		return
 	}
 	before := s.policies.get(name, s.Version)
-	after := policyState{event: event.ID}
+	after := policyState{event: event.ID, version: s.Version}
 	if event.Policy != nil {
 		after.policy = policy.New(*event.Policy)
 	}
@@ -122,22 +123,32 @@ func (s *Snapshot) Policies(paging Paging) (api.Page[api.Policy], error) {
 // PutPolicy creates a policy or replaces it whole, and reports whether it is new. It records no
 // event if the policy is unchanged.
 func (r *Registry) PutPolicy(ctx context.Context, actor Actor, definition *api.Policy) (created bool, err error) {
-	if _, err := policy.Compile(*definition); err != nil {
-		return false, errkind.Invalid.Errorf("%v", err)
+	if err := checkPolicy(definition); err != nil {
+		return false, err
 	}
 	err = r.change(ctx, actor, func(c *change) error {
-		before := c.policy(definition.Name)
-		created = before == nil
-		if !created && before.Equal(definition) {
-			return nil
-		}
-		if err := c.checkRoomFor(definition); err != nil {
-			return err
-		}
-		c.add(policyEvent(definition.Name, definition))
-		return nil
+		created = c.policy(definition.Name) == nil
+		return c.putPolicy(definition)
 	})
 	return created, err
+}
+
+func checkPolicy(definition *api.Policy) error {
+	if _, err := policy.Compile(*definition); err != nil {
+		return errkind.Invalid.Errorf("%v", err)
+	}
+	return nil
+}
+
+func (c *change) putPolicy(definition *api.Policy) error {
+	if before := c.policy(definition.Name); before != nil && before.Equal(definition) {
+		return nil
+	}
+	if err := c.checkRoomFor(definition); err != nil {
+		return err
+	}
+	c.add(policyEvent(definition.Name, definition))
+	return nil
 }
 
 // checkRoomFor bounds the work of a verdict, and the failures that it can list. A restore may
@@ -159,11 +170,13 @@ func (s *Snapshot) checkRoomFor(definition *api.Policy) error {
 
 // DeletePolicy deletes a policy, or returns an errkind.NotFound error.
 func (r *Registry) DeletePolicy(ctx context.Context, actor Actor, name string) error {
-	return r.change(ctx, actor, func(c *change) error {
-		if _, err := c.NeedPolicy(name); err != nil {
-			return err
-		}
-		c.add(policyEvent(name, nil))
-		return nil
-	})
+	return r.change(ctx, actor, func(c *change) error { return c.deletePolicy(name) })
+}
+
+func (c *change) deletePolicy(name string) error {
+	if _, err := c.NeedPolicy(name); err != nil {
+		return err
+	}
+	c.add(policyEvent(name, nil))
+	return nil
 }

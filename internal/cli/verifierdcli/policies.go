@@ -19,7 +19,7 @@ import (
 
 func newPolicies() *cobra.Command {
 	return group("policies", "Set what consumers may accept, whatever their requests expect",
-		newPoliciesList(), newPoliciesShow(), newPoliciesApply(), newPoliciesDelete(), newPoliciesBacktest())
+		newPoliciesList(), newPoliciesShow(), newPoliciesApply(), newPoliciesDelete(), newPoliciesBacktest(), newPoliciesResults())
 }
 
 // policies fetches every policy, in order of name.
@@ -126,17 +126,12 @@ func policyLines(policy *api.Policy) ([]string, error) {
 }
 
 // appliedPolicies are the policies that apply to one consumer.
-type appliedPolicies []appliedPolicy
-
-type appliedPolicy struct {
-	Name string         `json:"name"`
-	Mode api.PolicyMode `json:"mode"`
-}
+type appliedPolicies []api.AppliedPolicy
 
 func policiesFor(policies []api.Policy, consumer string) (applied appliedPolicies) {
 	for _, policy := range policies {
 		if policy.AppliesTo(consumer) {
-			applied = append(applied, appliedPolicy{policy.Name, policy.Mode})
+			applied = append(applied, api.AppliedPolicy{Name: policy.Name, Mode: policy.Mode})
 		}
 	}
 	return applied

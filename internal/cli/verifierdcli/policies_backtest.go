@@ -86,14 +86,14 @@ func (p printer) showBacktest(report api.Backtest) error {
 	} else if report.Examined == 0 {
 		lines = append(lines, "These consumers have no stored accepts in that period, so this shows nothing about the policy.")
 	}
-	return errors.Join(p.lines(lines...), p.showDenials("RULE", report.ByRule), p.showDenials("LEAF'S DEPLOYER", report.ByDeployer))
+	return errors.Join(p.lines(lines...), p.showDenials("RULE", "WOULD DENY", report.ByRule), p.showDenials("LEAF'S DEPLOYER", "WOULD DENY", report.ByDeployer))
 }
 
-func (p printer) showDenials(title string, counts []api.Denials) error {
+func (p printer) showDenials(title, countTitle string, counts []api.Denials) error {
 	if len(counts) == 0 {
 		return nil
 	}
-	rows := [][]string{{}, {title, "WOULD DENY", "NEWEST VERDICT"}}
+	rows := [][]string{{}, {title, countTitle, "NEWEST VERDICT"}}
 	for _, denials := range counts {
 		row := []string{denials.Name, strconv.FormatInt(denials.WouldDeny, 10)}
 		if len(denials.Examples) > 0 {

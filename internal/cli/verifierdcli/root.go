@@ -70,6 +70,7 @@ func newRoot() *cobra.Command {
 		newBindings(),
 		newSessions(),
 		newEvents(),
+		newConsumers(),
 		newPolicies(),
 		newWebhooks(),
 		newRecalls(),

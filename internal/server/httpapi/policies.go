@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/verifierd/verifierd/api"
+	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/registry"
 	"github.com/verifierd/verifierd/internal/server/access"
 )
@@ -13,6 +14,7 @@ func (a *API) policyRoutes() []route {
 		{method: "GET", path: "/admin/policies", operation: access.ReadRegistry, handle: paged(listPolicies), query: pagingParameters},
 		{method: "POST", path: "/admin/policies/backtest", operation: access.Administer, handle: withJSON(a.backtest), query: []string{"format"}},
 		{method: "GET", path: "/admin/policies/{name}", operation: access.ReadRegistry, handle: getPolicy},
+		{method: "GET", path: "/admin/policies/{name}/results", operation: access.Investigate, handle: a.getPolicyResults, query: []string{filters.Since}},
 		{method: "PUT", path: "/admin/policies/{name}", operation: access.Administer, handle: withJSON(a.putPolicy)},
 		{method: "DELETE", path: "/admin/policies/{name}", operation: access.Administer, handle: a.deletePolicy},
 	}
@@ -25,6 +27,11 @@ func listPolicies(c *call, paging registry.Paging) (api.Page[api.Policy], error)
 func getPolicy(c *call) error {
 	policy, err := c.Snapshot.NeedPolicy(c.pathValue("name"))
 	return c.reply(http.StatusOK, policy, err)
+}
+
+func (a *API) getPolicyResults(c *call) error {
+	results, err := a.Investigator.PolicyResults(c.Context(), c.Caller, c.Snapshot, c.pathValue("name"), c.query.Get(filters.Since))
+	return c.reply(http.StatusOK, results, err)
 }
 
 func (a *API) putPolicy(c *call, policy *api.Policy) error {

@@ -61,6 +61,7 @@ func (a *API) routes() []route {
 		a.keySetRoutes(),
 		a.identityRoutes(),
 		a.policyRoutes(),
+		a.consumerRoutes(),
 		a.webhookRoutes(),
 		a.restoreRoutes(),
 		a.verdictRoutes(),
