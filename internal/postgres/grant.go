@@ -46,6 +46,7 @@ var replicaPrivileges = map[string]string{
 	"search_pages":       appendsAndDeletes,
 	"search_counts":      changes,
 	"console_sessions":   changes,
+	"console_forms":      changes,
 	"webhook_cursors":    "SELECT, INSERT, UPDATE",
 	"webhook_deliveries": appendsAndDeletes + ", UPDATE (state, attempts, due_at, last_error)",
 	"key_sets":           "SELECT, INSERT, UPDATE",

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
@@ -47,7 +48,7 @@ func (r *Registry) Patch(ctx context.Context, actor Actor, name string, patch *a
 			Suspended:      *cmp.Or(patch.Suspended, &before.Suspended),
 			KeySetURL:      *cmp.Or(patch.KeySetURL, &before.KeySetURL),
 		}
-		c.setDeployer(after, patch.Reason)
+		c.setDeployer(after, strings.TrimSpace(patch.Reason))
 		return nil
 	})
 	return after, err

@@ -168,7 +168,7 @@ func TestBrowserFitsEveryPageAndLabelsItsFields(t *testing.T) {
 			}
 			b.photograph(fmt.Sprint(name, "-", width))
 		}
-		if !evaluate[bool](b, `document.querySelectorAll("h1").length == 1 && [...document.querySelectorAll("input, select, textarea")].every(e => e.labels.length || e.ariaLabel)`) {
+		if !evaluate[bool](b, `document.querySelectorAll("h1").length == 1 && [...document.querySelectorAll("input:not([type=hidden]), select, textarea")].every(e => e.labels.length || e.ariaLabel)`) {
 			t.Errorf("%s lacks a heading or a label", name)
 		}
 	}

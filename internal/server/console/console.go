@@ -57,24 +57,24 @@ func pages() []page {
 		// This is a POST because an admin's read is recorded, and following a link must not cause that.
 		{"POST", "/receipts/{id}/content", access.ReadContent, form(showContent, showReceipt)},
 		// A refused erasure shows the receipt's history.
-		{"POST", "/receipts/{id}/erase", access.EraseContent.Judging(), form(eraseContent, showReceipt)},
+		{"POST", "/receipts/{id}/erase", access.EraseContent.Judging(), change(eraseContent, showReceipt)},
 		{"GET", "/inspect", access.PrepareInspection, showInspect},
 		{"POST", "/inspect", access.Inspect.Judging(), form(inspect, showInspect)},
 		{"GET", "/keys", access.ReadKeys, filtered(listKeys)},
-		{"POST", "/keys", access.ManageKeys, form(pinKey, listKeys)},
+		{"POST", "/keys", access.ManageKeys, change(pinKey, listKeys)},
 		{"GET", "/keys/{id}", access.ReadKeys, showKey("")},
 		{"GET", "/keys/{id}/retire", access.ManageKeys, showKey("retire")},
-		{"POST", "/keys/{id}/retire", access.ManageKeys, form(retireKey, showKey("retire"))},
+		{"POST", "/keys/{id}/retire", access.ManageKeys, change(retireKey, showKey("retire"))},
 		{"GET", "/keys/{id}/revoke", access.ManageKeys, showKey("revoke")},
-		{"POST", "/keys/{id}/revoke", access.ManageKeys, form(revokeKey, showKey("revoke"))},
+		{"POST", "/keys/{id}/revoke", access.ManageKeys, change(revokeKey, showKey("revoke"))},
 		{"GET", "/deployers", access.ReadKeys, filtered(listDeployers)},
 		// The name is in the query, since a browser would resolve one such as ".." in a path.
 		{"GET", "/deployer", access.ReadKeys, showDeployer},
-		{"POST", "/deployer", access.Administer, form(patchDeployer, showDeployer)},
+		{"POST", "/deployer", access.Administer, change(patchDeployer, showDeployer)},
 		{"GET", "/changes", access.ReadRegistry, filtered(listChanges)},
 		{"GET", "/tokens", access.Administer, filtered(listTokens)},
-		{"POST", "/tokens", access.Administer, form(createToken, listTokens)},
-		{"POST", "/tokens/{id}/delete", access.Administer, form(deleteToken, listTokens)},
+		{"POST", "/tokens", access.Administer, change(createToken, listTokens)},
+		{"POST", "/tokens/{id}/delete", access.Administer, change(deleteToken, listTokens)},
 	}
 }
 

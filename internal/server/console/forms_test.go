@@ -70,10 +70,10 @@ func TestAFormThatChangesNothingSaysSo(t *testing.T) {
 	admin, key := signedIn(t, s.Admin), s.NewKey("new")
 	page := "/console/keys/" + key.KeyID.String()
 	for _, form := range [][]string{
-		{"/console/keys", "deployer", "new", "public_key", key.PublicKey.String()},
+		{"/console/keys", "deployer", "new", "public_key", key.PublicKey.String(), "confirmed", "true"},
 		{page + "/retire"},
 		{page + "/revoke", "reason", "leak"},
-		{"/console/deployer?name=new", "suspended", "true"},
+		{"/console/deployer?name=new", "suspended", "true", "reason", "audit"},
 	} {
 		admin.post(form[0], form[1:]...).want(303)
 		admin.post(form[0], form[1:]...).want(409, "Nothing was changed")
@@ -109,7 +109,7 @@ func TestAPrivateSeedIsNeitherPinnedNorShown(t *testing.T) {
 	if after := s.API.Registry.Cached().Version; after != before {
 		t.Errorf("%d changes were made", after-before)
 	}
-	admin.post("/console/keys", "deployer", "new", "public_key", hex.EncodeToString(public), "key_id", id).want(303)
+	admin.post("/console/keys", "deployer", "new", "public_key", hex.EncodeToString(public), "key_id", id, "confirmed", "true").want(303)
 }
 
 func TestInspectKeepsTheOutputAndSaysWhenThereIsNone(t *testing.T) {

@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"bytes"
+	"crypto/rand"
 	"io"
 	"net/http"
 	"net/url"
@@ -62,8 +63,21 @@ func encode(pairs ...string) []byte {
 	return []byte(form.Encode())
 }
 
-func (u user) get(path string) *reply                   { return u.do("GET", path, nil) }
-func (u user) post(path string, pairs ...string) *reply { return u.do("POST", path, encode(pairs...)) }
+func (u user) get(path string) *reply { return u.do("GET", path, nil) }
+
+// post sends a form that has not been sent before.
+func (u user) post(path string, pairs ...string) *reply {
+	return u.do("POST", path, encode(append([]string{"form_id", rand.Text()}, pairs...)...))
+}
+
+// follow opens the page that a form leads to, with the cookie that carries its outcome.
+func (u user) follow(r *reply) *reply {
+	to := r.location()
+	for _, cookie := range r.Cookies() {
+		u.cookie += "; " + cookie.Name + "=" + cookie.Value
+	}
+	return u.get(to)
+}
 
 func (r *reply) want(status int, texts ...string) *reply {
 	r.t.Helper()

@@ -7,13 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/investigate/filters"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/registry/pubkey"
 	"github.com/verifierd/verifierd/receipt"
 )
 
@@ -64,57 +61,25 @@ func listKeys(v *visit) error {
 	return v.renderList("keys", "Keys", keys, err)
 }
 
-func pinKey(v *visit) (err error) {
-	request := &api.PinKey{Deployer: v.field("deployer"), SystemID: v.optional("system_id"), TenantID: v.optional("tenant_id")}
-	request.PublicKey, err = jsontext.AppendQuote(nil, v.field("public_key"))
-	if err != nil {
-		return badRequest("public_key must be text")
-	}
-	request.NotBefore, err = v.optionalTime("not_before")
-	if err != nil {
-		return err
-	}
-	request.NotAfter, err = v.optionalTime("not_after")
-	if err != nil {
-		return err
-	}
-	if id := v.field("key_id"); id != "" {
-		request.KeyID = new(receipt.KeyID)
-		if request.KeyID.UnmarshalText([]byte(id)) != nil {
-			// Neither is echoed, because the id may be a private key in the wrong field, and cannot vouch for the key.
-			v.Form.Del("key_id")
-			v.Form.Del("public_key")
-			return badRequest("key_id must be 16 hex digits")
-		}
-	}
-	key, created, err := v.api.Registry.Pin(v.r.Context(), registry.By(v.Caller), request)
-	if err == nil && !created {
-		return nothingChanged("key " + key.KeyID.String() + " is pinned already")
-	}
-	return v.thenShowKey(key, err)
+// keyChanged returns an outcome that leads to a key's page.
+func keyChanged(key api.Key, message string) outcome {
+	return outcome{Message: message, To: link("/keys/" + key.KeyID.String())}
 }
 
-// TypedPublicKey returns the public key of a refused form, to be shown again. It returns "" if the
-// text is not the public key that the form names, because it may then be a private key.
-func (v *visit) TypedPublicKey() string {
-	key, err := pubkey.Parse(v.field("public_key"))
-	if id := v.field("key_id"); err != nil || id != "" && !strings.EqualFold(id, receipt.KeyIDOf(key[:]).String()) {
-		return ""
-	}
-	return v.Form.Get("public_key")
+// An ableKey is a key with what it can do now.
+type ableKey struct {
+	api.Key
+	Ability api.KeyAbility
 }
 
-func (v *visit) thenShowKey(key api.Key, err error) error {
-	if err != nil {
-		return err
-	}
-	return v.redirect(link("/keys/" + key.KeyID.String()))
+// Ability prepares a key for the template "ability".
+func (v *visit) Ability(key api.Key) ableKey {
+	return ableKey{key, v.admitted.Snapshot.Ability(&key, v.now())}
 }
 
 type keyPage struct {
-	Key       api.Key
-	Suspended bool
-	Impact    impact
+	Key    api.Key
+	Impact impact
 	// NoImpact says why the impact could not be counted. The page is shown anyway, because a
 	// busy database must not delay a revocation.
 	NoImpact *api.Problem
@@ -125,57 +90,79 @@ type keyPage struct {
 
 func showKey(confirming string) func(*visit) error {
 	return func(v *visit) error {
-		var id receipt.KeyID
-		if err := v.pathID(&id); err != nil {
-			return err
-		}
-		key, err := v.admitted.Snapshot.NeedKey(id)
+		key, err := v.keyInPath()
 		if err != nil {
 			return err
 		}
-		page := keyPage{Key: registry.Shown(key, v.now()), Suspended: v.admitted.Snapshot.Deployer(key.Deployer).Suspended, Confirming: confirming}
-		page.Impact, err = v.impact(id, impactBudget)
+		page := keyPage{Key: registry.Shown(key, v.now()), Confirming: confirming}
+		page.Impact, err = v.impact(key.KeyID, impactBudget)
 		if err != nil {
 			page.NoImpact = v.problemFor(err)
 		}
-		page.History, err = v.history("subject", id.String())
+		page.History, err = v.history("subject", key.KeyID.String())
 		if err != nil {
 			return err
 		}
-		return v.render("key", "Key "+id.String(), page)
+		return v.render("key", "Key "+key.KeyID.String(), page)
 	}
 }
 
-func retireKey(v *visit) error {
-	var id receipt.KeyID
-	if err := v.pathID(&id); err != nil {
-		return err
-	}
-	notAfter, err := v.optionalTime("not_after")
+func retireKey(v *visit) (outcome, error) {
+	before, err := v.keyInPath()
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
-	before := v.admitted.Snapshot.Key(id)
-	key, err := v.api.Registry.Retire(v.r.Context(), registry.By(v.Caller), id, notAfter)
-	if err == nil && before != nil && before.NotAfter != nil && before.NotAfter.Equal(*key.NotAfter) {
-		return nothingChanged("the key's window already ends at " + key.NotAfter.UTC().Format(time.RFC3339))
+	notAfter, err := v.optionalTime("retire_at")
+	if err != nil {
+		return outcome{}, err
 	}
-	return v.thenShowKey(key, err)
+	shortens := notAfter != nil && before.Status != api.StatusRevoked && (before.NotAfter == nil || notAfter.Before(*before.NotAfter))
+	if shortens && notAfter.Before(v.now()) {
+		v.Form.Set("retire_at", notAfter.UTC().Format(time.RFC3339Nano)) // An age would move while the user decides.
+		err := v.confirm(question{Title: "Retire this key in the past?", Button: "Retire it in the past", Warnings: []string{
+			"Everything that key " + before.KeyID.String() + " has signed since " + stamp(*notAfter) + " UTC will be rejected from now on.",
+			"This cannot be undone, because a key's window is never widened.",
+		}})
+		if err != nil {
+			return outcome{}, err
+		}
+	}
+	key, err := v.api.Registry.Retire(v.r.Context(), registry.By(v.Caller), before.KeyID, notAfter)
+	if err != nil {
+		return outcome{}, err
+	}
+	if before.NotAfter != nil && before.NotAfter.Equal(*key.NotAfter) {
+		return outcome{}, nothingChanged("the key's window already ends at " + stamp(*key.NotAfter))
+	}
+	return keyChanged(key, "Set the end of this key's window to "+stamp(*key.NotAfter)+"."), nil
 }
 
-func revokeKey(v *visit) error {
+func revokeKey(v *visit) (outcome, error) {
 	var id receipt.KeyID
 	if err := v.pathID(&id); err != nil {
-		return err
+		return outcome{}, err
 	}
-	leakedAt, err := v.optionalTime("leaked_at")
+	leakedAt, err := v.optionalPastTime("leaked_at")
 	if err != nil {
-		return err
+		return outcome{}, err
 	}
 	before := v.admitted.Snapshot.Key(id)
 	key, err := v.api.Registry.Revoke(v.r.Context(), registry.By(v.Caller), id, &api.RevokeKey{Reason: v.field("reason"), LeakedAt: leakedAt})
-	if err == nil && before != nil && before.Status == api.StatusRevoked && (leakedAt == nil || before.LeakedAt != nil && !leakedAt.Before(*before.LeakedAt)) {
-		return nothingChanged("the key was revoked already")
+	switch {
+	case err != nil:
+		return outcome{}, err
+	case before == nil || before.Status != api.StatusRevoked:
+		return keyChanged(key, "Revoked key "+id.String()+"."), nil
+	case leakedAt == nil || before.LeakedAt != nil && !leakedAt.Before(*before.LeakedAt):
+		return outcome{}, nothingChanged("the key was revoked already")
 	}
-	return v.thenShowKey(key, err)
+	return keyChanged(key, "Dated the leak to "+stamp(*key.LeakedAt)+"."), nil
+}
+
+func (v *visit) keyInPath() (*api.Key, error) {
+	var id receipt.KeyID
+	if err := v.pathID(&id); err != nil {
+		return nil, err
+	}
+	return v.admitted.Snapshot.NeedKey(id)
 }

@@ -98,15 +98,15 @@ func showContent(v *visit) error {
 	}{replay, earlier})
 }
 
-func eraseContent(v *visit) error {
+func eraseContent(v *visit) (outcome, error) {
 	var id receipt.Hash
 	if err := v.pathID(&id); err != nil {
-		return err
+		return outcome{}, err
 	}
 	if err := v.api.Investigator.Erase(v.r.Context(), v.Caller, id); err != nil {
-		return err
+		return outcome{}, err
 	}
-	return v.redirect(receiptLink(id))
+	return outcome{Message: "Erased this receipt's content.", To: receiptLink(id)}, nil
 }
 
 func compareTraces(v *visit) (err error) {

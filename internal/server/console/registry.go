@@ -4,8 +4,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/registry"
 )
@@ -59,65 +57,49 @@ func showDeployer(v *visit) (err error) {
 }
 
 // patchDeployer changes only what the form names, so that a stale page cannot undo another admin's change.
-func patchDeployer(v *visit) error {
+func patchDeployer(v *visit) (outcome, error) {
 	patch := &api.PatchDeployer{Reason: v.field("reason")}
+	if patch.Reason == "" {
+		return outcome{}, badRequest("the reason must say why the deployer is changed")
+	}
 	for member, into := range map[string]**bool{"suspended": &patch.Suspended, "may_root": &patch.MayRoot, "require_consent": &patch.RequireConsent} {
 		if v.Form.Has(member) {
 			value, err := strconv.ParseBool(v.field(member))
 			if err != nil {
-				return badRequest("%s must be true or false", member)
+				return outcome{}, badRequest("the form is damaged: open the deployer's page again")
 			}
 			*into = &value
 		}
 	}
-	before := v.admitted.Snapshot.Deployer(v.Query.Get("name"))
-	deployer, err := v.api.Registry.Patch(v.r.Context(), registry.By(v.Caller), v.Query.Get("name"), patch)
+	before, err := v.admitted.Snapshot.NeedDeployer(v.Query.Get("name"))
 	if err != nil {
-		return err
+		return outcome{}, err
+	}
+	deployer, err := v.api.Registry.Patch(v.r.Context(), registry.By(v.Caller), before.Name, patch)
+	if err != nil {
+		return outcome{}, err
 	}
 	if deployer == before {
-		return nothingChanged("the deployer has those settings already")
+		return outcome{}, nothingChanged("the deployer has those settings already")
 	}
-	return v.redirect(deployerLink(deployer.Name))
+	return outcome{Message: "Changed the settings of " + name(deployer.Name) + ".", To: deployerLink(deployer.Name)}, nil
+}
+
+// ReasonFor returns the reason that was typed into the form for one setting, if that form was refused.
+func (v *visit) ReasonFor(setting string) string {
+	if !v.Form.Has(setting) {
+		return ""
+	}
+	return v.Form.Get("reason")
 }
 
 type tokensPage struct {
 	api.Page[api.Token]
-	Created *api.NewToken
-	Now     time.Time
+	Now time.Time
 }
 
-func listTokens(v *visit) error { return v.renderTokens(v.admitted.Snapshot, nil) }
-
-func (v *visit) renderTokens(snapshot *registry.Snapshot, created *api.NewToken) error {
-	tokens, err := snapshot.FindTokens(registry.ListFilterOf(v.Query), v.now(), v.paging())
+func listTokens(v *visit) error {
+	tokens, err := v.admitted.Snapshot.FindTokens(registry.ListFilterOf(v.Query), v.now(), v.paging())
 	v.PreviousCursor = &tokens.PreviousCursor
-	return v.renderList("tokens", "Tokens", tokensPage{tokens.Page, created, v.now()}, err)
-}
-
-// createToken renders the page directly, because a redirect would have to carry the secret
-// in its address.
-func createToken(v *visit) (err error) {
-	request := &api.CreateToken{Name: v.field("name"), Role: api.Role(v.field("role"))}
-	request.ExpiresAt, err = v.optionalTime("expires_at")
-	if err != nil {
-		return err
-	}
-	created, err := v.api.Registry.CreateToken(v.r.Context(), registry.By(v.Caller), request)
-	if err != nil {
-		return err
-	}
-	v.Form = nil
-	return v.renderTokens(v.api.Registry.Cached(), &created)
-}
-
-func deleteToken(v *visit) error {
-	var id uuid.UUID
-	if err := v.pathID(&id); err != nil {
-		return err
-	}
-	if err := v.api.Registry.DeleteToken(v.r.Context(), registry.By(v.Caller), id); err != nil {
-		return err
-	}
-	return v.redirect(link("/tokens"))
+	return v.renderList("tokens", "Tokens", tokensPage{tokens.Page, v.now()}, err)
 }

@@ -37,7 +37,7 @@ var functions = template.FuncMap{
 	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
 	"leaf": last[api.Link], "last": last[receipt.Hash],
 	"isSet":   func(names []string) bool { return names != nil }, // An empty list is set, and allows nothing.
-	"stamp":   func(t time.Time) string { return t.UTC().Format(time.DateTime) },
+	"stamp":   stamp,
 	"rfc3339": func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
 	"words":   func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },
 }
@@ -59,6 +59,7 @@ var templates = sync.OnceValue(func() map[string]*template.Template {
 func (v *visit) render(page, title string, data any) error {
 	v.Title = title
 	v.Data = data
+	v.Notice = v.takeNotice()
 	var html strings.Builder
 	if err := templates()[page].ExecuteTemplate(&html, "layout", v); err != nil {
 		return fmt.Errorf("rendering the %s page: %w", page, err)
@@ -102,6 +103,8 @@ func name(text string) string {
 	}
 	return clip(receipt.MaxNameBytes, text)
 }
+
+func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
 func clip(limit int, text string) string {
 	if len(text) <= limit {

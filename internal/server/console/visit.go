@@ -49,6 +49,8 @@ type visit struct {
 	PreviousCursor *string
 	// ListFailed means that Problem says why the page has no list.
 	ListFailed bool
+	// Notice is the outcome of the form that led to this page, if one did.
+	Notice *outcome
 }
 
 // readQuery parses the query. It refuses a malformed one, which would otherwise drop a
@@ -153,11 +155,21 @@ func (v *visit) optional(name string) *string {
 	return nil
 }
 
+// optionalTime reads a time field in which a bare length, such as 30d, lies ahead.
 func (v *visit) optionalTime(name string) (*time.Time, error) {
+	return v.timeField(name, filters.ParseDeadline)
+}
+
+// optionalPastTime reads one in which a bare length is an age.
+func (v *visit) optionalPastTime(name string) (*time.Time, error) {
+	return v.timeField(name, filters.ParseTime)
+}
+
+func (v *visit) timeField(name string, parse func(string, time.Time) (time.Time, error)) (*time.Time, error) {
 	if v.field(name) == "" {
 		return nil, nil
 	}
-	t, err := filters.ParseDeadline(v.field(name), v.now())
+	t, err := parse(v.field(name), v.now())
 	if err != nil {
 		return nil, badRequest("%s %v", name, err)
 	}
