@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"mime/multipart"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -143,17 +142,17 @@ func TestAnAdminRunsTheRegistry(t *testing.T) {
 	const private = "-----BEGIN PRIVATE KEY-----\r\nMC4CAQAwBQYDK2VwBCIEIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\r\n-----END PRIVATE KEY-----"
 	admin.post("/console/keys", "deployer", "..", "public_key", private).want(400, "private").lacks("MC4CAQAw")
 	admin.post("/console/keys", "deployer", strings.Repeat("x", 1<<20)).want(413, "at most 1 MiB")
-	page := admin.post("/console/keys", "deployer", "..", "public_key", key.PublicKey.String()+"\r\n", "tenant_id", "eu", "not_after", "").location()
+	page := admin.post("/console/keys", "deployer", "..", "public_key", key.PublicKey.String()+"\r\n", "tenant_id", "eu", "not_after", "", "confirmed", "true").location()
 	admin.get(page).want(200, "active", "any agent, tenant eu", "No accepted verdict relied on this key")
-	admin.post(page+"/retire", "not_after", "soon").want(400, "RFC 3339")
+	admin.post(page+"/retire", "retire_at", "soon").want(400, "“Retire at”")
 	admin.get(admin.post(page+"/retire").location()).want(200, "retired")
 	admin.post(page+"/revoke", "reason", " ").want(400, "must say why")
 
 	admin.get("/console/deployer?name=globex").want(200, "1 verdict", "Consumersbilling", "Downstreaminitech")
-	admin.get(admin.post("/console/deployer?name=globex", "suspended", "true").location()).want(200, "✕ suspended", "Consent required")
+	admin.get(admin.post("/console/deployer?name=globex", "suspended", "true", "reason", "audit").location()).want(200, "✕ suspended", "Consent required")
 	s.verify(s.order.Request(), api.DeployerSuspended)
 
-	secret := regexp.MustCompile(`vfd_\w+`).FindString(admin.post("/console/tokens", "name", "shipping", "role", "consumer").want(200).body)
+	secret := tokenSecret.FindString(admin.follow(admin.post("/console/tokens", "name", "shipping", "role", "consumer")).want(200).body)
 	shipping := signedIn(t, &servertest.Caller{URL: s.URL, Token: secret})
 	actions := admin.get("/console/tokens").lacks(secret).attributes("action")
 	admin.post(actions[slices.IndexFunc(actions, func(a string) bool { return strings.HasSuffix(a, "/delete") })]).want(303)
