@@ -31,6 +31,9 @@ type impact struct {
 }
 
 func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
+	if !v.MayInvestigate() {
+		return impact{}, nil
+	}
 	period := url.Values{}
 	for _, name := range filters.Names(filters.Times) {
 		if value := strings.TrimSpace(v.Query.Get(name)); value != "" {
