@@ -94,7 +94,7 @@ func TestSignOnWorksAcrossReplicasUntilTheSessionEnds(t *testing.T) {
 		t.Errorf("led to %s", to)
 	}
 	ada := c.browserAfter(finished, "verifierd_session")
-	ada.post("/console/tokens", "name", "billing", "role", "consumer").want(http.StatusOK)
+	ada.post("/console/tokens", "name", "billing", "role", "consumer").location()
 	events := servertest.Decode[api.Page[api.Event]](c.Admin.Do("GET", "/admin/events?subject=billing", nil), http.StatusOK).Items
 	if len(events) != 1 || events[0].Actor != "sso:ada@example.com" {
 		t.Errorf("recorded %+v", events)
