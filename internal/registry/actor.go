@@ -3,6 +3,8 @@ package registry
 import (
 	"cmp"
 	"context"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/verifierd/verifierd/api"
@@ -38,6 +40,18 @@ func (a Actor) name() string {
 		return cmp.Or(a.label, "verifierd")
 	}
 	return a.principal.Name
+}
+
+// checkCallerName validates the name of a new token or binding. Events give only their actor's name,
+// so it must not be one that a person, the service or a deployer acts under.
+func checkCallerName(name string) error {
+	if strings.HasPrefix(strings.ToLower(name), api.PersonPrefix) {
+		return errkind.Invalid.Errorf("name must not start with %q, which is for people who use single sign-on", api.PersonPrefix)
+	}
+	if slices.Contains([]string{Service.name(), keyHolder.name(), keySetActor.name()}, name) {
+		return errkind.Invalid.Errorf("name must not be %q, which events give as the actor of changes that no caller made", name)
+	}
+	return checkName("name", &name)
 }
 
 // authorize fails if the actor's credential has ended or expired.

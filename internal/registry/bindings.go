@@ -17,7 +17,7 @@ import (
 func (r *Registry) CreateBinding(ctx context.Context, actor Actor, request *api.CreateBinding) (binding api.Binding, created bool, err error) {
 	err = cmp.Or(
 		checkClaim("issuer", request.Issuer), checkClaim("audience", request.Audience), checkClaim("subject", request.Subject),
-		checkName("name", &request.Name), auth.CheckRole(request.Role))
+		checkCallerName(request.Name), auth.CheckRole(request.Role))
 	if err != nil {
 		return binding, false, err
 	}

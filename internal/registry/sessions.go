@@ -18,6 +18,11 @@ func (s *Snapshot) SessionEpoch(name string) uuid.UUID {
 	return s.sessionEpochs.get(strings.ToLower(name), s.Version)
 }
 
+// SessionsEndedAfter reports whether an event later than a version ended a person's sessions.
+func (s *Snapshot) SessionsEndedAfter(name string, version int64) bool {
+	return s.sessionEpochs.get(strings.ToLower(name), min(version, s.Version)) != s.SessionEpoch(name)
+}
+
 // EndSessions ends all the console sessions of someone who uses single sign-on, with effect on
 // every replica. They can sign in again if their provider lets them.
 func (r *Registry) EndSessions(ctx context.Context, actor Actor, request *api.EndSessions) error {

@@ -19,7 +19,7 @@ func NewSecret() string { return "vfd_" + rand.Text() + rand.Text() }
 // CreateToken makes a token and returns it with its secret. Only the secret's hash is stored, so
 // the secret cannot be shown again.
 func (r *Registry) CreateToken(ctx context.Context, actor Actor, request *api.CreateToken) (token api.NewToken, err error) {
-	if err := checkName("name", &request.Name); err != nil {
+	if err := checkCallerName(request.Name); err != nil {
 		return token, err
 	}
 	if err := auth.CheckRole(request.Role); err != nil {

@@ -76,6 +76,7 @@ func (r *Replica) metricsHandler(public *port) http.Handler {
 			floor, err := replaystore.Floor(ctx, db)
 			return floor.Unix(), err
 		})
+	gauge("verifierd_identity_providers_failing", "Issuers and sign-on providers whose keys this replica last failed to fetch.", r.API.Auth.FailingProviders)
 	poller := r.API.KeySets
 	add.NewCounterFunc(prometheus.CounterOpts{Name: "verifierd_key_set_fetches_total", Help: "Attempts to fetch a partner's key set."},
 		func() float64 { return float64(poller.Fetches.Load()) })

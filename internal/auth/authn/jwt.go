@@ -3,8 +3,10 @@ package authn
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -108,6 +110,19 @@ func (a *Authenticator) workload(ctx context.Context, text string, digest [sha25
 	return caller, nil
 }
 
+// Reconsider takes the error of a request that Bearer authenticated as caller. If its JWT was refused
+// only because an admin has since replaced the issuer or the binding, Reconsider returns an error that
+// clients retry. Otherwise it returns err.
+func (a *Authenticator) Reconsider(r *http.Request, caller *auth.Principal, err error) error {
+	if caller == nil || caller.JWT == nil || !errors.Is(err, auth.ErrUnauthenticated) {
+		return err
+	}
+	if _, again := a.Bearer(r); errors.Is(again, auth.ErrUnauthenticated) || errors.Is(again, idp.ErrSignature) {
+		return err
+	}
+	return errkind.Unavailable.Errorf("this JWT's issuer or binding was replaced during the request: try again")
+}
+
 // principal checks the claims, and returns the caller that they are bound to.
 func (c *checkedJWT) principal(snapshot *registry.Snapshot, now time.Time) (*auth.Principal, error) {
 	claims := &c.claims
@@ -174,4 +189,20 @@ func (a *Authenticator) providerFor(issuer *api.Issuer) (*idp.Provider, error) {
 	maps.DeleteFunc(a.jwts.providers, func(id uuid.UUID, _ *idp.Provider) bool { return snapshot.Issuer(id) == nil })
 	a.jwts.providers[issuer.ID] = provider
 	return provider, nil
+}
+
+// FailingProviders counts the issuers, and the provider for single sign-on, whose latest fetch failed.
+func (a *Authenticator) FailingProviders() (count int64) {
+	if a.SSO != nil && a.SSO.Failing() {
+		count++
+	}
+	snapshot := a.Registry.Cached()
+	a.jwts.mu.RLock()
+	defer a.jwts.mu.RUnlock()
+	for id, provider := range a.jwts.providers {
+		if provider.Failing() && snapshot.Issuer(id) != nil {
+			count++
+		}
+	}
+	return count
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/auth"
 	"github.com/verifierd/verifierd/internal/auth/sso"
+	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/translog/rowauth"
 )
 
@@ -24,6 +25,15 @@ const (
 	attemptCookie rowauth.Kind = "sign_on_attempt"
 	personCookie  rowauth.Kind = "sign_on_person"
 )
+
+var errEndedMeanwhile = errkind.Forbidden.Errorf("an admin ended your sessions while this sign-in was under way: sign in again")
+
+// pendingSignOn is what the browser keeps of a sign-in that is under way.
+type pendingSignOn struct {
+	sso.Attempt
+	// Version is the registry's when the sign-in began.
+	Version int64 `json:"version"`
+}
 
 // signedOn is what a person's session says of them.
 type signedOn struct {
@@ -37,28 +47,37 @@ type signedOn struct {
 // BeginSignOn starts a person's sign-in. It returns the provider's address, and the value of a
 // cookie for FinishSignOn. SSO must be set.
 func (a *Authenticator) BeginSignOn(ctx context.Context, next string) (address, cookie string, err error) {
+	snapshot, err := a.freshSnapshot(ctx)
+	if err != nil {
+		return "", "", err
+	}
 	attempt, address, err := a.SSO.Begin(ctx, next)
 	if err != nil {
 		return "", "", err
 	}
-	cookie, err = a.sign(attemptCookie, attempt)
+	cookie, err = a.sign(attemptCookie, pendingSignOn{Attempt: attempt, Version: snapshot.Version})
 	return address, cookie, err
 }
 
 // FinishSignOn takes the provider's answer, and returns the person and the page that they asked
 // for. The caller then calls BeginSession. SSO must be set.
 func (a *Authenticator) FinishSignOn(ctx context.Context, cookie string, answer url.Values) (caller *auth.Principal, next string, err error) {
-	var attempt sso.Attempt
+	var attempt pendingSignOn
 	if !a.readSigned(attemptCookie, cookie, &attempt) {
 		return nil, "", sso.ErrUnknownAttempt
 	}
-	person, err := a.SSO.Finish(ctx, attempt, answer)
+	person, err := a.SSO.Finish(ctx, attempt.Attempt, answer)
 	if err != nil {
 		return nil, attempt.Next, err
 	}
 	snapshot, err := a.freshSnapshot(ctx)
 	if err != nil {
 		return nil, attempt.Next, err
+	}
+	// Otherwise someone could keep a code from before the provider removed them, and use it afterwards.
+	if snapshot.SessionsEndedAfter(person.Name, attempt.Version) {
+		a.Log.Warn("refused a sign-in", "name", person.Name, "error", errEndedMeanwhile)
+		return nil, attempt.Next, errEndedMeanwhile
 	}
 	signOn := &auth.SignOn{Epoch: snapshot.SessionEpoch(person.Name), ExpiresAt: a.Now().Add(a.SSO.Lifetime)}
 	caller = &auth.Principal{Name: person.Name, Role: person.Role, SignOn: signOn}

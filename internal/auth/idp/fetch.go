@@ -3,6 +3,7 @@ package idp
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -85,6 +86,11 @@ func (p *Provider) fetchKeys(ctx context.Context, address string) (*KeySet, erro
 		return nil, fmt.Errorf("reading %s: %w", address, err)
 	}
 	keys, err := jwkset.Parse(text)
+	if errors.Is(err, jwkset.ErrNoKeys) {
+		// The provider has withdrawn its last key. As a failed fetch, this would keep that key trusted.
+		p.log.Warn("an identity provider publishes no usable key", "issuer", p.settings.URL, "error", err)
+		return &KeySet{text: text}, nil
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", address, err)
 	}

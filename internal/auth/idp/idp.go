@@ -130,6 +130,9 @@ func (p *Provider) Keys() *KeySet {
 	return current.keys
 }
 
+// Failing reports whether the latest fetch failed.
+func (p *Provider) Failing() bool { return p.state.Load().failed }
+
 // Verify checks a JWT's signature, and returns its payload and the keys that it verified under. It
 // checks no claim. If the JWT names no known key, it looks for new keys first.
 func (p *Provider) Verify(ctx context.Context, token *jose.JSONWebSignature) ([]byte, *KeySet, error) {
@@ -153,7 +156,7 @@ func (p *Provider) Verify(ctx context.Context, token *jose.JSONWebSignature) ([]
 			return payload, fetched, nil
 		}
 	}
-	if fetched == nil || p.state.Load().failed {
+	if fetched == nil || p.Failing() {
 		return nil, nil, ErrUnreachable
 	}
 	return nil, nil, ErrSignature

@@ -18,13 +18,16 @@ const (
 	maxRSABits = 8192
 )
 
+// ErrNoKeys means that a JWK set is well formed, but has no key that can check a signature.
+var ErrNoKeys = fmt.Errorf("has no public key for signatures: ECDSA, Ed25519, or RSA of %d to %d bits", minRSABits, maxRSABits)
+
 // Parse returns the keys of a set that can check a signature. As RFC 7517 asks, it skips the
 // keys that it cannot use. It fails if that leaves none, or if the set holds a secret.
 func Parse(text []byte) ([]jose.JSONWebKey, error) {
 	var set struct {
 		Keys []jsontext.Value `json:"keys"`
 	}
-	if err := json.Unmarshal(text, &set); err != nil {
+	if err := json.Unmarshal(text, &set); err != nil || set.Keys == nil {
 		return nil, errors.New(`is not a JWK set, which is a JSON object with a list of "keys"`)
 	}
 	if len(set.Keys) > MaxKeys {
@@ -42,7 +45,7 @@ func Parse(text []byte) ([]jose.JSONWebKey, error) {
 		}
 	}
 	if len(keys) == 0 {
-		return nil, fmt.Errorf("has no public key for signatures: ECDSA, Ed25519, or RSA of %d to %d bits", minRSABits, maxRSABits)
+		return nil, ErrNoKeys
 	}
 	return keys, nil
 }

@@ -102,6 +102,9 @@ func New(config *Config, now func() time.Time, log *slog.Logger) (*Client, error
 	}, nil
 }
 
+// Failing reports whether the latest fetch of the provider's keys failed.
+func (c *Client) Failing() bool { return c.provider.Failing() }
+
 func (c *Client) oauth(discovered *oidc.Provider) *oauth2.Config {
 	scopes := c.config.Scopes
 	if scopes == nil {

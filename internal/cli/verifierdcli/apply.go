@@ -53,7 +53,7 @@ only ever tighten those of a deployer that exists. Its "policies" are for "polic
 		for _, entry := range file.Deployers {
 			apply.Deployers = append(apply.Deployers, entry.DeployerSettings)
 		}
-		policies, err := s.policiesNotApplied(file)
+		policies, err := s.policiesNotApplied(cmd, file)
 		if err != nil {
 			return err
 		}
@@ -125,13 +125,14 @@ func canStillSign(key *api.Key) bool {
 }
 
 // policiesNotApplied names the file's policies that the registry lacks, or has in another form.
-func (s *session) policiesNotApplied(file *keyFile) (names []string, err error) {
+func (s *session) policiesNotApplied(cmd *cobra.Command, file *keyFile) (names []string, err error) {
 	if len(file.Policies) == 0 {
 		return nil, nil
 	}
 	changes, err := s.policyChanges(file.Policies)
 	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Status == http.StatusForbidden {
-		return nil, nil // A registrar may apply the keys, and cannot read the policies.
+		// A registrar may apply the keys, and cannot read the policies.
+		return nil, printer{out: cmd.ErrOrStderr()}.linef("the file's policies are neither applied nor compared with the service's: an admin can use `verifierd policies apply`")
 	}
 	for _, change := range changes {
 		if change.Change != policyUnchanged {

@@ -164,6 +164,22 @@ func TestSignOnRefusesWhatItCannotTrust(t *testing.T) {
 	refused(browser.get(back), "took too long")
 }
 
+func TestEndingSessionsEndsASignInThatIsUnderWay(t *testing.T) {
+	c := newCompany(t)
+	end := func(name string) {
+		c.Admin.Do("POST", "/admin/sessions/end", api.EndSessions{Name: name}).Want(http.StatusNoContent)
+	}
+	browser, back := c.begin(nil)
+	end("sso:Ada@example.com")
+	browser.get(back).want(http.StatusForbidden, "ended your sessions")
+
+	browser, back = c.begin(nil)
+	end("sso:bob@example.com")
+	if !c.browserAfter(browser.get(back), "verifierd_session").isSignedIn() {
+		t.Error("a later sign-in does not work")
+	}
+}
+
 func TestAPersonsSessionCannotBeForgedInTheDatabase(t *testing.T) {
 	c := newCompany(t)
 	responder, admin := c.signOn(idptest.Claims{"groups": "on-call"}), c.signOn(nil)

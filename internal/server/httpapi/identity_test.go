@@ -1,9 +1,11 @@
 package httpapi_test
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
@@ -167,6 +170,72 @@ func TestAnIssuersKeysAreFollowedWithFewFetches(t *testing.T) {
 	wantProblem(t, s.try(third), 503, "could not be fetched")
 	provider.Handle("/keys", nil)
 	s.try(third).Want(200)
+}
+
+func TestAnIssuerCanWithdrawItsLastKey(t *testing.T) {
+	var ahead atomic.Int64
+	s := newSite(t, withClockAhead(&ahead))
+	provider, _ := s.cluster()
+	jwt := provider.JWT("pod", nil)
+	s.try(jwt).Want(200)
+	provider.Handle("/keys", idptest.Answer(Object{"error": "overloaded"}))
+	ahead.Store(int64(11 * time.Minute))
+	s.try(jwt).Want(200)
+	if failing := s.API.Auth.FailingProviders(); failing != 1 {
+		t.Errorf("%d providers are failing", failing)
+	}
+	provider.Handle("/keys", idptest.Answer(Object{"keys": []Object{}}))
+	ahead.Store(int64(22 * time.Minute))
+	wantProblem(t, s.try(jwt), 401, "not signed")
+	if failing := s.API.Auth.FailingProviders(); failing != 0 {
+		t.Errorf("%d providers are still failing", failing)
+	}
+}
+
+// A hookedBody calls a function before its first byte is read.
+type hookedBody struct {
+	io.Reader
+	before func()
+}
+
+func (b hookedBody) Read(p []byte) (int, error) {
+	b.before()
+	return b.Reader.Read(p)
+}
+
+func TestAJWTIsSentAgainIfItsIssuerIsReplacedDuringARequest(t *testing.T) {
+	s := newSite(t)
+	provider, _ := s.cluster()
+	jwt := provider.JWT("pod", nil)
+	body := must.Get(json.Marshal(s.leaf().Request()))
+	verifyWhile := func(change func()) int {
+		request := httptest.NewRequest("POST", "/verify", hookedBody{bytes.NewReader(body), sync.OnceFunc(change)})
+		request.Header.Set("Authorization", "Bearer "+jwt)
+		request.Header.Set("Content-Type", "application/json")
+		answer := httptest.NewRecorder()
+		s.API.Handler().ServeHTTP(answer, request)
+		return answer.Code
+	}
+	trust := func(keys *idptest.Provider) func() {
+		return func() { s.register(Object{"url": provider.URL, "jwks": jsontext.Value(keys.JWKS()), "replace": true}) }
+	}
+	if status := verifyWhile(trust(provider)); status != 503 {
+		t.Errorf("with its key kept, got %d", status)
+	}
+	if status := verifyWhile(trust(idptest.Start(t))); status != 401 {
+		t.Errorf("with its key dropped, got %d", status)
+	}
+	trust(provider)()
+	wantVerdict(s.bearer(jwt), jsontext.Value(body), accepted)
+}
+
+func TestNoTokenOrBindingIsNamedAfterAnotherKindOfActor(t *testing.T) {
+	s := newSite(t)
+	provider, _ := s.cluster()
+	for _, name := range []string{"sso:ada@example.com", "SSO:ada@example.com", "verifierd", "key holder", "key set"} {
+		wantProblem(t, s.Admin.Do("POST", "/admin/tokens", api.CreateToken{Name: name, Role: api.RoleAdmin}), 400, "name must not")
+		wantProblem(t, s.Admin.Do("POST", "/admin/bindings", bindingOf(provider.URL, "job", name, api.RoleAdmin)), 400, "name must not")
+	}
 }
 
 func TestAnIssuerThatHangsDelaysOnlyItsOwnCallers(t *testing.T) {

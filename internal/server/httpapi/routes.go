@@ -109,11 +109,12 @@ func (a *API) dispatch(w http.ResponseWriter, r *http.Request, route *route) err
 			return err
 		}
 	}
-	return a.Admit(w, r, caller, route.operation, func(request *access.Request) error {
+	err := a.Admit(w, r, caller, route.operation, func(request *access.Request) error {
 		query, err := parseQuery(r.URL.RawQuery, route.query)
 		if err != nil {
 			return err
 		}
 		return route.handle(&call{Request: request, w: w, query: query})
 	})
+	return a.Auth.Reconsider(r, caller, err)
 }
