@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -91,12 +92,17 @@ func revokedKey(key *api.Key, at time.Time, reason string) *api.Key {
 // holdsRevocation reports whether the registry has revoked a key with at least the effects of
 // another revocation of it, which are what it suspends and what it recalls.
 func (s *Snapshot) holdsRevocation(other *api.Key) bool {
-	for at := range s.keys.all(other.KeyID, s.Version) {
-		if hasEffectsOf(s.event(at).Key, other) {
-			return true
+	return slices.ContainsFunc(s.revocationsOf(other.KeyID), func(key *api.Key) bool { return hasEffectsOf(key, other) })
+}
+
+// revocationsOf returns a key as each of its revocations left it.
+func (s *Snapshot) revocationsOf(id receipt.KeyID) (revocations []*api.Key) {
+	for at := range s.keys.all(id, s.Version) {
+		if key := s.event(at).Key; key.Status == api.StatusRevoked {
+			revocations = append(revocations, key)
 		}
 	}
-	return false
+	return revocations
 }
 
 func hasEffectsOf(key, revoked *api.Key) bool {

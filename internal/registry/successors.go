@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/receipt"
@@ -86,19 +87,42 @@ func (c *change) distrustSuccessors() {
 		ring := rings[key.Deployer]
 		if key.Status == api.StatusRevoked {
 			for _, id := range ring.endorsed[key.KeyID] {
-				c.inheritDistrust(ring, id, key)
+				c.inheritDistrust(ring, id, key, ring.keys[id].PinnedAt)
 			}
 		}
-		if key.EndorsedBy != nil && c.Key(key.KeyID) == nil && ring.keys[*key.EndorsedBy] != nil {
-			c.inheritDistrust(ring, key.KeyID, ring.keys[*key.EndorsedBy])
+		if c.Key(key.KeyID) == nil {
+			c.distrustNewKey(ring, key)
 		}
 	}
 }
 
-// inheritDistrust suspends or marks a key and its successors, if its endorser's state calls for
-// that. It passes through revoked keys, because a thief can revoke the middle of a line.
-func (c *change) inheritDistrust(ring *keyring, id receipt.KeyID, endorser *api.Key) {
-	suspend := endorser.Status == api.StatusSuspended || endorser.LeakedAt != nil && !ring.keys[id].PinnedAt.Before(*endorser.LeakedAt)
+// distrustNewKey gives a new key the suspension or mark that it would have if it had been pinned
+// before its ancestors were revoked. A revoked key's latest state does not show whether it descends
+// from a leak, nor every time of a leak that it was revoked with. So this looks at each of its
+// revocations, and then at its own endorser.
+func (c *change) distrustNewKey(ring *keyring, key *api.Key) {
+	seen := map[receipt.KeyID]bool{} // Merged histories can hold a cycle.
+	for link := key; link.EndorsedBy != nil && !seen[link.KeyID]; {
+		seen[link.KeyID] = true
+		endorser := ring.keys[*link.EndorsedBy]
+		if endorser == nil {
+			return
+		}
+		for _, state := range append(c.revocationsOf(endorser.KeyID), endorser) {
+			c.inheritDistrust(ring, key.KeyID, state, link.PinnedAt)
+		}
+		if endorser.Status != api.StatusRevoked {
+			return
+		}
+		link = endorser
+	}
+}
+
+// inheritDistrust suspends or marks a key and its successors, if an ancestor's state calls for
+// that. endorsedAt is when the key by which they descend from that ancestor was pinned. It passes
+// through revoked keys, because a thief can revoke the middle of a line.
+func (c *change) inheritDistrust(ring *keyring, id receipt.KeyID, endorser *api.Key, endorsedAt time.Time) {
+	suspend := endorser.Status == api.StatusSuspended || endorser.LeakedAt != nil && !endorsedAt.Before(*endorser.LeakedAt)
 	mark := endorser.NeedsReview || endorser.Status == api.StatusRevoked && endorser.LeakedAt == nil
 	if !suspend && !mark {
 		return

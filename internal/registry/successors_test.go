@@ -116,3 +116,42 @@ func TestARollbackKeepsLeaksAndTheEndOfAKeySet(t *testing.T) {
 		}
 	})
 }
+
+func TestARestoredKeyIsSuspendedByALeakThatItsEndorserDoesNotShow(t *testing.T) {
+	pin := func(n byte) func(*change) {
+		return func(c *change) {
+			key := &api.Key{KeyID: receipt.KeyID{n}, Deployer: "a", Status: api.StatusActive}
+			if n > 0 {
+				key.EndorsedBy = &receipt.KeyID{n - 1}
+			}
+			c.pin(key)
+		}
+	}
+	revoke := func(n byte, leakedAt *time.Time) func(*change) {
+		return func(c *change) {
+			c.revoke(c.Key(receipt.KeyID{n}), &api.RevokeKey{Reason: "stolen", LeakedAt: leakedAt})
+		}
+	}
+	leak := new(time.Unix(0, 0))
+	for name, histories := range map[string]struct{ database, journal []func(*change) }{
+		"the key between them is revoked": {[]func(*change){revoke(1, nil), revoke(0, leak)}, []func(*change){pin(2)}},
+		"a lost revocation gives no time": {[]func(*change){revoke(1, leak)}, []func(*change){pin(2), revoke(1, nil)}},
+	} {
+		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
+			original := new(timeline)
+			original.commit(t, pin(0))
+			original.commit(t, pin(1))
+			restored := original.upTo(len(original.records))
+			for _, plan := range histories.database {
+				restored.commit(t, plan)
+			}
+			for _, plan := range histories.journal {
+				original.commit(t, plan)
+			}
+			restored.reapply(t, original.entries)
+			if got := restored.snapshot().Key(receipt.KeyID{2}); got.Status != api.StatusSuspended {
+				t.Fatalf("got %+v", got)
+			}
+		}))
+	}
+}
