@@ -2594,7 +2594,7 @@ components:
         changes:
           type: array
           description: The members of the key, the settings or the policy that the event changed.
-          items: {type: object, additionalProperties: false, required: [field, before, after], properties: {field: {type: string}, before: {}, after: {}}}
+          items: {type: object, additionalProperties: false, required: [field, before, after], properties: {field: {type: string}, before: {nullable: true}, after: {nullable: true}}}
         recovery: {$ref: "#/components/schemas/Recovery"}
         endorsement: {$ref: "#/components/schemas/Endorsement"}
         statement: {$ref: "#/components/schemas/RevocationStatement"}

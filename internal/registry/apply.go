@@ -15,21 +15,22 @@ import (
 // Apply makes the keys of the deployers that the request names match the request, in one
 // transaction. It pins the listed keys and retires the others, but never undoes a retirement or a
 // revocation. It applies the listed settings too, but never loosens those of a deployer that exists.
-// A successor of a listed key counts as listed, so that a file does not undo a partner's rotation.
+// A successor of a listed key counts as listed, with that entry's not_after. A file therefore does
+// not undo a partner's rotation, and a rotation does not escape the file's end.
 // Other deployers are left alone, so that applying the wrong file cannot stop them. If any entry is
 // refused, nothing changes.
 func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKeys) (applied api.Applied, err error) {
 	wanted := make([]*api.Key, len(request.Keys))
-	listed := make(map[receipt.KeyID]bool, len(wanted))
+	listed := make(map[receipt.KeyID]*api.Key, len(wanted))
 	for i := range request.Keys {
 		wanted[i], err = r.newKey(&request.Keys[i])
 		if err != nil {
 			return applied, atEntry(i, err)
 		}
-		if listed[wanted[i].KeyID] {
+		if listed[wanted[i].KeyID] != nil {
 			return applied, errkind.Invalid.Errorf("keys[%d]: key %s is listed twice", i, wanted[i].KeyID)
 		}
-		listed[wanted[i].KeyID] = true
+		listed[wanted[i].KeyID] = wanted[i]
 	}
 	if err := checkSettings(request.Deployers); err != nil {
 		return applied, err
@@ -60,17 +61,30 @@ func (r *Registry) Apply(ctx context.Context, actor Actor, request *api.ApplyKey
 	return applied, err
 }
 
-func (c *change) retireUnlisted(deployer string, listed map[receipt.KeyID]bool, applied *api.Applied) {
+func (c *change) retireUnlisted(deployer string, listed map[receipt.KeyID]*api.Key, applied *api.Applied) {
 	ring := newKeyring(c.KeysOf(deployer))
-	// A revoked or suspended key vouches for nothing, even if the file still lists it.
-	vouching := slices.DeleteFunc(slices.Clone(ring.ids), func(id receipt.KeyID) bool { return !listed[id] || !isTrusted(ring.keys[id]) })
-	kept := map[receipt.KeyID]bool{}
-	for _, id := range ring.withSuccessors(vouching...) {
-		kept[id] = true
+	// Each key follows the entry of its nearest listed ancestor. A revoked or suspended key vouches
+	// for nothing, even if the file still lists it.
+	entries := map[receipt.KeyID]*api.Key{}
+	queue := slices.DeleteFunc(slices.Clone(ring.ids), func(id receipt.KeyID) bool { return listed[id] == nil || !isTrusted(ring.keys[id]) })
+	for _, id := range queue {
+		entries[id] = listed[id]
+	}
+	for ; len(queue) > 0; queue = queue[1:] {
+		for _, successor := range ring.endorsed[queue[0]] {
+			if entries[successor] == nil {
+				entries[successor] = entries[queue[0]]
+				queue = append(queue, successor)
+			}
+		}
 	}
 	for _, id := range slices.Backward(ring.ids) {
-		if !listed[id] && !kept[id] {
+		switch entry := entries[id]; {
+		case listed[id] != nil:
+		case entry == nil:
 			c.applyRetirement(ring.keys[id], c.now, applied)
+		case entry.NotAfter != nil:
+			c.applyRetirement(ring.keys[id], *entry.NotAfter, applied)
 		}
 	}
 }

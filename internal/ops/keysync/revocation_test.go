@@ -11,6 +11,7 @@ import (
 	"github.com/verifierd/verifierd/internal/audit/evidence"
 	"github.com/verifierd/verifierd/internal/registry/keyset"
 	"github.com/verifierd/verifierd/internal/testkit/must"
+	"github.com/verifierd/verifierd/internal/testkit/webhooktest"
 )
 
 func TestALeakSuspendsWhatTheKeyEndorsedSince(t *testing.T) {
@@ -78,6 +79,7 @@ func TestALeakSuspendsWhatTheKeyEndorsedSince(t *testing.T) {
 
 func TestAMarkPassesToLaterKeys(t *testing.T) {
 	w := start(t)
+	receiver := webhooktest.Subscribe(w.Admin, "", api.KeyNeedsReviewEvent)
 	second, third := newKey(), newKey()
 	w.publish(second.endorsedBy(w.first))
 	w.sync()
@@ -86,6 +88,14 @@ func TestAMarkPassesToLaterKeys(t *testing.T) {
 	w.sync()
 	if got := w.key(third); got.Status != api.StatusActive || !got.NeedsReview {
 		t.Errorf("got %+v", got)
+	}
+	receiver.Await(2)
+	announced := map[string]bool{}
+	for _, event := range webhooktest.Data[api.Event](receiver, api.KeyNeedsReviewEvent) {
+		announced[event.Subject] = true
+	}
+	if !announced[second.id.String()] || !announced[third.id.String()] {
+		t.Errorf("a webhook heard only of %v", announced)
 	}
 }
 

@@ -181,6 +181,7 @@ func TestAHostThatStallsOrIsNotTrustedFails(t *testing.T) {
 	w.serve(func(rw http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(rw).Flush()
 		<-r.Context().Done()
+		panic(http.ErrAbortHandler) // Returning would complete the response, which the client might still read.
 	})
 	hasty := keysync.New(pool, keys, w.API.Webhooks.Raise, w.Config.Log, keysync.Options{Timeout: 200 * time.Millisecond, RootCAs: w.Config.KeySets.RootCAs})
 	if status := must.Get(hasty.Sync(t.Context(), "globex")); !strings.Contains(status.Error, "Timeout") {
@@ -255,4 +256,22 @@ func TestApplyingAnOldFileKeepsARotation(t *testing.T) {
 	w.sync() // The URL is still set.
 	apply(newKey())
 	w.want(second, api.StatusRetired)
+}
+
+func TestAnEndInAFileReachesTheSuccessorsThatItDoesNotList(t *testing.T) {
+	w := start(t)
+	unlisted, itsHeir, listed, listedHeir := newKey(), newKey(), newKey(), newKey()
+	w.publish(unlisted.endorsedBy(w.first), itsHeir.endorsedBy(unlisted), listed.endorsedBy(w.first), listedHeir.endorsedBy(listed))
+	w.sync()
+	w.Admin.Do("POST", "/admin/keys/apply", map[string]any{"keys": []any{
+		map[string]any{"deployer": "globex", "public_key": w.first.bare().Public, "not_after": time.Now().Add(-time.Hour).Truncate(time.Second)},
+		map[string]any{"deployer": "globex", "public_key": listed.bare().Public},
+	}}).Want(200)
+	for _, k := range []key{w.first, unlisted, itsHeir} {
+		if verdict := w.verdict(w.Server, k); verdict.Reason != api.KeyNotValid {
+			t.Errorf("after the file's end: %+v", verdict)
+		}
+	}
+	w.want(listed, api.StatusActive)
+	w.want(listedHeir, api.StatusActive)
 }
