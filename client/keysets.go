@@ -35,12 +35,3 @@ func (c *Client) SubmitRevocation(ctx context.Context, statement api.RevocationS
 	}
 	return err
 }
-
-// RevokeKeyWith is like [Client.RevokeKey], and can also give the time of the leak.
-func (c *Client) RevokeKeyWith(ctx context.Context, id receipt.KeyID, revoke api.RevokeKey) (api.Key, error) {
-	key, err := Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: revoke, Repeatable: true})
-	if err == nil && (key.KeyID != id || key.Status != api.StatusRevoked) {
-		return api.Key{}, errStrayAnswer
-	}
-	return key, err
-}

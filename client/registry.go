@@ -51,7 +51,12 @@ func (c *Client) RetireKey(ctx context.Context, id receipt.KeyID, retire api.Ret
 // restored registry also accepts an id that is not pinned, and bars it from being pinned.
 // The result then has only KeyID and Status.
 func (c *Client) RevokeKey(ctx context.Context, id receipt.KeyID, reason string) (api.Key, error) {
-	key, err := Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: api.RevokeKey{Reason: reason}, Repeatable: true})
+	return c.RevokeKeyWith(ctx, id, api.RevokeKey{Reason: reason})
+}
+
+// RevokeKeyWith is like [Client.RevokeKey], and can also give the time of the leak.
+func (c *Client) RevokeKeyWith(ctx context.Context, id receipt.KeyID, revoke api.RevokeKey) (api.Key, error) {
+	key, err := Do[api.Key](ctx, c, Call{Method: http.MethodPost, Path: keyPath(id) + "/revoke", Body: revoke, Repeatable: true})
 	if err == nil && (key.KeyID != id || key.Status != api.StatusRevoked) {
 		return api.Key{}, errStrayAnswer
 	}
