@@ -2,10 +2,13 @@
 
 -- How far the registry's events have been turned into a webhook's deliveries: all
 -- before next_version, and of that one's recall, the verdicts from recalled_to on.
+-- A webhook has one row for its recalls, and one for its other events.
 CREATE TABLE webhook_cursors (
-    webhook_id   uuid   PRIMARY KEY,
-    next_version bigint NOT NULL,
-    recalled_to  uuid   NOT NULL -- all zeros before the first page
+    webhook_id   uuid    NOT NULL,
+    for_recalls  boolean NOT NULL,
+    next_version bigint  NOT NULL,
+    recalled_to  uuid    NOT NULL, -- all zeros before the first page
+    PRIMARY KEY (webhook_id, for_recalls)
 );
 
 -- The MAC covers the two ids, the type and the body. A row without a valid one is never signed.

@@ -184,6 +184,9 @@ func (l *listing) find(ctx context.Context, view *search.View, macs ledger.Authe
 				last = row.ID
 				continue
 			}
+			if row.Damage != nil {
+				return row.Damage
+			}
 			if row.Body == nil || len(found) == limit {
 				more = true
 				break

@@ -22,6 +22,8 @@ type Row struct {
 	FailedAuxiliaryDeployer string
 	// Forged is true if the row's MAC is invalid. Such a row must not be shown.
 	Forged bool
+	// Damage is set if the row is authentic, but cannot be read. Only ID and Owner are then valid.
+	Damage error
 }
 
 // maxListedBytes bounds the JSON that one listing unpacks. An answer is packed with its receipts,
@@ -43,9 +45,7 @@ func (t Table) List(ctx context.Context, db postgres.Querier, macs Authenticator
 			break
 		}
 		row, err := stored.listed(macs)
-		if err != nil {
-			return nil, err
-		}
+		row.Damage = err
 		listed = append(listed, row)
 		maxBytes -= len(row.Body)
 	}

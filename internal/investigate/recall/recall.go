@@ -17,7 +17,6 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/verifierd/verifierd/api"
-	"github.com/verifierd/verifierd/internal/errkind"
 	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/registry"
@@ -121,7 +120,7 @@ func (f *finder) readAnswers(ctx context.Context, ids []uuid.UUID) error {
 		if row.Forged {
 			continue
 		}
-		if row.Body == nil { // never the first
+		if row.ID == uuid.Nil { // never the first
 			f.next = rows[i-1].ID
 			break
 		}
@@ -129,11 +128,10 @@ func (f *finder) readAnswers(ctx context.Context, ids []uuid.UUID) error {
 			Accepted bool   `json:"accepted"`
 			Chain    []link `json:"chain"`
 		}
-		if err := json.Unmarshal(row.Body, &answer); err != nil {
-			return errkind.Damaged.Errorf("verdict %s is damaged: %v", row.ID, err)
-		}
-		if answer.Accepted && f.Covers(ledger.TimeOf(row.ID)) {
-			f.accepts = append(f.accepts, accept{id: row.ID, consumer: row.Owner, confirmed: slices.Contains(answer.Chain, link{f.KeyID})})
+		// A damaged row is recalled on the word of the index, and must not hold up the others.
+		damaged := row.Damage != nil || json.Unmarshal(row.Body, &answer) != nil
+		if (damaged || answer.Accepted) && f.Covers(ledger.TimeOf(row.ID)) {
+			f.accepts = append(f.accepts, accept{id: row.ID, consumer: row.Owner, confirmed: damaged || slices.Contains(answer.Chain, link{f.KeyID})})
 		}
 	}
 	return nil

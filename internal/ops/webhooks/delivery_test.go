@@ -10,6 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/testkit/must"
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
@@ -198,4 +199,18 @@ func TestBurstsAreSummedForTheirOwnConsumer(t *testing.T) {
 		{Failure: api.Failure{Deployer: "globex", Reason: api.PolicyDenied, Policy: "watch", Rule: "only-acme"}, Count: 10},
 	})
 	s.equal(s.deliveries(toSupport, ""), []api.Delivery{})
+}
+
+func TestOnlyOldFinishedDeliveriesAreDeleted(t *testing.T) {
+	s := newSite(t)
+	subscribe := func() *webhooktest.Receiver { return webhooktest.Subscribe(s.Admin, "", api.KeyRevokedEvent) }
+	old, recent, down := subscribe(), subscribe(), subscribe()
+	down.Answer(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	s.revoke(s.acme)
+	s.settle(old, recent)
+	down.Await(1)
+	s.exec("UPDATE webhook_deliveries SET due_at = now() - interval '31 days' WHERE webhook_id <> $1", postgres.UUID(recent.ID))
+	s.exec("UPDATE webhook_deliveries SET due_at = now() - interval '29 days' WHERE webhook_id = $1", postgres.UUID(recent.ID))
+	s.equal(webhooks.Tidy(s.API.Webhooks, t.Context()), nil)
+	s.equal([]int{len(s.deliveries(old, "")), len(s.deliveries(recent, "")), len(s.deliveries(down, ""))}, []int{0, 1, 1})
 }

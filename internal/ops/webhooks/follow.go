@@ -20,11 +20,18 @@ const (
 	eventsPerStep = 200
 )
 
-// A cursor says how far the registry's events have been queued for one webhook.
+// A cursor says how far the registry's events have been queued for one webhook. Recalls have a
+// cursor of their own, so that one which is large or cannot be read holds up no other event.
 type cursor struct {
+	forRecalls  bool
 	nextVersion int64
 	// recalledTo is where the recall of that event continues. It is zero before the first page.
 	recalledTo uuid.UUID
+}
+
+// startOf returns the cursor's place before the event with a version.
+func (c cursor) startOf(version int64) cursor {
+	return cursor{forRecalls: c.forRecalls, nextVersion: version}
 }
 
 // follow queues the webhook's deliveries for the snapshot's events, from a cursor on. It stops
@@ -59,25 +66,26 @@ func (d *Dispatcher) step(ctx context.Context, snapshot *registry.Snapshot, webh
 	return next, moved, err
 }
 
-// messagesAfter returns the messages for some events and at most one page of a recall, and the
+// messagesAfter returns the messages for some events or for at most one page of a recall, and the
 // cursor that follows them.
 func (d *Dispatcher) messagesAfter(ctx context.Context, snapshot *registry.Snapshot, webhook *registry.Webhook, at cursor) (messages []message, next cursor, err error) {
 	// The cursor has no MAC, so it must not lead to events from before the webhook.
 	if at.nextVersion <= webhook.Version {
-		at = cursor{nextVersion: webhook.Version + 1}
+		at = at.startOf(webhook.Version + 1)
 	}
 	end := min(at.nextVersion+eventsPerStep, snapshot.Version+1)
-	for ; at.nextVersion < end; at = (cursor{nextVersion: at.nextVersion + 1}) {
+	for ; at.nextVersion < end; at = at.startOf(at.nextVersion + 1) {
 		event := snapshot.EventAt(at.nextVersion)
 		add := func(kind api.WebhookEvent, data any) {
 			messages = append(messages, message{id: uuid.New(), webhook: webhook.ID, kind: kind, at: event.At, data: data})
 		}
-		if at.recalledTo == uuid.Nil {
+		if !at.forRecalls {
 			for _, kind := range kindsOf(event) {
 				if webhook.Wants(kind, "") {
 					add(kind, withoutURLPath(event))
 				}
 			}
+			continue
 		}
 		if event.Action != api.KeyRevokedAction || !webhook.Wants(api.VerdictsRecalledEvent, "") {
 			continue
@@ -94,9 +102,9 @@ func (d *Dispatcher) messagesAfter(ctx context.Context, snapshot *registry.Snaps
 			add(api.VerdictsRecalledEvent, item)
 		}
 		if page.Next != uuid.Nil {
-			return messages, cursor{nextVersion: event.Version, recalledTo: page.Next}, nil
+			return messages, cursor{forRecalls: true, nextVersion: event.Version, recalledTo: page.Next}, nil
 		}
-		return messages, cursor{nextVersion: event.Version + 1}, nil
+		return messages, at.startOf(event.Version + 1), nil
 	}
 	return messages, at, nil
 }

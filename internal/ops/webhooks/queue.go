@@ -95,22 +95,26 @@ func (d *Dispatcher) raise(ctx context.Context, kind api.WebhookEvent, consumer,
 
 // A backlog is the work that waits for one webhook.
 type backlog struct {
-	cursor cursor // zero if none is stored yet
-	due    bool
+	// A cursor that is not stored yet is at version 0.
+	events, recalls cursor
+	due             bool
 }
 
 // readBacklogs returns a backlog for each webhook, in order.
 func readBacklogs(ctx context.Context, pool *pgxpool.Pool, webhooks []*registry.Webhook) (backlogs []backlog, err error) {
 	err = postgres.Transact(ctx, pool, func(tx *postgres.Tx) error {
 		tx.Queue(`
-			SELECT coalesce(next_version, 0), recalled_to,
+			SELECT coalesce(events.next_version, 0), coalesce(recalls.next_version, 0), recalls.recalled_to,
 				(SELECT min(due_at) FROM webhook_deliveries d WHERE d.webhook_id = wanted.id AND state = 'pending') <= now() IS TRUE
-			FROM unnest($1::uuid[]) WITH ORDINALITY AS wanted (id, position) LEFT JOIN webhook_cursors ON webhook_id = wanted.id
+			FROM unnest($1::uuid[]) WITH ORDINALITY AS wanted (id, position)
+				LEFT JOIN webhook_cursors events ON events.webhook_id = wanted.id AND NOT events.for_recalls
+				LEFT JOIN webhook_cursors recalls ON recalls.webhook_id = wanted.id AND recalls.for_recalls
 			ORDER BY position`, idsOf(webhooks)).Query(func(rows pgx.Rows) error {
 			backlogs, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (b backlog, err error) {
 				var recalledTo pgtype.UUID
-				err = row.Scan(&b.cursor.nextVersion, &recalledTo, &b.due)
-				b.cursor.recalledTo = recalledTo.Bytes
+				err = row.Scan(&b.events.nextVersion, &b.recalls.nextVersion, &recalledTo, &b.due)
+				b.recalls.forRecalls = true
+				b.recalls.recalledTo = recalledTo.Bytes
 				return b, err
 			})
 			return err
@@ -140,12 +144,12 @@ func moveCursor(ctx context.Context, tx *postgres.Tx, snapshot *registry.Snapsho
 		return false, err
 	}
 	tag, err := db.Exec(ctx, `
-		INSERT INTO webhook_cursors AS stored (webhook_id, next_version, recalled_to)
-		SELECT $1::uuid, $2::bigint, $3::uuid FROM registry_events WHERE version = $6::bigint AND id = $7::uuid
-		ON CONFLICT (webhook_id) DO UPDATE SET next_version = excluded.next_version, recalled_to = excluded.recalled_to
+		INSERT INTO webhook_cursors AS stored (webhook_id, for_recalls, next_version, recalled_to)
+		SELECT $1::uuid, $8::boolean, $2::bigint, $3::uuid FROM registry_events WHERE version = $6::bigint AND id = $7::uuid
+		ON CONFLICT (webhook_id, for_recalls) DO UPDATE SET next_version = excluded.next_version, recalled_to = excluded.recalled_to
 		WHERE stored.next_version = $4::bigint AND stored.recalled_to = $5::uuid`,
 		postgres.UUID(webhook), to.nextVersion, postgres.UUID(to.recalledTo), from.nextVersion, postgres.UUID(from.recalledTo),
-		snapshot.Version, postgres.UUID(snapshot.Epoch))
+		snapshot.Version, postgres.UUID(snapshot.Epoch), from.forRecalls)
 	if err != nil {
 		return false, fmt.Errorf("moving a webhook's cursor: %w", err)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/attest"
+	"github.com/verifierd/verifierd/internal/ledger"
 	"github.com/verifierd/verifierd/internal/ledger/search"
 	"github.com/verifierd/verifierd/internal/ops/webhooks"
 	"github.com/verifierd/verifierd/internal/postgres"
@@ -21,6 +22,7 @@ import (
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 	"github.com/verifierd/verifierd/internal/testkit/webhooktest"
 	"github.com/verifierd/verifierd/internal/verify"
+	"github.com/verifierd/verifierd/receipt"
 )
 
 // poll reads GET /recalls to its end, and returns the verdicts and the cursor for the next poll.
@@ -174,6 +176,65 @@ func TestAForgedSearchIndexAddsNothingToARecall(t *testing.T) {
 	s.sameIDs(receiver.Recalled(), genuine.ID)
 	ids, _ := s.poll(s.billing, 1, "")
 	s.sameIDs(ids, genuine.ID)
+}
+
+func TestARecallReachesAnAcceptThatNamedItsAncestors(t *testing.T) {
+	s := newSite(t)
+	receiver := webhooktest.Subscribe(s.Admin, "billing", api.VerdictsRecalledEvent)
+	initech, hooli := s.Admin.Pin("initech"), s.Admin.Pin("hooli")
+	parent := s.sign(s.acme, attest.Statement{Parent: s.root(s.globex), CoSigners: []attest.CoSigner{s.globex, initech}, Joins: []*attest.Chain{s.root(hooli)}})
+	earlier := s.accept(s.billing, parent)
+	count := len(earlier.Chain)
+	named := servertest.Decode[api.Verdict](s.billing.Do("POST", "/verify", api.Request{
+		Bundle:    &receipt.Bundle{Chain: s.sign(s.acme, attest.Statement{Parent: parent}).Bundle().Chain[count:]},
+		Ancestors: &api.Ancestors{VerdictID: earlier.ID, Count: count}, Output: new("ok"),
+	}), http.StatusOK)
+
+	var want []uuid.UUID
+	for _, signer := range []*attest.Signer{s.globex, initech, hooli} {
+		s.revoke(signer)
+		s.settle(receiver)
+		want = append(want, earlier.ID, named.ID)
+		s.sameIDs(receiver.Recalled(), want...)
+	}
+}
+
+func TestADamagedVerdictIsRecalledWithTheOthers(t *testing.T) {
+	s := newSite(t)
+	receiver := webhooktest.Subscribe(s.Admin, "billing", api.VerdictsRecalledEvent)
+	chain := s.root(s.globex)
+	older := s.accept(s.billing, chain)
+	for range 10 { // long enough to be stored in parts
+		chain = s.sign(s.globex, attest.Statement{Parent: chain})
+	}
+	damaged := s.accept(s.billing, chain)
+	s.accept(s.support, chain)
+	s.exec("ALTER TABLE parts DISABLE TRIGGER insert_only")
+	s.exec("DELETE FROM parts")
+	rows := must.Get(ledger.Verdicts.List(t.Context(), s.API.Reads, s.API.Registry, []uuid.UUID{damaged.ID}, "", 1))
+	s.equal(rows[0].Damage != nil, true)
+	newer := s.accept(s.billing, s.root(s.globex))
+
+	s.revoke(s.globex)
+	s.settle(receiver)
+	s.sameIDs(receiver.Recalled(), older.ID, damaged.ID, newer.ID)
+	ids, _ := s.poll(s.billing, 1, "")
+	s.sameIDs(ids, older.ID, damaged.ID, newer.ID)
+}
+
+func TestARecallThatCannotBeReadHoldsUpNoOtherEvent(t *testing.T) {
+	s := newSite(t)
+	receiver := webhooktest.Subscribe(s.Admin, "", api.VerdictsRecalledEvent, api.KeyRevokedEvent)
+	verdict := s.accept(s.billing, s.root(s.globex))
+	s.exec("ALTER TABLE search_segments RENAME TO unreadable")
+	s.revoke(s.globex)
+	s.revoke(s.acme)
+	receiver.Await(2)
+	s.equal(len(webhooktest.Data[api.Event](receiver, api.KeyRevokedEvent)), 2)
+
+	s.exec("ALTER TABLE unreadable RENAME TO search_segments")
+	s.settle(receiver)
+	s.sameIDs(receiver.Recalled(), verdict.ID)
 }
 
 // BenchmarkRecall revokes a key that 100,000 accepts of three receipts rested on, and times the

@@ -119,7 +119,7 @@ func (s *site) settle(receivers ...*webhooktest.Receiver) {
 	version := must.Get(s.API.Registry.Fresh(s.t.Context())).Version
 	for _, r := range receivers {
 		webhooktest.Eventually(s.t, "a webhook to catch up", func() (done bool) {
-			s.equal(s.API.Reads.QueryRow(s.t.Context(), `SELECT EXISTS (SELECT FROM webhook_cursors WHERE webhook_id = $1 AND next_version > $2)
+			s.equal(s.API.Reads.QueryRow(s.t.Context(), `SELECT (SELECT count(*) = 2 FROM webhook_cursors WHERE webhook_id = $1 AND next_version > $2)
 				AND NOT EXISTS (SELECT FROM webhook_deliveries WHERE webhook_id = $1 AND state = 'pending')`, postgres.UUID(r.ID), version).Scan(&done), nil)
 			return done
 		})

@@ -4,7 +4,7 @@
 // webhook_deliveries between them:
 //
 //  1. An event is queued as one row for each webhook that wants it. Registry changes and recalls
-//     are read from the registry's events, through a cursor for each webhook that moves in the
+//     are read from the registry's events, through cursors for each webhook that move in the
 //     same transaction, so a crash loses none (follow.go). Alerts are queued by [Dispatcher.Raise].
 //  2. Any replica leases a row that is due, posts it, and records the outcome (send.go). If the
 //     replica dies, the lease runs out and another posts the row again.
@@ -164,9 +164,13 @@ func (d *Dispatcher) poll(ctx context.Context) error {
 		return err
 	}
 	for i, webhook := range snapshot.AllWebhooks() {
-		if at := backlogs[i].cursor; at.nextVersion <= snapshot.Version {
-			d.start(ctx, jobKey{"queue", webhook.ID}, func(ctx context.Context) error { return d.follow(ctx, snapshot, webhook, at) })
+		follow := func(job string, at cursor) {
+			if at.nextVersion <= snapshot.Version {
+				d.start(ctx, jobKey{job, webhook.ID}, func(ctx context.Context) error { return d.follow(ctx, snapshot, webhook, at) })
+			}
 		}
+		follow("queue recalls", backlogs[i].recalls)
+		follow("queue events", backlogs[i].events)
 		if backlogs[i].due {
 			d.startSending(ctx, webhook.ID)
 		}

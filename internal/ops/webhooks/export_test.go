@@ -1,0 +1,3 @@
+package webhooks
+
+var Tidy = (*Dispatcher).tidy
