@@ -30,6 +30,9 @@ func (b *bench) pages(histories []row) (rows []row) {
 		{"overview of an hour", ""}, {"overview of a week", "?period=7d"}, {"latest verdicts", "/search"},
 		{"search for a deployer in half", "/search?q=deployer-0"}, {"search for a name in none", "/search?q=nobody"},
 		{"search with a filter, never together", "/search?q=consumer-1&deployer=deployer-0"},
+		{"rejections, broken down", "/search?accepted=false"}, {"search for a failed deployer", "/search?failed_deployer=deployer-0"},
+		{"search for a reference", "/search?q=" + digest("document", 7).String()}, {"deposits", "/deposits"},
+		{"keys by name and status", "/keys?q=DEPLOYER&status=active&sort=name"}, {"changes, filtered", "/changes?action=key_pinned&since=7d"},
 		{"keys", "/keys"}, {"a key in half", busyKey}, {"before revoking it", busyKey + "/revoke"},
 		{"deployers", "/deployers"}, {"a deployer in half", "/deployer?name=deployer-0"}, {"changes", "/changes"}, {"tokens", "/tokens"},
 	} {
