@@ -60,7 +60,9 @@ func (b *bench) console(histories []row) {
 	}
 	read(browser.PostForm(root+"/sign-in", url.Values{"token": {b.server.Token}})) //nolint:bodyclose // read closes it
 	fmt.Print("| console page | KiB | median ms | p95 ms |\n| --- | --- | --- | --- |\n")
-	for _, r := range b.pages(histories) {
+	consumerRows, stop := b.consumerPages()
+	defer stop()
+	for _, r := range append(b.pages(histories), consumerRows...) {
 		var size int64
 		times := b.timed(func() func() {
 			address := root + r.path(rand.IntN(b.size))

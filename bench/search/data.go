@@ -85,12 +85,16 @@ func chainOf(i int, at time.Time) (chain receipt.Chain) {
 func verdictOf(i int, at time.Time) (*ledger.Verdict, search.Document) {
 	bundle := &receipt.Bundle{Chain: chainOf(i, at)}
 	result := &verify.Result{Valid: true, Consents: slices.Repeat([]api.Consent{api.ConsentCosigned}, len(bundle.Chain))}
+	if i%10 == 0 {
+		result.PolicyFailures = []api.PolicyFailure{{Mode: api.PolicyMonitor, Policy: failedPolicy, Rule: "max_depth"}}
+	}
 	if i%21 == 20 {
 		result = &verify.Result{Reason: api.Reasons()[i/21%len(api.Reasons())], Detail: "made up for a benchmark"}
 	}
 	report := result.Report(bundle)
 	verdict := api.Verdict{
 		Accepted: report.Valid, Reason: report.Reason, Position: report.Position, Detail: report.Detail, Chain: report.Chain, Consumer: name("consumer", i%6),
+		PolicyFailures: report.PolicyFailures,
 	}
 	verdict.DecidedAt, verdict.ID = (&ledger.Clock{Now: func() time.Time { return at }}).Next()
 	return new(must.Get(ledger.Encode(&verdict, ledger.Inputs{}, bundle, result))), search.OfVerdict(verdict.ID, verdict.Consumer, bundle, result)

@@ -91,7 +91,9 @@ func (b *bench) grow() []row {
 	if first.Valid {
 		b.start = ledger.TimeOf(first.Bytes)
 	}
-	b.server.PinAll(signers)
+	if stored == 0 { // Later some of them are revoked, and cannot be pinned again.
+		b.server.PinAll(signers)
+	}
 	histories := b.histories()
 	began := time.Now()
 	before := b.server.Usage()

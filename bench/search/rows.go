@@ -81,7 +81,7 @@ func (b *bench) impacts() []row {
 // histories deposits two chains of 100 receipts, co-signed at every edge.
 func (b *bench) histories() (rows []row) {
 	for _, piece := range []int{100, 1} {
-		chain, _ := workload.Deployers(signers).Chain(workload.Shape{Receipts: 100})
+		chain, _ := workload.Deployers(signers[:deployers-leakedKeys]).Chain(workload.Shape{Receipts: 100})
 		for part := range slices.Chunk(chain.Bundle().Chain, piece) {
 			must.Do(b.server.Call("POST", "/receipts", api.Request{Bundle: &receipt.Bundle{Chain: part}}, io.Discard))
 		}

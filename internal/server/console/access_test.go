@@ -111,6 +111,11 @@ func (s *scene) gates() []gate {
 		{"GET", "/console/keys", "ra"}, {"POST", "/console/keys", "a"}, {"GET", key, "ra"},
 		{"GET", key + "/retire", "a"}, {"POST", key + "/retire", "a"}, {"GET", key + "/revoke", "a"}, {"POST", key + "/revoke", "a"},
 		{"GET", "/console/deployers", "ra"}, {"GET", "/console/deployer?name=acme", "ra"}, {"POST", "/console/deployer?name=acme", "a"},
+		{"GET", "/console/approvals", "ra"}, {"POST", "/console/approvals", "a"}, {"GET", "/console/consumers", "ra"}, {"GET", "/console/consumer?name=billing", "ra"},
+		{"GET", "/console/policies", "ra"}, {"GET", "/console/policy?name=p", "ra"}, {"GET", "/console/policy/edit", "a"}, {"POST", "/console/policy/edit", "a"},
+		{"POST", "/console/policy/backtest", "a"}, {"POST", "/console/policy/mode?name=p", "a"}, {"POST", "/console/policy/delete?name=p", "a"},
+		{"GET", "/console/webhooks", "a"}, {"POST", "/console/webhooks", "a"}, {"GET", "/console/webhooks/" + uuid.NewString(), "a"},
+		{"POST", "/console/webhooks/" + uuid.NewString(), "a"}, {"POST", "/console/webhooks/" + uuid.NewString() + "/delete", "a"},
 		{"GET", "/console/changes", "ra"}, {"GET", "/console/tokens", "a"}, {"POST", "/console/tokens", "a"},
 		{"POST", "/console/tokens/" + uuid.NewString() + "/delete", "a"}, {"POST", "/console/sign-out", "cra"},
 	}

@@ -127,8 +127,8 @@ func TestBrowserOffersEachRoleItsOwn(t *testing.T) {
 		key, revoke int
 	}{
 		s.billing:   {"[Verdicts Inspect]", 403, 403},
-		s.responder: {"[Overview Verdicts Keys Deployers Changes Inspect]", 200, 403},
-		s.Admin:     {"[Overview Verdicts Keys Deployers Tokens Changes Inspect]", 200, 200},
+		s.responder: {"[Overview Verdicts Keys Deployers Consumers Policies Changes Inspect]", 200, 403},
+		s.Admin:     {"[Overview Verdicts Keys Deployers Consumers Policies Webhooks Tokens Changes Inspect]", 200, 200},
 	} {
 		b.signIn(caller, "/console")
 		menu, key := evaluate[[]string](b, `[...document.querySelectorAll("header nav a")].map(a => a.innerText)`), "/console/keys/"+s.acme.KeyID.String()

@@ -75,6 +75,22 @@ func pages() []page {
 		{"GET", "/tokens", access.Administer, filtered(listTokens)},
 		{"POST", "/tokens", access.Administer, change(createToken, listTokens)},
 		{"POST", "/tokens/{id}/delete", access.Administer, change(deleteToken, listTokens)},
+		{"GET", "/approvals", access.ReadKeys, listApprovals},
+		{"POST", "/approvals", access.ManageKeys, change(approveKey, listApprovals)},
+		{"GET", "/consumers", access.ReadRegistry, filtered(listConsumers)},
+		{"GET", "/consumer", access.Investigate, showConsumer},
+		{"GET", "/policies", access.ReadRegistry, filtered(listPolicies)},
+		{"GET", "/policy", access.Investigate, filtered(showPolicy)},
+		{"POST", "/policy/mode", access.Administer, change(setPolicyMode, showPolicy)},
+		{"POST", "/policy/delete", access.Administer, change(deletePolicy, showPolicy)},
+		{"GET", "/policy/edit", access.Administer, showPolicyEditor},
+		{"POST", "/policy/edit", access.Administer, change(savePolicy, showPolicyEditor)},
+		{"POST", "/policy/backtest", access.Administer, form(backtestPolicy, showPolicyEditor)},
+		{"GET", "/webhooks", access.Administer, listWebhooks},
+		{"POST", "/webhooks", access.Administer, change(createWebhook, listWebhooks)},
+		{"GET", "/webhooks/{id}", access.Administer, showWebhook},
+		{"POST", "/webhooks/{id}", access.Administer, change(resendDelivery, showWebhook)},
+		{"POST", "/webhooks/{id}/delete", access.Administer, change(deleteWebhook, showWebhook)},
 	}
 }
 
