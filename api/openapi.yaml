@@ -1409,23 +1409,45 @@ paths:
       requestBody:
         content:
           application/json:
-            schema:
-              type: object
-              additionalProperties: false
-              properties:
-                salted_outputs:
-                  type: array
-                  maxItems: 8192
-                  items:
-                    type: object
-                    additionalProperties: false
-                    required: [output_sha256, output_salt]
-                    properties:
-                      output_sha256: {$ref: "#/components/schemas/Hash"}
-                      output_salt: {$ref: "#/components/schemas/Salt"}
+            schema: {$ref: "#/components/schemas/SaltedOutputs"}
       responses:
         "200":
           description: The differences. `left` is of `id`, and `right` of `other`.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+
+  /compare:
+    parameters:
+      - name: left
+        in: query
+        required: true
+        description: The id of a receipt, of a verdict, which may be a rejection, or of a request, which stands for its newest verdict.
+        schema: {type: string}
+      - {name: right, in: query, required: true, description: "The other run, named in any of the same ways.", schema: {type: string}}
+    get:
+      operationId: compareRuns
+      tags: [Investigate]
+      summary: List the steps in which two runs differ
+      description: For responders. A rejection that kept no well-formed receipt at the start of its chain is a 422.
+      responses:
+        "200":
+          description: The differences.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
+        "4XX": {$ref: "#/components/responses/Problem"}
+        "500": {$ref: "#/components/responses/InternalError"}
+        "503": {$ref: "#/components/responses/Unavailable"}
+    post:
+      operationId: compareRunsWithSalts
+      tags: [Investigate]
+      summary: Compare two runs, given the digests and salts of their salted steps
+      description: For responders. An entry that matches no salted step is a 422.
+      requestBody:
+        content: {application/json: {schema: {$ref: "#/components/schemas/SaltedOutputs"}}}
+      responses:
+        "200":
+          description: The differences.
           content: {application/json: {schema: {$ref: "#/components/schemas/Comparison"}}}
         "4XX": {$ref: "#/components/responses/Problem"}
         "500": {$ref: "#/components/responses/InternalError"}
@@ -2110,11 +2132,46 @@ components:
               output_base64: {type: string, description: Present if it is retained and this caller may see it.}
               output_salt: {$ref: "#/components/schemas/Salt"}
               omitted: {type: boolean, description: Its content would take the steps past 32 MiB. Replay this step to get it.}
+    SaltedOutputs:
+      type: object
+      additionalProperties: false
+      properties:
+        salted_outputs:
+          type: array
+          maxItems: 8192
+          items:
+            type: object
+            additionalProperties: false
+            required: [output_sha256, output_salt]
+            properties:
+              output_sha256: {$ref: "#/components/schemas/Hash"}
+              output_salt: {$ref: "#/components/schemas/Salt"}
+    Run:
+      type: object
+      additionalProperties: false
+      required: [receipt_id]
+      properties:
+        receipt_id: {$ref: "#/components/schemas/Hash"}
+        verdict_id: {type: string, format: uuid, description: Present if the run was named by a verdict or a request.}
+        reason: {type: string, description: Present if that verdict is a rejection. The steps are then only claims.}
+        older_verdicts: {type: boolean, description: "The request has other verdicts too, and the newest was taken."}
+    Excerpt:
+      type: object
+      nullable: true
+      description: Part of an argument's canonical JSON, or null if the call lacks the argument. An ellipsis stands for what is left out.
+      additionalProperties: false
+      required: [before, differing, after]
+      properties:
+        before: {type: string}
+        differing: {type: string}
+        after: {type: string}
     Comparison:
       type: object
       additionalProperties: false
       required: [steps, same, valid]
       properties:
+        left: {$ref: "#/components/schemas/Run"}
+        right: {$ref: "#/components/schemas/Run"}
         steps:
           type: array
           items:
@@ -2132,6 +2189,17 @@ components:
                 type: array
                 description: The aspects that are behind salted hashes, and so may or may not differ.
                 items: {type: string, enum: [arguments, hashed_arguments, result, input, output]}
+              arguments:
+                type: array
+                description: Where each differing argument differs.
+                items:
+                  type: object
+                  additionalProperties: false
+                  required: [name, left, right]
+                  properties:
+                    name: {type: string}
+                    left: {$ref: "#/components/schemas/Excerpt"}
+                    right: {$ref: "#/components/schemas/Excerpt"}
         same: {type: integer, description: How many steps do not differ.}
         valid: {type: boolean, description: Whether both histories are valid.}
         complete: {type: boolean, description: "Whether every receipt of both traces is stored. If not, the steps that are missing may differ."}

@@ -111,6 +111,8 @@ type SaltedOutput struct {
 // Comparison lists the differences between two traces. A trace is a receipt and every
 // receipt that it derives from, whichever agent signed it.
 type Comparison struct {
+	Left  Run `json:"left"`
+	Right Run `json:"right"`
 	// Steps are those that differ or may differ, in order.
 	Steps []StepDifference `json:"steps"`
 	// Same counts the steps that are known to be the same.
@@ -142,6 +144,8 @@ type StepDifference struct {
 	Differs []Aspect `json:"differs"`
 	// CannotTell lists the aspects that salted hashes hide.
 	CannotTell []Aspect `json:"cannot_tell"`
+	// Arguments shows where the arguments differ, if that is one of the aspects.
+	Arguments []ArgumentDifference `json:"arguments,omitempty"`
 }
 
 // TraceStep is one receipt of a trace.

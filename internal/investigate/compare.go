@@ -10,13 +10,14 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-// Compare aligns the traces that end at two receipts, and reports the steps that differ. It is
-// for responders and admins. A receipt that is not stored is errkind.NotFound.
+// Compare aligns the traces of two runs, and reports the steps that differ. It is for responders
+// and admins. A run is named by the id of a receipt, of a verdict, which may be a rejection, or of
+// a request, which stands for its newest verdict. An id that names nothing is errkind.NotFound.
 //
 // Salted hashes differ even for equal bytes. Such steps are compared through the outputs that
 // the caller supplies, or through retained content that the caller may read. If there is
 // neither, the result says that it cannot tell.
-func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, leftID, rightID receipt.Hash, supplied []api.SaltedOutput) (api.Comparison, error) {
+func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, leftID, rightID string, supplied []api.SaltedOutput) (api.Comparison, error) {
 	if err := auth.Responders.Authorize(caller); err != nil {
 		return api.Comparison{}, err
 	}
@@ -24,13 +25,14 @@ func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, le
 		return api.Comparison{}, errkind.Invalid.Errorf("salted_outputs may have at most %d entries", 2*api.MaxTraceSteps)
 	}
 	var leftTrace, rightTrace *trace
+	var comparison api.Comparison
 	digests := plainDigests{}
 	err := inv.withReader(ctx, caller, func(rd *reader) error {
-		left, err := rd.trace(leftID)
+		left, leftRun, err := rd.run(caller, leftID)
 		if err != nil {
 			return err
 		}
-		right, err := rd.trace(rightID)
+		right, rightRun, err := rd.run(caller, rightID)
 		if err != nil {
 			return err
 		}
@@ -46,12 +48,12 @@ func (inv *Investigator) Compare(ctx context.Context, caller *auth.Principal, le
 		}
 		// Only now, so that an attempt that has to wait for memory keeps none.
 		leftTrace, rightTrace = left, right
+		comparison = api.Comparison{Left: leftRun, Right: rightRun, Complete: left.complete && right.complete, Valid: left.valid && right.valid}
 		return nil
 	})
 	if err != nil {
 		return api.Comparison{}, err
 	}
-	comparison := api.Comparison{Complete: leftTrace.complete && rightTrace.complete, Valid: leftTrace.valid && rightTrace.valid}
 	for _, pair := range align(leftTrace.steps, rightTrace.steps) {
 		compareSteps(&pair, digests)
 		if len(pair.Differs)+len(pair.CannotTell) == 0 {

@@ -59,6 +59,9 @@ func compareSteps(pair *api.StepDifference, digests plainDigests) {
 		note(api.AspectVersion, sameIf(l.Tool.Version == r.Tool.Version))
 		inClear, hashed := compareArguments(l, r)
 		note(api.AspectArguments, inClear)
+		if inClear == different {
+			pair.Arguments = argumentDifferences(l, r)
+		}
 		note(api.AspectHashedArguments, hashed)
 		note(api.AspectPolicy, sameIf(l.Policy == r.Policy))
 		note(api.AspectOutput, content)

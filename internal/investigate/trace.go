@@ -26,9 +26,15 @@ func (rd *reader) trace(id receipt.Hash) (*trace, error) {
 	if err != nil {
 		return nil, err
 	}
+	return rd.traceOf(history, history.valid())
+}
+
+// traceOf builds the trace of a history's last receipt.
+func (rd *reader) traceOf(history *trail, valid bool) (*trace, error) {
+	id := history.Chain.Leaf().ID
 	t := &tracer{
 		reader:  rd,
-		trace:   trace{complete: true, valid: history.valid()},
+		trace:   trace{complete: true, valid: valid},
 		leaf:    id,
 		scopes:  map[receipt.Hash]*nameScope{},
 		visited: map[receipt.Hash]bool{},

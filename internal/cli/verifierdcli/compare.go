@@ -15,23 +15,25 @@ import (
 
 func newCompare() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "compare RECEIPT_ID OTHER_ID", Short: "Show the steps in which two traces differ",
-		Long: `Compare the traces that end at two receipts, including the steps of every agent.
+		Use: "compare ID OTHER_ID", Short: "Show the steps in which two runs differ",
+		Long: `Compare the traces of two runs, including the steps of every agent. Name each run by the
+id of a verdict, which may be a rejection, of a request, or of its last receipt.
 
 Salted hashes differ even for equal bytes, so compare cannot tell whether such steps differ.
 Give --output and --output-salt once for each of them, in both traces, to have them compared.
 
 The exit code is 0 if the traces are the same, and 1 if they differ or it cannot tell.`,
+		Args: exactly("ID", "OTHER_ID"), ValidArgsFunction: cobra.NoFileCompletions,
 		Example: `  verifierd compare "$left" "$right" --output a.txt --output-salt "$a" --output b.txt --output-salt "$b"`,
 	}
 	paths := cmd.Flags().StringArray("output", nil, "`FILE` with the bytes of a salted step; only their digest is sent")
 	salts := cmd.Flags().StringArray("output-salt", nil, "the salt in `HEX` of each --output, in the same order")
-	return withReceiptIDs(cmd, []string{"RECEIPT_ID", "OTHER_ID"}, func(s *session, ids []receipt.Hash) error {
+	return remote(cmd, func(s *session, ids []string) error {
 		salted, err := readSaltedOutputs(*paths, *salts)
 		if err != nil {
 			return err
 		}
-		comparison, err := s.client.Compare(s.ctx, ids[0], ids[1], salted...)
+		comparison, err := s.client.CompareRuns(s.ctx, ids[0], ids[1], salted...)
 		if err != nil {
 			return err
 		}
@@ -65,7 +67,14 @@ func (p printer) showComparison(comparison *api.Comparison) error {
 	var rows [][]string
 	for _, step := range comparison.Steps {
 		add := func(title string, aspect api.Aspect) {
-			rows = append(rows, []string{title, "<", stepCell(step.Left, aspect)}, []string{"", ">", stepCell(step.Right, aspect)})
+			left, right := stepCell(step.Left, aspect), stepCell(step.Right, aspect)
+			if aspect == api.AspectArguments {
+				for _, argument := range step.Arguments {
+					left += argumentCell(argument.Name, argument.Left)
+					right += argumentCell(argument.Name, argument.Right)
+				}
+			}
+			rows = append(rows, []string{title, "<", left}, []string{"", ">", right})
 		}
 		for _, aspect := range step.Differs {
 			add(string(aspect), aspect)
@@ -90,7 +99,15 @@ func comparisonSummary(comparison *api.Comparison) []string {
 	if !comparison.Complete {
 		lines = append(lines, "Some receipts of these traces are not stored, so compare CANNOT TELL whether those differ.")
 	}
-	if !comparison.Valid {
+	for _, run := range []api.Run{comparison.Left, comparison.Right} {
+		if run.OlderVerdicts {
+			lines = append(lines, fmt.Sprintf("A request has several verdicts, and the newest was compared: %s.", run.VerdictID))
+		}
+		if run.Reason != "" {
+			lines = append(lines, fmt.Sprintf("Verdict %s was rejected as %s, so its steps are only claims.", run.VerdictID, run.Reason))
+		}
+	}
+	if !comparison.Valid && comparison.Left.Reason == "" && comparison.Right.Reason == "" {
 		lines = append(lines, "At least one of the two histories is not valid: see `verifierd history`.")
 	}
 	return lines
@@ -115,8 +132,6 @@ func aspectCell(step *api.TraceStep, aspect api.Aspect) string {
 		parts = []string{event.Tool.Endpoint, event.Tool.Scope}
 	case api.AspectVersion:
 		parts = []string{event.Tool.Version}
-	case api.AspectArguments:
-		parts = []string{argumentsCell(event)}
 	case api.AspectHashedArguments:
 		parts = []string{"hashed"}
 	case api.AspectPolicy:
@@ -137,10 +152,9 @@ func aspectCell(step *api.TraceStep, aspect api.Aspect) string {
 	return ""
 }
 
-func argumentsCell(call *receipt.Event) string {
-	arguments := call.Arguments.Clone()
-	if arguments.Compact() != nil {
-		return "hashed"
+func argumentCell(name string, excerpt *api.Excerpt) string {
+	if excerpt == nil {
+		return fmt.Sprintf(", no %q", name)
 	}
-	return string(arguments)
+	return fmt.Sprintf(", %q:%s%s%s", name, excerpt.Before, excerpt.Differing, excerpt.After)
 }

@@ -106,7 +106,7 @@ func (s *scene) gates() []gate {
 	key, receipt := "/console/keys/"+s.initech.KeyID.String(), "/console/receipts/"+s.invoice.ID
 	return []gate{
 		{"GET", "/console/search", "cra"}, {"GET", "/console/export?format=csv", "cra"}, {"GET", s.accepted, "cra"}, {"GET", s.accepted + "/evidence", "cra"},
-		{"GET", receipt, "cra"}, {"GET", receipt + "/compare", "ra"}, {"POST", receipt + "/content", "ca"}, {"POST", receipt + "/erase", "ca"},
+		{"GET", receipt, "cra"}, {"GET", "/console/compare", "ra"}, {"POST", receipt + "/content", "ca"}, {"POST", receipt + "/erase", "ca"},
 		{"GET", "/console/inspect", "cra"}, {"POST", "/console/inspect", "cra"},
 		{"GET", "/console/keys", "ra"}, {"POST", "/console/keys", "a"}, {"GET", key, "ra"},
 		{"GET", key + "/retire", "a"}, {"POST", key + "/retire", "a"}, {"GET", key + "/revoke", "a"}, {"POST", key + "/revoke", "a"},
@@ -131,7 +131,7 @@ func TestEachPageHasTheRolesOfTheAPI(t *testing.T) {
 			if page.StatusCode >= 500 || (page.StatusCode != 403) != strings.Contains(g.roles, role) {
 				t.Errorf("%s: %s %s gives %d", caller.Name, g.method, g.path, page.StatusCode)
 			}
-			if h := page.Header; h.Get("Cache-Control") != "no-store" || h.Get("X-Content-Type-Options") != "nosniff" ||
+			if h := page.Header; h.Get("Cache-Control") != "no-store" && g.path != "/console/inspect" || h.Get("X-Content-Type-Options") != "nosniff" ||
 				!strings.HasPrefix(h.Get("Content-Security-Policy"), "default-src 'none'; style-src 'self';") {
 				t.Errorf("%s has the headers %v", g.path, h)
 			}

@@ -89,18 +89,18 @@ func TestBrowserRunsNothingFromAReceipt(t *testing.T) {
 func (b *tab) inspect(request Object) {
 	b.visit("/console/inspect")
 	run(b, chromedp.SetValue(chromedp.CSS("textarea"), string(JSON(request))))
-	b.load(chromedp.Click(chromedp.CSS("main button")))
+	b.load(chromedp.Click(chromedp.CSS("#inspect button.primary")))
 }
 
 func TestBrowserKeepsTheOutputFileForASecondInspection(t *testing.T) {
 	s := newScene(t)
 	b, file := openTab(t, s.URL), filepath.Join(t.TempDir(), "output.txt")
-	submit := func() { b.load(chromedp.Click(chromedp.CSS("main button"))) }
+	submit := func() { b.load(chromedp.Click(chromedp.CSS("#inspect button.primary"))) }
 	choose := func(content string) {
 		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		run(b, chromedp.SetUploadFiles(chromedp.CSS("input[type=file]"), []string{file}))
+		run(b, chromedp.SetUploadFiles(chromedp.CSS("input[name=output]"), []string{file}))
 		submit()
 	}
 	b.signIn(s.billing, "/console")
@@ -160,24 +160,13 @@ func TestBrowserFitsEveryPageAndLabelsItsFields(t *testing.T) {
 	s.verify(chairs.Request(Object{"retain": true}), "")
 	s.verify(desks.Request(), "")
 	b, receipt, key := openTab(t, s.URL), "/console/receipts/"+chairs.ID, "/console/keys/"+s.globex.KeyID.String()
-	check := func(name string) {
-		for _, width := range []int64{1280, 375} {
-			run(b, chromedp.EmulateViewport(width, 600))
-			if evaluate[bool](b, `document.documentElement.scrollWidth > innerWidth`) {
-				t.Errorf("%s is wider than %d pixels", name, width)
-			}
-			b.photograph(fmt.Sprint(name, "-", width))
-		}
-		if !evaluate[bool](b, `document.querySelectorAll("h1").length == 1 && [...document.querySelectorAll("input:not([type=hidden]), select, textarea")].every(e => e.labels.length || e.ariaLabel)`) {
-			t.Errorf("%s lacks a heading or a label", name)
-		}
-	}
+	check := b.look
 	b.visit("/console")
 	check("sign-in")
 	b.signIn(s.Admin, "/console")
 	for name, path := range map[string]string{
 		"overview": "/console", "search": "/console/search?q=globex", "rejected": s.rejected, "join": s.verify(s.join(), ""),
-		"long": s.verify(s.long(1000, false).Request(), ""), "receipt": receipt, "compare": receipt + "/compare?with=" + desks.ID,
+		"long": s.verify(s.long(1000, false).Request(), ""), "receipt": receipt, "compare": "/console/compare?left=" + chairs.ID + "&right=" + desks.ID,
 		"keys": "/console/keys", "key": key, "revoke": key + "/revoke", "retire": key + "/retire", "deployers": "/console/deployers",
 		"deployer": "/console/deployer?name=globex", "tokens": "/console/tokens", "changes": "/console/changes", "error": "/console/keys/0000000000000000",
 	} {

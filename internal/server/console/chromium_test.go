@@ -19,6 +19,9 @@ import (
 	"github.com/verifierd/verifierd/internal/testkit/servertest"
 )
 
+// testHost is a name that the browser resolves to 127.0.0.1.
+const testHost = "console.test"
+
 // A tab is a page in a Chromium of its own.
 type tab struct {
 	t   *testing.T
@@ -37,6 +40,7 @@ func openTab(t *testing.T, url string) *tab {
 		chromedp.ExecPath(path), chromedp.DisableGPU, chromedp.WindowSize(1280, 900), chromedp.StartTimeout(time.Minute),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-sync", true),
+		chromedp.Flag("host-resolver-rules", "MAP "+testHost+" 127.0.0.1"), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), // as root, it starts in no other way
 	)...)
 	t.Cleanup(cancel)

@@ -53,7 +53,7 @@ func pages() []page {
 		{"GET", "/verdicts/{id}", access.ReadEvidence, showVerdict},
 		{"GET", "/verdicts/{id}/evidence", access.ReadEvidence, downloadEvidence},
 		{"GET", "/receipts/{id}", access.ReadHistory, showReceipt},
-		{"GET", "/receipts/{id}/compare", access.Compare, compareTraces},
+		{"GET", "/compare", access.Compare, compareRuns},
 		// This is a POST because an admin's read is recorded, and following a link must not cause that.
 		{"POST", "/receipts/{id}/content", access.ReadContent, form(showContent, showReceipt)},
 		// A refused erasure shows the receipt's history.

@@ -3,14 +3,10 @@ package console
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/receipt"
 )
-
-// maxSteps limits the length of a timeline or a list of steps.
-const maxSteps = 100
 
 // A finding is the part of a page that a verdict and an inspection have in common.
 type finding struct {
@@ -54,7 +50,7 @@ func (v *visit) finding(report api.Report, bundle *receipt.Bundle, failedAt loca
 	}
 	f.Receipts = len(g.nodes)
 	f.Selected = g.main[len(g.main)-1]
-	f.Timeline = timelineOf(g.main)
+	f.Timeline = v.timeline(g)
 	if index := slices.IndexFunc(g.nodes, func(n *node) bool { return n.Fault != "" }); index >= 0 {
 		f.Failing = g.nodes[index]
 		f.Selected = f.Failing
@@ -85,38 +81,4 @@ func failedLocation(report *api.Report) location {
 		at.chain = *report.Auxiliary
 	}
 	return at
-}
-
-// A timeline lists the most recent steps of the agents' work on a chain.
-type timeline struct {
-	Steps   []step
-	Earlier int
-	Claimed bool
-}
-
-type step struct {
-	*node
-	// After is the time since the first step.
-	After time.Duration
-	// Tool names the tool that a call invokes, or that a result comes from.
-	Tool string
-}
-
-func timelineOf(chain []*node) (t timeline) {
-	type call struct{ deployer, instance, id string }
-	tools := map[call]string{}
-	for _, n := range chain {
-		if n.Event == nil || n.Err() != nil {
-			continue
-		}
-		key := call{n.Deployer, n.InstanceID, n.Event.CallID}
-		if n.Event.Type == receipt.EventToolCall {
-			tools[key] = n.Event.Tool.Name
-		}
-		t.Steps = append(t.Steps, step{node: n, Tool: tools[key]})
-		t.Steps[len(t.Steps)-1].After = n.CreatedAt.Sub(t.Steps[0].CreatedAt).Round(time.Millisecond)
-	}
-	t.Earlier = max(len(t.Steps)-maxSteps, 0)
-	t.Steps = t.Steps[t.Earlier:]
-	return t
 }

@@ -156,8 +156,8 @@ func TestSaltedContentIsInspectedShownAndFoundWithItsSalt(t *testing.T) {
 	}
 	u.get(found).want(200, input.ID[:12])
 
-	signedIn(t, s.responder).get(page+"/compare?with="+again.ID).want(200, "Cannot tell whether 1 step changed", "cannot tell: input").lacks("No step differs")
-	signedIn(t, s.Admin).get(page+"/compare?with="+again.ID).want(200, "No step differs")
+	signedIn(t, s.responder).get("/console/compare?left="+input.ID+"&right="+again.ID).want(200, "Cannot tell whether 1 step changed", "cannot tell: input").lacks("No step differs")
+	signedIn(t, s.Admin).get("/console/compare?left="+input.ID+"&right="+again.ID).want(200, "No step differs")
 }
 
 func TestJoinedDeployersAreShown(t *testing.T) {

@@ -2,8 +2,6 @@ package console
 
 import (
 	"cmp"
-	"fmt"
-	"io"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -16,17 +14,21 @@ import (
 	"github.com/verifierd/verifierd/receipt"
 )
 
-func showInspect(v *visit) error { return v.render("inspect", "Inspect a bundle", nil) }
+func showInspect(v *visit) error { return v.renderInspection(nil) }
+
+// renderInspection lets the browser keep the page for Back, which would otherwise lose both the
+// form and its result. Nothing is stored here to show them from.
+func (v *visit) renderInspection(f *finding) error {
+	v.w.Header().Set("Cache-Control", "private, no-cache")
+	return v.render("inspect", "Inspect a bundle", f)
+}
 
 func inspect(v *visit) error {
-	// This comes first, so that the form keeps the output whatever else is wrong.
-	output, err := v.chosenOutput()
-	if err != nil {
+	// Both are read first, so that the form keeps each whatever else is wrong.
+	output, outputErr := v.chosenOutput()
+	pasted, err := v.chosenBundle()
+	if err := cmp.Or(outputErr, err); err != nil {
 		return err
-	}
-	pasted := strictjson.TrimBOM([]byte(v.field("bundle")))
-	if len(pasted) > maxFormBytes {
-		v.Form.Del("bundle") // It is too large to send back for editing.
 	}
 	const formCopies = 3 // Parsing the form copies the body this many times.
 	if err := v.admitted.Ticket.HoldWork(submission.Cost(pasted) + formCopies*v.formBytes); err != nil {
@@ -53,20 +55,19 @@ func inspect(v *visit) error {
 	if err != nil {
 		return err
 	}
-	return v.render("inspect", "Inspect a bundle", f)
+	return v.renderInspection(f)
 }
 
-// submission parses the pasted text, which is either a bundle or a whole request. The
-// output is uploaded as a file, because a browser changes the line endings of pasted text.
+// submission parses a text that is either a bundle or a whole request.
 func (v *visit) submission(pasted []byte, output *verify.Output) (*submission.Submission, error) {
 	if len(pasted) == 0 {
-		return nil, badRequest("paste a bundle first")
+		return nil, badRequest("paste a bundle, or choose its file")
 	}
 	var members struct {
 		Bundle jsontext.Value `json:"bundle"`
 	}
 	if err := strictjson.Unmarshal(pasted, new(jsontext.Value)); err != nil {
-		return nil, badRequest("what was pasted is not JSON: %v", err)
+		return nil, badRequest("the bundle is not JSON: %v", err)
 	}
 	if json.Unmarshal(pasted, &members) != nil || members.Bundle == nil {
 		pasted = slices.Concat([]byte(`{"bundle":`), pasted, []byte("}"))
@@ -82,37 +83,12 @@ func (v *visit) submission(pasted []byte, output *verify.Output) (*submission.Su
 	sub.At = cmp.Or(at, sub.At)
 	if output != nil {
 		if sub.Outputs != nil {
-			return nil, badRequest("the pasted request has an output already: remove it, or leave out the file")
+			return nil, badRequest("the pasted request has an output already: remove it, or leave out the other")
 		}
 		output.Position = len(sub.Bundle.Chain) - 1
 		sub.Outputs = []verify.Output{*output}
 	}
 	return sub, v.addSalt(sub)
-}
-
-// chosenOutput returns the file that was chosen, now or for the last inspection,
-// or nil if there is none. A page cannot fill in a file field, so the form carries
-// the file's digest from one submission to the next.
-func (v *visit) chosenOutput() (*verify.Output, error) {
-	const previous = "previous_output"
-	file, _, err := v.r.FormFile("output")
-	if err == nil {
-		content, err := io.ReadAll(file)
-		if err != nil {
-			return nil, fmt.Errorf("reading the output file: %w", err)
-		}
-		output := verify.OutputOf(0, content)
-		v.Form.Set(previous, output.SHA256.String())
-		return &output, nil
-	}
-	if !v.Form.Has(previous) {
-		return nil, nil
-	}
-	var output verify.Output
-	if output.SHA256.UnmarshalText([]byte(v.field(previous))) != nil {
-		return nil, badRequest("the digest of the previous output is damaged: choose the file again")
-	}
-	return &output, nil
 }
 
 // addSalt adds the salt from the form, if there is one, to the leaf's output.
@@ -126,7 +102,7 @@ func (v *visit) addSalt(sub *submission.Submission) error {
 		return badRequest("the salt must be 64 hex digits")
 	}
 	if len(sub.Outputs) == 0 {
-		return badRequest("a salt needs the output that it salts: choose its file")
+		return badRequest("a salt needs the output that it salts: choose its file, or type it")
 	}
 	leaf := &sub.Outputs[len(sub.Outputs)-1]
 	if leaf.Salt != nil && *leaf.Salt != salt {

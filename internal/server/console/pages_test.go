@@ -114,7 +114,7 @@ func TestAReceiptShowsItsWork(t *testing.T) {
 	admin, page := signedIn(t, s.Admin), "/console/receipts/"+chairs.ID
 	admin.get(page).want(200, "Holds to the root", "calls search", "✕ denied", "status 200 in 1.5 ms", "Show content").lacks(chairs.Output)
 	admin.get("/console/receipts/"+s.order.ID).want(200, "initech / invoicer")
-	admin.get(page+"/compare?with="+desks.ID).want(200, "arguments", `"chairs"`, `"desks"`)
+	admin.get("/console/compare?left="+chairs.ID+"&right="+desks.ID).want(200, "arguments", `"chairs"`, `"desks"`)
 	admin.post(page+"/content").want(200, chairs.Output)
 	admin.get("/console/changes").want(200, "content read "+chairs.ID)
 	if got := admin.post(page+"/content", "download", "true").body; got != chairs.Output {

@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"strings"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/ledger"
@@ -58,7 +57,7 @@ func showReceipt(v *visit) (err error) {
 	}
 	g := newGraph(bundle, bundle.Chain[0].AncestryDepth, faults)
 	page.Receipt = g.main[len(g.main)-1]
-	page.Timeline = timelineOf(g.main)
+	page.Timeline = v.timeline(g)
 	page.Drawing = v.draw(g, page.Receipt, func(n *node) string { return receiptLink(n.ID) })
 	page.Drawing.Claimed = page.Broken != nil
 	page.Timeline.Claimed = page.Broken != nil
@@ -107,43 +106,4 @@ func eraseContent(v *visit) (outcome, error) {
 		return outcome{}, err
 	}
 	return outcome{Message: "Erased this receipt's content.", To: receiptLink(id)}, nil
-}
-
-func compareTraces(v *visit) (err error) {
-	var page struct {
-		Left, Right receipt.Hash
-		api.Comparison
-		// Differing counts the steps that are known to differ, and Unknown those that may differ.
-		// Listed is their sum.
-		Differing, Unknown, Listed int
-	}
-	if err := v.pathID(&page.Left); err != nil {
-		return err
-	}
-	if err := page.Right.UnmarshalText([]byte(strings.TrimSpace(v.Query.Get("with")))); err != nil {
-		return badRequest("the other receipt's id %v", err)
-	}
-	page.Comparison, err = v.api.Investigator.Compare(v.r.Context(), v.Caller, page.Left, page.Right, nil)
-	if err != nil {
-		return err
-	}
-	page.Differing, page.Unknown = page.Counts()
-	page.Listed = len(page.Steps)
-	page.Steps = stepsToShow(page.Steps, page.Differing)
-	return v.render("compare", "Two traces", &page)
-}
-
-// stepsToShow returns at most maxSteps steps, in order. Steps that are known to differ
-// take priority over those that only may differ.
-func stepsToShow(steps []api.StepDifference, differing int) (shown []api.StepDifference) {
-	unknownAllowed := maxSteps - differing
-	for _, step := range steps {
-		if len(step.Differs) == 0 {
-			unknownAllowed--
-		}
-		if len(shown) < maxSteps && (len(step.Differs) > 0 || unknownAllowed >= 0) {
-			shown = append(shown, step)
-		}
-	}
-	return shown
 }

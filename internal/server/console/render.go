@@ -18,6 +18,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
@@ -37,6 +38,7 @@ var functions = template.FuncMap{
 	"count": count, "plural": plural, "sentence": sentence, "explain": explain, "deref": func(s *string) string { return *s },
 	"leaf": last[api.Link], "last": last[receipt.Hash],
 	"isSet":   func(names []string) bool { return names != nil }, // An empty list is set, and allows nothing.
+	"isNil":   func(id uuid.UUID) bool { return id == uuid.Nil },
 	"stamp":   stamp,
 	"rfc3339": func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) },
 	"words":   func(value any) string { return strings.ReplaceAll(fmt.Sprint(value), "_", " ") },

@@ -117,7 +117,7 @@ func (s *scene) poison() (pages []string, leaf *Receipt) {
 		s.verify(segment.Request(Object{"expect": Object{"binding_scope": "per_n_tokens"}}), ""),
 		s.verify(leaf.Request(Object{"expect": Object{"root_deployer": hostile}}), api.ExpectationFailed),
 		s.verify(leaf.Tampered(Set(strings.ReplaceAll(hostile, ".", ""), hostile)).Request(), api.MalformedReceipt),
-		"/console/receipts/" + leaf.ID, "/console/receipts/" + root.ID, "/console/receipts/" + leaf.ID + "/compare?with=" + other.ID,
+		"/console/receipts/" + leaf.ID, "/console/receipts/" + root.ID, "/console/compare?left=" + leaf.ID + "&right=" + other.ID,
 		"/console/keys/" + key.KeyID.String() + "/revoke", "/console/keys/" + scoped.KeyID.String(),
 		"/console/deployer?name=" + url.QueryEscape(hostile), "/console/search?q=" + url.QueryEscape(hostile),
 		"/console", "/console/keys", "/console/deployers", "/console/changes", "/console/tokens",

@@ -65,8 +65,8 @@ func TestOnlyRoutesThatJudgeAreRefusedWhileVerdictsAreStopped(t *testing.T) {
 		"GET /readyz",
 		"POST /verify", "POST /verify/batch", "POST /receipts", "POST /inspect", "POST /inspect/batch",
 		"GET /receipts/{id}/history", "GET /receipts/{id}/replay",
-		"GET /receipts/{id}/compare/{other}", "POST /receipts/{id}/compare/{other}",
-		"POST /console/inspect", "GET /console/receipts/{id}", "GET /console/receipts/{id}/compare",
+		"GET /receipts/{id}/compare/{other}", "POST /receipts/{id}/compare/{other}", "GET /compare", "POST /compare",
+		"POST /console/inspect", "GET /console/receipts/{id}", "GET /console/compare",
 		"POST /console/receipts/{id}/content", "POST /console/receipts/{id}/erase",
 	}
 	for _, route := range want {

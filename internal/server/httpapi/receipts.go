@@ -20,6 +20,8 @@ func (a *API) receiptRoutes() []route {
 		{method: "DELETE", path: "/receipts/{id}/content", operation: access.EraseContent, handle: ofReceipt(a.eraseContent)},
 		{method: "GET", path: "/receipts/{id}/compare/{other}", operation: access.Compare, handle: ofReceipt(a.compareTraces)},
 		{method: "POST", path: "/receipts/{id}/compare/{other}", operation: access.CompareSalted, handle: ofReceipt(a.compareTraces)},
+		{method: "GET", path: "/compare", operation: access.Compare, handle: a.compareRuns},
+		{method: "POST", path: "/compare", operation: access.CompareSalted, handle: a.compareRuns},
 	}
 }
 
@@ -96,6 +98,15 @@ func (a *API) compareTraces(c *call, id receipt.Hash) error {
 	if err := c.pathID("other", &other); err != nil {
 		return err
 	}
+	return a.compare(c, id.String(), other.String())
+}
+
+func (a *API) compareRuns(c *call) error {
+	query := c.URL.Query()
+	return a.compare(c, query.Get("left"), query.Get("right"))
+}
+
+func (a *API) compare(c *call, left, right string) error {
 	var request api.Compare
 	if c.Method == http.MethodPost {
 		if err := c.decode(&request); err != nil {
@@ -106,6 +117,6 @@ func (a *API) compareTraces(c *call, id receipt.Hash) error {
 			return err
 		}
 	}
-	comparison, err := a.Investigator.Compare(c.Context(), c.Caller, id, other, request.SaltedOutputs)
+	comparison, err := a.Investigator.Compare(c.Context(), c.Caller, left, right, request.SaltedOutputs)
 	return c.stream(comparison, err)
 }
