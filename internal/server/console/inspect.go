@@ -3,6 +3,7 @@ package console
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -76,9 +77,9 @@ func (v *visit) submission(pasted []byte, output *verify.Output) (*submission.Su
 	if err != nil {
 		return nil, err
 	}
-	at, err := v.optionalTime("at")
+	at, err := v.optionalPastTime("at")
 	if err != nil {
-		return nil, err
+		return nil, badRequest("“As of” %s", strings.TrimPrefix(err.Error(), "at "))
 	}
 	sub.At = cmp.Or(at, sub.At)
 	if output != nil {
