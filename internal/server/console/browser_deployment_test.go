@@ -87,7 +87,8 @@ func TestBrowserKeepsASessionAndADoubleClickAcrossReplicasBehindTLS(t *testing.T
 }
 
 func TestBrowserSavesNoExportThatTheDatabaseCutShort(t *testing.T) {
-	s := newScene(t)
+	wire := faulttest.NewWire(t, faulttest.StartPostgres(t, "fsync = off").Address)
+	s := newScene(t, func(c *server.Config) { c.DatabaseURL = faulttest.URL(wire.Address) })
 	replayed := JSON(s.invoice.Request())
 	var filling sync.WaitGroup
 	for range 10 {
@@ -98,10 +99,7 @@ func TestBrowserSavesNoExportThatTheDatabaseCutShort(t *testing.T) {
 		})
 	}
 	filling.Wait()
-	database := must.Get(url.Parse(s.Config.DatabaseURL))
-	wire := faulttest.NewWire(t, database.Host)
-	database.Host = wire.Address
-	handler := s.Another(func(c *server.Config) { c.DatabaseURL = database.String() }).NewHTTPServer().Handler
+	handler := s.NewHTTPServer().Handler
 	repairs := make(chan func(), 1)
 	cut := sync.OnceFunc(func() { repairs <- wire.Cut() })
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
