@@ -61,7 +61,7 @@ func TestCopiesOfAFormActOnceOnAnyReplica(t *testing.T) {
 }
 
 func TestEveryFormThatChangesSomethingHasAnID(t *testing.T) {
-	readOnly := regexp.MustCompile(`action="[^"]*/(sign-out|content|inspect)"`)
+	readOnly := regexp.MustCompile(`action="[^"]*/(sign-out|content|inspect|search)"`)
 	signedIn(t, newScene(t).Admin).crawl(func(page *reply) {
 		for _, form := range regexp.MustCompile(`(?s)<form[^>]*method="post".*?</form>`).FindAllString(page.body, -1) {
 			if !readOnly.MatchString(form) && !strings.Contains(form, `name="form_id"`) {

@@ -18,7 +18,8 @@ import (
 // run is a turn of one request, with one call whose long argument ends in a word.
 func (s *scene) run(request, word string) *Receipt {
 	call := All(Call("1", "allow"), Set("event.arguments.query", strings.Repeat("Find the price. ", 60)+word+" only."))
-	return s.extend(s.order, s.globex, Input(), call, Result("1"), All(Answer(1), Set("context", Object{"request_id": request})))
+	context := Set("context", Object{"request_id": request})
+	return s.extend(s.order, s.globex, All(Input(), context), All(call, context), All(Result("1"), context), All(Answer(1), context))
 }
 
 // busy is the order's delegation, and a turn of 142 steps.
