@@ -87,7 +87,7 @@ func TestBrowserKeepsASessionAndADoubleClickAcrossReplicasBehindTLS(t *testing.T
 }
 
 func TestBrowserSavesNoExportThatTheDatabaseCutShort(t *testing.T) {
-	wire := faulttest.NewWire(t, faulttest.StartPostgres(t, "fsync = off").Address)
+	wire := faulttest.NewWire(t, faulttest.StartPostgres(t).Address)
 	s := newScene(t, func(c *server.Config) { c.DatabaseURL = faulttest.URL(wire.Address) })
 	replayed := JSON(s.invoice.Request())
 	var filling sync.WaitGroup
