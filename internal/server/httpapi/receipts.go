@@ -20,8 +20,8 @@ func (a *API) receiptRoutes() []route {
 		{method: "DELETE", path: "/receipts/{id}/content", operation: access.EraseContent, handle: ofReceipt(a.eraseContent)},
 		{method: "GET", path: "/receipts/{id}/compare/{other}", operation: access.Compare, handle: ofReceipt(a.compareTraces)},
 		{method: "POST", path: "/receipts/{id}/compare/{other}", operation: access.CompareSalted, handle: ofReceipt(a.compareTraces)},
-		{method: "GET", path: "/compare", operation: access.Compare, handle: a.compareRuns},
-		{method: "POST", path: "/compare", operation: access.CompareSalted, handle: a.compareRuns},
+		{method: "GET", path: "/compare", operation: access.Compare, query: []string{"left", "right"}, handle: a.compareRuns},
+		{method: "POST", path: "/compare", operation: access.CompareSalted, query: []string{"left", "right"}, handle: a.compareRuns},
 	}
 }
 
