@@ -70,8 +70,8 @@ func (p printer) showComparison(comparison *api.Comparison) error {
 			left, right := stepCell(step.Left, aspect), stepCell(step.Right, aspect)
 			if aspect == api.AspectArguments {
 				for _, argument := range step.Arguments {
-					left += argumentCell(argument.Name, argument.Left)
-					right += argumentCell(argument.Name, argument.Right)
+					left += excerptCell(argument.Name, argument.Left)
+					right += excerptCell(argument.Name, argument.Right)
 				}
 			}
 			rows = append(rows, []string{title, "<", left}, []string{"", ">", right})
@@ -152,9 +152,17 @@ func aspectCell(step *api.TraceStep, aspect api.Aspect) string {
 	return ""
 }
 
-func argumentCell(name string, excerpt *api.Excerpt) string {
+func excerptCell(name string, excerpt *api.Excerpt) string {
 	if excerpt == nil {
 		return fmt.Sprintf(", no %q", name)
 	}
 	return fmt.Sprintf(", %q:%s%s%s", name, excerpt.Before, excerpt.Differing, excerpt.After)
+}
+
+func argumentsCell(call *receipt.Event) string {
+	arguments := call.Arguments.Clone()
+	if arguments.Compact() != nil {
+		return "hashed"
+	}
+	return string(arguments)
 }
