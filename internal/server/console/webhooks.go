@@ -42,6 +42,9 @@ func createWebhook(v *visit) (outcome, error) {
 	for _, event := range v.Form["event"] {
 		request.Events = append(request.Events, api.WebhookEvent(event))
 	}
+	if err := registry.CheckURL("the URL", request.URL); err != nil {
+		return outcome{}, err
+	}
 	if request.Events == nil {
 		return outcome{}, badRequest("choose at least one event")
 	}
