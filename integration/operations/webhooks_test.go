@@ -18,7 +18,9 @@ func TestWebhooksAndTheirSecretsSurviveARestore(t *testing.T) {
 	s := servertest.Start(t)
 	key := s.Admin.Pin("acme")
 	verdict := s.Admin.Enrol("billing", api.RoleConsumer).Verify(sign(t, key, attest.Statement{}), "text")
-	subscribe := func() *webhooktest.Receiver { return webhooktest.Subscribe(s.Admin, "billing", api.VerdictsRecalledEvent) }
+	subscribe := func() *webhooktest.Receiver {
+		return webhooktest.Subscribe(s.Admin, "billing", api.VerdictsRecalledEvent)
+	}
 	kept, deleted := subscribe(), subscribe()
 	backup := backUp(t, s)
 	s.Admin.Do("DELETE", deleted.Path(), nil).Want(204)

@@ -11,7 +11,7 @@ import (
 const (
 	// These bound how much computing may pass before goroutines that wait for the network get to run.
 	minYieldInterval = 2 * time.Millisecond
-	maxYieldInterval = 40 * time.Millisecond
+	maxYieldInterval = 16 * time.Millisecond
 	// contentionThreshold is the number of waiting steps that keeps every core busy for a whole commit.
 	contentionThreshold = 32
 )
