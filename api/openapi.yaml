@@ -2380,7 +2380,7 @@ components:
         - type: object
           required: [examples, more]
           properties:
-            until: {$ref: "#/components/schemas/Time", description: An earlier revocation of the key recalled the accepts from this time on.}
+            until: {type: string, format: date-time, description: An earlier revocation of the key recalled the accepts from this time on.}
             examples: {type: array, description: The newest recalled accepts., items: {$ref: "#/components/schemas/UUID"}}
             more: {type: boolean, description: There are others than the examples.}
     PolicyResults:
@@ -2662,7 +2662,14 @@ components:
         changes:
           type: array
           description: The members of the key, the settings or the policy that the event changed.
-          items: {type: object, additionalProperties: false, required: [field, before, after], properties: {field: {type: string}, before: {nullable: true}, after: {nullable: true}}}
+          items:
+            type: object
+            additionalProperties: false
+            required: [field]
+            properties:
+              field: {type: string}
+              before: {description: The member's value before the event. It is absent if the member was unset.}
+              after: {description: The member's value after the event. It is absent if the member is now unset.}
         recovery: {$ref: "#/components/schemas/Recovery"}
         endorsement: {$ref: "#/components/schemas/Endorsement"}
         statement: {$ref: "#/components/schemas/RevocationStatement"}

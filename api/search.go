@@ -93,9 +93,9 @@ func (v *Verdict) FailedLink() Link {
 // verified. The names in it are then only claims.
 func (r Reason) PrecedesSignature() bool { return r != "" && r.Check() <= CheckSignature }
 
-// A FieldChange is one member that an event changed. Before or After is null if it was absent.
+// A FieldChange is one member that an event changed. Before or After is nil if it was unset.
 type FieldChange struct {
 	Field  string         `json:"field"`
-	Before jsontext.Value `json:"before"`
-	After  jsontext.Value `json:"after"`
+	Before jsontext.Value `json:"before,omitzero"`
+	After  jsontext.Value `json:"after,omitzero"`
 }

@@ -37,7 +37,7 @@ func differences(before, after any) (changes []api.FieldChange) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if !bytes.Equal(old[name], current[name]) {
-			changes = append(changes, api.FieldChange{Field: name, Before: orNull(old[name]), After: orNull(current[name])})
+			changes = append(changes, api.FieldChange{Field: name, Before: old[name], After: current[name]})
 		}
 	}
 	return changes
@@ -47,14 +47,8 @@ func membersOf(value any) (members map[string]jsontext.Value) {
 	encoded, err := json.Marshal(value, json.Deterministic(true))
 	mustConvert(err)
 	mustConvert(json.Unmarshal(encoded, &members))
+	maps.DeleteFunc(members, func(_ string, member jsontext.Value) bool { return member.Kind() == 'n' })
 	return members
-}
-
-func orNull(value jsontext.Value) jsontext.Value {
-	if value == nil {
-		return jsontext.Value("null")
-	}
-	return value
 }
 
 // FindEvents is like Events, but adds their changes and the way back.

@@ -1,6 +1,7 @@
 package verifierdcli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -53,7 +54,7 @@ a server that is down for a while. After a restore an event may come again, with
 func eventRow(event api.Event) []string {
 	var changes []string
 	for _, change := range event.Changes {
-		changes = append(changes, fmt.Sprintf("%s: %s → %s", change.Field, change.Before, change.After))
+		changes = append(changes, fmt.Sprintf("%s: %s → %s", change.Field, cmp.Or(string(change.Before), "null"), cmp.Or(string(change.After), "null")))
 	}
 	changed := strings.Join(changes, ", ")
 	return []string{timeCell(&event.At), event.Actor, string(event.Action), event.Subject, textCell(new(event.DeployerName())), textCell(&event.Reason), textCell(&changed)}

@@ -139,7 +139,7 @@ func indented(text string) string {
 func member(value jsontext.Value) string {
 	var text string
 	switch {
-	case value.Kind() == 'n':
+	case value == nil:
 		return "none"
 	case json.Unmarshal(value, &text) == nil:
 		return name(text)

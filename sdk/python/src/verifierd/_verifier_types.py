@@ -76,6 +76,8 @@ class Verdict(TypedDict):
     position: int | None
     auxiliary: NotRequired[int]
     detail: str
+    failed_deployer: NotRequired[str]
+    failed_deployer_claimed: NotRequired[bool]
     decided_at: str
     consumer: str
     chain: list[Link]

@@ -244,6 +244,10 @@ export interface components {
             auxiliary?: components["schemas"]["Auxiliary"];
             /** @description What to fix, for people. Programs should read `reason`. */
             detail: string;
+            /** @description Only in a page of search results: the deployer that is named by the receipt at which a rejection failed. */
+            failed_deployer?: string;
+            /** @description True if no signature of that receipt was verified, so that anybody could have written the name. */
+            failed_deployer_claimed?: boolean;
             decided_at: components["schemas"]["Time"];
             consumer: components["schemas"]["Name"];
             /** @description One link for each receipt. In a rejection, links that are more than 16 from both ends and more than 3 from the failure are empty objects. */
