@@ -173,6 +173,17 @@ func TestBrowserInspectsAnUploadAndTypedTextAndSurvivesBack(t *testing.T) {
 	b.shows("steps 1 to 43 of 143")
 }
 
+func TestBrowserForgetsAnInspectionAtSignOut(t *testing.T) {
+	s := newScene(t)
+	b := openTab(t, s.URL)
+	b.signIn(s.responder, "/console")
+	b.inspect(s.order.Request())
+	b.follow(s.globex.KeyID.String())
+	b.back("✓ Valid")
+	b.follow("Sign out")
+	b.back("ERR_CACHE_MISS")
+}
+
 func tokensNamed(admin *servertest.Caller, name string) (count int) {
 	for _, token := range servertest.Decode[api.Page[api.Token]](admin.Do("GET", "/admin/tokens", nil), 200).Items {
 		if token.Name == name {

@@ -119,5 +119,6 @@ func signOut(v *visit) error {
 		return err
 	}
 	v.setCookie(cookieName, "", -time.Second)
+	v.w.Header().Set("Clear-Site-Data", `"cache"`) // The browser may have kept results of Inspect.
 	return v.redirect(link("/sign-in"))
 }
