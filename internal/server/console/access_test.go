@@ -154,6 +154,9 @@ func TestAConsumerSeesNothingOfAnother(t *testing.T) {
 	other.get(s.accepted).want(404)
 	other.get(s.accepted + "/evidence").want(404)
 	other.get("/console/search?q=initech").want(200, "No verdict matches")
+	other.get("/console/search?q=billing").want(200, "No verdict matches").lacks("Open the consumer", "Given to")
+	other.get("/console/search?failed_deployer=initech").want(200, "No verdict matches").lacks("billing")
+	signedIn(t, s.responder).get("/console/search?q=billing").want(200, "Open the consumer billing", "2 verdicts")
 	other.get("/console/export?format=csv").want(200).lacks("billing")
 	other.post("/console/receipts/" + s.invoice.ID + "/content").want(404).lacks(s.invoice.Output)
 }

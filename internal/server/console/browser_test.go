@@ -159,6 +159,7 @@ func TestBrowserFitsEveryPageAndLabelsItsFields(t *testing.T) {
 	chairs, desks := s.trace("chairs"), s.trace("desks")
 	s.verify(chairs.Request(Object{"retain": true}), "")
 	s.verify(desks.Request(), "")
+	s.billing.Do("POST", "/receipts", s.trace("lamps").Request()).Want(http.StatusCreated)
 	b, receipt, key := openTab(t, s.URL), "/console/receipts/"+chairs.ID, "/console/keys/"+s.globex.KeyID.String()
 	check := b.look
 	b.visit("/console")
@@ -168,7 +169,7 @@ func TestBrowserFitsEveryPageAndLabelsItsFields(t *testing.T) {
 		"overview": "/console", "search": "/console/search?q=globex", "rejected": s.rejected, "join": s.verify(s.join(), ""),
 		"long": s.verify(s.long(1000, false).Request(), ""), "receipt": receipt, "compare": "/console/compare?left=" + chairs.ID + "&right=" + desks.ID,
 		"keys": "/console/keys", "key": key, "revoke": key + "/revoke", "retire": key + "/retire", "deployers": "/console/deployers",
-		"deployer": "/console/deployer?name=globex", "tokens": "/console/tokens", "changes": "/console/changes", "error": "/console/keys/0000000000000000",
+		"deployer": "/console/deployer?name=globex", "deposits": "/console/deposits", "tokens": "/console/tokens", "changes": "/console/changes", "error": "/console/keys/0000000000000000",
 	} {
 		b.visit(path)
 		check(name)

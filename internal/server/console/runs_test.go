@@ -86,3 +86,14 @@ func TestATimelineCrossesCompaniesAndBranches(t *testing.T) {
 	u.get(s.verify(s.teamwork(), "")).want(200, "from the left: acme, globex, initech", "takes over from globex / buyer #1, co-signed", "list price", "joins initech /")
 	u.get(s.accepted).lacks("Timeline")
 }
+
+func TestAFailureInABranchNamesThatBranchsDeployer(t *testing.T) {
+	s := newScene(t)
+	branch := s.Sign(s.NewKey("stranger"), s.order, receipt.SignedDAG)
+	merged := s.extend(s.order, s.globex, Set("depends_on", []string{branch.ID}))
+	s.verify(merged.Request(Object{"bundle.auxiliary_chains": [][]*Receipt{branch.Chain()}}), api.KeyUnknown)
+	responder := signedIn(t, s.responder)
+	responder.get("/console/search?failed_deployer=stranger").want(200, "1 verdict", "Failed at 1 deployer", "stranger claimed")
+	responder.get("/console/search?failed_deployer=globex").want(200, "No verdict matches")
+	responder.get("/console/export?format=csv&reason=key_unknown").want(200, "stranger")
+}

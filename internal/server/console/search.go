@@ -33,7 +33,7 @@ type searchPage struct {
 	Filters url.Values
 	// Named holds the keys, deployers and so on that the search box's text finds.
 	Named *api.Matches
-	// Shortcuts link to the key, deployer or receipt that the filters name.
+	// Shortcuts link to the key, deployer, consumer or receipt that the filters name.
 	Shortcuts []shortcut
 	Verdicts  api.Page[api.Verdict]
 	Deposits  api.Page[api.Deposit]
@@ -154,6 +154,11 @@ func (p *searchPage) findNamed(v *visit) (err error) {
 	}
 	if name := cmp.Or(p.Filters.Get(filters.FailedDeployer), p.Filters.Get("deployer")); v.MayReadKeys() && v.admitted.Snapshot.HasDeployer(name) {
 		p.Shortcuts = append(p.Shortcuts, shortcut{"deployer", name, deployerLink(name)})
+	}
+	if name := cmp.Or(p.Filters.Get("consumer"), strings.TrimSpace(p.Filters.Get(filters.Text))); name != "" && v.MayInvestigate() {
+		if _, err := v.admitted.Snapshot.NeedConsumer(v.Caller.Role, name); err == nil {
+			p.Shortcuts = append(p.Shortcuts, shortcut{"consumer", name, link("/consumer", "name", name)})
+		}
 	}
 	var id receipt.Hash
 	if id.UnmarshalText([]byte(p.Filters.Get("receipt_id"))) == nil {
