@@ -155,7 +155,7 @@ paths:
       parameters:
         - {name: deployer, in: query, description: Only this deployer's keys., schema: {type: string}}
         - $ref: "#/components/parameters/ListText"
-        - {name: status, in: query, description: "Keys that await approval are not pinned, so only that status lists them.", schema: {type: string, enum: [active, retired, suspended, revoked, needs_review, awaiting_approval]}}
+        - {name: status, in: query, description: "A key that is due to retire is listed under `active` until its window ends. Keys that await approval are not pinned, so only that status lists them.", schema: {type: string, enum: [active, retired, suspended, revoked, needs_review, awaiting_approval]}}
         - $ref: "#/components/parameters/Sort"
         - $ref: "#/components/parameters/Limit"
         - $ref: "#/components/parameters/Cursor"

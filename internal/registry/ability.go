@@ -15,10 +15,15 @@ func (s *Snapshot) Ability(key *api.Key, now time.Time) api.KeyAbility {
 		return api.AbilitySuspended
 	case s.Deployer(key.Deployer).Suspended:
 		return api.AbilityDeployerSuspended
-	case key.NotAfter != nil && (!now.Before(*key.NotAfter) || key.NotBefore != nil && !key.NotBefore.Before(*key.NotAfter)):
+	case hasEnded(key, now):
 		return api.AbilityRetired
 	case key.NotBefore != nil && now.Before(*key.NotBefore):
 		return api.AbilityNotYet
 	}
 	return api.AbilitySigns
+}
+
+// hasEnded reports whether a key's window has no time left in it.
+func hasEnded(key *api.Key, now time.Time) bool {
+	return key.NotAfter != nil && (!now.Before(*key.NotAfter) || key.NotBefore != nil && !key.NotBefore.Before(*key.NotAfter))
 }

@@ -96,9 +96,18 @@ func (s *Snapshot) FindKeys(filter ListFilter, now time.Time, paging Paging) (Fo
 				return true
 			}
 			key := item(id)
-			return filter.matchesStatus(string(key.Status)) || filter.Status == needsReview && key.NeedsReview
+			return filter.matchesStatus(string(statusAt(&key, now))) || filter.Status == needsReview && key.NeedsReview
 		},
 	}.find(filter, paging)
+}
+
+// statusAt returns the status under which a key is listed. A key is marked as retired as soon as
+// its end is set, but whoever looks for the keys that can sign must find it until then.
+func statusAt(key *api.Key, now time.Time) api.KeyStatus {
+	if key.Status == api.StatusRetired && !hasEnded(key, now) {
+		return api.StatusActive
+	}
+	return key.Status
 }
 
 // keyMatcher returns a function that reports whether a key matches the filter's text.

@@ -93,7 +93,7 @@ func TestAKeyShowsWhatItCanDoNow(t *testing.T) {
 	check := func(key *Key, reason api.Reason, shown string) {
 		t.Helper()
 		s.verify(s.Sign(key, nil, receipt.LinkedList).Request(), reason)
-		for _, page := range []string{"/console/keys/" + key.KeyID.String(), "/console/keys?deployer=" + key.Deployer, "/console/deployer?name=" + key.Deployer} {
+		for _, page := range []string{"/console/keys/" + key.KeyID.String(), "/console/keys?deployer=" + key.Deployer, "/console/deployer?name=" + key.Deployer, "/console/search?q=" + key.Deployer} {
 			admin.get(page).want(200, key.KeyID.String(), shown)
 		}
 	}
@@ -103,10 +103,14 @@ func TestAKeyShowsWhatItCanDoNow(t *testing.T) {
 	retire := "/console/keys/" + s.acme.KeyID.String() + "/retire"
 	admin.post(retire, "retire_at", s.Time(time.Hour)).want(303)
 	check(s.acme, "", "✓ active signs until")
+	admin.get("/console/keys?status=active").want(200, s.acme.KeyID.String())
+	admin.get("/console/keys?status=retired").want(200, "No key matches")
 	admin.post(retire, "retire_at", s.Time(-time.Hour)).want(200, "in the past?", "cannot be undone")
 	check(s.acme, "", "✓ active signs until")
 	admin.post(retire, "retire_at", s.Time(-time.Hour), "confirmed", "true").want(303)
 	check(s.acme, api.KeyNotValid, "– retired")
+	admin.get("/console/keys?status=active").want(200).lacks(s.acme.KeyID.String())
+	admin.get("/console/keys?status=retired").want(200, s.acme.KeyID.String())
 	s.Admin.Do("PATCH", "/admin/deployers/globex", Object{"suspended": true}).Want(200)
 	check(s.globex, api.DeployerSuspended, "✕ deployer suspended")
 }

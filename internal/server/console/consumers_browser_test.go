@@ -152,7 +152,9 @@ func TestBrowserApprovesAPublishedKey(t *testing.T) {
 	signedIn(t, s.responder).get("/console/approvals").want(200, "umbrella").lacks(id, "Approve")
 
 	b := openTab(t, s.URL)
-	b.signIn(s.Admin.Enrol("onboarding", api.RoleRegistrar), "/console/keys")
+	registrar := s.Admin.Enrol("onboarding", api.RoleRegistrar)
+	signedIn(t, registrar).get("/console/keys?status=awaiting_approval").want(200, "1 found", id[:4]+"…", "umbrella").lacks(id)
+	b.signIn(registrar, "/console/keys")
 	b.follow("Awaiting approval")
 	b.shows("umbrella "+id[:4]+"…", "Key sets that need attention hooli", "404")
 	b.follow("Approve…")

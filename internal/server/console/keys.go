@@ -59,7 +59,7 @@ func (v *visit) impact(id receipt.KeyID, budget int64) (i impact, err error) {
 }
 
 func listKeys(v *visit) error {
-	keys, err := v.api.FindKeys(v.r.Context(), v.Caller, v.admitted.Snapshot, registry.ListFilterOf(v.Query), v.paging())
+	keys, err := v.api.FindKeys(v.r.Context(), v.admitted.Snapshot, registry.ListFilterOf(v.Query), v.paging())
 	v.PreviousCursor = &keys.PreviousCursor
 	return v.renderList("keys", "Keys", keys, err)
 }

@@ -32,6 +32,8 @@ func TestPagesShowAnEndorsedKeysState(t *testing.T) {
 		admin.get(page).want(200, "needs review").lacks("✕ suspended")
 	}
 
+	admin.get("/console/keys?status=needs_review").want(200, "1 found", keyset.IDOf(endorsement.Key).String())
+
 	admin.post(endorser+"/revoke", "reason", "stolen", "leaked_at", "2020-01-02T09:00:00Z").want(303)
 	for _, page := range lists {
 		admin.get(page).want(200, "✕ suspended").lacks("– retired")

@@ -53,7 +53,7 @@ func paged[T any](list func(*call, registry.Paging) (api.Page[T], error)) func(*
 }
 
 func (a *API) listKeys(c *call, paging registry.Paging) (api.Page[api.Key], error) {
-	found, err := a.FindKeys(c.Context(), c.Caller, c.Snapshot, registry.ListFilterOf(c.query), paging)
+	found, err := a.FindKeys(c.Context(), c.Snapshot, registry.ListFilterOf(c.query), paging)
 	return found.Page, err
 }
 
