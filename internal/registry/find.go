@@ -96,18 +96,21 @@ func (s *Snapshot) FindKeys(filter ListFilter, now time.Time, paging Paging) (Fo
 				return true
 			}
 			key := item(id)
-			return filter.matchesStatus(string(statusAt(&key, now))) || filter.Status == needsReview && key.NeedsReview
+			return isListedUnder(filter.Status, &key, now)
 		},
 	}.find(filter, paging)
 }
 
-// statusAt returns the status under which a key is listed. A key is marked as retired as soon as
-// its end is set, but whoever looks for the keys that can sign must find it until then.
-func statusAt(key *api.Key, now time.Time) api.KeyStatus {
-	if key.Status == api.StatusRetired && !hasEnded(key, now) {
-		return api.StatusActive
+// isListedUnder reports whether a status filter finds a key. A key is marked as retired as soon as
+// its end is set, but whoever looks for the keys that can sign must find it too until then.
+func isListedUnder(status string, key *api.Key, now time.Time) bool {
+	switch {
+	case status == needsReview:
+		return key.NeedsReview
+	case status == string(api.StatusActive) && key.Status == api.StatusRetired:
+		return !hasEnded(key, now)
 	}
-	return key.Status
+	return status == string(key.Status)
 }
 
 // keyMatcher returns a function that reports whether a key matches the filter's text.

@@ -29,7 +29,7 @@ func TestPoliciesGuide(t *testing.T) {
 		t.Errorf("got %q\nwant %q\nin\n%s", outcomes, want, printed)
 	}
 	wantMatch(t, printed, `payments has no policy(?s:.*) payments +consumer .* no policy\n`)
-	wantMatch(t, printed, `RESULT +LEAF\n.* payments +accepted +initech / refunds\nwould update`)
+	wantMatch(t, printed, `RESULT +LEAF +FAILED AT\n.* payments +accepted +initech / refunds +-\n1 failed in monitor mode`)
 	wantMatch(t, printed, `Checked as payments, under payments \(enforce\).\n$`)
 
 	verdictID := regexp.MustCompile(`[0-9a-f-]{36}`)

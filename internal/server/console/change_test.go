@@ -104,7 +104,7 @@ func TestAKeyShowsWhatItCanDoNow(t *testing.T) {
 	admin.post(retire, "retire_at", s.Time(time.Hour)).want(303)
 	check(s.acme, "", "✓ active signs until")
 	admin.get("/console/keys?status=active").want(200, s.acme.KeyID.String())
-	admin.get("/console/keys?status=retired").want(200, "No key matches")
+	admin.get("/console/keys?status=retired").want(200, s.acme.KeyID.String())
 	admin.post(retire, "retire_at", s.Time(-time.Hour)).want(200, "in the past?", "cannot be undone")
 	check(s.acme, "", "✓ active signs until")
 	admin.post(retire, "retire_at", s.Time(-time.Hour), "confirmed", "true").want(303)
