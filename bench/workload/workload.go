@@ -73,7 +73,10 @@ func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 		output = fmt.Sprintf("step %d quotes %d cents for order %016x.", depth, rand.IntN(1e6), rand.Uint64()) + strings.Repeat(" ", shape.OutputBytes)
 		statement := attest.Statement{
 			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version, Lifetime: shape.Lifetime,
-			Instance: randomHex(), Context: ids,
+			Instance: randomHex(),
+		}
+		if shape.Version != receipt.V2 { // which has no context
+			statement.Context = ids
 		}
 		if shape.Age > 0 {
 			statement.CreatedAt = time.Now().Add(-shape.Age)
