@@ -28,8 +28,10 @@ var wholeTrace = []string{
 }
 
 var (
-	receiptRow = regexp.MustCompile(`(?s)<p class="node">(.*?)<span class="key">`)
-	htmlTag    = regexp.MustCompile(`<[^>]*>`)
+	// The chain comes first on the page. The timeline below it has the same kind of row.
+	chainSection = regexp.MustCompile(`(?s)<p class="node">.*?</section>`)
+	receiptRow   = regexp.MustCompile(`(?s)<p class="node">(.*?)<span class="key">`)
+	htmlTag      = regexp.MustCompile(`<[^>]*>`)
 )
 
 // showTrace prints the receipts that acme's console shows for a payment's verdict, and
@@ -41,7 +43,7 @@ func (s *story) showTrace(ctx context.Context, verdict uuid.UUID) (page string, 
 		return "", err
 	}
 	var steps []string
-	for _, row := range receiptRow.FindAllStringSubmatch(html, -1) {
+	for _, row := range receiptRow.FindAllStringSubmatch(chainSection.FindString(html), -1) {
 		words := strings.Fields(htmlTag.ReplaceAllString(row[1], " "))
 		fmt.Printf("            %-6s %s\n", words[0], strings.Join(words[1:], " "))
 		steps = append(steps, strings.Join(words, " "))
