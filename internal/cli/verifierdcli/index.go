@@ -10,9 +10,7 @@ import (
 
 	"github.com/verifierd/verifierd/internal/cli/setting"
 	"github.com/verifierd/verifierd/internal/ledger/search"
-	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func newIndex() *cobra.Command {
@@ -25,25 +23,7 @@ func onIndex(cmd *cobra.Command, run func(context.Context, *search.Indexer, *pro
 	cmd.Args = exactly()
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		config, err := where.config()
-		if err != nil {
-			return err
-		}
-		return where.withWritableDatabase(ctx, func(pool *pgxpool.Pool) error {
-			if err := postgres.RefuseNewer(ctx, pool); err != nil {
-				return err
-			}
-			keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
-			if err != nil {
-				return err
-			}
-			if err := postgres.Migrate(ctx, pool); err != nil {
-				return err
-			}
-			keys, err := registry.Open(ctx, pool, keyring, config.Log)
-			if err != nil {
-				return err
-			}
+		return where.withRegistry(ctx, func(pool *pgxpool.Pool, keys *registry.Registry) error {
 			progress := newProgressLine(nil, cmd.ErrOrStderr())
 			defer progress.clear()
 			return run(ctx, &search.Indexer{Pool: pool, Log: quietLog(), Sizes: search.DefaultSizes, MACs: keys}, progress)

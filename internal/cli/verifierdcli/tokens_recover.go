@@ -6,9 +6,7 @@ import (
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/datadir"
-	"github.com/verifierd/verifierd/internal/postgres"
 	"github.com/verifierd/verifierd/internal/registry"
-	"github.com/verifierd/verifierd/internal/translog"
 )
 
 func newTokensRecover() *cobra.Command {
@@ -27,25 +25,7 @@ Given a database URL and no data directory, it goes to standard output instead.`
 		Args: exactly(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			config, err := where.config()
-			if err != nil {
-				return err
-			}
-			return where.withWritableDatabase(ctx, func(pool *pgxpool.Pool) error {
-				if err := postgres.RefuseNewer(ctx, pool); err != nil {
-					return err
-				}
-				keyring, err := translog.OpenKeyring(ctx, pool, config.KeyFile, config.Log)
-				if err != nil {
-					return err
-				}
-				if err := postgres.Migrate(ctx, pool); err != nil {
-					return err
-				}
-				keys, err := registry.Open(ctx, pool, keyring, config.Log)
-				if err != nil {
-					return err
-				}
+			return where.withRegistry(ctx, func(_ *pgxpool.Pool, keys *registry.Registry) error {
 				token, err := keys.RecoverAdmin(ctx)
 				if err != nil {
 					return err
