@@ -38,8 +38,7 @@ type Telemetry struct {
 // New returns a Telemetry with its own metrics registry. The tracer is nil if tracing is
 // off.
 func New(tracer trace.Tracer) *Telemetry {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := NewRegistry()
 	add := promauto.With(registry)
 	seconds := prometheus.ExponentialBuckets(0.00025, 2, 17)
 	return &Telemetry{
@@ -154,3 +153,10 @@ func (s *statusWriter) WriteHeader(status int) {
 }
 
 func (s *statusWriter) Unwrap() http.ResponseWriter { return s.ResponseWriter }
+
+// NewRegistry returns a Prometheus registry that has the metrics of the Go runtime and the process.
+func NewRegistry() *prometheus.Registry {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	return registry
+}

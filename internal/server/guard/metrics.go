@@ -7,12 +7,12 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/verifierd/verifierd/api"
 	"github.com/verifierd/verifierd/internal/server/admission"
+	"github.com/verifierd/verifierd/internal/telemetry"
 )
 
 // An outcome says how far a request got. It tells the guard's statuses from the upstream's.
@@ -45,8 +45,7 @@ type metrics struct {
 }
 
 func newMetrics(gate *admission.Gate) *metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := telemetry.NewRegistry()
 	add := promauto.With(registry)
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "verifierd_guard_requests_in_flight", Help: "Requests admitted and not yet answered."},
 		func() float64 { return float64(gate.Usage().Requests) })

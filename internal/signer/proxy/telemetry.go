@@ -8,12 +8,13 @@ import (
 
 	"github.com/go-chi/chi/v5/middleware"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	semconv "go.opentelemetry.io/otel/semconv/v1.43.0"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/verifierd/verifierd/internal/telemetry"
 )
 
 // metrics are the proxy's Prometheus metrics. No label holds text that a caller supplied.
@@ -26,8 +27,7 @@ type metrics struct {
 }
 
 func newMetrics(p *Proxy) *metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := telemetry.NewRegistry()
 	add := promauto.With(registry)
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "attest_proxy_open_turns", Help: "Turns that have had no answer yet."},
 		func() float64 { return float64(p.turns.count()) })

@@ -8,8 +8,9 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/verifierd/verifierd/internal/telemetry"
 )
 
 // metrics are the sidecar's Prometheus metrics. Anyone who can reach their listener can
@@ -23,8 +24,7 @@ type metrics struct {
 }
 
 func newMetrics(s *Sidecar) *metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := telemetry.NewRegistry()
 	add := promauto.With(registry)
 	gauge := func(name, help string, value func() int64) {
 		add.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
