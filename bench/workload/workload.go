@@ -75,7 +75,7 @@ func (d Deployers) Chain(shape Shape) (chain *attest.Chain, output string) {
 			System: systems[rand.IntN(len(systems))], Output: []byte(output), Parent: chain, Design: shape.Design, Version: shape.Version, Lifetime: shape.Lifetime,
 			Instance: randomHex(),
 		}
-		if shape.Version != receipt.V2 { // which has no context
+		if shape.Version != receipt.V2 { // A v2 payload has no context member.
 			statement.Context = ids
 		}
 		if shape.Age > 0 {

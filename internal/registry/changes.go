@@ -51,7 +51,7 @@ func membersOf(value any) (members map[string]jsontext.Value) {
 	return members
 }
 
-// FindEvents is like Events, but adds their changes and the way back.
+// FindEvents is like Events, but adds their changes and a cursor for the previous page.
 func (s *Snapshot) FindEvents(role api.Role, filter EventFilter, paging Paging) (found Found[api.Event], err error) {
 	found.Page, err = s.Events(role, filter, paging)
 	s.AddChanges(found.Items)

@@ -59,7 +59,7 @@ func (f ListFilter) matchesID(id string) bool { return strings.HasPrefix(id, str
 
 func (f ListFilter) matchesStatus(status string) bool { return f.Status == "" || f.Status == status }
 
-// Found is a page of a list, with the way back.
+// Found is a page of a list, with a cursor for the previous page too.
 type Found[T any] struct {
 	api.Page[T]
 	// PreviousCursor leads to the page before. It is empty if that is the first page.
